@@ -1,0 +1,67 @@
+"""Temporal self-distillation for video LLMs. Names load on first use, so importing the package is instant."""
+
+import logging
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from s3t.errors import S3TError as S3TError
+
+if TYPE_CHECKING:
+    from s3t import video as video
+    from s3t.adapters.merge import export as export
+    from s3t.adapters.soups import soup as soup
+    from s3t.evaluation.asking import ask as ask
+    from s3t.evaluation.comparison import compare as compare
+    from s3t.evaluation.diagnosis import diagnose as diagnose
+    from s3t.evaluation.events import find_events as find_events
+    from s3t.evaluation.run import evaluate as evaluate
+    from s3t.evaluation.selection import select_soup as select_soup
+    from s3t.method.divergences import jsd as jsd
+    from s3t.method.turn import Turn as Turn
+    from s3t.recipes import list_recipes as list_recipes
+    from s3t.reports.page import report as report
+    from s3t.settings import ModelSettings as ModelSettings
+    from s3t.stategen.pool import generate as generate
+    from s3t.studies.demonstration import demo as demo
+    from s3t.studies.run import study as study
+    from s3t.training.estimate import dry_run as dry_run
+    from s3t.training.run import train as train
+    from s3t.video.checking import check as check
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "ModelSettings": "settings",
+    "Turn": "method.turn",
+    "ask": "evaluation.asking",
+    "check": "video.checking",
+    "compare": "evaluation.comparison",
+    "demo": "studies.demonstration",
+    "diagnose": "evaluation.diagnosis",
+    "dry_run": "training.estimate",
+    "evaluate": "evaluation.run",
+    "export": "adapters.merge",
+    "find_events": "evaluation.events",
+    "generate": "stategen.pool",
+    "jsd": "method.divergences",
+    "list_recipes": "recipes",
+    "report": "reports.page",
+    "select_soup": "evaluation.selection",
+    "soup": "adapters.soups",
+    "study": "studies.run",
+    "train": "training.run",
+}
+
+log = logging.getLogger("s3t")
+
+
+def __getattr__(name: str) -> object:
+    if name == "video":
+        return import_module("s3t.video")
+    if name not in _HOMES:
+        raise AttributeError(f"module 's3t' has no attribute {name!r}")
+    return getattr(import_module(f"s3t.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*globals(), *_HOMES])

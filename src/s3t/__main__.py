@@ -1,0 +1,3 @@
+from s3t.cli import main
+
+main()

@@ -1,0 +1,37 @@
+"""Errors that a user can fix."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class S3TError(Exception):
+    """The message names the cause and the fix. The command prints it and exits with 2."""
+
+
+class Interrupted(BaseException):
+    """A signal stopped the work, after it was saved."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    known = list(known)
+    nearest = get_close_matches(name.lower(), known, n=1)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(known)}."
+
+
+def choose(kind: str, name: str, options: Mapping[str, T]) -> T:
+    if name not in options:
+        raise S3TError(f"Unknown {kind} '{name}'. {suggestion(name, options)}")
+    return options[name]
+
+
+def listing(items: Sequence[object], limit: int = 20) -> str:
+    """Indented lines to end a message with."""
+    lines = [*items[:limit], f"... and {len(items) - limit} more"] if len(items) > limit else items
+    return "".join(f"\n  {line}" for line in lines)

@@ -1,0 +1,81 @@
+"""Output folders: each belongs to one kind of command, one set of settings and one job at a time."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from s3t.errors import S3TError, listing
+from s3t.files import PARTIAL, Json, check_version, read_json, remove, write_json
+
+FORMAT_VERSION = 1
+MARKER = ".s3t.json"
+LOCK = ".s3t.lock"
+
+
+def marker(folder: Path) -> Json:
+    """What s3t noted about a folder; empty if the folder isn't one of its own."""
+    if not (folder / MARKER).is_file():
+        return {}
+    stored: Json = read_json(folder / MARKER)
+    check_version(stored, FORMAT_VERSION, folder)
+    return stored
+
+
+def kind_of(folder: Path) -> str | None:
+    return marker(folder).get("kind")
+
+
+@contextmanager
+def claim(folder: Path, kind: str) -> Iterator[Path]:
+    """Hold `folder` for writing. It must be new, empty, or left by the same kind of command."""
+    if folder.exists() and not folder.is_dir():
+        raise S3TError(f"{folder} is a file. Name a new or empty folder.")
+    if folder.is_dir() and kind_of(folder) != kind:
+        visible = (path for path in folder.iterdir() if not path.name.startswith((PARTIAL, LOCK, ".DS_Store")))
+        if any(visible):
+            raise S3TError(f"{folder} is not empty and is not an s3t {kind} folder. Name a new or empty folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / LOCK)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise S3TError(f"Another job is writing to {folder}. Wait for it, or name another folder.") from None
+    try:
+        for leftover in [*folder.glob(f"{PARTIAL}*"), *folder.glob(f"*/{PARTIAL}*")]:
+            if leftover.parent == folder or kind_of(leftover.parent) is None:
+                remove(leftover)
+        if kind_of(folder) is None:
+            write_json(folder / MARKER, {"format_version": FORMAT_VERSION, "kind": kind})
+        yield folder
+    finally:
+        lock.release()
+
+
+def pin(folder: Path, settings: Mapping[str, Any], *, started: bool = True) -> None:
+    """Note the settings behind a folder's contents. Once work has `started`, refuse to change them."""
+    stored = marker(folder)
+    pinned: Json = stored.get("settings", {}) if started else {}
+    settings = json.loads(json.dumps(settings))
+    shared = [key for key in settings if key in pinned]
+    if changes := differences({key: pinned[key] for key in shared}, {key: settings[key] for key in shared}):
+        raise S3TError(
+            f"{folder} was made with other settings. Use the same ones, or another folder.{listing(changes)}"
+        )
+    write_json(folder / MARKER, stored | {"settings": pinned | settings})
+
+
+def differences(before: Mapping[str, Any], after: Mapping[str, Any], prefix: str = "") -> list[str]:
+    changes = []
+    for key in {**before, **after}:
+        old, new = before.get(key), after.get(key)
+        if isinstance(old, dict) and isinstance(new, dict):
+            changes += differences(old, new, f"{prefix}{key}.")
+        elif old != new:
+            changes.append(
+                f"{prefix}{key}: was {'absent' if old is None else old}, now {'absent' if new is None else new}"
+            )
+    return changes

@@ -1,0 +1,45 @@
+"""Progress bars with the time remaining. The library is silent until `show` is called, as the command does."""
+
+import time
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
+
+T = TypeVar("T")
+
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True, quiet=True)
+SECONDS_BETWEEN_LINES = 20
+
+
+def show(visible: bool = True) -> None:
+    console.quiet = not visible
+
+
+def track(items: Iterable[T], label: str, total: int, done: int = 0) -> Iterator[T]:
+    if console.quiet or done >= total:
+        yield from items
+    elif console.is_terminal:
+        columns = [TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()]
+        times = [TimeElapsedColumn(), TextColumn("elapsed"), TimeRemainingColumn(), TextColumn("left")]
+        with Progress(*columns, *times, console=console, refresh_per_second=2, speed_estimate_period=600) as bar:
+            task = bar.add_task(label, total=total, completed=done)
+            for item in items:
+                yield item
+                bar.advance(task)
+    else:
+        yield from _track_in_lines(items, label, total, done)
+
+
+def _track_in_lines(items: Iterable[T], label: str, total: int, done: int) -> Iterator[T]:
+    """A bar can't redraw itself in a log file."""
+    start = printed = time.monotonic()
+    for count, item in enumerate(items, done + 1):
+        yield item
+        now = time.monotonic()
+        if now - printed > SECONDS_BETWEEN_LINES or count == total:
+            left = timedelta(seconds=round((now - start) / (count - done) * (total - count)))
+            console.print(f"{label}: {count}/{total}, {timedelta(seconds=round(now - start))} elapsed, {left} left")
+            printed = now

@@ -1,0 +1,128 @@
+"""Validated settings from YAML files and `KEY=VALUE` flags."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from s3t.errors import S3TError, suggestion
+from s3t.files import MAX_NESTING, Json, read_text
+
+MAX_SETTINGS_BYTES = 2**20
+MAX_SETTINGS_VALUES = 20_000
+
+
+class Schema(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @classmethod
+    def build(cls, *layers: Mapping[str, Any]) -> Self:
+        """Later layers win. Keys may be nested or dotted."""
+        try:
+            return cls.model_validate(merge(*layers))
+        except ValidationError as failure:
+            raise S3TError("\n".join(cls._explain(error) for error in failure.errors()[:10])) from None
+
+    @classmethod
+    def dotted_keys(cls) -> Iterator[str]:
+        for name, field in cls.model_fields.items():
+            yield name
+            if isinstance(field.annotation, type) and issubclass(field.annotation, Schema):
+                yield from (f"{name}.{key}" for key in field.annotation.dotted_keys())
+
+    @classmethod
+    def _explain(cls, error: Mapping[str, Any]) -> str:
+        key = ".".join(map(str, error["loc"]))
+        if error["type"] == "extra_forbidden":
+            known = list(cls.dotted_keys())
+            by_last_part = {name.rpartition(".")[2]: name for name in reversed(known)}
+            nearest = get_close_matches(key, known, 1, 0.8) or [
+                by_last_part[part] for part in get_close_matches(str(error["loc"][-1]), by_last_part, 1, 0.7)
+            ]
+            return f"Unknown setting '{key}'. {suggestion(nearest[0] if nearest else key, known)}"
+        message = error["msg"].removeprefix("Value error, ")
+        if error["type"] == "missing":
+            return f"The setting '{key}' is required."
+        if error["type"] == "value_error":
+            return f"{key}: {message}." if key else f"{message}."
+        return f"The setting '{key}' can't be {error['input']!r:.80}: {message[0].lower()}{message[1:]}."
+
+
+def merge(*layers: Mapping[str, Any]) -> Json:
+    merged: Json = {}
+    for layer in layers:
+        for dotted, value in layer.items():
+            if str(dotted).count(".") > MAX_NESTING:
+                raise S3TError(f"A setting's name has more than {MAX_NESTING} parts.")
+            key, _, rest = str(dotted).partition(".")
+            if rest:
+                value = {rest: value}
+            if isinstance(value, Mapping):
+                earlier = merged.get(key)
+                value = merge(earlier if isinstance(earlier, dict) else {}, value)
+            merged[key] = value
+    return merged
+
+
+def parse_assignments(assignments: Iterable[str]) -> Json:
+    """Values stay text for the schema to convert, so a probe needs no YAML quoting. Lists go in brackets."""
+    values: Json = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals or not key.strip():
+            raise S3TError(f"--set needs KEY=VALUE, as in optimizer.lr=1e-5, but got '{assignment}'.")
+        is_yaml = text == "null" or (text.startswith("[") and text.endswith("]"))
+        values[key.strip()] = _parse_yaml(text, f"--set {key}") if is_yaml else text
+    return values
+
+
+def read_yaml(path: Path) -> Json:
+    values = _parse_yaml(read_text(path, MAX_SETTINGS_BYTES), path)
+    if not isinstance(values, dict | None):
+        raise S3TError(f"{path} must hold lines of 'key: value'.")
+    return values or {}
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+# YAML 1.1 reads 1e-5 as text.
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+0123456789.")
+)
+
+
+def _parse_yaml(text: str, source: object) -> Any:
+    try:
+        _check_size(text, source)
+        return yaml.load(text, _Loader)
+    except (yaml.YAMLError, ValueError) as error:
+        raise S3TError(f"{source} is not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def _check_size(text: str, source: object) -> None:
+    """Count values as they will be once aliases are expanded, without expanding them."""
+    values = 0
+    opened: list[tuple[str | None, int]] = []
+    anchored: dict[str | None, int] = {}
+    for event in yaml.parse(text, yaml.SafeLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values))
+            anchored[event.anchor] = MAX_SETTINGS_VALUES  # an alias inside its own anchor never ends
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            anchored[anchor] = values - before
+        values += anchored.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(opened) > MAX_NESTING or values > MAX_SETTINGS_VALUES:
+            raise S3TError(f"{source} is over the limit of {MAX_NESTING} levels or {MAX_SETTINGS_VALUES} values.")

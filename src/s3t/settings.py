@@ -1,0 +1,39 @@
+"""How a model is loaded and run. Training, evaluation and the other commands share these keys."""
+
+import os
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from s3t.schema import Schema
+
+DEMO_MODEL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+SHORT_DTYPES = {"fp32": "float32", "bf16": "bfloat16"}
+
+Dtype = Annotated[Literal["auto", "float32", "bfloat16"], BeforeValidator(lambda v: SHORT_DTYPES.get(str(v), v))]
+
+
+class ModelSettings(Schema):
+    model: str = Field(min_length=1)
+    """A hub id or a folder."""
+    revision: str | None = None
+    trust_remote_code: bool = False
+    dtype: Dtype = "auto"
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    device_map: Literal["auto", "balanced", "balanced_low_0", "sequential"] | None = None
+    """Spread the layers over the visible devices."""
+    attention: Literal["auto", "sdpa", "eager", "flash_attention_2", "flash_attention_3"] = "auto"
+    quantize: Literal["4bit"] | None = None
+    gradient_checkpointing: bool = False
+    max_pixels: int | None = Field(default=None, ge=28 * 28)
+    """For each frame, in families whose frame size varies."""
+    frame_route: Literal["video", "images"] = "video"
+    """LLaVA-OneVision-2 only: `video` is VSTAT's route, `images` is lmms-eval's."""
+    cache: bool = True
+
+
+Model = str | os.PathLike[str] | ModelSettings
+
+
+def model_settings(model: Model) -> ModelSettings:
+    return model if isinstance(model, ModelSettings) else ModelSettings.build({"model": os.fspath(model)})
