@@ -1,0 +1,69 @@
+"""`s3t check`: what a pool holds, before any model loads."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from s3t.files import StrPath
+from s3t.video.clip import Clip
+from s3t.video.pool import PoolSettings, scan
+from s3t.video.sheet import contact_sheet
+from s3t.video.view import uniform_grid, uniform_view
+
+CLIPS_ON_SHEET = 8
+
+
+@dataclass(frozen=True)
+class ClipFacts:
+    name: str
+    frames: int
+    duration: float
+    width: int
+    height: int
+
+
+@dataclass(frozen=True)
+class PoolReport:
+    clips: list[ClipFacts]
+    unusable: dict[str, str]
+    duplicates: list[list[str]]
+    too_short: list[str]
+    """Clips of which the student already sees every frame."""
+
+
+def check(
+    clips: StrPath,
+    *,
+    fps: float | None = None,
+    window: float | None = None,
+    student_frames: int = 12,
+    teacher_frames: int = 24,
+    sheet: StrPath | None = None,
+) -> PoolReport:
+    """Describe a pool. `sheet` names a PNG for the student's and teacher's views of the first clips."""
+    budgets = {"student": student_frames, "teacher": teacher_frames}
+    for count in budgets.values():
+        uniform_grid(1, count)
+    pool = scan(clips, PoolSettings.build({"fps": fps, "window": window}))
+    if sheet and pool.clips:
+        shown = pool.clips[:CLIPS_ON_SHEET]
+        rows = [(f"{clip.name}: {role}", uniform_view(clip, k)) for clip in shown for role, k in budgets.items()]
+        contact_sheet(rows, Path(sheet))
+    return PoolReport(
+        clips=[ClipFacts(clip.name, clip.num_frames, clip.duration, clip.width, clip.height) for clip in pool.clips],
+        unusable=dict(pool.unusable),
+        duplicates=duplicates(pool.clips),
+        too_short=too_short(pool.clips, student_frames),
+    )
+
+
+def duplicates(clips: Sequence[Clip]) -> list[list[str]]:
+    names = defaultdict(list)
+    for clip in clips:
+        names[clip.digest].append(clip.name)
+    return [group for group in names.values() if len(group) > 1]
+
+
+def too_short(clips: Sequence[Clip], student_frames: int) -> list[str]:
+    return [clip.name for clip in clips if clip.num_frames <= student_frames]

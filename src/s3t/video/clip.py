@@ -1,0 +1,108 @@
+"""What every source of frames offers."""
+
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from s3t.errors import S3TError
+from s3t.files import digest
+
+Frames = NDArray[np.uint8]
+
+MAX_PIXELS = 8192 * 8192
+CLOCK_TOLERANCE = 1e-3  # Matroska keeps times in milliseconds
+
+
+class UnusableClip(S3TError):
+    def __init__(self, path: object, cause: str) -> None:
+        super().__init__(f"{path}: {cause}")
+        self.cause = cause
+
+
+class Clip(ABC):
+    """Frames as a player shows them. No file stays open between calls."""
+
+    path: Path
+    name: str
+    timestamps: Sequence[float]
+    """Seconds from the first shown frame."""
+    duration: float
+    """Seconds to the end of the last frame."""
+    width: int
+    height: int
+    comment: str = ""
+
+    @property
+    def num_frames(self) -> int:
+        return len(self.timestamps)
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the content, whatever the name."""
+        return self._hash()
+
+    @property
+    def source_digest(self) -> str:
+        """The hash of the whole recording, if this clip is a part of one."""
+        return self.digest
+
+    def frames(self, indices: Iterable[int], max_side: int | None = None) -> Frames:
+        """uint8 RGB, k × H × W × 3, in the order asked for, shrunk to `max_side` if they are larger."""
+        wanted = np.array([int(index) for index in indices], dtype=np.int64)
+        if outside := [int(index) for index in wanted if not 0 <= index < self.num_frames]:
+            raise S3TError(f"{self.path} has frames 0 to {self.num_frames - 1}, so there is no frame {outside[0]}.")
+        width, height = self.size_within(max_side)
+        pictures = np.empty((len(wanted), height, width, 3), np.uint8)
+        distinct = sorted(set(wanted.tolist()))
+        for index, picture in zip(distinct, self.read(distinct, width, height), strict=True):
+            pictures[wanted == index] = picture
+        return pictures
+
+    def size_within(self, max_side: int | None) -> tuple[int, int]:
+        scale = min(1.0, max_side / max(self.width, self.height)) if max_side else 1.0
+        return max(1, round(self.width * scale)), max(1, round(self.height * scale))
+
+    def between(self, start: float, end: float) -> "Clip":
+        """The frames from `start` up to `end`, in seconds, without rewriting the file."""
+        return Span(self, start, end)
+
+    @abstractmethod
+    def read(self, indices: Sequence[int], width: int, height: int) -> Iterator[Frames]:
+        """One picture at a time, for strictly rising indices."""
+
+    @abstractmethod
+    def _hash(self) -> str: ...
+
+
+class Span(Clip):
+    def __init__(self, source: Clip, start: float, end: float) -> None:
+        self.source = source
+        self.first, self.stop = (bisect_left(source.timestamps, time - CLOCK_TOLERANCE) for time in (start, end))
+        if self.first >= self.stop:
+            raise UnusableClip(source.path, f"no frame from {start:g} to {end:g} s; it lasts {source.duration:g} s.")
+        origin = source.timestamps[self.first]
+        self.timestamps = [round(time - origin, 9) for time in source.timestamps[self.first : self.stop]]
+        finish = source.timestamps[self.stop] if self.stop < source.num_frames else source.duration
+        self.duration = round(finish - origin, 9)
+        self.name = f"{source.name}@{start:g}-{end:g}"
+        self.path, self.width, self.height, self.comment = source.path, source.width, source.height, source.comment
+
+    @property
+    def source_digest(self) -> str:
+        return self.source.source_digest
+
+    def read(self, indices: Sequence[int], width: int, height: int) -> Iterator[Frames]:
+        return self.source.read([self.first + index for index in indices], width, height)
+
+    def _hash(self) -> str:
+        return digest(self.source.digest, self.first, self.stop)
+
+
+def check_resolution(path: Path, width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise UnusableClip(path, f"{width}×{height} is over the limit of 8192×8192 pixels. Scale it down.")

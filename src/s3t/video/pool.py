@@ -1,0 +1,120 @@
+"""Finding and opening the clips of a folder or a list file."""
+
+import os
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import Field
+
+from s3t import log
+from s3t.errors import S3TError, listing
+from s3t.files import StrPath
+from s3t.progress import track
+from s3t.schema import Schema
+from s3t.video.clip import CLOCK_TOLERANCE, Clip, UnusableClip
+from s3t.video.file import VideoFile
+from s3t.video.folder import FrameFolder, is_picture, natural_order
+from s3t.video.listfile import Entry, read_list
+
+VIDEO_SUFFIXES = {
+    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".vob", ".gif"),
+    *(".flv", ".wmv", ".asf", ".ogv", ".3gp", ".3g2", ".mxf", ".y4m", ".h264", ".h265", ".hevc", ".ivf", ".dv"),
+}
+SIDE_FOLDERS = {"__macosx", "@eadir", "$recycle.bin", "system volume information"}
+
+
+class PoolSettings(Schema):
+    fps: float | None = Field(default=None, gt=0, le=10_000)
+    """The rate of folders of frames. Without it, pictures are passed over."""
+    window: float | None = Field(default=None, ge=0.1)
+    """Cut recordings into clips of this many seconds. A shorter rest is dropped."""
+    skip_bad: bool = False
+
+
+@dataclass
+class Pool:
+    clips: list[Clip] = field(default_factory=list)
+    unusable: list[tuple[str, str]] = field(default_factory=list)
+    """Each name with its cause."""
+
+
+def open_clip(path: StrPath, fps: float | None = None, name: str | None = None) -> Clip:
+    """A video file, or a folder of frames shown at `fps`. Raises `S3TError` if it can't be used."""
+    path = Path(path)
+    if path.is_dir():
+        if not fps or fps < 0:
+            raise UnusableClip(path, "a folder of frames needs its rate. Pass --fps.")
+        return FrameFolder(path, name or path.name, fps)
+    if not path.is_file():
+        raise UnusableClip(path, "there is no such file. Check the path.")
+    return VideoFile(path, name or path.name)
+
+
+def scan(source: StrPath, settings: PoolSettings) -> Pool:
+    entries = list(_entries(Path(source), settings))
+    if not entries:
+        raise S3TError(f"Found no clips in {source}. Name a folder of videos or a list file; frames need --fps.")
+    pool = Pool()
+    opened: dict[Path, Clip] = {}
+    for entry in track(entries, "Checking clips", len(entries)):
+        try:
+            if entry.path not in opened:
+                opened[entry.path] = _open_checked(entry, settings)
+            whole = opened[entry.path]
+            pool.clips += _windows(whole.between(*entry.span) if entry.span else whole, settings.window)
+        except UnusableClip as error:
+            pool.unusable.append((entry.name, error.cause))
+    return pool
+
+
+def load_pool(source: StrPath, settings: PoolSettings | None = None) -> list[Clip]:
+    """Every clip of `source`. A bad one is an error, unless the settings say to skip it."""
+    settings = settings or PoolSettings()
+    pool = scan(source, settings)
+    problems = [f"{name}: {cause}" for name, cause in pool.unusable]
+    if not pool.clips:
+        raise S3TError(f"No clip in {source} can be used.{listing(problems)}")
+    if problems and not settings.skip_bad:
+        raise S3TError(f"Unusable clips in {source}. Fix them, or pass --skip-bad.{listing(problems)}")
+    if problems:
+        log.warning("Skipping %d unusable clips:%s", len(problems), listing(problems, len(problems)))
+    return pool.clips
+
+
+def _open_checked(entry: Entry, settings: PoolSettings) -> Clip:
+    clip = open_clip(entry.path, settings.fps, unicodedata.normalize("NFC", entry.name))
+    clip.frames([clip.num_frames - 1], max_side=64)  # damage gathers at the end, and every view has this frame
+    return clip
+
+
+def _windows(clip: Clip, seconds: float | None) -> list[Clip]:
+    if seconds is None:
+        return [clip]
+    count = int((clip.duration + CLOCK_TOLERANCE) // seconds)
+    return [clip.between(index * seconds, (index + 1) * seconds) for index in range(count)] or [clip]
+
+
+def _entries(source: Path, settings: PoolSettings) -> Iterator[Entry]:
+    if source.is_dir():
+        found = (Entry(path, path.relative_to(source).as_posix()) for path in _walk(source, settings))
+        yield from sorted(found, key=lambda entry: natural_order(entry.name))
+    elif source.suffix.lower() in VIDEO_SUFFIXES:
+        yield Entry(source, source.name)
+    else:
+        yield from read_list(source)
+
+
+def _walk(root: Path, settings: PoolSettings) -> Iterator[Path]:
+    visited = set()
+    for folder, subfolders, files in os.walk(root, followlinks=True):
+        if (real := os.path.realpath(folder)) in visited:
+            subfolders.clear()
+            continue
+        visited.add(real)
+        subfolders[:] = sorted(name for name in subfolders if name[0] != "." and name.lower() not in SIDE_FOLDERS)
+        videos = [name for name in files if name[0] != "." and Path(name).suffix.lower() in VIDEO_SUFFIXES]
+        yield from (Path(folder, name) for name in videos)
+        if settings.fps and not videos and sum(map(is_picture, files)) > 1:  # else they are posters and thumbnails
+            yield Path(folder)

@@ -1,0 +1,54 @@
+"""A view: the frames of a clip that a model is shown, and the times it is told."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from s3t.errors import S3TError
+from s3t.video.clip import Clip, Frames
+
+MAX_FRAMES = 1024
+MAX_SIDE = 2048  # no supported model takes more, and 64 frames of 4K would fill 1.6 GB
+
+
+def uniform_grid(num_frames: int, count: int) -> list[int]:
+    """`round(linspace(0, T-1, k))`, or every frame of a clip that has fewer than `count`."""
+    if not 1 <= count <= MAX_FRAMES:
+        raise S3TError(f"A view takes 1 to {MAX_FRAMES} frames, not {count}.")
+    return [round(position) for position in np.linspace(0, num_frames - 1, min(count, num_frames)).tolist()]
+
+
+@dataclass(frozen=True)
+class View:
+    clip: Clip
+    indices: tuple[int, ...]
+    times: tuple[float, ...]
+    duration: float
+    clock_indices: tuple[int, ...]
+    """The frame numbers that go with `times`, for models that embed them."""
+    label: str | None = None
+    """The answer that follows from how the view was made, as in a pretext."""
+
+    @classmethod
+    def of(cls, clip: Clip, indices: Iterable[int]) -> Self:
+        """These frames at their real times."""
+        chosen = tuple(int(index) for index in indices)
+        if not 1 <= len(chosen) <= MAX_FRAMES or not all(0 <= index < clip.num_frames for index in chosen):
+            raise S3TError(f"A view of {clip.name} needs 1 to {MAX_FRAMES} indices from 0 to {clip.num_frames - 1}.")
+        return cls(clip, chosen, tuple(clip.timestamps[index] for index in chosen), clip.duration, chosen)
+
+    def evenly_timed(self, label: str | None = None) -> Self:
+        """The same frames at even times, which say nothing about where they came from."""
+        last = self.clip.num_frames - 1
+        shares = np.linspace(0, 1, len(self.indices)).tolist()
+        times = tuple(share * self.clip.timestamps[last] for share in shares)
+        return replace(self, times=times, clock_indices=tuple(round(share * last) for share in shares), label=label)
+
+    def frames(self) -> Frames:
+        return self.clip.frames(self.indices, MAX_SIDE)
+
+
+def uniform_view(clip: Clip, count: int) -> View:
+    return View.of(clip, uniform_grid(clip.num_frames, count))
