@@ -1,0 +1,68 @@
+"""`s3t generate`: a folder of clips, logs and questions."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from s3t.errors import S3TError, choose
+from s3t.files import Json, StrPath, write_json
+from s3t.folders import claim, pin
+from s3t.progress import track
+from s3t.stategen.questions import clip_name, questions_for
+from s3t.stategen.rendering import write_clip
+from s3t.stategen.sampling import sample_scene
+from s3t.stategen.scene import SceneSettings
+
+PRESETS: dict[str, Json] = {"default": {}, "easy": {"min_entities": 2, "max_entities": 6}}
+MAX_CLIPS = 1_000_000
+
+
+def generate(
+    out: StrPath,
+    seeds: str | Iterable[int] = "0-299",
+    *,
+    preset: str = "default",
+    settings: Mapping[str, Any] | None = None,
+    workers: int | None = None,
+) -> Path:
+    """Write the clips that `out` still lacks, then the questions on all of its clips."""
+    scene_settings = SceneSettings.build(choose("preset", preset, PRESETS), settings or {})
+    wanted = parse_seeds(seeds) if isinstance(seeds, str) else sorted(set(seeds))
+    if not wanted or wanted[0] < 0:
+        raise S3TError("Give at least one seed, and none below 0.")
+    with claim(Path(out), "StateGen") as folder:
+        pin(folder, scene_settings.model_dump())
+
+        def write(seed: int) -> None:
+            scene, name = sample_scene(seed, scene_settings), clip_name(seed)
+            if not (clip := folder / "clips" / f"{name}.mp4").exists():
+                write_clip(scene, clip)
+            if not (log := folder / "logs" / f"{name}.json").exists():
+                write_json(log, scene.model_dump())
+
+        # OpenCV and x264 release the GIL, so threads use every core.
+        executor = ThreadPoolExecutor(workers or os.cpu_count())
+        try:
+            for _ in track(executor.map(write, wanted), "Generating clips", len(wanted)):
+                pass
+        finally:
+            executor.shutdown(cancel_futures=True)
+        present = sorted(int(path.stem) for path in (folder / "clips").glob("*.mp4") if path.stem.isdecimal())
+        write_json(folder / "questions.json", questions_for(sample_scene(seed, scene_settings) for seed in present))
+    return folder
+
+
+def parse_seeds(text: str) -> list[int]:
+    seeds: set[int] = set()
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*(\d{1,18})\s*(?:[-–]\s*(\d{1,18})\s*)?", part)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        if not 0 < len(span) <= MAX_CLIPS - len(seeds):
+            raise S3TError(
+                f"Can't use the seeds '{text}'. Write up to {MAX_CLIPS:,} of them, as in 0-299 or 1,5,10-12."
+            )
+        seeds.update(span)
+    return sorted(seeds)

@@ -1,0 +1,75 @@
+"""From a scene program to pixels and H.264."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import cast
+
+import av
+import cv2
+import numpy as np
+
+from s3t.files import staged
+from s3t.stategen.scene import COMMENT, RADIUS, Scene, Sprite
+from s3t.video.clip import Frames
+
+CANVAS = 1.3  # the background is larger than the frame, so that the camera never finds its edge
+SUBPIXEL_BITS = 4
+OUTLINE = (15, 15, 18)
+SQUARE = 0.9 * np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
+DISC = np.array([(np.cos(angle), np.sin(angle)) for angle in np.linspace(0, 2 * np.pi, 32, endpoint=False)])
+BT601 = 6
+
+
+def render(scene: Scene) -> Iterator[Frames]:
+    size = scene.settings.size
+    background = _background(scene)
+    to_places = np.array([[1 / size, 0, -CANVAS / 2], [0, 1 / size, -CANVAS / 2], [0, 0, 1]])
+    for frame in range(scene.settings.frames):
+        projection = scene.projection(frame)
+        picture = cast(Frames, cv2.warpAffine(background, projection @ to_places, (size, size)))
+        for sprite in scene.sprites(frame):
+            _draw(picture, sprite, DISC if scene.shape == "disc" else SQUARE, projection)
+        for bar in scene.occluders:
+            near, far = (min(size, max(0, round(edge * size))) for edge in bar.edges(frame / scene.last_frame))
+            covered = picture[:, near:far] if bar.vertical else picture[near:far]
+            if covered.size:
+                tint = np.c_[np.eye(3) * (1 - bar.opacity), np.array(bar.colour) * bar.opacity]
+                covered[:] = cv2.transform(covered, tint)
+        if (dim := scene.dimming) and abs(frame - dim.centre) < dim.half_length:
+            brightness = 1 - dim.depth * (1 - abs(frame - dim.centre) / dim.half_length)
+            cv2.convertScaleAbs(picture, picture, brightness)
+        yield picture
+
+
+def _background(scene: Scene) -> Frames:
+    side = round(scene.settings.size * CANVAS)
+    rng = np.random.default_rng(scene.seed)
+    grain = rng.normal(0, 5 if scene.texture == "noise" else 1.5, (side // 3, side // 3)).astype(np.float32)
+    shade = cv2.resize(grain, (side, side))
+    if scene.texture == "grid":
+        pitch = scene.settings.size // 16
+        shade[::pitch] = shade[:, ::pitch] = 14
+    return cast(Frames, np.clip(shade[..., None] + np.array(scene.background), 0, 255).astype(np.uint8))
+
+
+def _draw(picture: Frames, sprite: Sprite, shape: np.ndarray, projection: np.ndarray) -> None:
+    for radius, colour in ((RADIUS, OUTLINE), (0.9 * RADIUS, sprite.rgb)):
+        corners = (sprite.place + shape * radius * sprite.scale) @ projection[:, :2].T + projection[:, 2]
+        fixed_point = np.round(corners * 2**SUBPIXEL_BITS).astype(np.int32)
+        cv2.fillConvexPoly(picture, fixed_point, colour, cv2.LINE_AA, SUBPIXEL_BITS)
+
+
+def write_clip(scene: Scene, path: Path) -> None:
+    settings = scene.settings
+    with staged(path) as draft, av.open(str(draft.absolute()), "w", format="mp4") as container:
+        container.metadata["comment"] = COMMENT
+        options = {"preset": "superfast", "crf": "20", "g": "24"}
+        stream = container.add_stream("libx264", settings.fps, options)
+        stream.width = stream.height = settings.size
+        stream.pix_fmt = "yuv420p"
+        stream.codec_context.colorspace = BT601
+        stream.codec_context.thread_count = 1  # x264's output depends on its number of threads
+        for picture in render(scene):
+            planes = cast(Frames, cv2.cvtColor(picture, cv2.COLOR_RGB2YUV_I420))
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(planes, "yuv420p")))
+        container.mux(stream.encode(None))

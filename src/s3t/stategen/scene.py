@@ -1,0 +1,215 @@
+"""A scene program, which is also the clip's log, and the state that it implies at any frame.
+
+Places are in units of the frame's side, from its centre, before the camera moves.
+"""
+
+import math
+from pathlib import Path
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, model_validator
+
+from s3t.errors import S3TError
+from s3t.files import check_version, read_json
+from s3t.schema import Schema
+
+FORMAT_VERSION = 1
+COMMENT = "s3t StateGen"  # in each clip's metadata, so that it is recognised without its log
+
+PALETTE = {
+    "red": (235, 55, 55),
+    "green": (60, 200, 80),
+    "blue": (60, 115, 245),
+    "yellow": (245, 225, 55),
+    "purple": (170, 80, 230),
+    "orange": (250, 145, 35),
+    "cyan": (65, 220, 230),
+    "pink": (250, 140, 195),
+}
+RADIUS = 17.5 / 512
+MAX_EVENT_HALF_LENGTH = 6
+QUIET_FRAMES = 4
+
+Kind = Literal["add", "remove", "move", "swap", "recolor"]
+Point = tuple[float, float]
+Rgb = tuple[int, int, int]
+
+
+class SceneSettings(Schema):
+    size: int = Field(default=512, ge=64, le=2048, multiple_of=2)
+    fps: int = Field(default=12, ge=1, le=120)
+    frames: int = Field(default=240, ge=2, le=100_000)
+    min_entities: int = Field(default=6, ge=1)
+    max_entities: int = Field(default=15, le=24)
+    min_events: int = Field(default=7, ge=0)
+    max_events: int = Field(default=11, le=1000)
+    min_occluders: int = Field(default=1, ge=0)
+    max_occluders: int = Field(default=3, le=10)
+    event_gap: int = Field(default=13, ge=3)
+    """The fewest frames between two events' centres."""
+
+    @property
+    def half_length(self) -> int:
+        return min(MAX_EVENT_HALF_LENGTH, (self.event_gap - 1) // 2)
+
+    def frames_needed(self, events: int) -> int:
+        return (events - 1) * self.event_gap + 2 * (self.half_length + QUIET_FRAMES) + 1 if events else 0
+
+    @model_validator(mode="after")
+    def _is_possible(self) -> Self:
+        for what in ("entities", "events", "occluders"):
+            if getattr(self, f"min_{what}") > getattr(self, f"max_{what}"):
+                raise ValueError(f"min_{what} is above max_{what}")
+        if (needed := self.frames_needed(self.max_events)) > self.frames:
+            raise ValueError(f"{self.max_events} events need {needed} frames. Raise frames or lower max_events")
+        return self
+
+
+class Entity(Schema):
+    id: int
+    place: Point
+    colour: str
+
+
+class Event(Schema):
+    kind: Kind
+    start: int
+    end: int
+    before: tuple[Entity, ...]
+    after: tuple[Entity, ...]
+
+    @property
+    def centre(self) -> int:
+        return (self.start + self.end) // 2
+
+
+class Wave(Schema):
+    amplitude: float
+    period: float
+    phase: float
+
+    def at(self, frame: int) -> float:
+        return self.amplitude * math.sin(math.tau * frame / self.period + self.phase)
+
+
+class Camera(Schema):
+    zoom: Wave
+    rotation: Wave
+    pan_x: Wave
+    pan_y: Wave
+
+
+class Occluder(Schema):
+    """A bar that sweeps to and fro. It is out of sight in the first and last frames."""
+
+    vertical: bool
+    width: float
+    sweeps: int
+    reverse: bool
+    hurry: float
+    colour: Rgb
+    opacity: float
+
+    def edges(self, progress: float) -> tuple[float, float]:
+        travelled = 1 - abs(progress**self.hurry * self.sweeps % 2 - 1)
+        far = (1 - travelled if self.reverse else travelled) * (1 + self.width)
+        return far - self.width, far
+
+
+class Dimming(Schema):
+    centre: int
+    half_length: int
+    depth: float
+
+
+class Sprite(NamedTuple):
+    """An entity as drawn in one frame. `scale` is below 1 while it appears or disappears."""
+
+    place: Point
+    rgb: tuple[float, ...]
+    scale: float = 1.0
+
+
+class Scene(Schema):
+    format_version: int = FORMAT_VERSION
+    seed: int
+    settings: SceneSettings
+    shape: Literal["disc", "square"]
+    background: Rgb
+    texture: Literal["noise", "grid"]
+    camera: Camera
+    occluders: tuple[Occluder, ...]
+    dimming: Dimming | None
+    entities: tuple[Entity, ...]
+    events: tuple[Event, ...]
+
+    @property
+    def last_frame(self) -> int:
+        return self.settings.frames - 1
+
+    def state(self, frame: int) -> list[Entity]:
+        """The entities once every event that has ended by `frame` is applied."""
+        entities = list(self.entities)
+        for event in self.events:
+            if event.end <= frame:
+                entities = apply(event, entities)
+        return entities
+
+    def sprites(self, frame: int) -> list[Sprite]:
+        event = next((event for event in self.events if event.start < frame < event.end), None)
+        resting = [entity for entity in self.state(frame) if not event or entity not in event.before]
+        sprites = [Sprite(entity.place, PALETTE[entity.colour]) for entity in resting]
+        return sprites + (_in_transition(event, frame) if event else [])
+
+    def projection(self, frame: int) -> NDArray[np.float64]:
+        """The 2 × 3 matrix from places to pixels."""
+        size, camera = self.settings.size, self.camera
+        scale, angle = size * (1 + camera.zoom.at(frame)), camera.rotation.at(frame)
+        cos, sin = scale * math.cos(angle), scale * math.sin(angle)
+        x, y = ((size - 1) / 2 + size * pan.at(frame) for pan in (camera.pan_x, camera.pan_y))
+        return np.array([[cos, -sin, x], [sin, cos, y]])
+
+    def pixel(self, place: Point, frame: int) -> Point:
+        x, y = self.projection(frame) @ (*place, 1)
+        return float(x), float(y)
+
+    def describe_end(self) -> str:
+        """The true answer to the full-state probe."""
+        colours = [entity.colour for entity in self.state(self.last_frame)]
+        ranked = sorted(set(colours), key=lambda colour: (-colours.count(colour), colour))
+        total = f"There are {len(colours)} balls" if len(colours) != 1 else "There is 1 ball"
+        return f"{total}: {', '.join(f'{colours.count(colour)} {colour}' for colour in ranked)}."
+
+
+def apply(event: Event, entities: list[Entity]) -> list[Entity]:
+    return [entity for entity in entities if entity not in event.before] + list(event.after)
+
+
+def _in_transition(event: Event, frame: int) -> list[Sprite]:
+    share = (1 - math.cos(math.pi * (frame - event.start) / (event.end - event.start))) / 2
+    if event.kind in ("add", "remove"):
+        (entity,) = event.after or event.before
+        return [Sprite(entity.place, PALETTE[entity.colour], share if event.after else 1 - share)]
+    sprites = []
+    for old, new in zip(event.before, event.after, strict=True):
+        dx, dy = new.place[0] - old.place[0], new.place[1] - old.place[1]
+        # Swapping entities pass each other on opposite sides.
+        bow = 1.2 * RADIUS * math.sin(math.pi * share) / math.hypot(dx, dy) if event.kind == "swap" else 0
+        place = old.place[0] + share * dx - bow * dy, old.place[1] + share * dy + bow * dx
+        rgb = tuple(a + share * (b - a) for a, b in zip(PALETTE[old.colour], PALETTE[new.colour], strict=True))
+        sprites.append(Sprite(place, rgb))
+    return sprites
+
+
+def read_log(path: Path) -> Scene:
+    stored = read_json(path)
+    if not isinstance(stored, dict) or "events" not in stored:
+        raise S3TError(f"{path} is not a StateGen log. Delete it and run `s3t generate` again.")
+    check_version(stored, FORMAT_VERSION, path)
+    return Scene.build(stored)
+
+
+def log_path(clip_path: Path) -> Path:
+    return clip_path.parent.parent / "logs" / f"{clip_path.stem}.json"
