@@ -1,0 +1,162 @@
+"""A LoRA adapter as plain tensors, and its PEFT folder."""
+
+import hashlib
+import math
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor, nn
+
+from s3t.errors import S3TError, listing
+from s3t.files import Json, check_version, read_json, staged, write_json
+
+FORMAT_VERSION = 1
+CONFIG, WEIGHTS, ORIGIN = "adapter_config.json", "adapter_model.safetensors", "s3t_adapter.json"
+KEY = re.compile(r"base_model\.model\.(.+)\.lora_([AB])\.weight")
+# Each of these makes the update something other than scale × B × A on the untouched base.
+UNSUPPORTED = {
+    "use_dora": "DoRA",
+    "use_qalora": "QA-LoRA",
+    "lora_bias": "LoRA with biases",
+    "alora_invocation_tokens": "activated LoRA",
+    "modules_to_save": "LoRA with fully trained modules",
+    "target_parameters": "LoRA on raw parameters",
+    "layer_replication": "LoRA with replicated layers",
+    "fan_in_fan_out": "LoRA on transposed layers",
+}
+
+
+class Factors(NamedTuple):
+    """The update to one linear layer: scale × b × a."""
+
+    a: Tensor
+    b: Tensor
+    scale: float
+
+    @property
+    def rank(self) -> int:
+        return self.a.shape[0]
+
+    def delta(self) -> Tensor:
+        return self.scale * self.b.float() @ self.a.float()
+
+
+@dataclass
+class Adapter:
+    factors: dict[str, Factors]
+    """By the full path of the module."""
+    base_model: str
+    dropout: float = 0.0
+    origin: Json = field(default_factory=dict)
+    """How it was made: the base's weights hash, the clips' hashes, whether labels were used."""
+
+    @classmethod
+    def new(cls, layers: Mapping[str, nn.Linear], base_model: str, rank: int, alpha: float, seed: int) -> Self:
+        """PEFT's initialisation, drawn on the CPU so that a seed means the same on every device."""
+        generator = torch.Generator().manual_seed(seed)
+        factors = {}
+        for name, layer in layers.items():
+            bound = 1 / math.sqrt(layer.in_features)
+            a = torch.empty(rank, layer.in_features).uniform_(-bound, bound, generator=generator)
+            factors[name] = Factors(a, torch.zeros(layer.out_features, rank), alpha / rank)
+        return cls(factors, base_model)
+
+    def tensors(self) -> dict[str, Tensor]:
+        """By PEFT's keys."""
+        return {
+            f"base_model.model.{name}.lora_{letter}.weight": tensor
+            for name, factors in self.factors.items()
+            for letter, tensor in (("A", factors.a), ("B", factors.b))
+        }
+
+    def digest(self) -> str:
+        scales = repr(sorted((name, factors.scale) for name, factors in self.factors.items()))
+        return hashlib.sha256(self._bytes() + scales.encode()).hexdigest()
+
+    def check_fits(self, model: nn.Module) -> None:
+        layers = dict(model.named_modules())
+        misfits = [
+            name
+            for name, (a, b, _) in self.factors.items()
+            if not isinstance(layer := layers.get(name), nn.Linear)
+            or (layer.in_features, layer.out_features) != (a.shape[1], b.shape[0])
+        ]
+        if misfits:
+            raise S3TError(
+                f"The adapter was made for {self.base_model}, and this model has no layer of the same name and shape"
+                f" for these modules. Use the adapter's own base model.{listing(misfits, 5)}"
+            )
+
+    def _bytes(self) -> bytes:
+        tensors = {key: tensor.detach().cpu().contiguous() for key, tensor in self.tensors().items()}
+        return save(tensors, {"format": "pt"})
+
+    def save(self, folder: Path) -> None:
+        shapes = {name: (factors.rank, factors.scale * factors.rank) for name, factors in self.factors.items()}
+        rank, alpha = Counter(shapes.values()).most_common(1)[0][0]
+        config = {
+            "peft_type": "LORA",
+            "task_type": None,
+            "base_model_name_or_path": self.base_model,
+            "r": rank,
+            "lora_alpha": int(alpha) if float(alpha).is_integer() else alpha,
+            "lora_dropout": self.dropout,
+            "bias": "none",
+            "inference_mode": True,
+            "target_modules": list(self.factors),
+            "rank_pattern": {name: shape[0] for name, shape in shapes.items() if shape[0] != rank},
+            "alpha_pattern": {name: shape[1] for name, shape in shapes.items() if shape[1] != alpha},
+        }
+        folder.mkdir(parents=True, exist_ok=True)
+        with staged(folder / WEIGHTS) as draft:
+            draft.write_bytes(self._bytes())
+        write_json(folder / ORIGIN, {**self.origin, "format_version": FORMAT_VERSION})
+        write_json(folder / CONFIG, config)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        config = read_json(folder / CONFIG)
+        _check_kind(config, folder)
+        try:
+            tensors = load_file(folder / WEIGHTS)
+        except (OSError, SafetensorError) as error:
+            raise S3TError(f"Can't read {folder / WEIGHTS} ({error}). Adapters must be whole safetensors.") from None
+        pairs: dict[str, dict[str, Tensor]] = {}
+        for key, tensor in tensors.items():
+            if not (match := KEY.fullmatch(key)) or tensor.ndim != 2:
+                raise S3TError(f"{folder} holds '{key}', which is not a LoRA factor of a linear layer.")
+            pairs.setdefault(match[1], {})[match[2]] = tensor.float()
+        targets = config.get("target_modules")
+        named = [name for name in targets if name.startswith("model.")] if isinstance(targets, list) else []
+        missing = [name for name in dict.fromkeys([*named, *pairs]) if len(pairs.get(name, {})) < 2]
+        if missing or not pairs:
+            raise S3TError(f"{folder} lacks LoRA factors that it should hold. Copy it again.{listing(missing, 5)}")
+        order = dict.fromkeys([*named, *pairs])
+        factors = {name: _scaled(config, name, pairs[name]["A"], pairs[name]["B"]) for name in order}
+        origin = read_json(folder / ORIGIN) if (folder / ORIGIN).exists() else {"format_version": FORMAT_VERSION}
+        check_version(origin, FORMAT_VERSION, folder)
+        return cls(factors, config.get("base_model_name_or_path") or "", config.get("lora_dropout", 0.0), origin)
+
+
+def _check_kind(config: Json, folder: Path) -> None:
+    kinds = [kind for key, kind in UNSUPPORTED.items() if config.get(key)]
+    if config.get("peft_type") != "LORA":
+        kinds.append(str(config.get("peft_type")))
+    if (init := str(config.get("init_lora_weights"))).startswith(("pissa", "olora", "corda", "loftq", "lora_ga")):
+        kinds.append(f"{init} (which alters the base)")
+    if kinds:
+        raise S3TError(f"{folder} is a {kinds[0]} adapter. s3t takes plain LoRA and rsLoRA.")
+
+
+def _scaled(config: Json, name: str, a: Tensor, b: Tensor) -> Factors:
+    alphas = config.get("alpha_pattern") or {}
+    matching = (alpha for pattern, alpha in alphas.items() if re.fullmatch(rf"(.*\.)?({pattern})", name))
+    alpha = alphas[name] if name in alphas else next(matching, config.get("lora_alpha", 8))
+    return Factors(a, b, alpha / (math.sqrt(len(a)) if config.get("use_rslora") else len(a)))

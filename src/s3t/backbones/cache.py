@@ -1,0 +1,152 @@
+"""Tensors on disk, by a hash of everything that they depend on. Jobs can share it, and it is safe to delete."""
+
+import os
+import shutil
+import sys
+import time
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from safetensors.torch import load, save
+from torch import Tensor
+
+from s3t import log
+from s3t.errors import S3TError
+from s3t.files import staged
+
+Tensors = dict[str, Tensor]
+
+SUFFIX = ".s3t1"  # the format's version: a CRC-32 of key and content, then a safetensors file
+DEFAULT_CAP_GB = 50
+DISK_RESERVE = 2 * 10**9  # checkpoints matter more than the cache
+
+
+def cache_dir() -> Path:
+    if chosen := os.environ.get("S3T_CACHE_DIR"):
+        return Path(chosen).expanduser()
+    usual = Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")
+    return Path(os.environ.get("XDG_CACHE_HOME") or usual) / "s3t"
+
+
+def cap_bytes() -> int:
+    text = os.environ.get("S3T_CACHE_GB") or str(DEFAULT_CAP_GB)
+    with suppress(ValueError, OverflowError):
+        if float(text) >= 0:
+            return int(float(text) * 1e9)
+    raise S3TError(f"S3T_CACHE_GB must be a number of gigabytes, not '{text}'.")
+
+
+@dataclass(frozen=True)
+class CacheUsage:
+    folder: Path
+    entries: int
+    bytes: int
+    cap_bytes: int
+
+
+class Cache:
+    """When full, it evicts only what this job hasn't used. Epochs would make plain LRU miss every time."""
+
+    def __init__(self, enabled: bool = True) -> None:
+        self.folder, self.cap, self.enabled = cache_dir(), cap_bytes(), enabled
+        self._opened_at = time.time_ns()
+        self._allowance = 0  # bytes that may be written before looking at the folder again
+        self._retry_at = 0.0
+
+    def get(self, key: str) -> Tensors | None:
+        if not self.enabled:
+            return None
+        try:
+            with self._path(key).open("rb") as file:
+                checksum, content = file.read(4), file.read()
+        except OSError:
+            return None
+        if checksum != _checksum(key, content):
+            log.warning("A damaged cache entry will be recomputed: %s", self._path(key))
+            with suppress(OSError):
+                self._path(key).unlink()
+            return None
+        self._touch(key)
+        return load(content)
+
+    def put(self, key: str, tensors: Tensors) -> None:
+        if not self.enabled:
+            return
+        content = save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()})
+        try:
+            if self._reserve(len(content) + 4):
+                with staged(self._path(key), durable=False) as draft, draft.open("wb") as file:
+                    file.writelines([_checksum(key, content), content])
+                self._touch(key)
+        except OSError as error:
+            if self.cap:
+                log.warning("Can't write to the cache in %s (%s). Going on without adding to it.", self.folder, error)
+            self.cap = self._allowance = 0
+
+    def remember(self, key: str, compute: Callable[[], Tensors]) -> Tensors:
+        if (tensors := self.get(key)) is None:
+            self.put(key, tensors := compute())
+        return tensors
+
+    def usage(self) -> CacheUsage:
+        entries = self._entries()
+        return CacheUsage(self.folder, len(entries), sum(size for _, size, _ in entries), self.cap)
+
+    def clear(self) -> None:
+        for _, _, path in self._entries():
+            path.unlink(missing_ok=True)
+
+    def _path(self, key: str) -> Path:
+        return self.folder / key[:2] / f"{key}{SUFFIX}"
+
+    def _touch(self, key: str) -> None:
+        now = time.time_ns()  # the file system's own clock can lag ours
+        with suppress(OSError):
+            os.utime(self._path(key), ns=(now, now))
+
+    def _entries(self) -> list[tuple[int, int, Path]]:
+        """Last use, size and path, oldest first."""
+        entries = []
+        for path in self.folder.glob(f"??/*{SUFFIX}"):
+            with suppress(FileNotFoundError):
+                stat = path.stat()
+                entries.append((stat.st_mtime_ns, stat.st_size, path))
+        return sorted(entries)
+
+    def _reserve(self, size: int) -> bool:
+        if size > self.cap:
+            return False
+        if size > self._allowance and time.monotonic() >= self._retry_at:
+            self._allowance = self._make_room(max(size, self.cap // 50))
+            if size > self._allowance:
+                self._retry_at = time.monotonic() + 60
+        if size > self._allowance:
+            return False
+        self._allowance -= size
+        return True
+
+    def _make_room(self, wanted: int) -> int:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        entries = self._entries()
+        room = min(self.cap - sum(size for _, size, _ in entries), shutil.disk_usage(self.folder).free - DISK_RESERVE)
+        for used_at, size, path in entries:
+            if room >= wanted or used_at >= self._opened_at:
+                break
+            path.unlink(missing_ok=True)
+            room += size
+        return min(room, wanted)
+
+
+def _checksum(key: str, content: bytes) -> bytes:
+    return zlib.crc32(content, zlib.crc32(key.encode())).to_bytes(4)
+
+
+def cache_usage(*, clear: bool = False) -> CacheUsage:
+    """What the cache holds, after emptying it if `clear`."""
+    cache = Cache()
+    if clear:
+        cache.clear()
+    return cache.usage()

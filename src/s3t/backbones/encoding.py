@@ -1,0 +1,82 @@
+"""From a view to the tokens and features of its part of the prompt, through the cache."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from s3t.backbones.cache import Cache, Tensors
+from s3t.backbones.family import Family
+from s3t.files import digest
+from s3t.video import View
+
+QUESTION = "\N{OBJECT REPLACEMENT CHARACTER}"  # holds the question's place in the prompt
+
+
+class Encoding:
+    """Frames are decoded and processed only if something is missing from the cache."""
+
+    def __init__(
+        self, view: View, model: Any, family: Family, cache: Cache, scope: str, process: Callable[[View, str], Tensors]
+    ) -> None:
+        self.view, self.model, self.family, self.cache, self._process = view, model, family, cache, process
+        self._clip_key = digest(scope, view.clip.digest)
+        self.key = digest(self._clip_key, view.indices, view.times, view.duration, view.clock_indices)
+
+    @cached_property
+    def _inputs(self) -> Tensors:
+        return self._process(self.view, QUESTION)
+
+    @cached_property
+    def layout(self) -> Tensors:
+        """The prompt, cut after its last visual token. What comes before the cut is the same for every question."""
+        return self.cache.remember(digest(self.key, "layout"), self._lay_out)
+
+    def _lay_out(self) -> Tensors:
+        ids = self._inputs["input_ids"]
+        cut = int(torch.isin(ids[0], torch.tensor(self.family.visual_ids)).nonzero().max()) + 1
+        positions = self.family.positions(self.model, self._inputs)
+        layout = {
+            "input_ids": ids[:, :cut],
+            "position_ids": positions[..., :cut],
+            "next_position": positions[..., cut : cut + 1],
+            "rest": ids[0, cut:],
+            "frame_size": torch.tensor(self.family.frame_size(self._inputs)),
+        } | {key: self._inputs[key][:, :cut] for key in self.family.prefix_keys}
+        return {key: value.clone() for key, value in layout.items()}
+
+    def features(self) -> Tensors:
+        """Of the frozen vision side."""
+        if not self.family.frames_are_independent:
+            return self._placed(self.cache.remember(digest(self.key, "features"), self.fresh_features))
+        frames = [self._placed(self._frame_features(position)) for position in range(len(self.view.indices))]
+        return {name: torch.cat([frame[name] for frame in frames]) for name in frames[0]}
+
+    def fresh_features(self) -> Tensors:
+        return self.family.encode(self.model, self._placed(self._pixels()))
+
+    def _frame_features(self, position: int) -> Tensors:
+        # Always one at a time, so that a frame's bits don't depend on which others were already cached.
+        return self.cache.remember(
+            digest(self._clip_key, "frame", self.family.frame_identity(self.view, position)),
+            lambda: self.family.encode(self.model, self._placed(self.family.frame(self._pixels(), position))),
+        )
+
+    def _pixels(self) -> Tensors:
+        return {key: self._inputs[key] for key in self.family.pixel_keys}
+
+    def _placed(self, tensors: Tensors) -> Tensors:
+        return to_model(tensors, self.model)
+
+
+def to_model(tensors: Tensors, model: Any) -> Tensors:
+    """On the model's device, with pixels in its dtype."""
+    return {
+        key: value.to(
+            model.device,
+            model.dtype if key.startswith("pixel_values") else None,
+            non_blocking=model.device.type == "cuda",
+        )
+        for key, value in tensors.items()
+    }

@@ -1,0 +1,33 @@
+"""InternVL3.5, in its -HF checkpoints."""
+
+from typing import Any
+
+from torch import nn
+
+from s3t.backbones.cache import Tensors
+from s3t.backbones.family import Family, blocks_up_to, rows
+
+
+class InternVL(Family):
+    vision_layers = "model.vision_tower.encoder.layer"
+    pixel_keys = ("pixel_values",)
+    frames_are_independent = True
+
+    def load_processor(self) -> Any:
+        processor = super().load_processor()
+        # Some checkpoints' video settings are the class's defaults: 384 px, which crashes, and CLIP's colours.
+        height, width = self.config.vision_config.image_size
+        video, image = processor.video_processor, processor.image_processor
+        video.size = type(video.size)(height=height, width=width)
+        video.image_mean, video.image_std = image.image_mean, image.image_std
+        return processor
+
+    @property
+    def placeholder_id(self) -> int:
+        return int(self.config.image_token_id)
+
+    def encode(self, model: Any, pixels: Tensors) -> Tensors:
+        return {"embeddings": rows(model.model.get_image_features(**pixels, return_dict=True).pooler_output)}
+
+    def vision_blocks(self, model: Any) -> list[nn.Module]:
+        return blocks_up_to(super().vision_blocks(model), self.config.vision_feature_layer)

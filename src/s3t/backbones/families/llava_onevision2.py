@@ -1,0 +1,79 @@
+"""LLaVA-OneVision-2, whose model code comes with its checkpoint.
+
+Its own processor asks a question on stdin and can't take frames with their times, so the prompt is built here.
+The `video` route is the one that VSTAT's harness takes; `images` is that of lmms-eval and vLLM.
+"""
+
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torchvision.transforms import InterpolationMode
+from torchvision.transforms.functional import resize
+from transformers import AutoTokenizer, Qwen2VLImageProcessor
+from transformers.models.qwen2_vl.image_processing_qwen2_vl import smart_resize
+
+from s3t.backbones.cache import Tensors
+from s3t.backbones.family import Family, rows
+from s3t.errors import S3TError
+from s3t.video import View
+
+VIDEO_BLOCK = "<|vision_start|><|video_pad|><|vision_end|>"
+MIN_PIXELS = 200_704
+MAX_PIXELS = {"video": 200_704, "images": 1_605_632}
+
+
+class LlavaOneVision2(Family):
+    vision_layers = "model.visual.encoder.layers"
+    pixel_keys = ("pixel_values", "image_grid_thw", "patch_positions")
+    frames_are_independent = True
+
+    def load_processor(self) -> Any:
+        tokenizer: Any = AutoTokenizer.from_pretrained(self.folder, trust_remote_code=True)
+        images = Qwen2VLImageProcessor.from_pretrained(self.folder)
+        return SimpleNamespace(tokenizer=tokenizer, images=images, apply_chat_template=tokenizer.apply_chat_template)
+
+    @property
+    def placeholder_id(self) -> int:
+        return int(self.config.image_token_id)
+
+    def process(self, view: View, question: str) -> Tensors:
+        vision, as_video = self.config.vision_config, self.settings.frame_route == "video"
+        merge = vision.spatial_merge_size
+        most = self.settings.max_pixels or MAX_PIXELS[self.settings.frame_route]
+        frames = torch.from_numpy(view.frames()).permute(0, 3, 1, 2).contiguous()
+        least = min(MIN_PIXELS, most)
+        if as_video:  # this route resizes by itself, and then the checkpoint's image processor has its turn
+            size = smart_resize(frames.shape[2], frames.shape[3], vision.patch_size * merge, least, most)
+            frames = resize(frames, list(size), InterpolationMode.BICUBIC, antialias=True)
+        stock = self.processor.images.size
+        limits = (min(stock["shortest_edge"], most), stock["longest_edge"]) if as_video else (least, most)
+        sizes = dict(zip(("shortest_edge", "longest_edge"), limits, strict=True))
+        inputs = self.processor.images(images=list(frames), size=sizes, return_tensors="pt")
+        _, height, width = inputs["image_grid_thw"][0].tolist()
+
+        # Patches come in merge × merge blocks, each with its (t, row, column).
+        grid = torch.cartesian_prod(torch.arange(height), torch.arange(width))
+        places = grid.view(height // merge, merge, width // merge, merge, 2).transpose(1, 2).reshape(-1, 2)
+        t = torch.tensor(view.clock_indices).repeat_interleave(len(places)) * as_video
+        patch_positions = torch.cat([t[:, None], places.repeat(len(frames), 1)], dim=1)
+
+        pads = "<|image_pad|>" * (len(places) // merge**2)
+        video = "".join(f"<{time:.1f} seconds><|vision_start|>{pads}<|vision_end|>" for time in view.times)
+        if VIDEO_BLOCK not in (text := self.render(question)):
+            raise S3TError(f"The chat template of '{self.settings.model}' has no place for a video.")
+        tokens = self.tokenizer(text.replace(VIDEO_BLOCK, video), return_tensors="pt")
+        return {"input_ids": tokens["input_ids"], **inputs, "patch_positions": patch_positions}
+
+    def frame_size(self, inputs: Tensors) -> tuple[int, int]:
+        _, height, width = (inputs["image_grid_thw"][0] * self.config.vision_config.patch_size).tolist()
+        return width, height
+
+    def frame(self, pixels: Tensors, position: int) -> Tensors:
+        return {key: value.chunk(len(pixels["image_grid_thw"]))[position] for key, value in pixels.items()}
+
+    def frame_identity(self, view: View, position: int) -> object:
+        return view.indices[position], view.clock_indices[position]
+
+    def encode(self, model: Any, pixels: Tensors) -> Tensors:
+        return {"embeddings": rows(model.model.get_image_features(**pixels))}

@@ -1,0 +1,146 @@
+"""What differs between model families: how frames become a prompt and features, and where the layers are."""
+
+import re
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from transformers import AutoProcessor
+from transformers.video_utils import VideoMetadata
+
+from s3t.backbones.cache import Tensors
+from s3t.errors import S3TError
+from s3t.settings import ModelSettings
+from s3t.video import View
+
+# Processors derive times from index / fps. A fine clock lets them show real times at any frame rate.
+CLOCK_RATE = 1_000_000
+
+
+class Family:
+    """The defaults suit a model that encodes frames one by one and puts the features at placeholder tokens."""
+
+    language_layers: ClassVar[str] = "model.language_model.layers"
+    vision_layers: ClassVar[str]
+    pixel_keys: ClassVar[tuple[str, ...]] = ("pixel_values_videos",)
+    """The processor's outputs that `encode` takes."""
+    prefix_keys: ClassVar[tuple[str, ...]] = ()
+    """Its other outputs, a value a token, that the model needs with the video."""
+    frames_are_independent: ClassVar[bool] = False
+    """If so, `frame` can pick out one, and views share its cached features."""
+
+    def __init__(self, folder: Path, config: Any, settings: ModelSettings) -> None:
+        self.folder, self.config, self.settings = folder, config, settings
+        self.processor = self.load_processor()
+        self.tokenizer = self.processor.tokenizer
+        controls = {*self.tokenizer.all_special_tokens, *self.tokenizer.get_added_vocab()}
+        self._controls = re.compile("|".join(re.escape(each) for each in controls if each[:1] in "<[") or "(?!)")
+
+    def load_processor(self) -> Any:
+        return AutoProcessor.from_pretrained(self.folder, trust_remote_code=self.settings.trust_remote_code)
+
+    @property
+    def placeholder_id(self) -> int:
+        return int(self.config.video_token_id)
+
+    @property
+    def visual_ids(self) -> list[int]:
+        """Tokens that stand for pixels. An answer never holds one."""
+        ids = (getattr(self.config, name, None) for name in ("image_token_id", "video_token_id"))
+        return sorted({token for token in ids if token is not None})
+
+    def as_text(self, text: str) -> str:
+        """Break up anything that spells a control token, such as `<image>`, with a zero-width space."""
+        return self._controls.sub(lambda match: f"{match[0][0]}\u200b{match[0][1:]}", text)
+
+    def render(self, question: str, *, video: bool = True) -> str:
+        content = [{"type": "video"}] * video + [{"type": "text", "text": question}]
+        messages = [{"role": "user", "content": content}]
+        return str(self.processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False))
+
+    def process(self, view: View, question: str) -> Tensors:
+        """The model's inputs for exactly these frames, at the view's times."""
+        return self._call_processor(view, question, [view.frames()])
+
+    def _call_processor(self, view: View, question: str, videos: Any, **options: Any) -> Tensors:
+        metadata = VideoMetadata(
+            total_num_frames=round(view.duration * CLOCK_RATE),
+            fps=CLOCK_RATE,
+            duration=view.duration,
+            frames_indices=[round(time * CLOCK_RATE) for time in view.times],
+        )
+        text = self.render(question)
+        inputs = self.processor(
+            text=[text],
+            videos=videos,
+            video_metadata=[metadata],
+            do_sample_frames=False,
+            input_data_format="channels_last",
+            add_special_tokens=not text.startswith(self.tokenizer.bos_token or ""),
+            return_tensors="pt",
+            **options,
+        )
+        return {key: value for key, value in inputs.items() if isinstance(value, Tensor)}
+
+    def frame_size(self, inputs: Tensors) -> tuple[int, int]:
+        """Width and height as the model gets them."""
+        height, width = inputs[self.pixel_keys[0]].shape[-2:]
+        return width, height
+
+    def check_size(self, inputs: Tensors) -> None:
+        width, height = self.frame_size(inputs)
+        if (limit := self.settings.max_pixels) and width * height > limit:
+            raise S3TError(
+                f"This model takes these frames at {width}×{height}, over max_pixels={limit}. Raise or unset it."
+            )
+
+    def frame(self, pixels: Tensors, position: int) -> Tensors:
+        return {key: value[position : position + 1] for key, value in pixels.items()}
+
+    def frame_identity(self, view: View, position: int) -> object:
+        """All that a frame's features depend on, within a clip."""
+        return view.indices[position]
+
+    def encode(self, model: Any, pixels: Tensors) -> Tensors:
+        """Features with a row for each placeholder token."""
+        return {"embeddings": rows(model.model.get_video_features(**pixels, return_dict=True).pooler_output)}
+
+    def positions(self, model: Any, inputs: Tensors) -> Tensor:
+        """Always explicit: some models keep positions from their last pass, or restart at 0."""
+        return torch.arange(inputs["input_ids"].shape[1])[None]
+
+    def embed(self, model: Any, input_ids: Tensor, features: Tensors) -> dict[str, Any]:
+        """The arguments that give the model the video's tokens with their features."""
+        embeddings = model.get_input_embeddings()(input_ids)
+        is_visual = (input_ids == self.placeholder_id)[..., None].to(embeddings.device)
+        return {"inputs_embeds": embeddings.masked_scatter(is_visual, features["embeddings"].to(embeddings))}
+
+    def language_blocks(self, model: Any) -> list[nn.Module]:
+        return list(model.get_submodule(self.language_layers))
+
+    def vision_blocks(self, model: Any) -> list[nn.Module]:
+        """Those that reach the features, without the patch embedding and the projector."""
+        return list(model.get_submodule(self.vision_layers))
+
+    def tune(self, model: Any) -> str | None:
+        """Apply any optional speed-up that this family and machine allow, and name it."""
+        return None
+
+    def lora_layers(self, model: nn.Module, *, vision: bool) -> dict[str, nn.Linear]:
+        """The attention and feed-forward projections of one part, by full path."""
+        blocks = self.vision_blocks(model) if vision else self.language_blocks(model)
+        inside = {module for block in blocks for module in block.modules()}
+        return {name: each for name, each in model.named_modules() if each in inside and isinstance(each, nn.Linear)}
+
+
+def rows(features: Any) -> Tensor:
+    """Tokens × width, from a tensor of any leading shape or a list of them."""
+    parts = [features] if isinstance(features, Tensor) else features
+    return torch.cat([part.reshape(-1, part.shape[-1]) for part in parts])
+
+
+def blocks_up_to(blocks: list[nn.Module], hidden_states: int | list[int]) -> list[nn.Module]:
+    """The blocks needed for these entries of `hidden_states`, whose entry 0 is the embedding."""
+    entries = [hidden_states] if isinstance(hidden_states, int) else hidden_states
+    return blocks[: max(entry % (len(blocks) + 1) for entry in entries)]

@@ -1,0 +1,77 @@
+"""Finding a model's or a data set's files, here or on the Hugging Face Hub."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import (
+    GatedRepoError,
+    HfHubHTTPError,
+    HFValidationError,
+    RepositoryNotFoundError,
+    RevisionNotFoundError,
+)
+
+from s3t.errors import S3TError
+
+SETTINGS_FILES = ("*.json", "*.jinja", "*.txt", "*.model", "*.py")
+WEIGHT_FILES = ("*.safetensors",)
+
+
+def download(
+    repo: str,
+    kind: str,
+    revision: str | None = None,
+    patterns: Sequence[str] | None = None,
+    *,
+    subfolders: bool = True,
+    local_dir: Path | None = None,
+) -> Path:
+    try:
+        return Path(
+            snapshot_download(
+                repo,
+                repo_type=kind,
+                revision=revision,
+                allow_patterns=list(patterns) if patterns else None,
+                ignore_patterns=None if subfolders else ["*/*"],
+                local_dir=local_dir,
+            )
+        )
+    except (OSError, HFValidationError) as error:
+        raise S3TError(_explain(error, repo, kind, revision)) from None
+
+
+def _explain(error: BaseException, repo: str, kind: str, revision: str | None) -> str:
+    if isinstance(error.__cause__, HfHubHTTPError):  # the client wraps a refusal as "not in the local cache"
+        error = error.__cause__
+    status = error.response.status_code if isinstance(error, HfHubHTTPError) else None
+    if isinstance(error, GatedRepoError):
+        return f"The {kind} '{repo}' is gated: accept its terms on huggingface.co, then run `hf auth login`."
+    if isinstance(error, RevisionNotFoundError):
+        return f"The {kind} '{repo}' has no revision '{revision}': check the revision."
+    if isinstance(error, RepositoryNotFoundError | HFValidationError) or status in (401, 403, 404):
+        return (
+            f"The {kind} '{repo}' was not found as a folder or on the Hub: check the name, or log in if it's private."
+        )
+    if isinstance(error, OSError) and error.strerror and error.filename:
+        return f"The {kind} '{repo}' can't be saved to {error.filename}: {error.strerror}."
+    return f"The {kind} '{repo}' isn't downloaded and the Hub can't be reached (offline?): connect, or name a folder."
+
+
+def model_folder(model: str, revision: str | None = None, *, weights: bool = True) -> Path:
+    folder = Path(model).expanduser()
+    if not folder.is_dir():
+        folder = download(model, "model", revision, SETTINGS_FILES + WEIGHT_FILES * weights, subfolders=False)
+    if (folder / "adapter_config.json").exists():
+        raise S3TError(f"'{model}' is an adapter. Pass it as --adapter, and its base as --model.")
+    if not (folder / "config.json").exists():
+        raise S3TError(f"'{model}' has no config.json, so it is not a transformers model. Check the name.")
+    if weights and not any(folder.glob("*.safetensors")):
+        raise S3TError(f"'{model}' has no .safetensors weights, and s3t unpickles nothing. Download or convert them.")
+    return folder
+
+
+def commit_of(folder: Path) -> str | None:
+    return folder.name if folder.parent.name == "snapshots" and re.fullmatch("[0-9a-f]{40}", folder.name) else None

@@ -1,0 +1,122 @@
+"""From settings to a backbone."""
+
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+from transformers import AutoModelForImageTextToText, BitsAndBytesConfig
+
+import s3t
+from s3t.backbones.base import Backbone
+from s3t.backbones.families import load_family
+from s3t.backbones.families.other import Other
+from s3t.backbones.family import Family
+from s3t.backbones.hardware import choose_device, choose_dtype, dtype_name
+from s3t.backbones.hub import commit_of, model_folder
+from s3t.backbones.identity import settings_digest, weights_digest
+from s3t.backbones.plain import PlainBackbone
+from s3t.backbones.shared import SharedBackbone
+from s3t.errors import S3TError, listing
+from s3t.files import Json
+from s3t.settings import ModelSettings
+
+
+def open_family(settings: ModelSettings) -> Family:
+    return load_family(model_folder(settings.model, settings.revision, weights=False), settings)
+
+
+def fetch(settings: ModelSettings) -> Family:
+    """Download the weights too, once the small files show that the model can be used."""
+    choose_device(settings)
+    family = open_family(settings)
+    model_folder(settings.model, commit_of(family.folder) or settings.revision)
+    return family
+
+
+def identify(family: Family) -> Json:
+    """What must stay the same for results to belong together."""
+    settings = family.settings
+    return {
+        "weights": weights_digest(family.folder),
+        "files": settings_digest(family.folder),
+        "dtype": dtype_name(choose_dtype(settings, choose_device(settings))),
+        **settings.model_dump(include={"quantize", "max_pixels", "frame_route"}),
+    }
+
+
+def load_backbone(source: ModelSettings | Family) -> Backbone:
+    family = source if isinstance(source, Family) else fetch(source)
+    device = choose_device(family.settings)
+    return assemble(load_model(family, choose_dtype(family.settings, device), device), family, identify(family))
+
+
+def assemble(model: Any, family: Family, facts: Json) -> Backbone:
+    """A backbone around a loaded model, which `facts` must identify for the cache."""
+    settings = family.settings
+    model.eval().requires_grad_(False)
+    for layer in family.lora_layers(model, vision=False).values() if settings.quantize else ():
+        layer.train()  # in eval mode, bitsandbytes repacks CPU weights into a form that has no backward pass
+    tuning = family.tune(model) if settings.attention == "auto" else None
+    versions = {"s3t": s3t.__version__, "torch": str(torch.__version__), "transformers": transformers.__version__}
+    facts = {
+        "model": settings.model,
+        "revision": commit_of(family.folder),
+        **facts,
+        "device": model.device.type,
+        "attention": tuning or model.config._attn_implementation,
+        "versions": versions,
+    }
+    backbone = (PlainBackbone if isinstance(family, Other) else SharedBackbone)(model, family, facts)
+    if settings.gradient_checkpointing:
+        # A prefix pass stops inside the last block, so that one keeps its few activations.
+        backbone.harness.checkpoint(family.language_blocks(model)[:-1] + family.vision_blocks(model))
+    return backbone
+
+
+def load_model(family: Family, dtype: torch.dtype, device: torch.device) -> Any:
+    settings = family.settings
+    options: Json = {"device_map": settings.device_map or {"": device}}
+    if settings.attention != "auto":
+        options["attn_implementation"] = settings.attention
+    if settings.quantize:
+        options["quantization_config"] = _four_bits(family, dtype)
+    try:
+        loaded: Any = AutoModelForImageTextToText.from_pretrained(
+            family.folder,
+            dtype=dtype,
+            use_safetensors=True,
+            trust_remote_code=settings.trust_remote_code,
+            output_loading_info=True,
+            **options,
+        )
+    except (OSError, ValueError, ImportError, SafetensorError) as error:
+        raise S3TError(f"Can't load '{settings.model}': {str(error).strip().splitlines()[0]}") from error
+    model, report = loaded
+    if missing := sorted(report["missing_keys"]):
+        raise S3TError(f"'{settings.model}' lacks weights, which would be random. Fetch it again.{listing(missing, 5)}")
+    return model
+
+
+def skeleton(family: Family) -> Any:
+    """The model's shapes, without weights."""
+    with torch.device("meta"):
+        return AutoModelForImageTextToText.from_config(
+            family.config, trust_remote_code=family.settings.trust_remote_code
+        )
+
+
+def _four_bits(family: Family, dtype: torch.dtype) -> BitsAndBytesConfig:
+    if find_spec("bitsandbytes") is None:
+        raise S3TError("quantize=4bit needs bitsandbytes. Install the `qlora` extra, or `pip install bitsandbytes`.")
+    model = skeleton(family)
+    quantized = family.lora_layers(model, vision=False)
+    linear = (name for name, module in model.named_modules() if isinstance(module, torch.nn.Linear))
+    return BitsAndBytesConfig(
+        load_in_4bit=True,
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_use_double_quant=True,
+        bnb_4bit_compute_dtype=dtype,
+        llm_int8_skip_modules=[name for name in linear if name not in quantized],
+    )

@@ -1,0 +1,110 @@
+import functools
+import json
+import os
+from pathlib import Path
+
+import pytest
+import tiny
+import torch
+from hypothesis import settings
+
+import s3t
+from s3t import progress
+from s3t.backbones.loading import load_backbone
+from s3t.cli import main
+from s3t.video import load_pool
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+DATA = Path(__file__).parent / "data"
+SMALL_SCENES = {"size": 64, "frames": 96, "min_events": 3, "max_events": 5}
+QUICK = {"dtype": "float32", "student_frames": 4, "teacher_frames": 8, "max_answer_tokens": 6, "examples": 0}
+QUICK |= {"lora.rank": 4, "optimizer.lr": 1e-3}
+QUICK_FLAGS = [word for key, value in QUICK.items() for word in ("--set", f"{key}={value}")]
+
+
+def lines(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def metrics(run):
+    return [{key: value for key, value in line.items() if key != "seconds"} for line in lines(run / "metrics.jsonl")]
+
+
+def weights(run):
+    return (run / "adapter/adapter_model.safetensors").read_bytes()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_folders(tmp_path_factory):
+    os.environ |= {"S3T_CACHE_DIR": str(tmp_path_factory.mktemp("cache")), "OMP_NUM_THREADS": "1"}
+
+
+@pytest.fixture
+def cold_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("S3T_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    return functools.cache(lambda family, seed=0: tiny.write(family, tmp_path_factory.mktemp(family), seed))
+
+
+@pytest.fixture(scope="session")
+def model(checkpoint):
+    return checkpoint("smolvlm")
+
+
+@pytest.fixture
+def backbone(model):
+    return load_backbone(s3t.ModelSettings(model=str(model), dtype="float32"))
+
+
+@pytest.fixture(scope="session")
+def generated(tmp_path_factory):
+    return s3t.generate(tmp_path_factory.mktemp("generated"), "0-2", settings=SMALL_SCENES)
+
+
+@pytest.fixture(scope="session")
+def held_out(tmp_path_factory):
+    return s3t.generate(tmp_path_factory.mktemp("held-out"), "100-101", settings=SMALL_SCENES)
+
+
+@pytest.fixture(scope="session")
+def clips(generated):
+    return load_pool(generated)
+
+
+@pytest.fixture(scope="session")
+def train(model, generated):
+    def start(out, steps=3, settings=None, **options):
+        source, base = options.pop("clips", generated), options.pop("model", model)
+        return s3t.train(base, source, out, steps=steps, settings=QUICK | (settings or {}), **options)
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def run(train, tmp_path_factory):
+    return train(tmp_path_factory.mktemp("run"), 4, {"examples": 1, "keep_every": 2, "optimizer.lr": 0.01})
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Runs the command, checks its exit status, and returns what it printed."""
+    for attribute in ("handlers", "propagate", "level"):
+        monkeypatch.setattr(s3t.log, attribute, getattr(s3t.log, attribute))
+
+    def command(*words, status=0):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(word) for word in words])
+        printed = capsys.readouterr()
+        assert stop.value.code == status, printed.err
+        return printed
+
+    yield command
+    progress.show(False)

@@ -1,0 +1,273 @@
+"""One contract for every family."""
+
+import json
+import os
+import re
+import shutil
+from functools import partial
+
+import numpy as np
+import pytest
+import tiny
+import torch
+from conftest import DATA, QUICK
+from peft import PeftModel, set_peft_model_state_dict
+from transformers import AutoModelForImageTextToText, AutoProcessor
+
+import s3t
+from bench.literal import LANGUAGE_PROJECTIONS, PROBE, LiteralTrainer, generate, stock_inputs
+from s3t.backbones.adapter import Adapter
+from s3t.backbones.base import Role
+from s3t.backbones.loading import load_backbone, open_family
+from s3t.backbones.plain import PlainBackbone
+from s3t.training.settings import TrainSettings
+from s3t.training.trainer import Trainer
+from s3t.video import View, open_clip, uniform_view
+
+# The makers' real code in a checkpoint of any size. It is not part of this repository.
+REAL_OV2 = os.environ.get("S3T_TEST_OV2")
+SIGLIP = r"encoder\.layers\.\d\.(self_attn\.(q|k|v|out)_proj|mlp\.fc[12])"
+VISION_PROJECTIONS = {
+    "smolvlm": rf"model\.vision_model\.{SIGLIP}",
+    "llava_onevision": rf"model\.vision_tower\.{SIGLIP}",
+    "llava_next_video": r"model\.vision_tower\." + SIGLIP.replace(r"\d", "0"),  # its last block is unused
+    "qwen2_5_vl": r"model\.visual\.blocks\.\d\.(attn\.(qkv|proj)|mlp\.(gate|up|down)_proj)",
+    "qwen3_vl": r"model\.visual\.blocks\.\d\.(attn\.(qkv|proj)|mlp\.linear_fc[12])",
+    "internvl": r"model\.vision_tower\.encoder\.layer\.\d\.(attention\.([qkv]_proj|projection_layer)|mlp\.fc[12])",
+    "molmo2": r"model\.vision_tower\.layers\.\d\.(self_attn\.[qkvo]_proj|mlp\.fc[12])",
+    "llava_onevision2": r"model\.visual\.encoder\.layers\.\d+\.(self_attn\.(qkv|proj)|mlp\.fc[12])",
+}
+
+
+class Case:
+    def __init__(self, name, folder):
+        self.name, self.folder, self.remote = name, folder, name == "llava_onevision2"
+        self.options = {"trust_remote_code": True, "max_pixels": 56 * 56} if self.remote else {}
+
+    def settings(self, more=None):
+        return TrainSettings.build(QUICK, self.options, {"model": str(self.folder), "clips": ""}, more or {})
+
+    def trainer(self, clips, more=None):
+        settings = self.settings({"lora.dropout": 0} | (more or {}))
+        trainer = Trainer(load_backbone(settings), clips, settings)
+        generator = torch.Generator().manual_seed(1)
+        for factors in trainer.adapter.factors.values():  # at zero, B would hide any fault in A
+            factors.b.data.normal_(0, 0.005, generator=generator)
+        return trainer
+
+    def stock_model(self):
+        return AutoModelForImageTextToText.from_pretrained(
+            self.folder, trust_remote_code=self.remote, dtype=torch.float32
+        )
+
+    def stock_inputs(self):
+        if self.remote:  # `test_ov2_inputs_equal_the_makers` covers this side
+            family = open_family(self.settings())
+            return lambda clip, frames, question: family.process(uniform_view(clip, frames), question)
+        return partial(stock_inputs, AutoProcessor.from_pretrained(self.folder))
+
+
+@pytest.fixture(params=[*tiny.FAMILIES, *["real-ov2"] * bool(REAL_OV2)])
+def case(request, checkpoint):
+    return (
+        Case("llava_onevision2", REAL_OV2)
+        if request.param == "real-ov2"
+        else Case(request.param, checkpoint(request.param))
+    )
+
+
+@pytest.mark.parametrize("vision", [False, True], ids=["frozen", "vision"])
+def test_fast_path_equals_the_literal_twin(case, clips, vision):
+    ours = case.trainer(clips[:2], {"lora.vision": vision, "gradient_checkpointing": vision, "optimizer.lr": 1e-4})
+    targets = f"{LANGUAGE_PROJECTIONS}|{VISION_PROJECTIONS[case.name]}" if vision else LANGUAGE_PROJECTIONS
+    banned = ours.model.banned_tokens
+    twin = LiteralTrainer(
+        case.stock_model(), case.stock_inputs(), targets=targets, rank=4, dropout=0, lr=1e-4, banned=banned
+    )
+    theirs = {name.replace(".default", ""): each for name, each in twin.model.named_parameters() if each.requires_grad}
+    assert theirs.keys() == ours.adapter.tensors().keys()
+    set_peft_model_state_dict(twin.model, ours.adapter.tensors())
+
+    for step in range(1, 5):  # the last two find the cache warm and a draft waiting
+        clip = ours.turn(step).clip
+        line, expected = ours.step(), twin.step(clip, 4, 8, 6)
+        assert ours.state.drafts[clip.name][PROBE] == expected.pop("answer")
+        assert {key: line[key] for key in expected} == pytest.approx(expected, rel=2e-3)
+        assert min(line["d_pos"], line["d_ref"]) > 1e-5
+        for name, parameter in ours.adapter.tensors().items():
+            assert (parameter.grad - theirs[name].grad).norm() <= 5e-3 * theirs[name].grad.norm() + 1e-9, name
+
+
+def test_passes_can_come_in_any_order(case, clips):
+    model, answer = case.trainer(clips).model, [40, 41, 42]
+    sparse, dense = uniform_view(clips[0], 4), uniform_view(clips[1], 8)
+    alone = model.score(model.prefill(sparse, Role.STUDENT), "Why?", answer)
+    student = model.prefill(sparse, Role.STUDENT)
+    model.decode(model.prefill(dense), "Something else?", 3)
+    model.score(model.prefill(dense, Role.REFERENCE), "Why?", answer)
+    model.decode(student, "Another question?", 3)
+    assert torch.equal(model.score(student, "Why?", answer), alone)
+
+
+def test_adapter_off_is_the_untouched_base(case, clips):
+    trainer, view, answer = case.trainer(clips, {"lora.vision": True}), uniform_view(clips[0], 4), [40, 41]
+    trainer.step()
+    base = load_backbone(case.settings({"cache": False}))
+    expected = base.score(base.prefill(view), "Why?", answer)
+    model = trainer.model
+    assert torch.equal(model.score(model.prefill(view, Role.REFERENCE), "Why?", answer), expected)
+    assert not torch.allclose(model.score(model.prefill(view), "Why?", answer), expected, atol=1e-3)
+
+
+def test_the_model_gets_the_chosen_frames_at_one_size(case, clips):
+    family = open_family(case.settings())
+    inputs = {count: family.process(uniform_view(clips[0], count), "Why?") for count in (1, 5, 12, 24, 96)}
+    assert len({family.frame_size(each) for each in inputs.values()}) == 1
+
+    def pixels(*indices):
+        processed = family.process(View.of(clips[0], indices), "Why?")
+        return next(value for key, value in processed.items() if key.startswith("pixel_values")).flatten()
+
+    assert torch.equal(pixels(3, 90, 20, 50), torch.cat([pixels(3, 90), pixels(20, 50)]))
+    assert not torch.equal(pixels(3, 90), pixels(3, 50))
+
+
+def test_the_model_gets_real_times_at_a_variable_frame_rate(case):
+    clip = open_clip(DATA / "videos/vfr.mp4")
+    view = View.of(clip, [0, 15, 47, 68])
+    assert view.times == pytest.approx([0, 0.5, 2.167, 4.967], abs=2e-3)
+    family = open_family(case.settings())
+    inputs = family.process(view, "Why?")
+    prompt = family.tokenizer.decode(inputs["input_ids"][0])
+    expected = {
+        "smolvlm": (r"Frame from (\d\d:\d\d)", ["00:00", "00:00", "00:02", "00:04"]),
+        "qwen3_vl": (r"<([\d.]+) seconds>", ["0.2", "3.6"]),
+        "molmo2": (r"([\d.]+) <frame_start>", ["0.0", "0.5", "2.2", "5.0"]),
+        "llava_onevision2": (r"<([\d.]+) seconds>", ["0.0", "0.5", "2.2", "5.0"]),
+    }
+    pattern, times = expected.get(case.name, (r"\d\.\d|\d:\d", []))
+    assert re.findall(pattern, prompt) == times
+    if case.name == "qwen2_5_vl":
+        assert inputs["second_per_grid_ts"].item() == pytest.approx(2.5)
+
+
+def test_train_save_reload_evaluate_export(case, generated, held_out, tmp_path):
+    options = QUICK | case.options | {"lora.vision": True, "optimizer.lr": 0.01}
+    run = s3t.train(case.folder, generated, tmp_path / "run", steps=2, settings=options)
+    base = s3t.ModelSettings.build(case.options, {"model": str(case.folder), "dtype": "float32"})
+    options = {"model": base, "adapter": run, "frames": 4, "max_new_tokens": 4, "limit": 1}
+    records = s3t.evaluate("stategen", held_out, tmp_path / "eval", **options).records
+    assert len(s3t.evaluate("stategen", held_out, tmp_path / "blind", control="blind", **options).records) == len(
+        records
+    )
+
+    exported = Case(case.name, s3t.export(run, tmp_path / "merged", model=base).folder)
+    model, make_inputs = load_backbone(base), exported.stock_inputs()
+    for stock in (PeftModel.from_pretrained(case.stock_model(), run / "adapter"), exported.stock_model()):
+        for record in records[:3]:
+            inputs = make_inputs(open_clip(held_out / record["video"]), 4, record["prompt"])
+            assert model.text(generate(stock, inputs, 4, model.banned_tokens).tolist()) == record["response"]
+    assert all(factors.b.any() for factors in Adapter.load(run / "adapter").factors.values())
+
+
+def test_dry_run_matches_the_run_and_needs_no_weights(case, generated, clips, tmp_path):
+    shutil.copytree(case.folder, tmp_path / "model", ignore=shutil.ignore_patterns("*.safetensors"))
+    plan = s3t.dry_run(tmp_path / "model", generated, settings=QUICK | case.options | {"lora.vision": True})
+    trainer = case.trainer(clips, {"lora.vision": True})
+    assert sum(plan.trainable.values()) == sum(parameter.numel() for parameter in trainer.parameters)
+    assert plan.views[1].tokens == case.stock_inputs()(clips[0], 8, PROBE)["input_ids"].shape[1]
+
+
+def test_control_tokens_in_a_question_stay_text(case, clips):
+    model = load_backbone(case.settings())
+    spelled = model.tokenizer.convert_ids_to_tokens([*model.family.visual_ids, *model.end_tokens])
+    question = f"What is {' or '.join(spelled)}?"
+    assert not set(model.tokenizer.encode(model.family.as_text(question))) & {
+        *model.family.visual_ids,
+        *model.end_tokens,
+    }
+    assert model.decode(model.prefill(uniform_view(clips[0], 2)), question, 2)
+
+
+def test_only_unknown_families_take_the_plain_path(case):
+    assert isinstance(load_backbone(case.settings()), PlainBackbone) == (case.name == "llava_next_video")
+
+
+def test_remote_code_needs_the_flag_and_never_asks(checkpoint, generated, tmp_path, cli, monkeypatch):
+    monkeypatch.setattr("builtins.input", lambda *_: pytest.fail("asked on stdin"))
+    command = [
+        "train",
+        "--model",
+        checkpoint("llava_onevision2"),
+        "--clips",
+        generated,
+        "--out",
+        tmp_path,
+        "--steps",
+        1,
+    ]
+    assert "--trust-remote-code" in cli(*command, status=2).err
+    cli(*command, "--trust-remote-code", "--set", "max_pixels=3136", "--set", "max_answer_tokens=2")
+
+
+def test_ov2_routes_differ_in_frame_numbers(checkpoint, clips):
+    case, view = Case("llava_onevision2", checkpoint("llava_onevision2")), uniform_view(clips[0], 3)
+    routes = {
+        route: open_family(case.settings({"frame_route": route})).process(view, "?") for route in ("video", "images")
+    }
+    assert routes["video"]["patch_positions"][:, 0].unique().tolist() == [0, 48, 95]
+    assert not routes["images"]["patch_positions"][:, 0].any()
+    default = open_family(case.settings({"max_pixels": None}))
+    assert default.frame_size(default.process(view, "?")) == (448, 448)
+
+
+@pytest.mark.skipif(not REAL_OV2, reason="S3T_TEST_OV2 names no checkpoint folder")
+@pytest.mark.parametrize("route", ["video", "images"])
+def test_ov2_inputs_equal_the_makers(route, tmp_path, monkeypatch):
+    """The video route needs decord: without it the makers' code resizes with another filter."""
+    monkeypatch.setattr("builtins.input", lambda *_: "y")
+    clip = open_clip(s3t.generate(tmp_path, [0]) / "clips/000000.mp4")
+    view = uniform_view(clip, 12)
+    family = open_family(Case("llava_onevision2", REAL_OV2).settings({"max_pixels": None, "frame_route": route}))
+    ours, processor = family.process(view, PROBE), AutoProcessor.from_pretrained(REAL_OV2, trust_remote_code=True)
+    if route == "video":
+        pytest.importorskip("decord")
+        processor.video_processor.max_pixels = 200704
+        theirs = processor(text=family.render(PROBE), videos=[str(clip.path)], num_frames=12)
+    else:
+        content = [
+            part for t in view.times for part in ({"type": "text", "text": f"<{t:.1f} seconds>"}, {"type": "image"})
+        ]
+        messages = [{"role": "user", "content": [*content, {"type": "text", "text": PROBE}]}]
+        text = processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+        theirs = processor(text=text, images=list(view.frames()))
+    for key in ("input_ids", "image_grid_thw", "patch_positions"):
+        assert torch.equal(ours[key], theirs[key]), key
+    difference = (ours["pixel_values"] - theirs["pixel_values"]).abs().mean().item()
+    assert difference <= (0.03 if route == "video" else 0)  # two decoders round colours differently
+
+
+def test_qwen3_keeps_one_frame_size_under_a_tight_budget(checkpoint, clips):
+    family = open_family(Case("qwen3_vl", checkpoint("qwen3_vl")).settings({"max_pixels": 32 * 32}))
+    assert {family.frame_size(family.process(uniform_view(clips[0], k), "?")) for k in (2, 12, 25)} == {(32, 32)}
+
+
+def test_internvl_ignores_wrong_video_settings(checkpoint, clips, tmp_path):
+    good = Case("internvl", checkpoint("internvl"))
+    bad = Case("internvl", shutil.copytree(good.folder, tmp_path / "bad"))
+    processor = AutoProcessor.from_pretrained(bad.folder)
+    processor.video_processor.size, processor.video_processor.image_mean = {"height": 384, "width": 384}, [0, 0, 0]
+    processor.save_pretrained(bad.folder)
+    pixels = [
+        open_family(each.settings()).process(uniform_view(clips[0], 2), "?")["pixel_values"] for each in (good, bad)
+    ]
+    assert np.array_equal(*pixels)
+
+
+@pytest.mark.parametrize(
+    ("kind", "words"), [("cambrian_qwen", "Cambrian-S.*4.37"), ("internvl_chat", "-HF"), ("bert", "takes video")]
+)
+def test_unsupported_models_are_refused_by_name(tmp_path, kind, words):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": kind}))
+    with pytest.raises(s3t.S3TError, match=words):
+        load_backbone(s3t.ModelSettings(model=str(tmp_path)))
