@@ -1,0 +1,1 @@
+"""Finished adapters: finding them, soups and export."""

@@ -1,0 +1,125 @@
+"""`s3t export`: a merged model that loads with stock transformers alone."""
+
+import json
+import math
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+
+from s3t import log
+from s3t.adapters.locating import base_of, load_adapter, warn_if_other_base
+from s3t.backbones.adapter import Adapter
+from s3t.backbones.hardware import dtype_name, memory_advice
+from s3t.backbones.hub import SETTINGS_FILES
+from s3t.backbones.identity import weights_digest
+from s3t.backbones.loading import fetch, load_model
+from s3t.errors import S3TError
+from s3t.files import PARTIAL, StrPath, remove, write_text
+from s3t.folders import claim
+from s3t.settings import Model
+
+DTYPES = {"F32": torch.float32, "BF16": torch.bfloat16, "F16": torch.float16}
+MODEL_FILES = ("config.json", "model.safetensors.index.json")
+
+
+@dataclass(frozen=True)
+class Exported:
+    folder: Path
+    dtype: str
+    surviving: float
+    """1 minus the size of the rounding error over the size of the update."""
+
+
+@memory_advice()
+def export(adapter: StrPath, out: StrPath, *, model: Model | None = None) -> Exported:
+    """Merge in fp32 into the unquantized base. The result has the base's stored dtype, unless the settings name one."""
+    lora = load_adapter(adapter)
+    settings = base_of(lora, model).model_copy(update={"device": "cpu", "device_map": None, "quantize": None})
+    with claim(Path(out), "export") as folder:
+        family = fetch(settings)
+        if family.folder.resolve() == folder.resolve():
+            raise S3TError(f"{folder} is the base model itself. Export to another folder.")
+        warn_if_other_base(lora, weights_digest(family.folder))
+        stored = _stored_dtype(family.folder)
+        dtype = stored if settings.dtype == "auto" else getattr(torch, settings.dtype)
+        merged = load_model(family, torch.promote_types(stored, dtype), torch.device("cpu"))
+        surviving = _merge(merged, lora, dtype)
+        result = Exported(folder, dtype_name(dtype), surviving)
+
+        draft = folder / f"{PARTIAL}model"
+        merged.to(dtype).save_pretrained(draft)
+        for source in (path for pattern in SETTINGS_FILES for path in family.folder.glob(pattern)):
+            if source.name not in MODEL_FILES and not source.name.startswith("."):
+                shutil.copyfile(source, draft / source.name)
+        write_text(draft / "README.md", _model_card(lora, result, family.settings.trust_remote_code))
+        # Without its config a half-moved folder can't be mistaken for a model.
+        for old in [folder / "config.json", *folder.glob("model*.safetensors*")]:
+            remove(old)
+        for file in sorted(draft.iterdir(), key=lambda file: file.name == "config.json"):
+            file.replace(folder / file.name)
+        remove(draft)
+    if surviving < 0.9:
+        log.warning(
+            "Only %.0f%% of the update survives in %s. --dtype float32 keeps it.", surviving * 100, result.dtype
+        )
+    return result
+
+
+def _stored_dtype(folder: Path) -> torch.dtype:
+    with safe_open(min(folder.glob("[!.]*.safetensors")), "pt") as file:
+        largest = max(map(file.get_slice, file.keys()), key=lambda tensor: math.prod(tensor.get_shape()))
+        if largest.get_dtype() not in DTYPES:
+            raise S3TError(f"{folder} is quantized. Name the unquantized base with --model.")
+        return DTYPES[largest.get_dtype()]
+
+
+@torch.no_grad()
+def _merge(model: torch.nn.Module, adapter: Adapter, dtype: torch.dtype) -> float:
+    adapter.check_fits(model)
+    update = error = 0.0
+    for name, factors in adapter.factors.items():
+        weight, delta = model.get_parameter(f"{name}.weight"), factors.delta()
+        exact = weight.float() + delta
+        weight.copy_(exact.to(dtype))
+        update += delta.square().sum().item()
+        error += (weight.float() - exact).square().sum().item()
+    return max(0.0, 1 - math.sqrt(error / update)) if update else 1.0
+
+
+def _model_card(adapter: Adapter, result: Exported, remote_code: bool) -> str:
+    origin = adapter.origin
+    base = "" if Path(adapter.base_model).exists() else f"base_model: {json.dumps(adapter.base_model)}\n"
+    labels = {True: "yes: this model is **supervised**", False: "no", None: "unknown"}[origin.get("supervised")]
+    soup = origin.get("soup")
+    made = f"a soup of {len(soup['of'])} at strength {soup['strength']}" if soup else "one adapter"
+    if "recipe" in origin:
+        made = f"the recipe `{origin['recipe']}`, {origin['step']} steps"
+    trust = ", trust_remote_code=True" * remote_code
+    return f"""---
+{base}library_name: transformers
+pipeline_tag: video-text-to-text
+tags: [s3t]
+---
+
+# {Path(adapter.base_model).name} with an s3t adapter merged in
+
+The method is temporal self-distillation (arXiv 2609.04203). The base model's licence applies.
+This card claims no gain: measure one with `s3t eval` and `s3t compare`.
+
+| | |
+|---|---|
+| Made from | {made} |
+| Trained with labels | {labels} |
+| Adapter hash | `{adapter.digest()}` |
+| Weights | {result.dtype}, in which {result.surviving:.1%} of the update survives |
+
+```python
+from transformers import AutoModelForImageTextToText, AutoProcessor
+
+model = AutoModelForImageTextToText.from_pretrained("path/to/this/folder"{trust})
+processor = AutoProcessor.from_pretrained("path/to/this/folder"{trust})
+```
+"""

@@ -1,0 +1,71 @@
+"""Soups (App. I): strength × the mean of the adapters' updates."""
+
+import math
+from collections.abc import Sequence
+from itertools import combinations
+from pathlib import Path
+
+import torch
+
+from s3t.adapters.locating import adapts_vision, load_adapter
+from s3t.backbones.adapter import Adapter, Factors
+from s3t.errors import S3TError
+from s3t.files import StrPath
+from s3t.folders import claim
+
+FROZEN_STRENGTH, VISION_STRENGTH = 1.5, 1.3
+
+
+def soup(adapters: Sequence[StrPath], out: StrPath, *, strength: float | None = None, naive: bool = False) -> Adapter:
+    """Write the soup as a PEFT folder. `naive` is the paper's control, which averages the factors themselves."""
+    mixed = mix([load_adapter(source) for source in adapters], strength, naive=naive)
+    with claim(Path(out), "soup") as folder:
+        mixed.save(folder)
+    return mixed
+
+
+def mix(adapters: Sequence[Adapter], strength: float | None = None, *, naive: bool = False) -> Adapter:
+    if not adapters:
+        raise S3TError("A soup needs at least one adapter.")
+    _check_same_base(adapters)
+    if strength is None:
+        strength = 1.0 if naive else VISION_STRENGTH if any(map(adapts_vision, adapters)) else FROZEN_STRENGTH
+    if not math.isfinite(strength) or strength < 0:
+        raise S3TError(f"The strength must be a number of 0 or more, not {strength}.")
+    factors = {}
+    for name in dict.fromkeys(name for adapter in adapters for name in adapter.factors):
+        # An adapter that leaves a layer alone still counts in its mean, as an update of zero.
+        present = [adapter.factors[name] for adapter in adapters if name in adapter.factors]
+        if len({(a.shape[1], b.shape[0]) for a, b, _ in present}) > 1:
+            raise S3TError(f"The adapters have different base models: {name} differs in shape.")
+        factors[name] = (_average if naive else _stack)(present, len(adapters), strength)
+    origins = [adapter.origin for adapter in adapters]
+    origin = {key: origins[0][key] for key in ("weights", "revision") if key in origins[0]} | {
+        "soup": {"strength": strength, "naive": naive, "of": [adapter.digest() for adapter in adapters]},
+        "clips": sorted({clip for origin in origins for clip in origin.get("clips", [])}),
+        "supervised": any(origin.get("supervised") for origin in origins),
+    }
+    return Adapter(factors, adapters[0].base_model, origin=origin)
+
+
+def _stack(present: list[Factors], count: int, strength: float) -> Factors:
+    """Exact: side by side, the factors multiply out to the sum of the updates. The ranks add up."""
+    weighted = [b * (scale * strength / count) for _, b, scale in present]
+    return Factors(torch.cat([factors.a for factors in present]), torch.cat(weighted, dim=1), 1.0)
+
+
+def _average(present: list[Factors], count: int, strength: float) -> Factors:
+    if len(present) < count or len({(factors.rank, factors.scale) for factors in present}) > 1:
+        raise S3TError("Naive averaging needs adapters with the same layers, ranks and alphas. Drop --naive.")
+    a, b, scales = zip(*present, strict=True)
+    return Factors(torch.stack(a).mean(0), torch.stack(b).mean(0) * strength, scales[0])
+
+
+def _check_same_base(adapters: Sequence[Adapter]) -> None:
+    for one, other in combinations(adapters, 2):
+        hashes = one.origin.get("weights"), other.origin.get("weights")
+        if hashes[0] != hashes[1] if all(hashes) else one.base_model != other.base_model:
+            raise S3TError(
+                f"These adapters have different base models ('{one.base_model}' and '{other.base_model}', or other"
+                " weights under one name). Soup adapters of one base."
+            )

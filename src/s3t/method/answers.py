@@ -1,0 +1,44 @@
+"""Where the scored answer comes from."""
+
+from collections.abc import Callable, Sequence
+
+from s3t.backbones.base import Reading
+from s3t.errors import S3TError
+from s3t.method.turn import Turn
+from s3t.stategen.scene import Scene, log_path, read_log
+from s3t.video import Clip
+
+AnswerSource = Callable[[Turn, str, Reading, Sequence[Reading]], list[int]]
+"""From the turn, the probe, and the student's and teachers' readings to tokens."""
+
+
+def _greedy(turn: Turn, probe: str, reading: Reading) -> list[int]:
+    return turn.model.decode(reading, probe, turn.settings.max_answer_tokens, turn.drafts.get(probe, ()))
+
+
+def view_label(turn: Turn, _probe: str, student: Reading, _teachers: Sequence[Reading]) -> list[int]:
+    if student.view is None or student.view.label is None:
+        raise S3TError("answer=label needs a student view that carries a label, such as frame-order.")
+    return turn.model.tokens(student.view.label)
+
+
+def true_state(turn: Turn, *_: object) -> list[int]:
+    """Supervised: the only part of training that opens a StateGen log."""
+    return turn.model.tokens(scene_of(turn.clip).describe_end())[: turn.settings.max_answer_tokens]
+
+
+def scene_of(clip: Clip) -> Scene:
+    if not log_path(clip.path).exists():
+        raise S3TError(f"{clip.name} has no StateGen log at {log_path(clip.path)}. Use a folder from `s3t generate`.")
+    scene = read_log(log_path(clip.path))
+    if scene.settings.frames != clip.num_frames:
+        raise S3TError(f"{clip.name} is not the whole clip that its log describes. Use whole StateGen clips.")
+    return scene
+
+
+ANSWERS: dict[str, AnswerSource] = {
+    "student": lambda turn, probe, student, _: _greedy(turn, probe, student),
+    "teacher": lambda turn, probe, _, teachers: _greedy(turn, probe, teachers[0]),
+    "label": view_label,
+    "true-state": true_state,
+}

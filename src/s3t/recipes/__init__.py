@@ -1,0 +1,45 @@
+"""Named presets. A recipe is a YAML file of settings; what it leaves out is as in the paper."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from s3t.errors import S3TError, choose
+from s3t.files import Json, StrPath, check_version
+from s3t.schema import merge, read_yaml
+
+FORMAT_VERSION = 1
+SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    description: str
+    paper_row: str
+    settings: Json
+
+    @property
+    def supervised(self) -> bool:
+        return self.settings.get("answer") == "true-state"
+
+
+def find_yaml(kind: str, source: StrPath, shipped: dict[str, Path], beside: Path = Path()) -> Path:
+    """A shipped file by its name, or the user's own by its path."""
+    is_path = (beside / source).is_file() or Path(source).suffix.lower() in (".yaml", ".yml")
+    return beside / source if is_path and str(source) not in shipped else choose(kind, str(source), shipped)
+
+
+def load_recipe(source: StrPath, _extended_by: tuple[Path, ...] = ()) -> Recipe:
+    """A run's `config.yaml` is a recipe too."""
+    path = find_yaml("recipe", source, SHIPPED, _extended_by[-1].parent if _extended_by else Path()).resolve()
+    if path in _extended_by:
+        raise S3TError(f"{path} extends itself. Remove one `extends`.")
+    values = read_yaml(path)
+    check_version({"format_version": values.pop("format_version", FORMAT_VERSION)}, FORMAT_VERSION, path)
+    description, row, parent = (values.pop(key, "") for key in ("description", "paper_row", "extends"))
+    inherited = load_recipe(str(parent), (*_extended_by, path)).settings if parent else {}
+    return Recipe(path.stem, str(description), str(row), merge(inherited, values))
+
+
+def list_recipes() -> list[Recipe]:
+    return sorted(map(load_recipe, SHIPPED), key=lambda recipe: (not recipe.name.startswith("paper"), recipe.name))

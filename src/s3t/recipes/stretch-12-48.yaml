@@ -1,0 +1,4 @@
+description: "A 48-frame teacher and a 12-frame student."
+paper_row: "Table A4, 12→48"
+student_frames: 12
+teacher_frames: 48

@@ -1,0 +1,36 @@
+"""What student and teacher saw and said, before and after, kept for the report."""
+
+from pathlib import Path
+
+from s3t.backbones.base import Role
+from s3t.files import read_json, write_json
+from s3t.training.trainer import Trainer
+from s3t.video.sheet import data_uri, strip
+
+FORMAT_VERSION = 1
+EXAMPLES = "examples.json"
+
+
+def has_examples(run: Path, step: int) -> bool:
+    return (run / EXAMPLES).exists() and read_json(run / EXAMPLES)["step"] == step
+
+
+def write_examples(run: Path, trainer: Trainer) -> None:
+    model, method, settings = trainer.model, trainer.method, trainer.settings
+    examples = []
+    for step in range(1, min(settings.examples, len(trainer.clips), trainer.state.step) + 1):
+        turn = trainer.turn(step)
+        probe = method.probe_schedule(turn)
+        shown = [("Student", method.student_view(turn)), *(("Teacher", view) for view in method.teacher_views(turn))]
+        views = [
+            {
+                "role": role,
+                "frames": len(view.indices),
+                "strip": data_uri(strip(view, 96)),
+                "before": model.reply(model.prefill(view, Role.REFERENCE), probe, settings.max_answer_tokens),
+                "after": model.reply(model.prefill(view, Role.TEACHER), probe, settings.max_answer_tokens),
+            }
+            for role, view in shown
+        ]
+        examples.append({"clip": turn.clip.name, "probe": probe, "views": views})
+    write_json(run / EXAMPLES, {"format_version": FORMAT_VERSION, "step": trainer.state.step, "examples": examples})

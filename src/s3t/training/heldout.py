@@ -1,0 +1,31 @@
+"""Scores on held-out questions during training."""
+
+from statistics import fmean
+
+from s3t import log
+from s3t.backbones.base import Backbone
+from s3t.benchmarks import find_benchmark
+from s3t.evaluation.answering import answer, open_videos
+from s3t.evaluation.records import with_baseline
+from s3t.files import Json
+from s3t.processes import Processes
+from s3t.training.settings import TrainSettings
+
+
+class HeldOut:
+    def __init__(self, settings: TrainSettings, trained_on: set[str]) -> None:
+        self.benchmark = find_benchmark(settings.eval_benchmark)
+        self.frames = settings.eval_frames or settings.student_frames
+        self.videos = open_videos(self.benchmark.questions(settings.eval_data), skip_missing=settings.skip_bad)
+        if seen := sum(clip.source_digest in trained_on for clip, _ in self.videos):
+            log.warning("%d clips of eval_data are also trained on, so its scores are not held out.", seen)
+
+    def score(self, model: Backbone, step: int, processes: Processes) -> Json:
+        mine = [
+            record
+            for clip, questions in self.videos[processes.rank :: processes.count]
+            for record in answer(model, self.benchmark, clip, questions, self.frames, self.benchmark.max_new_tokens)
+        ]
+        records = with_baseline([record for shard in processes.gather(mine) for record in shard])
+        means = {key: 100 * fmean(record[key] for record in records) for key in ("score", "baseline")}
+        return {"step": step, "n": len(records), **means}

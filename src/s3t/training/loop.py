@@ -1,0 +1,113 @@
+"""Stepping, recording and saving until the run is done or told to stop."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from s3t import log
+from s3t.errors import Interrupted, S3TError
+from s3t.files import append_line, read_journal, write_lines
+from s3t.method.turn import Turn
+from s3t.processes import world_size
+from s3t.progress import track
+from s3t.reports.plots import held_out_plot, save_png
+from s3t.training.health import check_alive, symptoms
+from s3t.training.heldout import HeldOut
+from s3t.training.state import State, save_checkpoint
+from s3t.training.tracking import trackers
+from s3t.training.trainer import Trainer
+
+METRICS, HELD_OUT, PREPARED = "metrics.jsonl", "held_out.jsonl", "prepared.jsonl"
+
+
+def rewind_logs(run: Path, state: State) -> None:
+    """Drop what was logged after the checkpoint; those steps will be taken again."""
+    write_lines(run / METRICS, state.history)
+    if state.held_out or (run / HELD_OUT).exists():
+        write_lines(run / HELD_OUT, state.held_out)
+
+
+def prepare(run: Path, trainer: Trainer, key: str) -> dict[str, Any]:
+    """The method's notes on every clip. Those made earlier under the same `key` are kept."""
+    work, processes = trainer.method.prepare, trainer.processes
+    if work is None:
+        return {}
+    lines = processes.on_main(lambda: [line for line in read_journal(run / PREPARED) if line["key"] == key])
+    processes.on_main(lambda: write_lines(run / PREPARED, lines))
+    done = {line["clip"] for line in lines}
+    todo = [clip for clip in trainer.clips if clip.name not in done]
+    rounds = range(0, len(todo), processes.count)
+    for start in track(rounds, "Preparing", len(rounds)):
+        mine = todo[start : start + processes.count][processes.rank : processes.rank + 1]
+        notes = [
+            {"key": key, "clip": clip.name, "note": work(Turn(trainer.model, clip, trainer.settings))} for clip in mine
+        ]
+        for line in (line for shard in processes.gather(notes) for line in shard):
+            if processes.is_main:
+                append_line(run / PREPARED, line)
+    return processes.on_main(lambda: {line["clip"]: line["note"] for line in read_journal(run / PREPARED)})
+
+
+def run_steps(run: Path, trainer: Trainer, held_out: HeldOut | None) -> None:
+    settings, state, processes = trainer.settings, trainer.state, trainer.processes
+    warned: set[str] = set()
+    with trackers(run, settings) as send, _deferred_signals() as signals:
+
+        def evaluate() -> None:
+            if held_out and settings.eval_every and state.step % settings.eval_every == 0:
+                state.held_out.append(line := held_out.score(trainer.model, state.step, processes))
+                send({"step": state.step, "held_out_score": line["score"]})
+                if processes.is_main:
+                    write_lines(run / HELD_OUT, state.held_out)
+                    save_png(held_out_plot(state.held_out), run / "held_out.png")
+
+        if state.step == 0:
+            evaluate()
+        for step in track(range(state.step + 1, settings.steps + 1), "Training", settings.steps, state.step):
+            line = trainer.step()
+            send(line)
+            if processes.is_main:
+                append_line(run / METRICS, line)
+            for symptom in set(symptoms(state.history, settings)) - warned:
+                log.warning(symptom)
+                warned.add(symptom)
+            evaluate()
+            stop = max(processes.gather(max(signals, default=0)))
+            if stop or step == settings.steps or step % settings.checkpoint_every == 0 or settings.keeps(step):
+                processes.on_main(lambda: _save(run, trainer))
+            check_alive(state.history)
+            if stop:
+                raise Interrupted(f"Stopped and saved at step {step}. The same command resumes.", stop)
+
+
+def _save(run: Path, trainer: Trainer) -> None:
+    trainer.adapter.origin["step"] = trainer.state.step
+    try:
+        save_checkpoint(run, trainer.state, trainer.adapter, trainer.optimizer, trainer.settings)
+    except OSError as error:
+        raise S3TError(
+            f"Can't save step {trainer.state.step} in {run}: {error.strerror}. Earlier checkpoints are intact."
+            " Free some disk space, and the same command resumes."
+        ) from None
+
+
+@contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """Let the step finish, so that it can be saved. A second Ctrl-C stops at once."""
+    received: list[int] = []
+
+    def note(number: int, _: object) -> None:
+        if number == signal.SIGINT and number in received and world_size() == 1:  # launchers repeat signals
+            raise KeyboardInterrupt
+        received.append(number)
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,112 @@
+"""`s3t train`: start, resume or extend the run in a folder."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from s3t import log
+from s3t.adapters.locating import checkpoint_path, kept_steps
+from s3t.backbones.adapter import Adapter
+from s3t.backbones.hardware import memory_advice
+from s3t.backbones.loading import fetch, identify, load_backbone
+from s3t.errors import S3TError
+from s3t.files import StrPath, digest, write_text
+from s3t.folders import pin
+from s3t.method.parts import Method, Parts, names_of
+from s3t.processes import Processes
+from s3t.recipes import FORMAT_VERSION
+from s3t.training.estimate import describe_views, trainable_parameters
+from s3t.training.examples import has_examples, write_examples
+from s3t.training.heldout import HeldOut
+from s3t.training.loop import prepare, rewind_logs, run_steps
+from s3t.training.preflight import checked_clips
+from s3t.training.settings import TrainSettings
+from s3t.training.state import State, latest_state, restore
+from s3t.training.trainer import Trainer
+from s3t.video import Clip
+
+
+@memory_advice()
+def train(
+    model: StrPath | None,
+    clips: StrPath,
+    out: StrPath,
+    *,
+    recipe: StrPath = "paper",
+    steps: int | None = None,
+    seed: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    parts: Parts | None = None,
+) -> Path:
+    """Train an adapter, and return the run's folder.
+
+    `settings` override the recipe, by nested or dotted keys. `parts` replace the method's own with functions:
+    `student_view`, `teacher_view`, `probe_schedule`, `answer`, `objective` or `prepare`.
+    """
+    overrides = {**(settings or {}), **names_of(parts or {})}
+    resolved = TrainSettings.resolve(recipe, overrides, model=model, clips=clips, steps=steps, seed=seed)
+    method = Method.of(resolved, parts)
+    pool = checked_clips(resolved)
+    processes = Processes(resolved.device)
+    with processes.claim(Path(out), "run") as run:
+        _train(run, resolved, method, pool, processes)
+    return run
+
+
+def _train(run: Path, settings: TrainSettings, method: Method, clips: Sequence[Clip], processes: Processes) -> None:
+    trained_on = {clip.source_digest for clip in clips}
+    held_out = HeldOut(settings, trained_on) if settings.eval_every else None
+    hashes = {clip.name: clip.digest[:16] for clip in clips}
+    pinned = settings.pinned() | {"clips": hashes, "clip_order": digest([clip.name for clip in clips])[:16]}
+    processes.on_main(lambda: pin(run, pinned, started=bool(kept_steps(run))))
+    state = processes.on_main(lambda: latest_state(run)) or State(settings.anchor.beta)
+    if state.step > settings.steps:
+        raise S3TError(f"{run} is at step {state.step}, past --steps {settings.steps}. Ask for more, or a new folder.")
+
+    family = fetch(settings)
+    identity = identify(family)
+    processes.on_main(lambda: pin(run, {"model": identity}))
+    processes.on_main(lambda: _open_run(run, settings, state))
+    if state.step == settings.steps and processes.on_main(lambda: has_examples(run, state.step)):
+        log.info("%s has already taken its %d steps.", run, state.step)
+        return
+
+    backbone = load_backbone(family)
+    trainer = Trainer(backbone, clips, settings, method, processes)
+    trainer.state = state
+    trainer.adapter.base_model = str(family.folder.resolve()) if Path(settings.model).is_dir() else settings.model
+    trainer.adapter.origin = {
+        "recipe": settings.recipe,
+        "supervised": settings.supervised,
+        "weights": identity["weights"],
+        "revision": backbone.facts["revision"],
+        "clips": sorted(trained_on),
+    }
+    if state.step:
+        restore(checkpoint_path(run, state.step), trainer.adapter, trainer.optimizer)
+        log.info("Resuming after step %d.", state.step)
+    trainer.notes = prepare(run, trainer, digest(pinned, identity))
+    _announce(trainer)
+    run_steps(run, trainer, held_out)
+    processes.on_main(lambda: write_examples(run, trainer))
+
+
+def _open_run(run: Path, settings: TrainSettings, state: State) -> None:
+    config = {"format_version": FORMAT_VERSION, **settings.model_dump(mode="json")}
+    note = "# Supervised: this run reads labels from StateGen's logs.\n" * settings.supervised
+    write_text(run / "config.yaml", note + yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+    rewind_logs(run, state)
+    if state.step:  # a kill may have come between the checkpoint and its copy
+        Adapter.load(checkpoint_path(run, state.step)).save(run / "adapter")
+
+
+def _announce(trainer: Trainer) -> None:
+    model, settings = trainer.model, trainer.settings
+    counts = trainable_parameters(model.family, model.model, settings)
+    log.info("%s on %s in %s, %d clips.", settings.model, model.device, model.facts["dtype"], len(trainer.clips))
+    log.info("Trainable parameters: %s.", ", ".join(f"{count:,} in the {part}" for part, count in counts.items()))
+    for view in describe_views(model.family, trainer.method, trainer.turn(1)):
+        log.info("%s: %d frames of %d×%d, %d prompt tokens.", view.role, view.frames, *view.size, view.tokens)
+        model.room(view.tokens)

@@ -1,0 +1,66 @@
+"""Two real CPU processes."""
+
+import subprocess
+import sys
+
+import pytest
+from safetensors.torch import load
+
+import s3t
+from conftest import QUICK, lines, metrics, weights
+
+TORCHRUN = [
+    sys.executable,
+    "-m",
+    "torch.distributed.run",
+    "--nproc-per-node=2",
+    "--standalone",
+    "--local-addr=127.0.0.1",
+]
+BATCHED = {"clips_per_step": 4, "teacher_view": "router", "teacher_scales": [6, 8]}
+
+
+def launch(*words):
+    return subprocess.run([*TORCHRUN, *map(str, words)], capture_output=True, text=True, timeout=200, check=False)
+
+
+def test_two_processes_match_one(model, generated, train, tmp_path):
+    flags = [word for key, value in (QUICK | BATCHED).items() for word in ("--set", f"{key}={value}")]
+    done = launch(
+        "-m", "s3t", "train", "--model", model, "--clips", generated, "--out", tmp_path / "two", "--steps", 3, *flags
+    )
+    assert done.returncode == 0, done.stderr
+    one, two = train(tmp_path / "one", 3, BATCHED), tmp_path / "two"
+    for alone, shared in zip(metrics(one), metrics(two), strict=True):
+        assert [alone.pop(key) == shared.pop(key) for key in ("batch", "clip", "answer")] == [True] * 3
+        assert alone == pytest.approx(shared, rel=1e-3)
+    for name, tensor in load(weights(one)).items():
+        assert (tensor - load(weights(two))[name]).norm() < 1e-3 * tensor.norm()
+
+
+def test_evaluation_shards_lose_and_repeat_nothing(model, generated, tmp_path):
+    flags = ["--benchmark", "stategen", "--data", generated, "--model", model, "--frames", 4, "--max-new-tokens", 3]
+    done = launch("-m", "s3t", "eval", *flags, "--set", "dtype=float32", "--out", tmp_path / "two")
+    assert (done.returncode, done.stdout.count("Records:")) == (0, 1), done.stderr
+    base = s3t.ModelSettings(model=str(model), dtype="float32")
+    one = s3t.evaluate("stategen", generated, tmp_path / "one", model=base, frames=4, max_new_tokens=3)
+    assert lines(tmp_path / "two/records.jsonl") == one.records
+
+
+def test_the_job_exits_when_one_rank_fails(model, generated, tmp_path):
+    (tmp_path / "job.py").write_text(f"""
+import os, s3t
+def probe(turn):
+    assert (os.environ["RANK"], turn.step) != ("1", 2), "rank 1 broke"
+    return "Why?"
+s3t.train({str(model)!r}, {str(generated)!r}, {str(tmp_path / "run")!r}, settings={QUICK | {"clips_per_step": 2}},
+          parts={{"probe_schedule": probe}})
+""")
+    done = launch(tmp_path / "job.py")
+    assert (done.returncode != 0, "rank 1 broke" in done.stderr, len(metrics(tmp_path / "run"))) == (True, True, 1)
+
+
+def test_an_indivisible_batch_is_refused(train, tmp_path, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(s3t.S3TError, match="clips_per_step=2"):
+        train(tmp_path)
