@@ -1,0 +1,144 @@
+"""What every benchmark provides."""
+
+import re
+import zipfile
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+from s3t.backbones.cache import cache_dir
+from s3t.backbones.hub import download
+from s3t.errors import S3TError, suggestion
+from s3t.files import Json, StrPath, read_json
+
+LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+
+
+@dataclass(frozen=True)
+class Question:
+    video: str
+    """As the data names it, relative to its root."""
+    path: Path
+    text: str
+    prompt: str
+    answer: str
+    """In the form that `extract` returns."""
+    task: str
+    choices: tuple[str, ...] = ()
+    numeric: bool = False
+    """Scored with VSTAT's partial credit."""
+    groups: Mapping[str, str] = field(default_factory=dict)
+    span: tuple[float, float] | None = None
+    fps: float | None = None
+    index: int = -1
+
+
+class Benchmark(ABC):
+    name: ClassVar[str]
+    protocol: ClassVar[str]
+    max_new_tokens: ClassVar[int]
+    hub_id: ClassVar[str | None] = None
+    hub_revision: ClassVar[str | None] = None
+    subset_tasks: ClassVar[tuple[str, ...]] = ()
+
+    @abstractmethod
+    def read(self, data: Path, subset_tasks: Sequence[str]) -> Iterable[Question]:
+        """From the data's folder or its question file, in the order of the file."""
+
+    @abstractmethod
+    def extract(self, question: Question, response: str) -> str | None:
+        """The answer in a reply; None if there is none."""
+
+    def credit(self, question: Question, prediction: str) -> float:
+        return float(prediction == question.answer)
+
+    def questions(
+        self,
+        data: StrPath | None,
+        *,
+        tasks: Sequence[str] = (),
+        subset_tasks: Sequence[str] = (),
+        videos: bool = True,
+    ) -> list[Question]:
+        """Numbered before `tasks` filters them. Without `data` they are downloaded, with their videos if asked."""
+        path = Path(data) if data is not None else self._download(videos)
+        if not path.exists():
+            raise S3TError(f"{path} doesn't exist. Point --data at the benchmark's folder or its question file.")
+        read = self.read(path, subset_tasks or self.subset_tasks)
+        questions = [replace(each, index=each.index if each.index >= 0 else index) for index, each in enumerate(read)]
+        if not questions:
+            raise S3TError(f"{path} holds no {self.name} questions. Check --data and --benchmark.")
+        known = dict.fromkeys(question.task for question in questions)
+        for task in [*tasks, *subset_tasks]:
+            if task not in known:
+                raise S3TError(f"{path} has no task '{task}'. {suggestion(task, known)}")
+        return [question for question in questions if not tasks or question.task in tasks]
+
+    def _download(self, videos: bool) -> Path:
+        if self.hub_id is None:
+            raise S3TError(f"The {self.name} benchmark needs --data: its folder or its question file.")
+        folder = cache_dir() / "benchmarks" / self.name
+        patterns = None if videos else ["*.json", "*.parquet"]
+        download(self.hub_id, "dataset", self.hub_revision, patterns, local_dir=folder)
+        for archive in [*folder.glob("*.zip"), *folder.glob("*/*.zip")]:
+            if not (done := archive.with_suffix(".unpacked")).exists():
+                try:
+                    with zipfile.ZipFile(archive) as opened:
+                        opened.extractall(archive.parent)
+                except zipfile.BadZipFile as error:
+                    raise S3TError(f"{archive} is damaged ({error}). Delete it and run this again.") from None
+                done.touch()
+        return folder
+
+
+def find_file(data: Path, *names: str) -> Path:
+    if data.is_file():
+        return data
+    found = next((data / name for name in names if (data / name).is_file()), None)
+    if found is None:
+        raise S3TError(f"{data} has no {' or '.join(names)}. Point --data at the question file or its folder.")
+    return found
+
+
+def first_existing(*paths: Path) -> Path:
+    """Or the first, for the message about missing videos."""
+    return next((path for path in paths if path.exists()), paths[0])
+
+
+def json_rows(path: Path) -> list[Any]:
+    rows = read_json(path)
+    if not isinstance(rows, list):
+        raise S3TError(f"{path} must hold a list of rows. Check --benchmark.")
+    return rows
+
+
+def each_row(rows: Iterable[Any], source: object, convert: Callable[[Json], Question | None]) -> Iterator[Question]:
+    """Convert rows, turning whatever is wrong with one into a message that names it."""
+    for number, row in enumerate(rows, 1):
+        try:
+            if not isinstance(row, dict):
+                raise ValueError("it is not an object with named fields")
+            question = convert({key: value for key, value in row.items() if value is not None})
+        except KeyError as error:
+            raise S3TError(f"{source}, row {number}: the field {error} is missing.") from None
+        except (ValueError, TypeError, AttributeError) as error:
+            raise S3TError(f"{source}, row {number}: {error}.") from None
+        if question:
+            yield question
+
+
+def without_reasoning(response: str) -> str:
+    for tag in ("think", "analysis"):
+        kept, *blocks = response.split(f"<{tag}>")
+        for block in blocks:
+            _, closed, after = block.partition(f"</{tag}>")
+            kept += after if closed else f"<{tag}>{block}"
+        response = kept.rpartition(f"</{tag}>")[2]
+    return response.strip()
+
+
+def first_match(text: str, *patterns: str) -> str | None:
+    """Group 1 of the first pattern that occurs."""
+    return next((match[1] for pattern in patterns if (match := re.search(pattern, text))), None)

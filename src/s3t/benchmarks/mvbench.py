@@ -1,0 +1,73 @@
+"""MVBench with lmms-eval's prompt and extraction, from the main branch's layout or the pre-cut revision's."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from s3t.benchmarks.base import LETTERS, Benchmark, Question, each_row, first_existing, first_match, json_rows
+from s3t.files import Json
+
+FRAME_FOLDER_FPS = 3
+# Each task's videos: the main branch's folder, then the `video` revision's, whose clips are already cut.
+FOLDERS = {
+    task: folders
+    for tasks, folders in {
+        "action_count object_shuffle state_change character_order": ["perception/videos"],
+        "action_sequence action_prediction object_interaction": ["star/Charades_v1_480", "star/Charades_segment"],
+        "action_localization": ["sta/sta_video", "sta/sta_video_segment"],
+        "moving_count moving_direction moving_attribute": ["clevrer/video_validation"],
+        "object_existence counterfactual_inference": ["clevrer/video_validation"],
+        "action_antonym": ["ssv2_video", "ssv2_video_mp4"],
+        "fine_grained_action": ["Moments_in_Time_Raw/videos"],
+        "fine_grained_pose": ["nturgbd", "nturgbd_convert"],
+        "unexpected_action": ["FunQA_test/test"],
+        "scene_transition": ["scene_qa/video"],
+        "egocentric_navigation": ["vlnqa"],
+        "episodic_reasoning": ["tvqa/frames_fps3_hq", "tvqa/video_fps3_hq_segment"],
+    }.items()
+    for task in tasks.split()
+}
+
+
+class MvBench(Benchmark):
+    name = "mvbench"
+    protocol = "lmms-eval prompt and extraction; an empty reply is wrong"
+    max_new_tokens = 16
+    hub_id = "OpenGVLab/MVBench"
+
+    def read(self, data: Path, subset_tasks: Sequence[str]) -> Iterator[Question]:
+        in_folder = (first_existing(data / "json" / f"{task}.json", data / f"{task}.json") for task in sorted(FOLDERS))
+        for file in [data] if data.is_file() else filter(Path.exists, in_folder):
+            folder = file.absolute().parent
+            root = folder.parent if folder.name == "json" else folder
+            yield from each_row(json_rows(file), file, partial(_question, file.stem, root))
+
+    def extract(self, question: Question, response: str) -> str | None:
+        reply = response.strip()
+        letter = first_match(reply, r"(?i)\A([A-E])\.[^\n]+\Z") or first_match(
+            re.sub(r"[;/\[\]\"{}()=+\\_\-><@`,?!]", " ", reply), r"(?i)\b([A-E])\b"
+        )
+        return letter and letter.upper()
+
+
+def _question(task: str, root: Path, row: Json) -> Question:
+    choices, video = [str(candidate) for candidate in row["candidates"]], row["video"]
+    if str(row["answer"]) not in choices:
+        raise ValueError(f"the answer '{row['answer']}' is not among the candidates")
+    folders = [*FOLDERS.get(task, []), ""]
+    path = first_existing(*(base / folder / video for folder in folders for base in (root / "video", root)))
+    already_cut = any(part.endswith("_segment") for part in path.parts[len(root.parts) :])
+    options = "".join(f"({letter}) {choice}\n" for letter, choice in zip(LETTERS, choices, strict=False))
+    return Question(
+        video=f"{folders[0]}/{video}".lstrip("/"),
+        path=path,
+        text=f"{row['question']}\n{options}".strip(),
+        prompt=f"Question:{row['question']}\nOption:\n{options}Only give the best option.\n",
+        answer=LETTERS[choices.index(str(row["answer"]))],
+        task=task,
+        choices=tuple(choices),
+        groups={"task": task},
+        span=(float(row["start"]), float(row["end"])) if "start" in row and not already_cut else None,
+        fps=FRAME_FOLDER_FPS,
+    )

@@ -1,0 +1,85 @@
+"""TempCompass with its authors' matching rules and no judge, from the Hub's Parquet or GitHub's JSON."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from s3t.benchmarks.base import Benchmark, Question, each_row, first_existing, first_match
+from s3t.errors import S3TError
+from s3t.files import Json, read_json
+
+BEST_OPTION = "\nPlease directly give the best option:"
+ENDINGS = {"multi-choice": BEST_OPTION, "yes_no": "\nPlease answer yes or no:", "caption_matching": BEST_OPTION}
+
+
+class TempCompass(Benchmark):
+    name = "tempcompass"
+    protocol = "authors' rules without the judge; an unmatched reply is wrong"
+    max_new_tokens = 128
+    hub_id = "lmms-lab/TempCompass"
+
+    def read(self, data: Path, subset_tasks: Sequence[str]) -> Iterator[Question]:
+        if data.is_file() and not {data.stem, data.absolute().parent.name} & set(ENDINGS):
+            raise S3TError(
+                f"Can't tell which part of TempCompass {data} is. Name it after one of {', '.join(ENDINGS)}."
+            )
+        for task in ENDINGS:
+            if data.is_file():
+                files = [data.absolute()] * (task in (data.stem, data.absolute().parent.name))
+            else:
+                as_json = (
+                    path for path in (data / "questions" / f"{task}.json", data / f"{task}.json") if path.exists()
+                )
+                files = sorted(data.glob(f"{task}/*.parquet")) or list(as_json)[:1]
+            for file in files:
+                root = file.parent.parent if file.parent.name in (task, "questions") else file.parent
+                yield from each_row(_rows(file), file, partial(_question, task, root))
+
+    def extract(self, question: Question, response: str) -> str | None:
+        reply = response.strip()
+        if question.task == "yes_no":
+            return first_match(reply.lower(), r"\A(yes|no)")
+        if question.task == "multi-choice":
+            return first_match(reply, r"\A([A-D])(?:\Z|[.)])")
+        for line in question.choices:
+            label, _, sentence = line.partition(": ")
+            after_bracket = reply.split(") ")[1:2]
+            if reply == line or sentence in (reply, *after_bracket) or reply.replace(".", "") in (label, label[-1]):
+                return label[-1]
+        return None
+
+
+def _rows(file: Path) -> list[Any]:
+    if file.suffix == ".parquet":
+        try:
+            from pyarrow import parquet
+        except ImportError:
+            raise S3TError(
+                f"Reading {file} needs pyarrow. Install the `parquet` extra, or `pip install pyarrow`."
+            ) from None
+        try:
+            return list(parquet.read_table(file).to_pylist())
+        except (ValueError, OSError) as error:
+            raise S3TError(f"{file} is not a whole Parquet file ({error}). Download it again.") from None
+    try:
+        videos = read_json(file).items()
+        return [row | {"video_id": id_, "dim": dim} for id_, dims in videos for dim in dims for row in dims[dim]]
+    except (AttributeError, TypeError):
+        raise S3TError(f"{file} is not in TempCompass's format, {{video: {{dimension: [rows]}}}}.") from None
+
+
+def _question(task: str, root: Path, row: Json) -> Question:
+    text, answer, name = row["question"], row["answer"].strip(), f"{row['video_id']}.mp4"
+    labelled = {"multi-choice": answer[:1], "caption_matching": answer.partition(":")[0][-1:]}
+    lines = [line.strip() for line in text.split("\n")[1:] if line.strip()]
+    return Question(
+        video=f"videos/{name}",
+        path=first_existing(root / "videos" / name, root / name),
+        text=text,
+        prompt=text + ENDINGS[task],
+        answer=labelled.get(task, answer.lower()),
+        task=task,
+        choices=tuple(line for line in lines if task == "multi-choice" or ": " in line),
+        groups={"task": task, "dimension": row["dim"]},
+    )

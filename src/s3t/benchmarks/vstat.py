@@ -1,0 +1,120 @@
+"""VSTAT under its official protocol, quirks included, and StateGen, which shares its format."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import ClassVar
+
+from s3t.accuracy import mean_relative_accuracy
+from s3t.benchmarks.base import Benchmark, Question, each_row, find_file, without_reasoning
+from s3t.errors import S3TError
+from s3t.files import Json, check_version, read_json
+from s3t.stategen.questions import FORMAT_VERSION
+from s3t.video.listfile import locate
+
+SUBSET = "youtube cumulative-state"
+SOURCES = ("synthetic", "self_recorded", "youtube")
+LETTER_LISTS = {2: "(A, or B)", 3: "(A, B, or C)", 4: "(A, B, C, or D)"}
+COUNT_TASKS = [
+    *(f"packing_order_{kind}" for kind in ("green", "blue", "yellow", "chopsticks")),
+    *(f"showing_card_count_{suit}" for suit in ("diamond", "heart", "club", "spade")),
+]
+TASK_HINTS = {
+    "book": "Return only a single integer (positive, negative, or 0).\nAnswer:",
+    **dict.fromkeys(COUNT_TASKS, "Return only the final count as a single integer.\nAnswer:"),
+}
+
+
+class Vstat(Benchmark):
+    name = "vstat"
+    protocol = "VSTAT official"
+    max_new_tokens = 16_384
+    hub_id: ClassVar[str | None] = "nyu-visionx/vstat"
+    hub_revision = "21b3198fb46627acea9770216a36651a407394b8"
+    # The paper doesn't list its 185 questions. These tasks fit its words: assembly, pouring, nesting and counting.
+    subset_tasks = (
+        *("lego", "coffee", "latte_art", "matryoshka"),
+        *("order_packing", "carousel", "cooking", "eating_contest"),
+    )
+
+    def read(self, data: Path, subset_tasks: Sequence[str]) -> Iterator[Question]:
+        path = find_file(data, "vstat_qa_clean.json", "questions.json")
+        stored = read_json(path)
+        if isinstance(stored, dict) and "format_version" in stored:
+            check_version(stored, FORMAT_VERSION, path)
+        tasks = stored.get("data", stored) if isinstance(stored, dict) else None
+        if not isinstance(tasks, dict) or not all(isinstance(rows, list) for rows in tasks.values()):
+            raise S3TError(f'{path} is not in VSTAT\'s format, {{"data": {{task: [rows]}}}}. Check --benchmark.')
+        for task, rows in tasks.items():
+            named = ({"source_task": task} | row if isinstance(row, dict) else row for row in rows)
+            yield from each_row(named, f"{path}, task {task}", lambda row: _question(row, path.parent, subset_tasks))
+
+    def extract(self, question: Question, response: str) -> str | None:
+        reply = without_reasoning(response)
+        if question.choices:
+            return next(reversed(re.findall(r"\b[A-D]\b", reply.upper())), None)
+        if not question.numeric:
+            return reply.lower() or None
+        if not (numbers := re.findall(r"(-?)(\d+)", reply)):
+            return None
+        sign, digits = numbers[-1]
+        digits = "".join(str(unicodedata.decimal(digit)) for digit in digits).lstrip("0")
+        return sign + digits if digits else "0"
+
+    def credit(self, question: Question, prediction: str) -> float:
+        if question.numeric:
+            return mean_relative_accuracy(float(prediction), float(question.answer))
+        return super().credit(question, prediction)
+
+
+class StateGen(Vstat):
+    name = "stategen"
+    max_new_tokens = 16
+    hub_id = None
+
+
+def _question(row: Json, root: Path, subset_tasks: Sequence[str]) -> Question:
+    text, task, video = row["question"].strip(), str(row["source_task"]), row["video_path"]
+    if not isinstance(choices := row.get("choices") or [], list):
+        raise ValueError("choices must be a list")
+    answer = str(row["answer"]).strip()
+    number = None if choices else _integer(answer)
+    parts = ["Watch the full video carefully before answering.", f"Question: {text}"]
+    if len(choices) > 1:
+        parts.append(f"Please answer with the letter {LETTER_LISTS[min(len(choices), 4)]}.")
+    elif not choices and task in TASK_HINTS:
+        parts.append(TASK_HINTS[task])
+    wanted = "letter from the given choices" if choices else "number"
+    parts.append(f"Do not response anything other than a single {wanted}!")
+    return Question(
+        video=video,
+        path=locate(video, root),
+        text=text,
+        prompt="\n\n".join(parts),
+        answer=answer if choices else answer.lower() if number is None else str(number),
+        task=task,
+        choices=tuple(map(str, choices)),
+        numeric=number is not None,
+        groups=_groups(row, subset_tasks),
+    )
+
+
+def _integer(text: str) -> int | None:
+    try:
+        return int(text)
+    except ValueError:
+        return None
+
+
+def _groups(row: Json, subset_tasks: Sequence[str]) -> dict[str, str]:
+    in_path = next((part for part in re.split(r"[\\/]", row["video_path"]) if part in SOURCES), "")
+    source = str(row.get("video_source", in_path)).lower()
+    structure = str(row.get("state_structure", "")).lower()
+    groups = {
+        "element": str(row.get("state_element_type", "")).lower(),
+        "structure": "dictionary" if structure == "dict" else structure,
+        "source": source,
+        "subset": SUBSET if source == "youtube" and row["source_task"] in subset_tasks else "",
+    } | {flag: str(row[flag]).lower() for flag in ("cumulative", "order_dependent") if flag in row}
+    return {name: value for name, value in groups.items() if value}

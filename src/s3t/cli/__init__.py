@@ -1,0 +1,61 @@
+"""The command: parse, call the library, print. Heavy imports wait inside the commands, so that help is instant."""
+
+import logging
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+import s3t
+from s3t.cli import adapters, data, evaluation, inspection, studies, training
+from s3t.errors import Interrupted, S3TError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (
+    *(studies.demo, data.generate, data.check, training.train, training.recipes, adapters.soup, adapters.export),
+    *(evaluation.evaluate, evaluation.compare, evaluation.report, inspection.ask, inspection.diagnose),
+    *(inspection.events, studies.study, data.cache),
+):
+    app.command("eval" if command is evaluation.evaluate else None)(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(s3t.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _start(_: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True)] = False) -> None:
+    """Teach a video LLM to track state without labels, and find out whether it helped."""
+    from s3t import progress
+
+    class ToConsole(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            is_warning = record.levelno >= logging.WARNING
+            progress.console.print("Warning: " * is_warning + record.getMessage(), style="yellow" * is_warning)
+
+    progress.show(os.environ.get("RANK", "0") == "0")
+    s3t.log.handlers, s3t.log.propagate = [ToConsole()], False
+    s3t.log.setLevel(logging.INFO)
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="s3t")
+    except Interrupted as stop:
+        _exit(str(stop), 128 + stop.signal_number)
+    except S3TError as error:
+        _exit(f"Error: {error}", 2)
+    except OSError as error:
+        where = f" ({error.filename})" if error.filename else ""
+        _exit(f"Error: {error.strerror or error}{where}. Check the path, its permissions and the free disk space.", 2)
+
+
+def _exit(message: str, status: int) -> None:
+    print(message, file=sys.stderr)
+    sys.exit(status)

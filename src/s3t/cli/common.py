@@ -1,0 +1,78 @@
+"""Options that several commands share, and printing."""
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from s3t.errors import S3TError
+
+if TYPE_CHECKING:
+    from s3t.settings import ModelSettings
+
+Clips = Annotated[str, Argument(metavar="CLIPS", help="A folder, searched recursively, or a list file.")]
+Model = Annotated[str, Option(metavar="M", help="A hub id or a folder.")]
+ModelOrBase = Annotated[str | None, Option(metavar="M", help="A hub id or a folder. By default, the adapter's base.")]
+AdapterOption = Annotated[str | None, Option(metavar="A", help="A PEFT folder, a run, or RUN@STEP.")]
+Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated.")]
+Trust = Annotated[bool, Option("--trust-remote-code", help="Run the code that comes with the checkpoint.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Frames = Annotated[int, Option(help="How many frames the model is shown.")]
+Fps = Annotated[float | None, Option(help="The rate of folders of frames.")]
+Window = Annotated[float | None, Option(help="Cut recordings into clips of this many seconds.")]
+SkipBad = Annotated[bool, Option("--skip-bad", help="List unusable clips and go on without them.")]
+Subject = Annotated[str | None, Option(help='What the probe asks about, such as "cups".')]
+
+
+def settings_from(assignments: list[str] | None, **flags: object) -> dict[str, Any]:
+    """`--set` values, and the flags that were given."""
+    from s3t.schema import parse_assignments
+
+    given = {key: value for key, value in flags.items() if value is not None and value is not False}
+    return parse_assignments(assignments or []) | given
+
+
+def model_from(model: str | None, adapter: str | None, values: dict[str, Any]) -> "ModelSettings | None":
+    from s3t.settings import ModelSettings
+
+    if model is None and adapter is not None:
+        from s3t.adapters.locating import base_of, load_adapter
+
+        return ModelSettings.build(base_of(load_adapter(adapter), None).model_dump(), values)
+    if model is None and values:
+        raise S3TError(f"'{next(iter(values))}' is a model's setting, so it needs --model.")
+    return None if model is None else ModelSettings.build(values, {"model": model})
+
+
+def say(*lines: object) -> None:
+    """Once, however many processes there are."""
+    if os.environ.get("RANK", "0") == "0":
+        for line in lines:
+            print(printable(str(line)))
+
+
+def printable(text: str) -> str:
+    """Without control characters, which could drive the terminal."""
+    return "".join(char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in text)
+
+
+def say_json(value: object) -> None:
+    say(json.dumps(value, indent=2))
+
+
+def say_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Plain columns: nothing is wrapped, cut or read as markup, and `grep` works."""
+    from rich.cells import cell_len
+
+    from s3t.reports.tables import shown
+
+    rows = list(rows)
+    numeric = [any(isinstance(row[column], int | float) for row in rows) for column in range(len(header))]
+    texts = [[printable(shown(cell)) for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*texts, strict=True)]
+    for row in texts:
+        gaps = [" " * (width - cell_len(text)) for text, width in zip(row, widths, strict=True)]
+        cells = (gap + text if right else text + gap for text, gap, right in zip(row, gaps, numeric, strict=True))
+        say("  ".join(cells).rstrip())

@@ -1,0 +1,107 @@
+"""Commands about scores."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+import s3t
+from s3t.cli import common
+from s3t.cli.common import model_from, say, say_json, say_table, settings_from
+
+if TYPE_CHECKING:
+    from s3t.evaluation.bootstrap import Difference
+
+MoreSeeds = Annotated[list[Path] | None, Option(metavar="EVAL", help="Another seed of this side. May be repeated.")]
+
+
+def evaluate(
+    benchmark: Annotated[str, Option(help="stategen, vstat, mvbench, tempcompass, mmvu, vetbench or custom.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The same command resumes it.")],
+    data: Annotated[Path | None, Option(help="Its folder or question file. Without it, it is downloaded.")] = None,
+    model: common.ModelOrBase = None,
+    adapter: common.AdapterOption = None,
+    frames: common.Frames = 64,
+    responses: Annotated[Path | None, Option(metavar="FILE", help="Score JSON Lines of index and response.")] = None,
+    control: Annotated[str | None, Option(help="blind, last-frame or shuffled.")] = None,
+    max_new_tokens: Annotated[int | None, Option(help="By default, the benchmark's.")] = None,
+    tasks: Annotated[str, Option(help="Only these tasks, separated by commas.")] = "",
+    subset_tasks: Annotated[str, Option(help="The tasks of VSTAT's cumulative-state YouTube subset.")] = "",
+    limit: Annotated[int | None, Option(help="Only this many videos, spread through the file.")] = None,
+    skip_missing: Annotated[bool, Option("--skip-missing", help="Leave out missing videos or replies.")] = False,
+    assignments: common.Set = None,
+    trust_remote_code: common.Trust = False,
+) -> None:
+    """Score a model, or replies made elsewhere."""
+    summary = s3t.evaluate(
+        benchmark,
+        data,
+        out,
+        model=model_from(model, adapter, settings_from(assignments, trust_remote_code=trust_remote_code)),
+        adapter=adapter,
+        responses=responses,
+        frames=frames,
+        control=control,
+        max_new_tokens=max_new_tokens,
+        tasks=tasks.replace(",", " ").split(),
+        subset_tasks=subset_tasks.replace(",", " ").split(),
+        limit=limit,
+        skip_missing=skip_missing,
+    ).summary
+    groups = {f"{name}: {value}": each for name, values in summary["groups"].items() for value, each in values.items()}
+    keys = ("n", "score", "no_video_baseline", "unparsed")
+    rows = ([name, *(each[key] for key in keys)] for name, each in (groups | {"All": summary}).items())
+    say_table(["Questions", "n", "Score", "No-video baseline", "Unparsed"], rows)
+    if summary["skipped"]:
+        say(f"Only {summary['n']} of {summary['n'] + summary['skipped']} questions were scored.")
+    if summary.get("supervised"):
+        say("This adapter is supervised: it was trained on labels.")
+    say(f"Records: {out}")
+
+
+def compare(
+    a: Annotated[Path, Argument(metavar="EVAL_A", help="Usually the base.")],
+    b: Annotated[Path, Argument(metavar="EVAL_B", help="Usually the adapter.")],
+    as_json: common.AsJson = False,
+    by_item: Annotated[bool, Option("--by-item", help="Resample questions, as the paper does, not videos.")] = False,
+    also_a: MoreSeeds = None,
+    also_b: MoreSeeds = None,
+    where: Annotated[str | None, Option(metavar="GROUP=VALUE", help="Such as cumulative=true.")] = None,
+) -> None:
+    """Say whether B is better than A."""
+    group, _, value = (where or "").partition("=")
+    sides = [a, *(also_a or [])], [b, *(also_b or [])]
+    result = s3t.compare(*sides, by_item=by_item, where=(group, value) if where else None)
+    if as_json:
+        say_json(result.to_json())
+        return
+    prior = {"answer is the prior": result.prior.matches, "answer is not the prior": result.prior.differs}
+    rows = [
+        *(
+            [f"{x.group}: {x.value}", x.score_a, x.score_b, x.no_video_baseline, *_cells(x), x.p_holm]
+            for x in result.axes
+        ),
+        *([name, None, None, None, *_cells(each), None] for name, each in prior.items() if each),
+        ["All", result.score_a, result.score_b, result.no_video_baseline, *_cells(result), None],
+    ]
+    say_table(["Questions", "A", "B", "No video", "n", "B - A", "95% interval", "Verdict", "Holm p"], rows)
+    say(
+        "", result.sentence, *result.notes, f"Unparsed replies: {result.unparsed_a:g} in A, {result.unparsed_b:g} in B."
+    )
+
+
+def _cells(difference: "Difference") -> list[object]:
+    return [
+        difference.n,
+        difference.delta,
+        f"{difference.ci_low:+.2f} to {difference.ci_high:+.2f}",
+        difference.verdict,
+    ]
+
+
+def report(
+    sources: Annotated[list[Path], Argument(metavar="FOLDER...", help="Runs, evaluations, or folders of them.")],
+    out: Annotated[Path | None, Option(metavar="FILE", help="By default, report.html in the first folder.")] = None,
+) -> None:
+    """Write one self-contained HTML page."""
+    say(f"Report: {s3t.report(sources, out)}")

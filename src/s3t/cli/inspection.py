@@ -1,0 +1,113 @@
+"""Commands that look at what a model sees and says."""
+
+from dataclasses import asdict, astuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+import s3t
+from s3t.cli import common
+from s3t.cli.common import model_from, say, say_json, say_table, settings_from
+
+if TYPE_CHECKING:
+    from s3t.settings import ModelSettings
+    from s3t.video import PoolSettings
+
+Clips = Annotated[str, Option("--clips", metavar="CLIPS", help="A folder, searched recursively, or a list file.")]
+
+
+def ask(
+    video: Annotated[Path, Argument(metavar="VIDEO")],
+    question: Annotated[str, Argument(metavar="QUESTION")],
+    model: common.ModelOrBase = None,
+    adapter: common.AdapterOption = None,
+    frames: common.Frames = 64,
+    prefixes: Annotated[int | None, Option(help="Ask on this many growing prefixes, and plot the answers.")] = None,
+    out: Annotated[Path, Option(metavar="PNG", help="Where that plot goes.")] = Path("prefixes.png"),
+    max_new_tokens: int = 128,
+    fps: common.Fps = None,
+    assignments: common.Set = None,
+    trust_remote_code: common.Trust = False,
+) -> None:
+    """Answer a question about a video."""
+    replies = s3t.ask(
+        video,
+        question,
+        model=model_from(model, adapter, settings_from(assignments, trust_remote_code=trust_remote_code)),
+        adapter=adapter,
+        frames=frames,
+        prefixes=prefixes,
+        plot=out if prefixes else None,
+        max_new_tokens=max_new_tokens,
+        fps=fps,
+    )
+    if prefixes:
+        say_table(
+            ["Seconds", "Base", "Adapter"][: 3 if adapter else 2], (astuple(r)[: 3 if adapter else 2] for r in replies)
+        )
+        say(f"Plot: {out}")
+    else:
+        say(replies[0].adapter if adapter else replies[0].base)
+
+
+def _split(model: str, values: dict[str, Any]) -> tuple["ModelSettings", "PoolSettings", dict[str, Any]]:
+    """The model's settings, the pool's, and the rest, which are the method's."""
+    from s3t.settings import ModelSettings
+    from s3t.video import PoolSettings
+
+    of_model, of_pool = (
+        {k: values.pop(k) for k in each.model_fields if k in values} for each in (ModelSettings, PoolSettings)
+    )
+    return ModelSettings.build(of_model, {"model": model}), PoolSettings.build(of_pool), values
+
+
+def diagnose(
+    model: common.Model,
+    clips: Clips,
+    limit: Annotated[int, Option(help="How many clips to measure.")] = 20,
+    benchmark: Annotated[str, Option(help="For headroom.")] = "stategen",
+    data: Annotated[Path | None, Option(help="Its questions. By default, those generated with the clips.")] = None,
+    subject: common.Subject = None,
+    as_json: common.AsJson = False,
+    assignments: common.Set = None,
+    trust_remote_code: common.Trust = False,
+) -> None:
+    """Measure a base model before training it."""
+    base, pool, method = _split(model, settings_from(assignments, subject=subject, trust_remote_code=trust_remote_code))
+    found = s3t.diagnose(base, clips, limit=limit, benchmark=benchmark, data=data, settings=method, pool=pool)
+    if as_json:
+        say_json(asdict(found))
+        return
+    header = [f"Percent, on {found.clips} clips", *(f"{view} ({count})" for view, count in found.frames.items())]
+    say_table(header, ([name, *views.values()] for name, views in found.percent.items()))
+    say("", f"Teacher-student divergence: {found.divergence:.4f} bits")
+    say(f"Answer-change rate on the probe: {found.probe_answers_changed:.0f}%")
+    if room := found.headroom:
+        say(f"Answer-change rate on the benchmark: {found.benchmark_answers_changed:.0f}%")
+        say(f"Headroom: {room}, {room.verdict}")
+        say(f"No-video baseline: {found.no_video_baseline:.2f}")
+    else:
+        say("Accuracy and headroom need answers: pass StateGen clips, or --benchmark and --data.")
+    say(*(f"First {view} reply: {found.replies[0][view]}" for view in found.frames), "", found.caveat)
+
+
+def events(
+    model: common.Model,
+    clips: Clips,
+    out: Annotated[Path, Option(metavar="DIR", help="The same command resumes it.")],
+    limit: Annotated[int | None, Option(min=1, help="Only the first clips.")] = None,
+    subject: common.Subject = None,
+    assignments: common.Set = None,
+    trust_remote_code: common.Trust = False,
+) -> None:
+    """Find state changes with the model, and plot them."""
+    base, pool, method = _split(model, settings_from(assignments, subject=subject, trust_remote_code=trust_remote_code))
+    found = s3t.find_events(base, clips, out, limit=limit, settings=method, pool=pool)
+    changes = ([clip, " ".join(f"{time:.1f}" for time in times)] for clip, times in found["changes"].items())
+    say_table(["Clip", "Changes, in seconds"], changes)
+    if "detectors" in found:
+        say("", f"{found['during_events']} of {found['candidates']} candidate times fall in a true event.")
+        header = ["Detector", "AUROC", "Best F1", "Time-matched AUROC", "Shuffled labels", "±"]
+        say_table(header, ([name, *rating.values()] for name, rating in found["detectors"].items()))
+    say(f"Timelines: {out / 'timelines'}")

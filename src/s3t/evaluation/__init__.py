@@ -1,0 +1,1 @@
+"""Answering into records, and statistics and diagnostics from records."""

@@ -1,0 +1,77 @@
+"""`s3t ask`: one question about any video, or about its growing beginnings (Fig. 2)."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from s3t.adapters.locating import base_of, load_adapter, warn_if_other_base
+from s3t.backbones.base import Role
+from s3t.backbones.hardware import memory_advice
+from s3t.backbones.loading import load_backbone
+from s3t.errors import S3TError
+from s3t.files import StrPath
+from s3t.progress import track
+from s3t.reports.plots import save_png
+from s3t.reports.timelines import prefix_plot
+from s3t.settings import Model
+from s3t.video import Clip, View, open_clip, uniform_grid, uniform_view
+from s3t.video.sheet import check_picture_path
+
+MAX_PREFIXES = 100
+
+
+@dataclass(frozen=True)
+class Reply:
+    seconds: float
+    """How much of the video was shown."""
+    base: str | None
+    adapter: str | None
+
+
+@memory_advice()
+def ask(
+    video: StrPath,
+    question: str,
+    *,
+    model: Model | None = None,
+    adapter: StrPath | None = None,
+    frames: int = 64,
+    prefixes: int | None = None,
+    plot: StrPath | None = None,
+    max_new_tokens: int = 128,
+    fps: float | None = None,
+) -> list[Reply]:
+    """One reply, by the adapter if there is one. With `prefixes`, base and adapter both answer on each."""
+    if not question.strip():
+        raise S3TError("The question is empty. Put it in quotes after the video.")
+    if max_new_tokens < 1 or (prefixes is not None and not 1 <= prefixes <= MAX_PREFIXES):
+        raise S3TError(f"--prefixes must be from 1 to {MAX_PREFIXES}, and --max-new-tokens at least 1.")
+    if plot:
+        check_picture_path(Path(plot))
+    clip, count = open_clip(video, fps), prefixes or 1
+    views = [_beginning(clip, -(-clip.num_frames * part // count), frames) for part in range(1, count + 1)]
+    lora = load_adapter(adapter) if adapter is not None else None
+    backbone = load_backbone(base_of(lora, model))
+
+    def replies(label: str) -> list[str | None]:
+        shown = track(views, label, count) if prefixes else views
+        return [backbone.reply(backbone.prefill(view, Role.TEACHER), question, max_new_tokens) for view in shown]
+
+    nothing: list[str | None] = [None] * count
+    base, adapted = replies("Base") if prefixes or not lora else nothing, nothing
+    if lora:
+        warn_if_other_base(lora, backbone.facts["weights"])
+        backbone.use(lora)
+        adapted = replies("Adapter")
+    if plot:
+        series = {
+            name: [str(text) for text in said]
+            for name, said in (("Base", base), ("Adapter", adapted))
+            if said != nothing
+        }
+        save_png(prefix_plot(uniform_view(clip, 8), question, [view.duration for view in views], series), Path(plot))
+    return [Reply(view.duration, *said) for view, *said in zip(views, base, adapted, strict=True)]
+
+
+def _beginning(clip: Clip, length: int, frames: int) -> View:
+    duration = clip.timestamps[length] if length < clip.num_frames else clip.duration
+    return replace(View.of(clip, uniform_grid(length, frames)), duration=duration)

@@ -1,0 +1,19 @@
+"""The count in a free reply to the full-state probe."""
+
+import re
+
+from s3t.benchmarks.extraction import NUMBER, number, numbers, plain
+from s3t.stategen.scene import PALETTE
+
+COLOURS = "|".join([*PALETTE, "white", "black", "gr[ae]y", "brown", "teal", "violet", "magenta", "turquoise"])
+
+
+def reported_count(reply: str) -> float:
+    """A stated total; else the sum of the numbers; else how many colours are listed."""
+    text = plain(reply).lower()
+    total = re.search(
+        rf"total\D{{0,20}}?({NUMBER})|({NUMBER}) (?:colou?red )?(?:balls|objects|squares|circles|in total)", text
+    )
+    if total:
+        return float(number(total[1] or total[2]) or 0)
+    return sum(map(float, numbers(text))) or len(re.findall(rf"\b(?:{COLOURS})\b", text))

@@ -1,0 +1,101 @@
+"""`s3t events`: state changes found by the model, on a timeline, and rated where StateGen's logs tell the truth."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import numpy as np
+
+from s3t import log
+from s3t.backbones.base import Backbone
+from s3t.backbones.hardware import memory_advice
+from s3t.backbones.loading import fetch, identify, load_backbone
+from s3t.errors import S3TError
+from s3t.evaluation.cuts import cut_scores
+from s3t.evaluation.detection import rate
+from s3t.files import Json, StrPath, append_line, read_journal, write_json, write_lines
+from s3t.folders import claim, pin
+from s3t.method.answers import scene_of
+from s3t.method.detector import boundaries, change_scores
+from s3t.method.probes import state_probe
+from s3t.method.settings import MethodSettings
+from s3t.progress import track
+from s3t.reports.plots import save_png
+from s3t.reports.timelines import event_plot
+from s3t.settings import Model, model_settings
+from s3t.stategen.scene import log_path
+from s3t.video import Clip, PoolSettings, load_pool, uniform_view
+
+FORMAT_VERSION = 1
+MODEL = "Model before/after JSD"
+
+
+@memory_advice()
+def find_events(
+    model: Model,
+    clips: StrPath,
+    out: StrPath,
+    *,
+    limit: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    pool: PoolSettings | None = None,
+) -> Json:
+    """Write `events.jsonl`, a timeline for each clip and `summary.json`, which is returned. It resumes by clip."""
+    method, footage = MethodSettings.build(settings or {}), load_pool(clips, pool)[:limit]
+    if short := [clip.name for clip in footage if clip.num_frames < 2 * method.detector.window]:
+        raise S3TError(f"{short[0]} has too few frames for a window on each side of a change. Leave it out.")
+    with claim(Path(out), "events") as folder:
+        journal, family = folder / "events.jsonl", fetch(model_settings(model))
+        pinned = {"model": identify(family), "detector": method.detector.model_dump(), "probe": state_probe(method)}
+        pin(folder, pinned, started=bool(lines := read_journal(journal)))
+        write_lines(journal, lines)
+        found = {(line["clip"], line["digest"]): line for line in lines}
+        if todo := [clip for clip in footage if (clip.name, clip.digest) not in found]:
+            backbone = load_backbone(family)
+            for clip in track(todo, "Finding events", len(todo)):
+                line = found[clip.name, clip.digest] = _examine(backbone, clip, method)
+                line["timeline"] = f"timelines/{len(found):04d}-{Path(clip.name).stem[:60]}.png"
+                save_png(event_plot(uniform_view(clip, 8), line, MODEL), folder / line["timeline"])
+                append_line(journal, line)
+        lines = [found[clip.name, clip.digest] for clip in footage]
+        summary = {
+            "format_version": FORMAT_VERSION,
+            "changes": {line["clip"]: line["changes"] for line in lines},
+            **_ratings([line for line in lines if "events" in line]),
+        }
+        write_json(folder / "summary.json", summary)
+    return summary
+
+
+def _examine(model: Backbone, clip: Clip, settings: MethodSettings) -> Json:
+    scores = change_scores(model, clip, settings)
+    frames = [frame for frame, _ in scores]
+    line: Json = {
+        "clip": clip.name,
+        "digest": clip.digest,
+        "times": [clip.timestamps[frame] for frame in frames],
+        "changes": [clip.timestamps[frame] for frame in boundaries(scores)],
+        "scores": {MODEL: [score for _, score in scores]},
+    }
+    if log_path(clip.path).exists() and clip.source_digest == clip.digest:
+        events, rng = scene_of(clip).events, Random(clip.name)
+        reach = -(-clip.num_frames // (2 * settings.detector.frames))  # half the way to the next candidate
+        for name, per_frame in cut_scores(clip).items():
+            line["scores"][name] = [max(per_frame[max(0, frame - reach) : frame + reach + 1]) for frame in frames]
+        line["scores"]["Random"] = [rng.random() for _ in frames]
+        line["labels"] = [any(event.start <= frame <= event.end for event in events) for frame in frames]
+        line["events"] = [(event.kind, clip.timestamps[event.start], clip.timestamps[event.end]) for event in events]
+    return line
+
+
+def _ratings(lines: list[Json]) -> Json:
+    labels = np.array([label for line in lines for label in line["labels"]], bool)
+    if labels.all() or not labels.any():
+        return {}
+    names = [name for name in lines[0]["scores"] if all(name in line["scores"] for line in lines)]
+    if "PySceneDetect" not in names:
+        log.warning("PySceneDetect is left out: install the `scenedetect` extra to rate it too.")
+    times = np.concatenate([np.arange(len(line["labels"])) for line in lines])
+    detectors = {name: rate(np.concatenate([line["scores"][name] for line in lines]), labels, times) for name in names}
+    return {"candidates": len(labels), "during_events": int(labels.sum()), "detectors": detectors}

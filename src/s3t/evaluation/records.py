@@ -1,0 +1,109 @@
+"""A record for each question, and the summary that follows from them."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Self
+
+from s3t.accuracy import TOLERANCES, mean_relative_accuracy
+from s3t.errors import S3TError
+from s3t.files import Json, StrPath, check_version, parse_json_lines, read_json, read_text
+
+FORMAT_VERSION = 1
+RECORDS, SUMMARY = "records.jsonl", "summary.json"
+AXES = {"element": ("count", "location", "attribute"), "structure": ("atomic", "sequence", "set", "dictionary")}
+MAX_GROUP_VALUES = 50  # a column with more is an identifier or a note
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    folder: Path
+    summary: Json
+    records: list[Json]
+
+    @classmethod
+    def load(cls, folder: StrPath) -> Self:
+        folder = Path(folder)
+        if not (folder / SUMMARY).is_file():
+            raise S3TError(f"{folder} is not a finished evaluation: it has no {SUMMARY}. Run `s3t eval` to its end.")
+        summary = read_json(folder / SUMMARY)
+        check_version(summary, FORMAT_VERSION, folder)
+        records = [record for _, record in parse_json_lines(read_text(folder / RECORDS, 2**33), folder / RECORDS)]
+        if len(records) != summary["n"]:
+            raise S3TError(f"{folder} has {len(records)} records of {summary['n']}. Run its `s3t eval` again.")
+        return cls(folder, summary, records)
+
+
+def grouped(records: Iterable[Json], key: Callable[[Json], str | None]) -> dict[str, list[Json]]:
+    groups = defaultdict(list)
+    for record in records:
+        if (name := key(record)) is not None:
+            groups[name].append(record)
+    return dict(groups)
+
+
+def by_group(records: Sequence[Json]) -> dict[str, dict[str, list[Json]]]:
+    """Records by grouping and value, with VSTAT's axes in the paper's order."""
+    result = {}
+    for name in dict.fromkeys(name for record in records for name in record["groups"]):
+        groups = grouped(records, lambda record: record["groups"].get(name))  # noqa: B023
+        if len(groups) <= MAX_GROUP_VALUES:
+            order = dict.fromkeys([*AXES.get(name, ()), *sorted(groups)])
+            result[name] = {value: groups[value] for value in order if value in groups}
+    return result
+
+
+def _credit(constant: str, answer: str, numeric: bool) -> float:
+    if numeric and constant.removeprefix("-").isdecimal():
+        return mean_relative_accuracy(int(constant), int(answer))
+    return float(constant == answer)
+
+
+def _best_constant(records: Sequence[Json]) -> str:
+    answers: Counter[tuple[str, bool]] = Counter((record["answer"], record["numeric"]) for record in records)
+    candidates = {answer for answer, _ in answers}
+    targets = [int(answer) for answer, numeric in answers if numeric]
+    if not targets:
+        return max(sorted(answers), key=answers.__getitem__)[0]
+    # Partial credit changes only at a tolerance's edge, so the best integer is next to one.
+    edges = {target * (1 + side * tolerance) for target in targets for tolerance in TOLERANCES for side in (-1, 1)}
+    candidates |= {str(math.floor(edge) + step) for edge in edges for step in (-1, 0, 1)}
+    return max(sorted(candidates), key=lambda guess: sum(_credit(guess, *key) * n for key, n in answers.items()))
+
+
+def with_baseline(records: Sequence[Json]) -> list[Json]:
+    """Add what the best constant answer for each task, which needs no video, scores on each question."""
+    constants = {task: _best_constant(group) for task, group in grouped(records, lambda each: each["task"]).items()}
+    return [
+        record
+        | {
+            "constant": (best := constants[record["task"]]),
+            "baseline": _credit(best, record["answer"], record["numeric"]),
+        }
+        for record in records
+    ]
+
+
+def totals(records: Sequence[Json]) -> Json:
+    """Scores are in points, from 0 to 100."""
+    return {
+        "n": len(records),
+        "score": 100 * fmean(record["score"] for record in records),
+        "no_video_baseline": 100 * fmean(record["baseline"] for record in records),
+        "unparsed": sum(record["prediction"] is None for record in records),
+    }
+
+
+def summarise(records: Sequence[Json]) -> Json:
+    answered = [record["score"] for record in records if record["response"].strip()]
+    groups = by_group(records) | {"task": grouped(records, lambda record: record["task"])}
+    return totals(records) | {
+        "videos": len({record["video"] for record in records}),
+        "empty": len(records) - len(answered),
+        "score_without_empty": 100 * fmean(answered) if answered else None,
+        "pixels": sorted({tuple(record["pixels"]) for record in records if record.get("pixels")}),
+        "groups": {name: {value: totals(each) for value, each in values.items()} for name, values in groups.items()},
+    }

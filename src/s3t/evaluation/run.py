@@ -1,0 +1,172 @@
+"""`s3t eval`: a benchmark's questions into a folder of records, resumable question by question."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import s3t
+from s3t import log
+from s3t.adapters.locating import base_of, load_adapter, warn_if_other_base
+from s3t.backbones.adapter import Adapter
+from s3t.backbones.hardware import memory_advice
+from s3t.backbones.loading import fetch, identify, load_backbone
+from s3t.benchmarks import Benchmark, Question, find_benchmark
+from s3t.errors import S3TError, choose
+from s3t.evaluation.answering import CONTROLS, answer, open_videos, record
+from s3t.evaluation.records import FORMAT_VERSION, RECORDS, SUMMARY, Evaluation, summarise, with_baseline
+from s3t.evaluation.responses import read_responses
+from s3t.files import Json, StrPath, append_line, digest, read_journal, write_json, write_lines
+from s3t.folders import pin
+from s3t.processes import Processes
+from s3t.progress import track
+from s3t.settings import Model, ModelSettings
+from s3t.video import Clip, uniform_grid
+
+SHARDS = "records.*.jsonl"
+
+
+@dataclass(frozen=True)
+class _Job:
+    benchmark: Benchmark
+    questions: list[Question]
+    out: Path
+    skip_missing: bool
+
+    @property
+    def identity(self) -> Json:
+        rows = [(each.index, each.video, each.prompt, each.answer, each.groups) for each in self.questions]
+        return {"benchmark": self.benchmark.name, "questions": digest(rows)[:16]}
+
+    def finish(self, records: list[Json], facts: Json) -> None:
+        records = with_baseline(sorted(records, key=lambda each: each["index"]))
+        head = {"format_version": FORMAT_VERSION, **self.identity, "protocol": self.benchmark.protocol}
+        skipped = {"skipped": len(self.questions) - len(records)}
+        write_lines(self.out / RECORDS, records)
+        write_json(self.out / SUMMARY, head | facts | skipped | summarise(records))
+        for shard in self.out.glob(SHARDS):
+            shard.unlink()
+
+
+@memory_advice()
+def evaluate(
+    benchmark: str,
+    data: StrPath | None,
+    out: StrPath,
+    *,
+    model: Model | None = None,
+    adapter: StrPath | None = None,
+    responses: StrPath | None = None,
+    frames: int = 64,
+    control: str | None = None,
+    max_new_tokens: int | None = None,
+    tasks: Sequence[str] = (),
+    subset_tasks: Sequence[str] = (),
+    limit: int | None = None,
+    skip_missing: bool = False,
+) -> Evaluation:
+    """Score a model, or `responses` made elsewhere. Without `data`, the benchmark is downloaded.
+
+    `tasks` keeps only those tasks, and `limit` only that many videos, spread through the file. `subset_tasks`
+    defines VSTAT's cumulative-state YouTube subset.
+    """
+    chosen = find_benchmark(benchmark)
+    if responses is not None and (model or adapter or control):
+        raise S3TError("--responses scores replies made elsewhere, so it takes no --model, --adapter or --control.")
+    if responses is None and model is None and adapter is None:
+        raise S3TError("Pass --model to answer the questions, or --responses to score replies made elsewhere.")
+    if any(count is not None and count < 1 for count in (max_new_tokens, limit)):
+        raise S3TError("--max-new-tokens and --limit must be at least 1.")
+    if control:
+        choose("control", control, CONTROLS)
+    uniform_grid(1, frames)
+    needs_videos = responses is None and control != "blind"
+    questions = chosen.questions(data, tasks=tasks, subset_tasks=subset_tasks, videos=needs_videos)
+    job = _Job(chosen, _sample(questions, limit), Path(out), skip_missing)
+    if responses is not None:
+        known = {question.index for question in (chosen.questions(data, videos=False) if tasks else questions)}
+        _score_responses(job, read_responses(Path(responses), known, job.questions, skip_missing))
+    else:
+        lora = load_adapter(adapter) if adapter is not None else None
+        how = {"frames": frames, "control": control, "max_new_tokens": max_new_tokens or chosen.max_new_tokens}
+        _answer_questions(job, base_of(lora, model), lora, adapter and str(adapter), how)
+    return Evaluation.load(out)
+
+
+def _sample(questions: list[Question], limit: int | None) -> list[Question]:
+    videos = list(dict.fromkeys(question.video for question in questions))
+    count = min(limit or len(videos), len(videos))
+    kept = {videos[place * len(videos) // count] for place in range(count)}
+    return [question for question in questions if question.video in kept]
+
+
+def _score_responses(job: _Job, replies: dict[int, str]) -> None:
+    records = [record(job.benchmark, each, replies[each.index]) for each in job.questions if each.index in replies]
+    unknown = dict.fromkeys(("model", "revision", "adapter", "adapter_hash", "frames", "control", "max_new_tokens"))
+    processes = Processes()
+    with processes.claim(job.out, "evaluation"):
+        processes.on_main(lambda: pin(job.out, job.identity | {"replies": digest(replies)[:16]}, started=_started(job)))
+        processes.on_main(lambda: job.finish(records, unknown | {"versions": {"s3t": s3t.__version__}}))
+
+
+def _started(job: _Job) -> bool:
+    return any(job.out.glob("records*.jsonl"))
+
+
+def _answered(job: _Job) -> dict[int, Json]:
+    files = [job.out / RECORDS, *job.out.glob(SHARDS)]
+    return {each["index"]: each for file in files for each in read_journal(file)}
+
+
+def _resume(job: _Job, pinned: Json) -> set[int]:
+    pin(job.out, pinned, started=_started(job))
+    for shard in job.out.glob(SHARDS):
+        write_lines(shard, read_journal(shard))  # without the half line that a kill may leave
+    return set(_answered(job))
+
+
+def _answer_questions(
+    job: _Job, settings: ModelSettings, adapter: Adapter | None, name: StrPath | None, how: Json
+) -> None:
+    videos: Sequence[tuple[Clip | None, list[Question]]] = [(None, [question]) for question in job.questions]
+    if how["control"] != "blind" or (job.skip_missing and any(each.path.exists() for each in job.questions)):
+        videos = open_videos(job.questions, skip_missing=job.skip_missing)
+    clips = [clip for clip, _ in videos if clip]
+    origin = adapter.origin if adapter else {}
+    trained_on = set(origin.get("clips", []))
+    if seen := sum(clip.source_digest in trained_on for clip in clips):
+        log.warning("The adapter was trained on %d of these %d clips, so this score is not held out.", seen, len(clips))
+    facts = how | {"adapter_hash": adapter and adapter.digest()}
+    pinned = job.identity | facts | {"replies": "by a model", "videos": {clip.name: clip.digest[:16] for clip in clips}}
+
+    processes = Processes(settings.device)
+    with processes.claim(job.out, "evaluation"):
+        done = processes.on_main(lambda: _resume(job, pinned))
+        family = fetch(settings)
+        identity = identify(family)
+        processes.on_main(lambda: pin(job.out, {"model": identity}))
+        todo = [(clip, rest) for clip, group in videos if (rest := [each for each in group if each.index not in done])]
+        if not todo and (job.out / SUMMARY).exists():
+            return
+        model = load_backbone(family)
+        if adapter:
+            warn_if_other_base(adapter, identity["weights"])
+            model.use(adapter)
+        mine = todo[processes.rank :: processes.count]
+        records = (
+            each
+            for clip, questions in mine
+            for each in answer(
+                model, job.benchmark, clip, questions, how["frames"], how["max_new_tokens"], how["control"]
+            )
+        )
+        for each in track(records, "Answering", sum(len(questions) for _, questions in mine)):
+            append_line(job.out / SHARDS.replace("*", str(processes.rank)), each)
+        processes.gather(None)
+        facts |= {
+            **model.facts,
+            "adapter": name,
+            "supervised": bool(origin.get("supervised")),
+            "clips_trained_on": seen,
+            "max_new_tokens": min(how["max_new_tokens"], model.context),
+        }
+        processes.on_main(lambda: job.finish(list(_answered(job).values()), facts))

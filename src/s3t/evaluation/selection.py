@@ -1,0 +1,59 @@
+"""Choosing a soup's strength by count error on held-out StateGen clips (App. D)."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+
+from s3t import log
+from s3t.adapters.locating import base_of, load_adapter, warn_if_other_base
+from s3t.adapters.soups import mix
+from s3t.backbones.adapter import Adapter
+from s3t.backbones.hardware import memory_advice
+from s3t.backbones.loading import load_backbone
+from s3t.errors import S3TError, listing
+from s3t.evaluation.counts import reported_count
+from s3t.files import StrPath
+from s3t.folders import claim
+from s3t.method.answers import scene_of
+from s3t.method.probes import state_probe
+from s3t.method.settings import MethodSettings
+from s3t.progress import track
+from s3t.settings import Model
+from s3t.video import load_pool, uniform_view
+
+STRENGTHS = (1.0, 1.1, 1.2, 1.3, 1.4, 1.5, 1.7)  # Table A3's
+
+
+@memory_advice()
+def select_soup(
+    adapters: Sequence[StrPath],
+    out: StrPath,
+    generated: StrPath,
+    *,
+    model: Model | None = None,
+    strengths: Sequence[float] = STRENGTHS,
+    naive: bool = False,
+) -> Adapter:
+    """Write the soup with the lowest mean count error; the weaker one on a tie. Its origin lists every error."""
+    ingredients, clips = [load_adapter(source) for source in adapters], load_pool(generated)
+    plain = mix(ingredients, 1.0, naive=naive)
+    if seen := [clip.name for clip in clips if clip.source_digest in plain.origin["clips"]]:
+        raise S3TError(f"These clips were trained on. Generate others from unused seeds to select on.{listing(seen)}")
+    if not all("clips" in ingredient.origin for ingredient in ingredients):
+        log.warning("An adapter doesn't say what it was trained on, so these clips can't be checked against it.")
+    counts = [len((scene := scene_of(clip)).state(scene.last_frame)) for clip in clips]
+    paper = MethodSettings()
+    with claim(Path(out), "soup") as folder:
+        backbone = load_backbone(base_of(plain, model))
+        warn_if_other_base(plain, backbone.facts["weights"])
+        errors = {}
+        for strength in sorted(strengths):
+            backbone.use(mix(ingredients, strength, naive=naive))
+            readings = (backbone.prefill(uniform_view(clip, paper.student_frames)) for clip in clips)
+            replies = (backbone.reply(reading, state_probe(paper), paper.max_answer_tokens) for reading in readings)
+            told = [reported_count(reply) for reply in track(replies, f"Strength {strength}", len(clips))]
+            errors[strength] = fmean(abs(said - true) for said, true in zip(told, counts, strict=True))
+        best = mix(ingredients, min(errors, key=errors.__getitem__), naive=naive)
+        best.origin["soup"]["count_errors"] = {str(strength): error for strength, error in errors.items()}
+        best.save(folder)
+    return best

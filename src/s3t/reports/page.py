@@ -1,0 +1,83 @@
+"""`s3t report`: one self-contained HTML page."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from s3t.errors import S3TError
+from s3t.evaluation.records import SUMMARY, Evaluation
+from s3t.files import Json, StrPath, read_journal, read_json, write_text
+from s3t.folders import MARKER, kind_of
+from s3t.reports.plots import as_uri, curve, held_out_plot
+from s3t.reports.scores import Strips, score_section
+from s3t.reports.tables import shown
+from s3t.schema import read_yaml
+
+CURVES = {
+    "d_pos": "d_pos: student against teacher",
+    "d_ref": "d_ref: student against base",
+    "beta": "β: the anchor's weight",
+    "grad_norm": "gradient norm",
+}
+SIGNATURE = b'<meta name="generator" content="s3t">'
+SHOWN_SETTINGS = ("model", "recipe", "student_frames", "teacher_frames", "seed")
+
+
+def report(sources: StrPath | Sequence[StrPath], out: StrPath | None = None) -> Path:
+    """Show every run and evaluation in or below these folders. The page goes in the first, or to `out`."""
+    roots = [Path(source) for source in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
+    found = {folder.resolve(): kind for root in roots for folder, kind in _results(root)}
+    if not found:
+        raise S3TError("There is nothing to report. Name a run, an evaluation or a folder that holds them.")
+    page = Path(out) if out else roots[0]
+    page = page / "report.html" if page.is_dir() or not page.suffix else page
+    if page.exists() and SIGNATURE not in page.read_bytes()[:1024]:
+        raise S3TError(f"{page} exists and is not an s3t report. Name another file with --out.")
+
+    top = Path(os.path.commonpath([folder.parent for folder in found]))
+    runs, question_sets = [], defaultdict[str, dict[str, Evaluation]](dict)
+    for folder, kind in found.items():
+        name = folder.relative_to(top).as_posix()
+        if kind == "run":
+            runs.append(_run_section(name, folder))
+        else:
+            evaluation = Evaluation.load(folder)
+            question_sets[evaluation.summary["questions"]][name] = evaluation
+    strips = Strips()
+    sections = [score_section(evaluations, strips) for evaluations in question_sets.values()]
+    templates = Environment(loader=PackageLoader("s3t.reports", "."), autoescape=True, undefined=StrictUndefined)
+    template = templates.get_template("page.html")
+    write_text(page, template.render(runs=runs, sections=sections, strips=strips.pictures, shown=shown))
+    return page
+
+
+def _results(root: Path) -> Iterator[tuple[Path, str]]:
+    if not root.is_dir():
+        raise S3TError(f"{root} is not a folder. Name a run, an evaluation or a folder that holds them.")
+    for folder in sorted(path.parent for path in root.rglob(MARKER)):
+        kind = kind_of(folder)
+        if (kind == "run" and (folder / "config.yaml").exists()) or (
+            kind == "evaluation" and (folder / SUMMARY).exists()
+        ):
+            yield folder, kind
+
+
+def _run_section(name: str, folder: Path) -> Json:
+    config, history = read_yaml(folder / "config.yaml"), read_journal(folder / "metrics.jsonl")
+    plots = [(title, as_uri(curve(history, key, title))) for key, title in CURVES.items() if history]
+    if config["objective"] != "jsd" and any(line["jsd"] is not None for line in history):
+        plots.append(("JSD monitor", as_uri(curve(history, "jsd", "JSD monitor"))))
+    if held_out := read_journal(folder / "held_out.jsonl"):
+        plots.append(("Held-out score", as_uri(held_out_plot(held_out))))
+    examples = folder / "examples.json"
+    return {
+        "name": name,
+        "supervised": config["answer"] == "true-state",
+        "facts": {key: config[key] for key in SHOWN_SETTINGS} | {"steps": f"{len(history)} of {config['steps']}"},
+        "plots": plots,
+        "examples": read_json(examples)["examples"] if examples.exists() else [],
+        "last": history[-8:],
+    }

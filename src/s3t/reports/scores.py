@@ -1,0 +1,138 @@
+"""The part of a report about evaluations of one set of questions."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import product
+
+from s3t.errors import S3TError
+from s3t.evaluation.bootstrap import Difference
+from s3t.evaluation.comparison import Comparison, compare
+from s3t.evaluation.records import AXES, Evaluation
+from s3t.files import Json
+from s3t.reports.plots import as_uri, intervals, radar, scores_against
+from s3t.reports.tables import Table
+from s3t.video import open_clip, uniform_view
+from s3t.video.sheet import data_uri, strip
+
+MAX_FLIPS, MAX_STRIPS, MAX_RADAR_LINES, MAX_DETAILED = 2000, 100, 6, 8
+
+
+@dataclass
+class Contrast:
+    title: str
+    result: Comparison
+    plot: str | None = None
+    flips: list[Json] = field(default_factory=list)
+    flipped: int = 0
+
+
+@dataclass
+class ScoreSection:
+    leaderboard: Table
+    plots: list[tuple[str, str]]
+    contrasts: list[Contrast]
+
+
+class Strips:
+    """Each video's frames are stored in the page once, however many questions show them."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[str, int | None] = {}
+        self.pictures: list[tuple[str, int, int]] = []
+
+    def number(self, where: Json) -> int | None:
+        if (key := str(where)) not in self.numbers and len(self.pictures) < MAX_STRIPS:
+            self.numbers[key] = None
+            with suppress(S3TError):  # the videos may be elsewhere by now
+                clip = open_clip(where["path"], where["fps"])
+                picture = strip(uniform_view(clip.between(*where["span"]) if where["span"] else clip, 8), 110)
+                self.numbers[key] = len(self.pictures)
+                self.pictures.append((data_uri(picture), *picture.size))
+        return self.numbers.get(key)
+
+
+def score_section(evaluations: Mapping[str, Evaluation], strips: Strips) -> ScoreSection:
+    first = next(iter(evaluations.values())).summary
+    axes = [(group, value) for group in AXES for value in first["groups"].get(group, {})]
+    axes = axes or [("task", value) for value in first["groups"]["task"]]
+    plots = []
+    complete = {name: each for name, each in evaluations.items() if None not in _on_axes(each.summary, axes)}
+    if len(axes) >= 3:
+        series = {name: _on_axes(each.summary, axes) for name, each in list(complete.items())[:MAX_RADAR_LINES]}
+        baseline = _on_axes(first, axes, "no_video_baseline")
+        plots.append(("Scores on each axis", as_uri(radar([value for _, value in axes], series, baseline))))
+    if by_frames := _by_frames(evaluations):
+        plots.append(("Score against frames", as_uri(scores_against("frames", by_frames, first["no_video_baseline"]))))
+
+    pairs = _pairs(evaluations)
+    contrasts = [Contrast(f"{b} against {a}", compare(evaluations[a], evaluations[b])) for a, b in pairs]
+    for contrast, (a, b) in zip(contrasts[:MAX_DETAILED], pairs, strict=False):
+        _add_detail(contrast, evaluations[a], evaluations[b], strips)
+    if len(contrasts) > 1:
+        rows = [_interval(b, contrast.result) for contrast, (_, b) in zip(contrasts, pairs, strict=True)]
+        plots.append(("Each difference", as_uri(intervals(rows))))
+    return ScoreSection(_leaderboard(evaluations, axes), plots, contrasts)
+
+
+def _on_axes(summary: Json, axes: list[tuple[str, str]], key: str = "score") -> list[float]:
+    return [summary["groups"].get(group, {}).get(value, {}).get(key) for group, value in axes]
+
+
+def _leaderboard(evaluations: Mapping[str, Evaluation], axes: list[tuple[str, str]]) -> Table:
+    first = next(iter(evaluations.values())).summary
+    header = ["Evaluation", "Frames", "n", "Unparsed", "Score", *(value for _, value in axes)]
+    table = Table(f"{first['benchmark']} ({first['protocol']})", header)
+    for name, each in sorted(evaluations.items(), key=lambda item: -item[1].summary["score"]):
+        summary = each.summary
+        marks = {"supervised": summary.get("supervised"), "trained on these clips": summary.get("clips_trained_on")}
+        label = name + "".join(f" ({mark})" for mark, applies in marks.items() if applies)
+        n = f"{summary['n']} of {summary['n'] + summary['skipped']}" if summary["skipped"] else summary["n"]
+        frames = " ".join(str(part) for part in (summary["frames"], summary["control"]) if part)
+        table.rows.append([label, frames, n, summary["unparsed"], summary["score"], *_on_axes(summary, axes)])
+    baseline = _on_axes(first, axes, "no_video_baseline")
+    table.rows.append(["No-video baseline", None, first["n"], None, first["no_video_baseline"], *baseline])
+    return table
+
+
+def _subject(evaluation: Evaluation) -> tuple[object, ...]:
+    return tuple(evaluation.summary[key] for key in ("model", "adapter_hash", "control"))
+
+
+def _by_frames(evaluations: Mapping[str, Evaluation]) -> dict[str, dict[int, float]]:
+    names: dict[object, str] = {}
+    series: dict[str, dict[int, float]] = {}
+    for name, each in evaluations.items():
+        if each.summary["frames"]:
+            label = names.setdefault(_subject(each), name.partition("/eval-")[0])
+            series.setdefault(label, {})[each.summary["frames"]] = each.summary["score"]
+    return {name: points for name, points in series.items() if len(points) > 1}
+
+
+def _pairs(evaluations: Mapping[str, Evaluation]) -> list[tuple[str, str]]:
+    """Each adapter with its base and each control with what it controls; failing those, the first with the rest."""
+    pairs = []
+    for (a, one), (b, other) in product(evaluations.items(), repeat=2):
+        model, adapter, control = _subject(other)
+        reference = (model, adapter, None) if control else (model, None, None)
+        if (adapter or control) and _subject(one) == reference and one.summary["frames"] == other.summary["frames"]:
+            pairs.append((a, b))
+    first, *rest = evaluations
+    return pairs or [(first, name) for name in rest]
+
+
+def _interval(name: str, result: Difference) -> tuple[str, float, float, float, bool]:
+    return name, result.delta, result.ci_low, result.ci_high, result.verdict != "undetectable"
+
+
+def _add_detail(contrast: Contrast, a: Evaluation, b: Evaluation, strips: Strips) -> None:
+    result = contrast.result
+    rows = [_interval(f"{axis.group}: {axis.value} ({axis.n})", axis) for axis in result.axes]
+    contrast.plot = as_uri(intervals([_interval(f"all ({result.n})", result), *rows]))
+    before = {record["index"]: record for record in a.records}
+    flipped = [each for each in b.records if each["score"] != before.get(each["index"], each)["score"]]
+    contrast.flipped = len(flipped)
+    contrast.flips = [
+        {"before": before[each["index"]], "after": each, "strip": strips.number(each["clip"])}
+        for each in flipped[:MAX_FLIPS]
+    ]

@@ -1,0 +1,87 @@
+"""One table in Markdown, CSV and LaTeX. Text stays text in each."""
+
+import csv
+import io
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from s3t.files import write_text
+
+Cell = str | int | float | None
+
+LATEX = {
+    **{char: f"\\{char}" for char in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "|": r"\textbar{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+    "→": r"$\to$",
+    "⊂": r"$\subset$",
+    "±": r"$\pm$",
+    "×": r"$\times$",
+    "³": r"$^3$",
+    "Δ": r"$\Delta$",
+    "α": r"$\alpha$",
+    "β": r"$\beta$",
+}
+
+
+def shown(cell: Cell) -> str:
+    if isinstance(cell, float):
+        return f"{cell:.2f}" if abs(cell) >= 0.1 or round(cell, 4) == 0 else f"{cell:.4f}"
+    return "" if cell is None else " ".join(str(cell).split())
+
+
+@dataclass
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[Cell]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def _lines(self) -> list[list[Cell]]:
+        return [[*self.header], *self.rows]
+
+    def markdown(self) -> str:
+        def escape(cell: Cell) -> str:
+            return re.sub(r"([\\`*_\[\]<>|&$~#])", r"\\\1", shown(cell))
+
+        lines = [f"| {' | '.join(map(escape, row))} |" for row in self._lines()]
+        lines.insert(1, "|---" * len(self.header) + "|")
+        return "\n\n".join([f"## {escape(self.title)}", "\n".join(lines), *map(escape, self.notes)]) + "\n"
+
+    def csv(self) -> str:
+        def inert(cell: Cell) -> Cell:
+            """A spreadsheet would run text that starts like a formula."""
+            if isinstance(cell, float):
+                return round(cell, 6)
+            return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+        buffer = io.StringIO()
+        csv.writer(buffer).writerows([map(inert, row) for row in self._lines()])
+        return buffer.getvalue()
+
+    def latex(self) -> str:
+        def escape(cell: Cell) -> str:
+            return "".join(LATEX.get(char, char) for char in shown(cell))
+
+        header, *rows = (" & ".join(map(escape, row)) + r" \\" for row in self._lines())
+        lines = [
+            r"\begin{table}",
+            rf"\caption{{{escape(' '.join([f'{self.title}.', *self.notes]))}}}",
+            rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}",
+            *(r"\hline", header, r"\hline", *rows, r"\hline"),
+            r"\end{tabular}",
+            r"\end{table}",
+        ]
+        return "\n".join(lines) + "\n"
+
+    def save(self, stem: Path) -> None:
+        for suffix, text in ((".md", self.markdown()), (".csv", self.csv()), (".tex", self.latex())):
+            write_text(stem.with_suffix(suffix), text)

@@ -1,0 +1,1 @@
+"""Many runs and evaluations as one resumable job."""

@@ -1,0 +1,102 @@
+"""What a study's YAML file says, and the scales that it can run at."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+
+from s3t.files import StrPath, digest
+from s3t.method.settings import FrameCount
+from s3t.recipes import SHIPPED as RECIPES
+from s3t.recipes import find_yaml
+from s3t.schema import Schema, read_yaml
+
+SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("shipped/*.yaml"))}
+BASE = "Base"
+
+Figures = float | dict[str, float] | None
+"""The paper's: one for the first evaluation, or several by the name of an evaluation or a model."""
+
+
+@dataclass(frozen=True)
+class Scale:
+    train_clips: int
+    test_clips: int
+    steps: int | None = None
+    seeds: int | None = None
+    videos: int | None = None
+    """For an evaluation at over 24 frames, or on a real benchmark."""
+
+
+SCALES = {"smoke": Scale(2, 2, 2, 2, 2), "small": Scale(50, 100, 500, 2, 40), "paper": Scale(300, 100)}
+
+
+class Row(Schema):
+    """A recipe to train with each seed, or a soup of earlier rows."""
+
+    name: str
+    recipe: str = "paper"
+    set: dict[str, Any] = Field(default_factory=dict)
+    footage: bool = False
+    """Train on the user's real footage instead of the study's clips."""
+    seeds: tuple[int, ...] = ()
+    soup: tuple[str, ...] = ()
+    across_seeds: bool = False
+    """One soup of all the seeds, instead of one for each."""
+    strength: float | None = Field(default=None, ge=0)
+    naive: bool = False
+    shown: bool = True
+    paper: Figures = None
+
+
+class Test(Schema):
+    name: str
+    benchmark: str = "vstat"
+    frames: FrameCount = 64
+    control: str | None = None
+    tasks: tuple[str, ...] = ()
+    where: tuple[str, str] | None = None
+    """Keep one group of questions, as in `[cumulative, "true"]`."""
+
+
+class Plan(Schema):
+    title: str = "Study"
+    models: tuple[str, ...] = ()
+    seeds: tuple[int, ...] = Field(default=(0,), min_length=1)
+    rows: tuple[Row, ...] = Field(min_length=1)
+    evaluations: tuple[Test, ...] = Field(min_length=1)
+    axes: tuple[str, ...] = ()
+    """Columns for VSTAT's axes, such as count."""
+    training_columns: bool = False
+    budget_map: bool = False
+    paper_base: Figures = None
+    notes: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    def _rows_connect(self) -> Self:
+        earlier = {BASE}
+        for row in self.rows:
+            if row.name in earlier:
+                raise ValueError(f"the row name '{row.name}' is taken")
+            if unknown := [name for name in row.soup if name not in earlier - {BASE}]:
+                raise ValueError(f"the soup '{row.name}' names '{unknown[0]}', which is not a row above it")
+            earlier.add(row.name)
+        return self
+
+
+def load_plan(source: StrPath) -> Plan:
+    path = find_yaml("study", source, SHIPPED)
+    plan = Plan.build(read_yaml(path))
+    rows = [
+        row.model_copy(update={"recipe": str(find_yaml("recipe", row.recipe, RECIPES, path.parent))})
+        for row in plan.rows
+    ]
+    return plan.model_copy(update={"rows": tuple(rows)})
+
+
+def slug(name: str) -> str:
+    """A folder's name that stays distinct when punctuation is all that tells two names apart."""
+    plain = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:60]
+    return plain if plain == name or name == BASE else f"{plain}-{digest(name)[:4]}".lstrip("-")

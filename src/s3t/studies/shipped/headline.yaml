@@ -1,0 +1,10 @@
+title: "Table 1: two probes and their soup, vision frozen"
+axes: [count, location, attribute, atomic, sequence, set, dictionary]
+paper_base: 34.74
+evaluations:
+  - {name: VSTAT, benchmark: vstat, frames: 64}
+  - {name: StateGen at 12 frames, benchmark: stategen, frames: 12}
+rows:
+  - {name: "full-state", recipe: paper, paper: 36.48}
+  - {name: "alternating", recipe: paper-alternating}
+  - {name: "soup", soup: [full-state, alternating], strength: 1.5, paper: 37.12}
