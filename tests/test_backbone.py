@@ -8,11 +8,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import torch
+from conftest import QUICK, metrics, weights
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import s3t
-from conftest import QUICK, metrics, weights
 from s3t.backbones import hub
 from s3t.backbones.base import Role
 from s3t.backbones.cache import Cache

@@ -7,13 +7,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from conftest import QUICK, lines
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import jensenshannon
 
 import s3t
 from bench.literal import PROBE
-from conftest import QUICK, lines
 from s3t.backbones.base import Role
 from s3t.method import detector, probes, students, teachers
 from s3t.method.divergences import OBJECTIVES, mixture

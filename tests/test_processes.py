@@ -4,10 +4,10 @@ import subprocess
 import sys
 
 import pytest
+from conftest import QUICK, lines, metrics, weights
 from safetensors.torch import load
 
 import s3t
-from conftest import QUICK, lines, metrics, weights
 
 TORCHRUN = [
     sys.executable,

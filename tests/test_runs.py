@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 import torch
+from conftest import DATA, QUICK_FLAGS, lines, metrics, weights
 from safetensors.torch import load_file
 
 import s3t
-from conftest import DATA, QUICK_FLAGS, lines, metrics, weights
 from s3t.folders import claim
 from s3t.method.settings import MethodSettings
 from s3t.training.health import symptoms
@@ -28,7 +28,8 @@ from s3t.cli import main
 from s3t.training import state, trainer
 step, save = trainer.Trainer.step, state.save
 trainer.Trainer.step = lambda self: (time.sleep(0.1), step(self))[1]
-state.save = lambda t: os.kill(os.getpid(), 9) if int(next(v for k, v in t.items() if "/step" in k)) == KILL_AT else save(t)
+step_of = lambda moments: next(value for key, value in moments.items() if "/step" in key)
+state.save = lambda moments: os.kill(os.getpid(), 9) if step_of(moments) == KILL_AT else save(moments)
 main(sys.argv[1:])
 """
 
@@ -101,7 +102,7 @@ def test_a_full_disk_leaves_the_checkpoint_before(train, uninterrupted, tmp_path
         if path.name == "optimizer.safetensors":
             raise OSError(errno.ENOSPC, "No space left on device")
 
-    with monkeypatch.context() as patch, pytest.raises(s3t.S3TError, match="step 6.*No space left.*intact"):
+    with monkeypatch.context() as patch, pytest.raises(s3t.S3TError, match=r"step 6.*No space left.*intact"):
         patch.setattr(Path, "write_bytes", full)
         train(tmp_path, STEPS, ADAPTIVE)
     assert weights(tmp_path) == before
@@ -148,7 +149,7 @@ def test_other_settings_clips_or_weights_are_refused(train, checkpoint, generate
 
 
 def test_a_failed_start_does_not_spoil_the_folder(train, tmp_path):
-    with pytest.raises(s3t.S3TError, match="config.json"):
+    with pytest.raises(s3t.S3TError, match=r"config\.json"):
         train(tmp_path / "run", model=DATA, seed=1)
     assert len(metrics(train(tmp_path / "run", seed=2))) == 3
 

@@ -6,12 +6,12 @@ from fractions import Fraction
 import av
 import numpy as np
 import pytest
+from conftest import DATA
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 import s3t
-from conftest import DATA
 from s3t.video import PoolSettings, load_pool, open_clip, uniform_grid
 
 VIDEOS = DATA / "videos"
@@ -177,7 +177,8 @@ def test_folders_of_frames_are_in_natural_order(tmp_path):
 def test_list_files_take_times_and_windows_paths(tmp_path):
     (tmp_path / "my clips").mkdir()
     shutil.copy(VIDEOS / "plain_h264.mp4", tmp_path / "my clips" / "take 1.mp4")
-    text = 'path,start,end\r\n# note\r\n\r\nmy clips\\take 1.mp4 1 2\r\n"my clips/take 1.mp4",0:02.5,9\r\nmy clips/take 1.mp4,,\r\n'
+    text = "path,start,end\r\n# note\r\n\r\nmy clips\\take 1.mp4 1 2\r\n"
+    text += '"my clips/take 1.mp4",0:02.5,9\r\nmy clips/take 1.mp4,,\r\n'
     (tmp_path / "list.txt").write_bytes(text.encode("utf-16"))
     clips = load_pool(tmp_path / "list.txt")
     assert [numbers(clip.frames([0, clip.num_frames - 1])) for clip in clips] == [[12, 23], [30, 47], [0, 47]]

@@ -1,6 +1,6 @@
 """Tiny random-weight checkpoints of each family's real model and processor classes.
 
-`python tests/tiny.py FOLDER` writes the SmolVLM one.
+`python -m tests.tiny FOLDER` writes the SmolVLM one.
 """
 
 import sys
@@ -8,45 +8,11 @@ from pathlib import Path
 
 import torch
 import transformers as hf
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-END = "<|im_end|>"
+from bench.shapes import VISION, internvl, template, text, tokenizer
+
 QWEN_TOKENS = ["<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"]
 QWEN_VIDEO = "<|vision_start|><|video_pad|><|vision_end|>"
-VISION = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
-# Common words as single tokens keep the prompts short.
-WORDS = ["Frame from ", "video", " the ", " balls", "color", " may ", " and ", " seconds", "objects", "answer"]
-
-
-def template(video):
-    return (
-        "{% for m in messages %}<|im_start|>{{ m.role }}\n{% for c in m.content %}"
-        f"{{% if c.type == 'video' %}}{video}{{% else %}}{{{{ c.text }}}}{{% endif %}}"
-        "{% endfor %}<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant{{ '\n' }}{% endif %}"
-    )
-
-
-def tokenizer(specials, end=END, **named):
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    core = Tokenizer(models.BPE({char: index for index, char in enumerate(alphabet)}, []))
-    core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    core.add_tokens(WORDS)
-    core.add_special_tokens(["<|im_start|>", "<|pad|>", end, *specials, *named.values()])
-    return hf.PreTrainedTokenizerFast(
-        tokenizer_object=core, eos_token=end, pad_token="<|pad|>", extra_special_tokens=named
-    )
-
-
-def text(tokens, **more):
-    shape = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2}
-    ids = {
-        "vocab_size": len(tokens),
-        "eos_token_id": tokens.eos_token_id,
-        "bos_token_id": None,
-        "pad_token_id": tokens.pad_token_id,
-    }
-    rest = {"num_key_value_heads": 1, "head_dim": 16, "max_position_embeddings": 8192, "initializer_range": 0.2}
-    return shape | ids | rest | more
 
 
 def qwen_ids(tokens):
@@ -54,7 +20,7 @@ def qwen_ids(tokens):
     return dict(zip(names, tokens.convert_tokens_to_ids(QWEN_TOKENS), strict=True))
 
 
-def smolvlm(**text_shape):
+def smolvlm(vision_shape=None, **text_shape):
     tokens = tokenizer(["<fake_token_around_image>", "<image>", "<global-img>", "<video>"], "<end_of_utterance>")
     sizes = {"size": {"longest_edge": 64}, "max_image_size": {"longest_edge": 32}}
     processor = hf.SmolVLMProcessor(
@@ -62,7 +28,7 @@ def smolvlm(**text_shape):
     )
     config = hf.SmolVLMConfig(
         text_config=text(tokens, model_type="llama", **text_shape),
-        vision_config=VISION | {"image_size": 32, "patch_size": 8},
+        vision_config=VISION | {"image_size": 32, "patch_size": 8} | (vision_shape or {}),
         scale_factor=2,
         image_token_id=tokens.convert_tokens_to_ids("<image>"),
         pad_token_id=tokens.pad_token_id,
@@ -108,20 +74,6 @@ def qwen2_5_vl():
 def qwen3_vl():
     video = hf.Qwen3VLVideoProcessor(size={"shortest_edge": 4096, "longest_edge": 64 * 64 * 64})
     return qwen(hf.Qwen3VLConfig, hf.Qwen3VLProcessor, video, deepstack_visual_indexes=[0], num_position_embeddings=16)
-
-
-def internvl():
-    named = {"start_image_token": "<img>", "end_image_token": "</img>", "context_image_token": "<IMG_CONTEXT>"}
-    tokens, size = tokenizer([], video_token="<video>", **named), {"height": 32, "width": 32}
-    images, videos = hf.GotOcr2ImageProcessor(size=size), hf.InternVLVideoProcessor(size=size)
-    config = hf.InternVLConfig(
-        text_config=text(tokens, model_type="qwen3"),
-        vision_config=VISION | {"image_size": [32, 32], "patch_size": [8, 8]},
-        image_token_id=tokens.context_image_token_id,
-        image_seq_length=4,
-        tie_word_embeddings=False,
-    )
-    return config, hf.InternVLProcessor(images, tokens, videos, 4, template("<video>\n"))
 
 
 def molmo2():

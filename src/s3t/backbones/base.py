@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from s3t import log
 from s3t.backbones.adapter import Adapter
 from s3t.backbones.cache import Tensors
 from s3t.backbones.family import Family
@@ -32,6 +33,8 @@ class Reading:
     role: Role
     lora: Lora
     frame_size: tuple[int, int] | None
+    tokens: int
+    """In the prompt, apart from the question."""
 
 
 class Backbone(ABC):
@@ -48,6 +51,7 @@ class Backbone(ABC):
         self.end_tokens: list[int] = [token for token in dict.fromkeys(ends) if token is not None]
         vocabulary = model.get_output_embeddings().out_features
         self.banned_tokens = [token for token in family.visual_ids if token < vocabulary]
+        self._announced: set[int] = set()
         self._frame_sizes: dict[tuple[int, int], tuple[int, int]] = {}
 
     def use(self, adapter: Adapter | None) -> None:
@@ -62,7 +66,11 @@ class Backbone(ABC):
                 drops = role is Role.STUDENT and self.adapter.dropout > 0
                 dropout = Dropout(self.adapter.dropout, dropout_seed) if drops else None
                 lora = Lora.of(self.adapter, self.model.dtype, dropout)
-            return self._prefill(view, role, lora)
+            reading = self._prefill(view, role, lora)
+        if view and reading.frame_size and len(self._announced) < 2 and len(view.indices) not in self._announced:
+            self._announced.add(count := len(view.indices))
+            log.info("A view of %d frames at %d×%d takes %d tokens.", count, *reading.frame_size, reading.tokens)
+        return reading
 
     @abstractmethod
     def _prefill(self, view: View | None, role: Role, lora: Lora) -> Reading: ...

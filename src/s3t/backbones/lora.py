@@ -34,7 +34,9 @@ class Dropout:
         start = (offset + position * like.shape[-1]) % MASK_POOL
         end, place = start + like.numel(), (like.device, like.dtype)
         if place not in self._streams or len(self._streams[place]) < end:
-            self._streams[place] = self._flips.to(*place).repeat(like.numel() // MASK_POOL + 2)
+            self._streams[place] = self._flips.to(*place, non_blocking=like.is_cuda).repeat(
+                like.numel() // MASK_POOL + 2
+            )
         return self._streams[place][start:end].view(like.shape)
 
 
@@ -58,12 +60,13 @@ class Lora:
     def at(self, position: int) -> "Lora":
         return replace(self, position=position)
 
+    def term(self, layer: str, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The layer's update is (inputs × mask) @ a @ b."""
+        return *self.factors[layer], self.dropout.mask(layer, self.position, inputs) if self.dropout else None
+
     def add_to(self, output: Tensor, layer: str, inputs: Tensor) -> Tensor:
-        if layer not in self.factors:
-            return output
-        a, b = self.factors[layer]
-        if self.dropout:
-            inputs = inputs * self.dropout.mask(layer, self.position, inputs)
+        a, b, mask = self.term(layer, inputs)
+        inputs = inputs if mask is None else inputs * mask
         low_rank = inputs.reshape(-1, len(a)).to(a) @ a
         rows = output.view(len(low_rank), -1)
         total = rows.addmm(low_rank, b) if torch.is_grad_enabled() else rows.addmm_(low_rank, b)
@@ -88,10 +91,16 @@ class Harness:
             layer: Any = self.model.get_submodule(name)
             device = getattr(getattr(layer, "_hf_hook", None), "execution_device", None) or layer.weight.device
             adapter.factors[name] = Factors(a.to(device), b.to(device), scale)
-            self._hooks.append(layer.register_forward_hook(partial(self._adapt, name)))
+            if getattr(layer, "takes_lora", False):
+                self._hooks.append(layer.register_forward_pre_hook(partial(self._pass_in, name)))
+            else:
+                self._hooks.append(layer.register_forward_hook(partial(self._add_on, name)))
 
-    def _adapt(self, name: str, _: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
-        return self.worn.add_to(output, name, inputs[0])
+    def _pass_in(self, name: str, _: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor | None, ...]:
+        return (inputs[0], *self.worn.term(name, inputs[0])) if name in self.worn.factors else inputs
+
+    def _add_on(self, name: str, _: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+        return self.worn.add_to(output, name, inputs[0]) if name in self.worn.factors else output
 
     @contextmanager
     def wearing(self, lora: Lora) -> Iterator[None]:

@@ -15,11 +15,10 @@ from s3t.video import View
 
 class PlainBackbone(Backbone):
     def _prefill(self, view: View | None, role: Role, lora: Lora) -> Reading:
-        size = None
-        if view:
-            source = view.clip.width, view.clip.height
-            size = self._frame_sizes.get(source) or self.family.frame_size(self.process(view, ""))
-        return Reading(view, role, lora, size)
+        if view is None:
+            return Reading(None, role, lora, None, 0)
+        inputs = self.process(view, "")
+        return Reading(view, role, lora, self.family.frame_size(inputs), inputs["input_ids"].shape[1])
 
     def _inputs(self, reading: Reading, question: str) -> Tensors:
         question = self.family.as_text(question)

@@ -46,14 +46,14 @@ class SharedBackbone(Backbone):
     def _prefill(self, view: View | None, role: Role, lora: Lora) -> Prefix:
         if view is None:
             start = torch.zeros(1, 1, dtype=torch.long, device=self.device)
-            return Prefix(None, role, lora, None, [], start, self.family.render(QUESTION, video=False))
+            return Prefix(None, role, lora, None, 0, [], start, self.family.render(QUESTION, video=False))
         encoding = self.encoding(view)
         layout = encoding.layout
-        self.room(layout["input_ids"].shape[1] + len(layout["rest"]))
+        self.room(tokens := layout["input_ids"].shape[1] + len(layout["rest"]))
         past = self._reference_prefix(encoding) if role is Role.REFERENCE else self._read(encoding, lora)
         width, height = layout["frame_size"].tolist()
         rest = self.tokenizer.decode(layout["rest"], clean_up_tokenization_spaces=False)
-        return Prefix(view, role, lora, (width, height), past, self._placed(layout["next_position"]), rest)
+        return Prefix(view, role, lora, (width, height), tokens, past, self._placed(layout["next_position"]), rest)
 
     def _read(self, encoding: Encoding, lora: Lora) -> KeysValues:
         layout = to_model(encoding.layout, self.model)

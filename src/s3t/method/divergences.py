@@ -28,7 +28,8 @@ def jsd(p_logits: Tensor, q_logits: Tensor) -> Tensor:
     log_p, log_q = log_probabilities(p_logits), log_probabilities(q_logits)
     # log(p / m) = log 2 + log sigmoid(log p - log q). In this form equal inputs give exactly 0, and no gradient.
     ratio = log_p - log_q
-    terms = log_p.exp() * (LOG_2 + logsigmoid(ratio)) + log_q.exp() * (LOG_2 + logsigmoid(-ratio))
+    share = logsigmoid(ratio)
+    terms = log_p.exp() * (LOG_2 + share) + log_q.exp() * (LOG_2 + (share - ratio))
     return (terms.sum(-1) / (2 * LOG_2)).clamp(0, 1).mean()
 
 
@@ -40,7 +41,7 @@ def kl(p_logits: Tensor, q_logits: Tensor) -> Tensor:
 
 def cross_entropy(logits: Tensor, answer: Sequence[int]) -> Tensor:
     """In nats."""
-    return nll_loss(log_probabilities(logits), torch.tensor(answer).to(logits.device))
+    return nll_loss(log_probabilities(logits), torch.tensor(answer).to(logits.device, non_blocking=logits.is_cuda))
 
 
 def mixture(views: Sequence[Tensor]) -> Tensor:

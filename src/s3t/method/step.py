@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from s3t.backbones.base import Role
-from s3t.method.divergences import jsd, mixture
+from s3t.method.divergences import OBJECTIVES, jsd, mixture
 from s3t.method.parts import Method
 from s3t.method.turn import Turn
 
@@ -40,8 +40,10 @@ def distill(method: Method, turn: Turn, beta: float) -> Lesson:
     loss = d_pos + beta * d_ref
 
     frames = sum(len(view.indices) for view in dense)
-    return Lesson(probe, answer, frames, d_pos, d_ref, loss, _monitor(p_teacher, p_student))
+    return Lesson(probe, answer, frames, d_pos, d_ref, loss, _monitor(method, p_teacher, p_student, d_pos))
 
 
-def _monitor(p_teacher: Tensor, p_student: Tensor) -> Tensor:
+def _monitor(method: Method, p_teacher: Tensor, p_student: Tensor, d_pos: Tensor) -> Tensor:
+    if method.objective is OBJECTIVES["jsd"]:
+        return d_pos
     return jsd(p_teacher, p_student.detach()) if p_teacher.numel() else p_student.new_full((), float("nan")).float()

@@ -61,7 +61,7 @@ def dry_run(
     clip = max(pool, key=lambda clip: (min(clip.num_frames, resolved.teacher_frames), clip.width * clip.height))
     if densest := _densest_teacher(resolved):
         method = Method.of(resolved, {"teacher_view": lambda turn: uniform_view(turn.clip, densest)})
-    views = describe_views(family, method, Turn(cast(Backbone, None), clip, resolved))
+    views = _describe_views(family, method, Turn(cast(Backbone, None), clip, resolved))
     text = family.config.get_text_config()
     if (longest := max(view.tokens for view in views)) >= getattr(text, "max_position_embeddings", 2**31):
         raise S3TError(
@@ -84,7 +84,7 @@ def _densest_teacher(settings: TrainSettings) -> int | None:
     }.get(settings.teacher_view)
 
 
-def describe_views(family: Family, method: Method, turn: Turn) -> list[ViewFacts]:
+def _describe_views(family: Family, method: Method, turn: Turn) -> list[ViewFacts]:
     facts = []
     for role, view in [("Student", method.student_view(turn)), *(("Teacher", v) for v in method.teacher_views(turn))]:
         inputs = family.process(view, family.as_text(method.probe_schedule(turn)))

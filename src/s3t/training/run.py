@@ -17,7 +17,7 @@ from s3t.folders import pin
 from s3t.method.parts import Method, Parts, names_of
 from s3t.processes import Processes
 from s3t.recipes import FORMAT_VERSION
-from s3t.training.estimate import describe_views, trainable_parameters
+from s3t.training.estimate import trainable_parameters
 from s3t.training.examples import has_examples, write_examples
 from s3t.training.heldout import HeldOut
 from s3t.training.loop import prepare, rewind_logs, run_steps
@@ -107,6 +107,3 @@ def _announce(trainer: Trainer) -> None:
     counts = trainable_parameters(model.family, model.model, settings)
     log.info("%s on %s in %s, %d clips.", settings.model, model.device, model.facts["dtype"], len(trainer.clips))
     log.info("Trainable parameters: %s.", ", ".join(f"{count:,} in the {part}" for part, count in counts.items()))
-    for view in describe_views(model.family, trainer.method, trainer.turn(1)):
-        log.info("%s: %d frames of %d×%d, %d prompt tokens.", view.role, view.frames, *view.size, view.tokens)
-        model.room(view.tokens)

@@ -1,0 +1,82 @@
+"""Random-weight checkpoints of any shape, which need no download.
+
+They use InternVL's classes. InternVL3.5-8B has the shape of the paper's model: Qwen3-8B, a 24-layer ViT of width
+1024, and 256 tokens for a frame of 448 px.
+"""
+
+import json
+from pathlib import Path
+
+import torch
+import transformers as hf
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+END = "<|im_end|>"
+VISION = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+SHAPES = {
+    "tiny": {},
+    "8b": {
+        "language": {"num_hidden_layers": 36, "hidden_size": 4096, "intermediate_size": 12288, "head_dim": 128}
+        | {"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 151936, "initializer_range": 0.02},
+        "vision": {"num_hidden_layers": 24, "hidden_size": 1024, "intermediate_size": 4096, "num_attention_heads": 16},
+        "side": 448,
+        "patch": 14,
+    },
+}
+# Common words as single tokens keep the prompts short.
+WORDS = ["Frame from ", "video", " the ", " balls", "color", " may ", " and ", " seconds", "objects", "answer"]
+
+
+def template(video):
+    return (
+        "{% for m in messages %}<|im_start|>{{ m.role }}\n{% for c in m.content %}"
+        f"{{% if c.type == 'video' %}}{video}{{% else %}}{{{{ c.text }}}}{{% endif %}}"
+        "{% endfor %}<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant{{ '\n' }}{% endif %}"
+    )
+
+
+def tokenizer(specials, end=END, **named):
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    core = Tokenizer(models.BPE({char: index for index, char in enumerate(alphabet)}, []))
+    core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    core.add_tokens(WORDS)
+    core.add_special_tokens(["<|im_start|>", "<|pad|>", end, *specials, *named.values()])
+    return hf.PreTrainedTokenizerFast(
+        tokenizer_object=core, eos_token=end, pad_token="<|pad|>", extra_special_tokens=named
+    )
+
+
+def text(tokens, **more):
+    shape = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2}
+    ids = {
+        "vocab_size": len(tokens),
+        "eos_token_id": tokens.eos_token_id,
+        "bos_token_id": None,
+        "pad_token_id": tokens.pad_token_id,
+    }
+    rest = {"num_key_value_heads": 1, "head_dim": 16, "max_position_embeddings": 8192, "initializer_range": 0.2}
+    return shape | ids | rest | more
+
+
+def internvl(language=None, vision=None, side=32, patch=8):
+    named = {"start_image_token": "<img>", "end_image_token": "</img>", "context_image_token": "<IMG_CONTEXT>"}
+    tokens, size = tokenizer([], video_token="<video>", **named), {"height": side, "width": side}
+    images, videos = hf.GotOcr2ImageProcessor(size=size), hf.InternVLVideoProcessor(size=size)
+    per_frame = (side // patch // 2) ** 2
+    config = hf.InternVLConfig(
+        text_config=text(tokens, model_type="qwen3", **(language or {})),
+        vision_config=VISION | {"image_size": [side, side], "patch_size": [patch, patch]} | (vision or {}),
+        image_token_id=tokens.context_image_token_id,
+        image_seq_length=per_frame,
+        tie_word_embeddings=False,
+    )
+    return config, hf.InternVLProcessor(images, tokens, videos, per_frame, template("<video>\n"))
+
+
+def write_shape(shape, folder, device):
+    """`shape` is a name in SHAPES, or a JSON file like one of them."""
+    config, processor = internvl(**SHAPES[shape] if shape in SHAPES else json.loads(Path(shape).read_text()))
+    torch.manual_seed(0)
+    with torch.device(device):
+        hf.AutoModelForImageTextToText.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
+    processor.save_pretrained(folder)

@@ -1,0 +1,111 @@
+"""The tuned CPU path against plain PyTorch in fp32, values and gradients."""
+
+import pytest
+import tiny
+import torch
+from conftest import QUICK, metrics, weights
+from peft import set_peft_model_state_dict
+from test_families import VISION_PROJECTIONS, Case
+from torch.nn.functional import gelu, scaled_dot_product_attention
+
+from bench.literal import LANGUAGE_PROJECTIONS, PROBE, LiteralTrainer
+from s3t.backbones.cpu import attention, blocks, native
+from s3t.backbones.cpu.linear import PackedLinear
+from s3t.backbones.loading import load_backbone
+from s3t.training.settings import TrainSettings
+from s3t.training.trainer import Trainer
+
+pytestmark = pytest.mark.skipif(not native.library(), reason="needs AVX-512 BF16 and a C compiler")
+
+
+def random(*shape):
+    return torch.randn(*shape).bfloat16().requires_grad_()
+
+
+def error(actual, expected):
+    return ((actual.float() - expected).norm() / expected.norm().clamp(min=1e-3)).item()
+
+
+def assert_close(tuned, plain, *inputs):
+    exact = [each.detach().float().requires_grad_() for each in inputs]
+    actual, expected = tuned(*inputs), plain(*exact)
+    upstream = torch.randn_like(actual)
+    gradients = torch.autograd.grad(actual, inputs, upstream), torch.autograd.grad(expected, exact, upstream.float())
+    assert max(error(*pair) for pair in [(actual, expected), *zip(*gradients, strict=True)]) < 0.01
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="module")
+def wide(tmp_path_factory):
+    shape = {"hidden_size": 128, "intermediate_size": 192}
+    return tiny.write("smolvlm", tmp_path_factory.mktemp("wide"), vision_shape=shape, head_dim=64, **shape)
+
+
+@pytest.mark.parametrize(("heads", "kv_heads"), [(2, 2), (9, 3)])
+@pytest.mark.parametrize(("queries", "keys"), [(2, 2), (1, 130), (64, 64), (65, 65), (37, 200), (200, 200)])
+@pytest.mark.parametrize("causal", [False, True])
+def test_attention(heads, kv_heads, queries, keys, causal):
+    mask = torch.ones(queries, keys, dtype=torch.bool).tril(keys - queries) if causal else None
+    assert_close(
+        lambda *each: attention.attend(*each, causal, 0.125),
+        lambda *each: scaled_dot_product_attention(*each, mask, enable_gqa=True),
+        random(2, queries, heads, 64).transpose(1, 2),
+        random(2, kv_heads, keys, 64),
+        random(2, kv_heads, keys, 64),
+    )
+
+
+@pytest.mark.parametrize("rows", [1, 2, 5, 6, 97, 200])
+@pytest.mark.parametrize("rank", [1, 32])
+def test_linear_with_lora_and_dropout(rows, rank):
+    layer, mask = torch.nn.Linear(128, 192).bfloat16(), (torch.rand(1, rows, 128) > 0.3).bfloat16()
+    packed = PackedLinear(layer)
+    assert_close(
+        lambda x, a, b: packed(x, a.T / 32, b.T / 4, mask),
+        lambda x, a, b: x @ layer.weight.float().T + layer.bias + (x * mask) @ a.T @ b.T / 128,
+        *(random(1, rows, 128), random(rank, 128), random(192, rank)),
+    )
+
+
+def test_gelu():
+    x = torch.cat([torch.randn(64) * 3, torch.tensor([-1e4, 1e4] * 8)]).bfloat16()
+    assert torch.allclose(blocks.gelu_tanh(x).float(), gelu(x.float(), approximate="tanh"), rtol=0.01, atol=1e-5)
+
+
+@pytest.mark.parametrize("vision", [False, True])
+def test_a_tuned_step_is_as_close_to_the_fp32_twin_as_stock_bf16(wide, clips, vision):
+    case, errors = Case("smolvlm", wide), {}
+    for kernel in ("auto", "sdpa"):
+        ours = case.trainer(
+            clips[:1], {"dtype": "bf16", "attention": kernel, "lora.vision": vision, "max_answer_tokens": 2}
+        )
+        assert (ours.model.facts["attention"] == "s3t-cpu") == (kernel == "auto")
+        targets = LANGUAGE_PROJECTIONS + f"|{VISION_PROJECTIONS['smolvlm']}" * vision
+        twin = LiteralTrainer(case.stock_model(), case.stock_inputs(), targets=targets, rank=4, dropout=0)
+        set_peft_model_state_dict(twin.model, ours.adapter.tensors())
+        line, expected = ours.step(), twin.step(clips[0], 4, 8, 2)
+        assert ours.state.drafts[clips[0].name][PROBE] == expected["answer"]
+        assert line["loss"] == pytest.approx(expected["loss"], rel=0.1)
+        theirs = {name.replace(".default", ""): each for name, each in twin.model.named_parameters()}
+        pairs = [(each.grad.flatten(), theirs[name].grad.flatten()) for name, each in ours.adapter.tensors().items()]
+        errors[kernel] = error(*map(torch.cat, zip(*pairs, strict=True)))
+    assert errors["auto"] < min(0.15, 1.3 * errors["sdpa"])
+
+
+def test_a_tuned_run_resumes_bit_for_bit(wide, train, tmp_path, cold_cache):
+    whole = train(tmp_path / "whole", 6, {"dtype": "bf16"}, model=wide)
+    train(tmp_path / "parts", 4, {"dtype": "bf16"}, model=wide)
+    parts = train(tmp_path / "parts", 6, {"dtype": "bf16", "gradient_checkpointing": True, "cache": False}, model=wide)
+    assert (metrics(parts), weights(parts)) == (metrics(whole), weights(whole))
+
+
+def test_without_a_compiler_the_stock_path_runs(wide, clips, monkeypatch):
+    monkeypatch.setenv("CC", "no-such-compiler")
+    monkeypatch.setattr("s3t.backbones.families.smolvlm.library", native.library.__wrapped__)
+    settings = TrainSettings.build(QUICK, {"model": str(wide), "clips": "", "dtype": "bf16"})
+    trainer = Trainer(load_backbone(settings), clips, settings)
+    assert (trainer.model.facts["attention"], trainer.step()["loss"] > 0) == ("sdpa", True)
