@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from s3t.errors import S3TError as S3TError
 
 if TYPE_CHECKING:
+    from s3t import progress as progress
     from s3t import video as video
     from s3t.adapters.merge import export as export
     from s3t.adapters.soups import soup as soup
@@ -56,8 +57,8 @@ log = logging.getLogger("s3t")
 
 
 def __getattr__(name: str) -> object:
-    if name == "video":
-        return import_module("s3t.video")
+    if name in ("video", "progress"):
+        return import_module(f"s3t.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 's3t' has no attribute {name!r}")
     return getattr(import_module(f"s3t.{_HOMES[name]}"), name)

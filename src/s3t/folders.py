@@ -1,6 +1,8 @@
 """Output folders: each belongs to one kind of command, one set of settings and one job at a time."""
 
 import json
+import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +16,13 @@ from s3t.files import PARTIAL, Json, check_version, read_json, remove, write_jso
 FORMAT_VERSION = 1
 MARKER = ".s3t.json"
 LOCK = ".s3t.lock"
+
+
+def cache_dir() -> Path:
+    if chosen := os.environ.get("S3T_CACHE_DIR"):
+        return Path(chosen).expanduser()
+    usual = Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")
+    return Path(os.environ.get("XDG_CACHE_HOME") or usual) / "s3t"
 
 
 def marker(folder: Path) -> Json:

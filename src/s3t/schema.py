@@ -22,8 +22,12 @@ class Schema(BaseModel):
     @classmethod
     def build(cls, *layers: Mapping[str, Any]) -> Self:
         """Later layers win. Keys may be nested or dotted."""
+        return cls.checked(merge(*layers))
+
+    @classmethod
+    def checked(cls, values: Mapping[str, Any]) -> Self:
         try:
-            return cls.model_validate(merge(*layers))
+            return cls.model_validate(values)
         except ValidationError as failure:
             raise S3TError("\n".join(cls._explain(error) for error in failure.errors()[:10])) from None
 

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 import time
 import zlib
 from collections.abc import Callable
@@ -16,19 +15,13 @@ from torch import Tensor
 from s3t import log
 from s3t.errors import S3TError
 from s3t.files import staged
+from s3t.folders import cache_dir
 
 Tensors = dict[str, Tensor]
 
 SUFFIX = ".s3t1"  # the format's version: a CRC-32 of key and content, then a safetensors file
 DEFAULT_CAP_GB = 50
 DISK_RESERVE = 2 * 10**9  # checkpoints matter more than the cache
-
-
-def cache_dir() -> Path:
-    if chosen := os.environ.get("S3T_CACHE_DIR"):
-        return Path(chosen).expanduser()
-    usual = Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")
-    return Path(os.environ.get("XDG_CACHE_HOME") or usual) / "s3t"
 
 
 def cap_bytes() -> int:

@@ -208,7 +208,7 @@ def read_log(path: Path) -> Scene:
     if not isinstance(stored, dict) or "events" not in stored:
         raise S3TError(f"{path} is not a StateGen log. Delete it and run `s3t generate` again.")
     check_version(stored, FORMAT_VERSION, path)
-    return Scene.build(stored)
+    return Scene.checked(stored)
 
 
 def log_path(clip_path: Path) -> Path:

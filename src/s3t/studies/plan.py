@@ -88,7 +88,7 @@ class Plan(Schema):
 
 def load_plan(source: StrPath) -> Plan:
     path = find_yaml("study", source, SHIPPED)
-    plan = Plan.build(read_yaml(path))
+    plan = Plan.checked(read_yaml(path))
     rows = [
         row.model_copy(update={"recipe": str(find_yaml("recipe", row.recipe, RECIPES, path.parent))})
         for row in plan.rows
