@@ -51,7 +51,7 @@ def _question(row: Json, root: Path) -> Question:
     if nested := [name for name in REQUIRED if isinstance(row[name], list | dict)]:
         raise ValueError(f"'{nested[0]}' must be one value, not a list or an object")
     text, given, video = str(row["question"]), str(row["answer"]), str(row["video"]).replace("\\", "/")
-    choices = _choices(row.get("choices", []))
+    text, choices = text.replace("\N{NO-BREAK SPACE}", " "), _choices(row.get("choices", []))
     if choices:
         text += "\n" + "\n".join(f"({letter}) {choice}" for letter, choice in zip(LETTERS, choices, strict=False))
         answer, kind, wanted = _right_letter(given, choices), f"{len(choices)} choices", "the option's letter"

@@ -1,5 +1,6 @@
 """The command: parse, call the library, print. Heavy imports wait inside the commands, so that help is instant."""
 
+import io
 import logging
 import os
 import sys
@@ -45,6 +46,8 @@ def _start(_: Annotated[bool, typer.Option("--version", callback=_print_version,
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has β, or every file name's letters
     try:
         app(arguments, prog_name="s3t")
     except Interrupted as stop:

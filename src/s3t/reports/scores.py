@@ -81,7 +81,7 @@ def _on_axes(summary: Json, axes: list[tuple[str, str]], key: str = "score") -> 
 
 def _leaderboard(evaluations: Mapping[str, Evaluation], axes: list[tuple[str, str]]) -> Table:
     first = next(iter(evaluations.values())).summary
-    header = ["Evaluation", "Frames", "n", "Unparsed", "Score", *(value for _, value in axes)]
+    header = ["Evaluation", "Score", "n", "Unparsed", "Frames", *(value for _, value in axes)]
     table = Table(f"{first['benchmark']} ({first['protocol']})", header)
     for name, each in sorted(evaluations.items(), key=lambda item: -item[1].summary["score"]):
         summary = each.summary
@@ -89,9 +89,9 @@ def _leaderboard(evaluations: Mapping[str, Evaluation], axes: list[tuple[str, st
         label = name + "".join(f" ({mark})" for mark, applies in marks.items() if applies)
         n = f"{summary['n']} of {summary['n'] + summary['skipped']}" if summary["skipped"] else summary["n"]
         frames = " ".join(str(part) for part in (summary["frames"], summary["control"]) if part)
-        table.rows.append([label, frames, n, summary["unparsed"], summary["score"], *_on_axes(summary, axes)])
+        table.rows.append([label, summary["score"], n, summary["unparsed"], frames, *_on_axes(summary, axes)])
     baseline = _on_axes(first, axes, "no_video_baseline")
-    table.rows.append(["No-video baseline", None, first["n"], None, first["no_video_baseline"], *baseline])
+    table.rows.append(["No-video baseline", first["no_video_baseline"], first["n"], None, None, *baseline])
     return table
 
 
