@@ -309,6 +309,8 @@ def test_counts_in_free_replies():
         "3 red balls, two pink balls.": 5,
         "red, blue, red": 3,
         "Total: 12": 12,
+        "10, 10, 10, 10": 10,
+        "7 red, 2 blue, 7 red, 2 blue": 9,
         "": 0,
     }
     assert {reply: reported_count(reply) for reply in replies} == replies

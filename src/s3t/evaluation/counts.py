@@ -9,11 +9,12 @@ COLOURS = "|".join([*PALETTE, "white", "black", "gr[ae]y", "brown", "teal", "vio
 
 
 def reported_count(reply: str) -> float:
-    """A stated total; else the sum of the numbers; else how many colours are listed."""
+    """A stated total; else the sum of the colours' counts; else the first number; else how many colours are listed."""
     text = plain(reply).lower()
     total = re.search(
         rf"total\D{{0,20}}?({NUMBER})|({NUMBER}) (?:colou?red )?(?:balls|objects|squares|circles|in total)", text
     )
     if total:
         return float(number(total[1] or total[2]) or 0)
-    return sum(map(float, numbers(text))) or len(re.findall(rf"\b(?:{COLOURS})\b", text))
+    stated, colours = [float(each) for each in numbers(text)], re.findall(rf"\b(?:{COLOURS})\b", text)
+    return sum(stated[: max(1, len(set(colours)))]) or len(colours)  # a looping reply repeats its numbers

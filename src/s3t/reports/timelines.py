@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from s3t.benchmarks.extraction import stated_number
 from s3t.files import Json
@@ -34,7 +35,9 @@ def prefix_plot(view: View, question: str, seconds: Sequence[float], replies: Ma
     for index, (name, said) in enumerate(replies.items()):
         levels = [float(numbers[text] or 0) if numeric else texts.index(text) for text in said]
         axes.plot(seconds, levels, ("o-", "s--")[index], color=colour(index), ms=8 - 3 * index, label=name)
-    if not numeric:
+    if numeric:
+        axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    else:
         axes.set_yticks(range(len(texts)), [literal(text, 36) or "(empty)" for text in texts], fontsize=8)
     axes.set(xlabel="seconds of the video shown", ylabel="answer")
     axes.legend(frameon=False)

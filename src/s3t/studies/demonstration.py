@@ -15,7 +15,7 @@ from s3t.stategen.pool import generate
 from s3t.studies.run import FIRST_TEST_SEED
 from s3t.training.run import train
 
-TRAIN_CLIPS, TEST_CLIPS, STEPS, FRAMES = 3, 8, 24, 12
+TRAIN_CLIPS, TEST_CLIPS, STEPS, FRAMES = 2, 6, 12, 12  # ten minutes on two cores, even without bf16 instructions
 
 
 @dataclass(frozen=True)

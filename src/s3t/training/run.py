@@ -105,5 +105,5 @@ def _open_run(run: Path, settings: TrainSettings, state: State) -> None:
 def _announce(trainer: Trainer) -> None:
     model, settings = trainer.model, trainer.settings
     counts = trainable_parameters(model.family, model.model, settings)
-    log.info("%s on %s in %s, %d clips.", settings.model, model.device, model.facts["dtype"], len(trainer.clips))
+    log.info("%s on %s in %s. Clips: %d.", settings.model, model.device, model.facts["dtype"], len(trainer.clips))
     log.info("Trainable parameters: %s.", ", ".join(f"{count:,} in the {part}" for part, count in counts.items()))
