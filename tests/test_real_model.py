@@ -22,10 +22,11 @@ def test_the_real_model_trains_and_agrees_with_stock_peft(tmp_path):
     settings = {"student_frames": 2, "teacher_frames": 3, "max_answer_tokens": 12, "optimizer.lr": 2e-4, "examples": 0}
     run = s3t.train(DEMO_MODEL, data, tmp_path / "run", steps=3, settings=settings)
     history = metrics(run)
-    assert read_log(data / "logs/000001.json").entities[0].colour in history[0]["answer"].lower()
     assert history[0]["d_ref"] == 0 < history[-1]["d_ref"]
 
     (clip,), ours = load_pool(data), load_backbone(s3t.ModelSettings(model=DEMO_MODEL))
+    seen = ours.reply(ours.prefill(uniform_view(clip, 2)), "What color are most of the shapes?", 16)
+    assert read_log(data / "logs/000001.json").entities[0].colour in seen.lower()
     ours.use(load_adapter(run))
     logits = ours.score(ours.prefill(uniform_view(clip, 2)), PROBE, [0])
     base = AutoModelForImageTextToText.from_pretrained(DEMO_MODEL, dtype=torch.float32)
