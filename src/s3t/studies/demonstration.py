@@ -15,7 +15,7 @@ from s3t.stategen.pool import generate
 from s3t.studies.run import FIRST_TEST_SEED
 from s3t.training.run import train
 
-TRAIN_CLIPS, TEST_CLIPS, STEPS, FRAMES = 2, 6, 12, 12  # ten minutes on two cores, even without bf16 instructions
+TRAIN_CLIPS, TEST_CLIPS, STEPS, FRAMES = 2, 4, 8, 12  # ten minutes on two cores, even without bf16 instructions
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def demo(out: StrPath = "s3t-demo", *, model: str = DEMO_MODEL, steps: int = STE
         clips = generate(folder / "train-clips", range(TRAIN_CLIPS)) / "clips"
         questions = generate(folder / "test-clips", range(FIRST_TEST_SEED, FIRST_TEST_SEED + TEST_CLIPS))
         log.info("3/5 Training without labels. A clip's first step encodes its frames, so it takes longer.")
-        run = train(model, clips, folder / "run", steps=steps)
+        run = train(model, clips, folder / "run", steps=steps, settings={"examples": 1})
         log.info("4/5 Evaluating the base, then the adapter")
         before = evaluate("stategen", questions, folder / "base", model=model, frames=FRAMES)
         after = evaluate("stategen", questions, folder / f"step-{steps}", model=model, adapter=run, frames=FRAMES)
