@@ -63,7 +63,7 @@ def write_clip(scene: Scene, path: Path) -> None:
     settings = scene.settings
     with staged(path) as draft, av.open(str(draft.absolute()), "w", format="mp4") as container:
         container.metadata["comment"] = COMMENT
-        options = {"preset": "superfast", "crf": "20", "g": "24"}
+        options = {"preset": "ultrafast", "crf": "20", "g": "24"}
         stream = container.add_stream("libx264", settings.fps, options)
         stream.width = stream.height = settings.size
         stream.pix_fmt = "yuv420p"

@@ -159,7 +159,7 @@ class Scene(Schema):
 
     def sprites(self, frame: int) -> list[Sprite]:
         event = next((event for event in self.events if event.start < frame < event.end), None)
-        resting = [entity for entity in self.state(frame) if not event or entity not in event.before]
+        resting = _untouched(event, self.state(frame)) if event else self.state(frame)
         sprites = [Sprite(entity.place, PALETTE[entity.colour]) for entity in resting]
         return sprites + (_in_transition(event, frame) if event else [])
 
@@ -184,7 +184,12 @@ class Scene(Schema):
 
 
 def apply(event: Event, entities: list[Entity]) -> list[Entity]:
-    return [entity for entity in entities if entity not in event.before] + list(event.after)
+    return _untouched(event, entities) + list(event.after)
+
+
+def _untouched(event: Event, entities: list[Entity]) -> list[Entity]:
+    touched = {entity.id for entity in event.before}
+    return [entity for entity in entities if entity.id not in touched]
 
 
 def _in_transition(event: Event, frame: int) -> list[Sprite]:
