@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from s3t import log
+from s3t.backbones.hardware import choose_device, cpu_has_bf16
 from s3t.backbones.loading import fetch
+from s3t.evaluation.bootstrap import MIN_CLUSTERS
 from s3t.evaluation.comparison import Comparison, compare
 from s3t.evaluation.run import evaluate
 from s3t.files import StrPath
@@ -15,7 +17,8 @@ from s3t.stategen.pool import generate
 from s3t.studies.run import FIRST_TEST_SEED
 from s3t.training.run import train
 
-TRAIN_CLIPS, TEST_CLIPS, STEPS, FRAMES = 2, 4, 8, 12  # ten minutes on two cores, even without bf16 instructions
+TRAIN_CLIPS, TEST_CLIPS, FRAMES = 2, MIN_CLUSTERS, 12
+STEPS, STEPS_WITHOUT_BF16 = 24, 4  # either fits ten minutes on two cores
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,10 @@ class Demo:
     comparison: Comparison
 
 
-def demo(out: StrPath = "s3t-demo", *, model: str = DEMO_MODEL, steps: int = STEPS) -> Demo:
+def demo(out: StrPath = "s3t-demo", *, model: str = DEMO_MODEL, steps: int | None = None) -> Demo:
+    if steps is None:
+        is_slow = choose_device(model_settings(model)).type == "cpu" and not cpu_has_bf16()
+        steps = STEPS_WITHOUT_BF16 if is_slow else STEPS
     with claim(Path(out), "demo") as folder:
         log.info("1/5 Fetching %s", model)
         fetch(model_settings(model))
