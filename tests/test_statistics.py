@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import s3t
-from s3t.accuracy import mean_relative_accuracy
 from s3t.evaluation.bootstrap import holm, paired_difference
+from s3t.vstat_protocol import mean_relative_accuracy
 
 VIDEOS, EACH = 120, 4
 N = VIDEOS * EACH

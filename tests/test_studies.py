@@ -14,6 +14,7 @@ title: Mine
 seeds: [0, 1]
 training_columns: true
 budget_map: true
+baseline_columns: true
 axes: [count]
 paper_base: 34.74
 evaluations:
@@ -50,6 +51,7 @@ def test_a_study_runs_resumes_and_labels_its_table(model, generated, held_out, t
     assert [float(rows[2][key]) for key in ("Score", "Δ", "Low")] == pytest.approx(
         [direct.score_b, direct.delta, direct.ci_low], abs=1e-5
     )
+    assert float(rows[2]["Over baseline"]) == pytest.approx(direct.score_b - direct.no_video_baseline, abs=1e-5)
     assert (rows[2]["Spread"] != "", int(rows[3]["n"]) < int(rows[2]["n"])) == (True, True)
     assert all(
         words in " ".join(table.notes) for words in ("stand in for vstat", "'real' is left out", "not measured here")
@@ -59,6 +61,21 @@ def test_a_study_runs_resumes_and_labels_its_table(model, generated, held_out, t
     for module in ("training.run", "evaluation.run"):
         monkeypatch.setattr(f"s3t.{module}.load_backbone", lambda _: pytest.fail("finished work was done again"))
     assert s3t.study(tmp_path / "plan.yaml", out, **options) == table
+
+
+def test_a_row_can_be_compared_with_its_own_control(model, held_out, tmp_path):
+    (tmp_path / "plan.yaml").write_text("""
+        train_clips: 1
+        evaluations:
+          - {name: Blind, benchmark: stategen, frames: 2, control: blind}
+          - {name: Seeing, benchmark: stategen, frames: 2, against: Blind}
+        rows: [{name: plain}]
+    """)
+    out, options = tmp_path / "out", {"scale": "smoke", "data": {"stategen": held_out}, "settings": QUICK}
+    table = s3t.study(tmp_path / "plan.yaml", out, models=str(model), **options)
+    blind, seeing = (dict(zip(table.header, row, strict=True)) for row in table.rows[2:])
+    assert seeing["Δ"] == pytest.approx(seeing["Score"] - blind["Score"]) != 0
+    assert len(list(out.glob("train-clips/clips/*"))) == 1
 
 
 def test_a_mistake_in_the_last_row_stops_the_study_at_once(model, tmp_path):

@@ -21,8 +21,9 @@ class Encoding:
         self, view: View, model: Any, family: Family, cache: Cache, scope: str, process: Callable[[View, str], Tensors]
     ) -> None:
         self.view, self.model, self.family, self.cache, self._process = view, model, family, cache, process
-        self._clip_key = digest(scope, view.clip.digest)
-        self.key = digest(self._clip_key, view.indices, view.times, view.duration, view.clock_indices)
+        self._scope, clip = scope, view.clip
+        self._shape_key = digest(scope, clip.width, clip.height, view.times, view.duration, view.clock_indices)
+        self.key = digest(self._shape_key, clip.digest, view.indices)
 
     @cached_property
     def _inputs(self) -> Tensors:
@@ -31,7 +32,7 @@ class Encoding:
     @cached_property
     def layout(self) -> Tensors:
         """The prompt, cut after its last visual token. What comes before the cut is the same for every question."""
-        return self.cache.remember(digest(self.key, "layout"), self._lay_out)
+        return self.cache.remember(digest(self._shape_key, "layout"), self._lay_out)
 
     def _lay_out(self) -> Tensors:
         ids = self._inputs["input_ids"]
@@ -49,6 +50,8 @@ class Encoding:
     def features(self) -> Tensors:
         """Of the frozen vision side."""
         if not self.family.frames_are_independent:
+            if not self.view.recurs:
+                return self.fresh_features()
             return self._placed(self.cache.remember(digest(self.key, "features"), self.fresh_features))
         frames = [self._placed(self._frame_features(position)) for position in range(len(self.view.indices))]
         return {name: torch.cat([frame[name] for frame in frames]) for name in frames[0]}
@@ -58,8 +61,10 @@ class Encoding:
 
     def _frame_features(self, position: int) -> Tensors:
         # Always one at a time, so that a frame's bits don't depend on which others were already cached.
+        clip, index = self.view.clip.origin(self.view.indices[position])
+        identity = self.family.frame_identity(index, self.view.clock_indices[position])
         return self.cache.remember(
-            digest(self._clip_key, "frame", self.family.frame_identity(self.view, position)),
+            digest(digest(self._scope, clip.digest), "frame", identity),
             lambda: self.family.encode(self.model, self._placed(self.family.frame(self._pixels(), position))),
         )
 

@@ -98,9 +98,9 @@ class Family:
     def frame(self, pixels: Tensors, position: int) -> Tensors:
         return {key: value[position : position + 1] for key, value in pixels.items()}
 
-    def frame_identity(self, view: View, position: int) -> object:
+    def frame_identity(self, index: int, clock_index: int) -> object:
         """All that a frame's features depend on, within a clip."""
-        return view.indices[position]
+        return index
 
     def encode(self, model: Any, pixels: Tensors) -> Tensors:
         """Features with a row for each placeholder token."""

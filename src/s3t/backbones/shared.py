@@ -50,7 +50,8 @@ class SharedBackbone(Backbone):
         encoding = self.encoding(view)
         layout = encoding.layout
         self.room(tokens := layout["input_ids"].shape[1] + len(layout["rest"]))
-        past = self._reference_prefix(encoding) if role is Role.REFERENCE else self._read(encoding, lora)
+        is_stored = role is Role.REFERENCE and view.recurs
+        past = self._reference_prefix(encoding) if is_stored else self._read(encoding, lora)
         width, height = layout["frame_size"].tolist()
         rest = self.tokenizer.decode(layout["rest"], clean_up_tokenization_spaces=False)
         return Prefix(view, role, lora, (width, height), tokens, past, self._placed(layout["next_position"]), rest)

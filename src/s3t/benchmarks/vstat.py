@@ -6,16 +6,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import ClassVar
 
-from s3t.accuracy import mean_relative_accuracy
 from s3t.benchmarks.base import Benchmark, Question, each_row, find_file, without_reasoning
 from s3t.errors import S3TError
 from s3t.files import Json, check_version, read_json
 from s3t.stategen.questions import FORMAT_VERSION
 from s3t.video.listfile import locate
+from s3t.vstat_protocol import mean_relative_accuracy, prompt_for
 
 SUBSET = "youtube cumulative-state"
 SOURCES = ("synthetic", "self_recorded", "youtube")
-LETTER_LISTS = {2: "(A, or B)", 3: "(A, B, or C)", 4: "(A, B, C, or D)"}
 COUNT_TASKS = [
     *(f"packing_order_{kind}" for kind in ("green", "blue", "yellow", "chopsticks")),
     *(f"showing_card_count_{suit}" for suit in ("diamond", "heart", "club", "spade")),
@@ -80,18 +79,11 @@ def _question(row: Json, root: Path, subset_tasks: Sequence[str]) -> Question:
         raise ValueError("choices must be a list")
     answer = str(row["answer"]).strip()
     number = None if choices else _integer(answer)
-    parts = ["Watch the full video carefully before answering.", f"Question: {text}"]
-    if len(choices) > 1:
-        parts.append(f"Please answer with the letter {LETTER_LISTS[min(len(choices), 4)]}.")
-    elif not choices and task in TASK_HINTS:
-        parts.append(TASK_HINTS[task])
-    wanted = "letter from the given choices" if choices else "number"
-    parts.append(f"Do not response anything other than a single {wanted}!")
     return Question(
         video=video,
         path=locate(video, root),
         text=text,
-        prompt="\n\n".join(parts),
+        prompt=prompt_for(text, len(choices), TASK_HINTS.get(task)),
         answer=answer if choices else answer.lower() if number is None else str(number),
         task=task,
         choices=tuple(map(str, choices)),

@@ -48,6 +48,8 @@ class Comparison(Difference):
     score_a: float
     score_b: float
     no_video_baseline: float
+    over_baseline: Difference
+    """B minus the no-video baseline."""
     unparsed_a: float
     unparsed_b: float
     seed_scores_a: list[float]
@@ -86,6 +88,7 @@ def compare(a: Side, b: Side, *, by_item: bool = False, where: tuple[str, str] |
     return Comparison(
         **vars(overall),
         **scores,
+        over_baseline=difference(pairs, lambda row: _mean(row["b"]) - row["baseline"]),
         unparsed_a=_unparsed(pairs, "a"),
         unparsed_b=_unparsed(pairs, "b"),
         seed_scores_a=[100 * score for score in _seed_scores(pairs, "a")],

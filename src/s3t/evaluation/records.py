@@ -8,9 +8,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Self
 
-from s3t.accuracy import TOLERANCES, mean_relative_accuracy
 from s3t.errors import S3TError
 from s3t.files import Json, StrPath, check_version, parse_json_lines, read_json, read_text
+from s3t.vstat_protocol import TOLERANCES, mean_relative_accuracy
 
 FORMAT_VERSION = 1
 RECORDS, SUMMARY = "records.jsonl", "summary.json"

@@ -23,7 +23,7 @@ def view_label(turn: Turn, _probe: str, student: Reading, _teachers: Sequence[Re
 
 
 def true_state(turn: Turn, *_: object) -> list[int]:
-    """Supervised: the only part of training that opens a StateGen log."""
+    """Supervised: this opens the clip's StateGen log."""
     return turn.model.tokens(scene_of(turn.clip).describe_end())[: turn.settings.max_answer_tokens]
 
 

@@ -1,10 +1,13 @@
 """The questions that the model is asked in training (App. I)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from s3t.files import digest
 from s3t.method.settings import MethodSettings
 from s3t.method.turn import Turn
+
+ProbeSchedule = Callable[[Turn], str | Sequence[str]]
+"""Several probes share the views' prefills."""
 
 OPENING = (
     "This is a short video of colored balls moving on a background."
@@ -42,7 +45,7 @@ def alternating(turn: Turn) -> str:
     return questions[int(digest(turn.clip.name), 16) % len(questions)]
 
 
-PROBE_SCHEDULES: dict[str, Callable[[Turn], str]] = {
+PROBE_SCHEDULES: dict[str, ProbeSchedule] = {
     "full-state": full_state,
     "alternating": alternating,
     "frame-order": lambda _: (

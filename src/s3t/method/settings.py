@@ -1,7 +1,7 @@
 """The method's settings. The defaults are the paper's."""
 
 import math
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
@@ -10,6 +10,7 @@ from s3t.video import MAX_FRAMES
 
 FrameCount = Annotated[int, Field(ge=1, le=MAX_FRAMES)]
 Text = Annotated[str, Field(pattern=r"\S", max_length=10_000)]
+LedgerQuestion = Literal["count_direction", "net_change", "added_count", "removed_count", "count_order"]
 
 
 class Anchor(Schema):
@@ -66,6 +67,22 @@ class Detector(Schema):
         return self
 
 
+class Ledger(Schema):
+    frames: int = Field(default=2, ge=2, le=MAX_FRAMES)
+    """The uniform grid that is read in each clip."""
+    tiles: int = Field(default=1, ge=1, le=8)
+    """A frame is read as tiles × tiles crops, whose counts are added."""
+    margin: float = Field(default=0.75, ge=0)
+    """The smallest difference between two counts that is trusted."""
+    spliced: float = Field(default=0.5, ge=0, le=1)
+    """The share of views that cut to another clip, besides those whose own difference is below the margin."""
+    curriculum: tuple[Annotated[int, Field(ge=0)], ...] = Field(default=(), max_length=10)
+    """Steps at 2 frames, at 4, and so on, before the student's budget."""
+    questions: tuple[LedgerQuestion, ...] = Field(default=get_args(LedgerQuestion), min_length=1)
+    true_counts: bool = False
+    """Supervised: take the counts from StateGen's logs."""
+
+
 class MethodSettings(Schema):
     student_frames: FrameCount = 12
     teacher_frames: FrameCount = 24
@@ -89,3 +106,4 @@ class MethodSettings(Schema):
     anchor: Anchor = Anchor()
     budget: Budget = Budget()
     detector: Detector = Detector()
+    ledger: Ledger = Ledger()

@@ -20,7 +20,7 @@ class Recipe:
 
     @property
     def supervised(self) -> bool:
-        return self.settings.get("answer") == "true-state"
+        return self.settings.get("answer") == "true-state" or bool(self.settings.get("ledger", {}).get("true_counts"))
 
 
 def find_yaml(kind: str, source: StrPath, shipped: dict[str, Path], beside: Path = Path()) -> Path:

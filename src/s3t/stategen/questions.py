@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from random import Random
 
-from s3t.accuracy import mean_relative_accuracy
 from s3t.files import Json
 from s3t.stategen.scene import Scene
 from s3t.stategen.tasks import TASKS, Draft, Task
+from s3t.vstat_protocol import LETTERS, mean_relative_accuracy, with_options
 
 FORMAT_VERSION = 1
 NUMERIC_CEILING = 0.28
@@ -75,15 +75,14 @@ def questions_for(scenes: Iterable[Scene]) -> Json:
 
 def _row(scene: Scene, name: str, task: Task, draft: Draft, choices: list[str]) -> Json:
     index = choices.index(str(draft.answer)) if choices else None
-    options = "\n".join(f"({letter}) {choice}" for letter, choice in zip("ABCD", choices, strict=False))
     return {
         "video_id": f"{clip_name(scene.seed)}_{name}",
         "video_path": f"clips/{clip_name(scene.seed)}.mp4",
         "video_source": "synthetic",
         "source_task": name,
-        "question": f"{draft.text}\n\n{options}".strip(),
+        "question": with_options(draft.text, choices),
         "choices": choices,
-        "answer": draft.answer if index is None else "ABCD"[index],
+        "answer": draft.answer if index is None else LETTERS[index],
         "answer_index": index,
         "answer_type": "mcq" if choices else "numeric",
         "state_element_type": task.element,

@@ -59,6 +59,8 @@ class Test(Schema):
     tasks: tuple[str, ...] = ()
     where: tuple[str, str] | None = None
     """Keep one group of questions, as in `[cumulative, "true"]`."""
+    against: str | None = None
+    """Compare each row with itself on the evaluation of this name, such as a control, instead of with the base."""
 
 
 class Plan(Schema):
@@ -69,7 +71,10 @@ class Plan(Schema):
     evaluations: tuple[Test, ...] = Field(min_length=1)
     axes: tuple[str, ...] = ()
     """Columns for VSTAT's axes, such as count."""
+    train_clips: int | None = Field(default=None, ge=1)
+    """At most, whatever the scale."""
     training_columns: bool = False
+    baseline_columns: bool = False
     budget_map: bool = False
     paper_base: Figures = None
     notes: tuple[str, ...] = ()
@@ -83,6 +88,9 @@ class Plan(Schema):
             if unknown := [name for name in row.soup if name not in earlier - {BASE}]:
                 raise ValueError(f"the soup '{row.name}' names '{unknown[0]}', which is not a row above it")
             earlier.add(row.name)
+        for test in self.evaluations:
+            if test.against and test.against not in {other.name for other in self.evaluations}:
+                raise ValueError(f"'{test.name}' is against '{test.against}', which is not an evaluation here")
         return self
 
 

@@ -1,10 +1,11 @@
 """A study's table, from its evaluations' records."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean, stdev
 
+from s3t.evaluation.bootstrap import Difference
 from s3t.evaluation.comparison import Comparison, compare
 from s3t.evaluation.records import AXES, Evaluation
 from s3t.files import read_journal
@@ -16,7 +17,7 @@ from s3t.studies.plan import Plan, Row, Test
 PAPERS = "Paper's figure"
 NOTES = (
     "Score is the mean over seeds, and Spread their standard deviation."
-    " Δ is against the base, with a paired 95% interval that resamples videos."
+    " Δ is against the base, unless the evaluation names another, with a paired 95% interval that resamples videos."
 )
 PAPERS_NOTE = (
     "The last column is the paper's, not measured here: the real benchmark at full scale,"
@@ -32,11 +33,16 @@ class Result:
     test: Test
     seeds: list[Evaluation]
     base: list[Evaluation] | None
-    """None in the base's own row."""
+    """What Δ is against. None in the base's own row."""
     runs: list[Path]
 
 
 def write_results(plan: Plan, results: Sequence[Result], folder: Path) -> Table:
+    seeds = {(each.model, each.row.name, each.test.name): each.seeds for each in results}
+    results = [
+        replace(each, base=seeds[each.model, each.row.name, each.test.against]) if each.test.against else each
+        for each in results
+    ]
     comparisons = [compare(each.base or each.seeds, each.seeds, where=each.test.where) for each in results]
     rows = [_cells(plan, result, comparison) for result, comparison in zip(results, comparisons, strict=True)]
     header = [name for name in rows[0] if any(row[name] is not None for row in rows)]
@@ -81,9 +87,14 @@ def _cells(plan: Plan, result: Result, comparison: Comparison) -> dict[str, Cell
         **{axis.capitalize(): axes.get(axis) for axis in plan.axes},
         "Unparsed": round(comparison.unparsed_b),
         "No-video baseline": comparison.no_video_baseline,
+        **(_baseline_cells(comparison.over_baseline) if plan.baseline_columns else {}),
         **(_training_cells(result.runs) if plan.training_columns else {}),
         PAPERS: figures.get(test.name, by_model),
     }
+
+
+def _baseline_cells(margin: Difference) -> dict[str, Cell]:
+    return {"Over baseline": margin.delta, "Its low": margin.ci_low, "Its high": margin.ci_high}
 
 
 def _training_cells(runs: Sequence[Path]) -> dict[str, Cell]:

@@ -62,7 +62,8 @@ def study(
     with processes.claim(folder, "study"):
         processes.on_main(lambda: pin(folder, {"study": loaded.title, "scale": scale}))
         if not clips:
-            processes.on_main(lambda: generate(job.clips, range(size.train_clips)))
+            count = min(size.train_clips, loaded.train_clips or size.train_clips)
+            processes.on_main(lambda: generate(job.clips, range(count)))
         if "stategen" not in data and any(test.benchmark == "stategen" for test in loaded.evaluations):
             processes.on_main(
                 lambda: generate(job.test_clips, range(FIRST_TEST_SEED, FIRST_TEST_SEED + size.test_clips))

@@ -1,7 +1,7 @@
 """`s3t train --dry-run`: what a run will need, from the config and the processor alone."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import torch
@@ -16,6 +16,8 @@ from s3t.backbones.shared import MAX_STORED_PREFIX_BYTES
 from s3t.errors import S3TError
 from s3t.files import StrPath
 from s3t.method.parts import Method
+from s3t.method.probes import full_state
+from s3t.method.students import uniform
 from s3t.method.turn import Turn
 from s3t.training.preflight import checked_clips
 from s3t.training.settings import TrainSettings
@@ -61,6 +63,8 @@ def dry_run(
     clip = max(pool, key=lambda clip: (min(clip.num_frames, resolved.teacher_frames), clip.width * clip.height))
     if densest := _densest_teacher(resolved):
         method = Method.of(resolved, {"teacher_view": lambda turn: uniform_view(turn.clip, densest)})
+    if resolved.student_view == "ledger":  # its views need the model too, and grow to the student's budget
+        method = replace(method, student_view=uniform, probe_schedule=full_state)
     views = _describe_views(family, method, Turn(cast(Backbone, None), clip, resolved))
     text = family.config.get_text_config()
     if (longest := max(view.tokens for view in views)) >= getattr(text, "max_position_embeddings", 2**31):
@@ -87,7 +91,7 @@ def _densest_teacher(settings: TrainSettings) -> int | None:
 def _describe_views(family: Family, method: Method, turn: Turn) -> list[ViewFacts]:
     facts = []
     for role, view in [("Student", method.student_view(turn)), *(("Teacher", v) for v in method.teacher_views(turn))]:
-        inputs = family.process(view, family.as_text(method.probe_schedule(turn)))
+        inputs = family.process(view, family.as_text(method.probes(turn)[0]))
         family.check_size(inputs)
         ids = inputs["input_ids"][0]
         visual = int(torch.isin(ids, torch.tensor(family.visual_ids)).sum())

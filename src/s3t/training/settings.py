@@ -45,6 +45,8 @@ class TrainSettings(MethodSettings, PoolSettings, ModelSettings):
     seed: int = Field(default=0, ge=0, lt=2**63)
     clips_per_step: int = Field(default=1, ge=1, le=4096)
     """Over all processes together."""
+    takes: int = Field(default=1, ge=1, le=64)
+    """Lessons on each clip in a step, such as a view and its reversal."""
     lora: LoraSettings = LoraSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
 
@@ -82,7 +84,7 @@ class TrainSettings(MethodSettings, PoolSettings, ModelSettings):
 
     @property
     def supervised(self) -> bool:
-        return self.answer == "true-state"
+        return self.answer == "true-state" or (self.answer == "ledger" and self.ledger.true_counts)
 
     def pinned(self) -> Json:
         return self.model_dump(mode="json", exclude=FREE_ON_RESUME)

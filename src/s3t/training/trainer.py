@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from random import Random
 from statistics import fmean
@@ -58,14 +59,15 @@ class Trainer:
         clip = self.clips[_shuffled(len(self.clips), settings.seed, epoch)[place]]
         seed = int(digest(settings.seed, step, slot)[:15], 16)
         drafts = self.state.drafts.get(clip.name, {})
-        return Turn(self.model, clip, settings, step, seed, self.state.history, self.notes, drafts)
+        return Turn(self.model, clip, settings, step, seed, self.state.history, self.notes, drafts, self.clips)
 
     def step(self) -> Json:
         """Returns the step's line of metrics. A step that isn't finite changes neither the adapter nor β."""
         started, state, settings = time.perf_counter(), self.state, self.settings
         self.optimizer.zero_grad()
         slots = range(self.processes.rank, settings.clips_per_step, self.processes.count)
-        mine = [self._learn(self.turn(state.step + 1, slot)) for slot in slots]
+        turns = [self.turn(state.step + 1, slot) for slot in slots]
+        mine = [self._learn(replace(turn, take=take)) for turn in turns for take in range(settings.takes)]
         gradients = self._summed_gradients()
         norm = torch.nn.utils.get_total_norm(gradients, foreach=self.model.device.type != "mps")
 
@@ -82,19 +84,14 @@ class Trainer:
             self.optimizer.step()
             state.beta = settings.anchor.next_beta(beta, means["d_ref"])
         for report in reports:
-            state.drafts.setdefault(report["clip"], {})[report["probe"]] = report["tokens"]
+            state.drafts.setdefault(report["clip"], {}).update(report["answers"])
         state.history.append(self._line(reports, means | {"beta": beta, "grad_norm": grad_norm}, started))
         return state.history[-1]
 
     def _learn(self, turn: Turn) -> tuple[Json, Tensor]:
         lesson = distill(self.method, turn, self.state.beta)
-        (lesson.loss / self.settings.clips_per_step).backward()
-        report = {
-            "clip": turn.clip.name,
-            "probe": lesson.probe,
-            "tokens": lesson.answer,
-            "frames": lesson.teacher_frames,
-        }
+        (lesson.loss / (self.settings.clips_per_step * self.settings.takes)).backward()
+        report = {"clip": turn.clip.name, "answers": lesson.answers, "frames": lesson.teacher_frames}
         return report, torch.stack([lesson.d_pos, lesson.d_ref, lesson.loss, lesson.gap]).detach()
 
     def _summed_gradients(self) -> list[Tensor]:
@@ -105,7 +102,10 @@ class Trainer:
         return gradients
 
     def _line(self, reports: list[Json], numbers: dict[str, float], started: float) -> Json:
-        said = [{"clip": report["clip"], "answer": self.model.text(report["tokens"])} for report in reports]
+        said = [
+            {"clip": report["clip"], "answer": " | ".join(map(self.model.text, report["answers"].values()))}
+            for report in reports
+        ]
         return {
             "step": self.state.step + 1,
             **said[0],

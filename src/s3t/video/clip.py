@@ -63,6 +63,10 @@ class Clip(ABC):
             pictures[wanted == index] = picture
         return pictures
 
+    def origin(self, index: int) -> tuple["Clip", int]:
+        """The clip that this frame was taken from, and its index there."""
+        return self, index
+
     def size_within(self, max_side: int | None) -> tuple[int, int]:
         scale = min(1.0, max_side / max(self.width, self.height)) if max_side else 1.0
         return max(1, round(self.width * scale)), max(1, round(self.height * scale))

@@ -30,6 +30,8 @@ class View:
     """The frame numbers that go with `times`, for models that embed them."""
     label: str | None = None
     """The answer that follows from how the view was made, as in a pretext."""
+    recurs: bool = True
+    """False for a view that is shown once, so that the cache keeps its frames and no more."""
 
     @classmethod
     def of(cls, clip: Clip, indices: Iterable[int]) -> Self:

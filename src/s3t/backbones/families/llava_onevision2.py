@@ -72,8 +72,8 @@ class LlavaOneVision2(Family):
     def frame(self, pixels: Tensors, position: int) -> Tensors:
         return {key: value.chunk(len(pixels["image_grid_thw"]))[position] for key, value in pixels.items()}
 
-    def frame_identity(self, view: View, position: int) -> object:
-        return view.indices[position], view.clock_indices[position]
+    def frame_identity(self, index: int, clock_index: int) -> object:
+        return index, clock_index
 
     def encode(self, model: Any, pixels: Tensors) -> Tensors:
         return {"embeddings": rows(model.model.get_image_features(**pixels))}
