@@ -1,4 +1,4 @@
-description: "The model counts in single frames, and learns the cumulative answers that follow."
+description: "Experimental, and harmful in its one trial: learn the answers that follow from single-frame counts."
 paper_row: "None: this project's own"
 student_view: ledger
 probe_schedule: ledger
