@@ -18,7 +18,7 @@ from s3t.studies.run import FIRST_TEST_SEED
 from s3t.training.run import train
 
 TRAIN_CLIPS, TEST_CLIPS, FRAMES = 2, MIN_CLUSTERS, 12
-STEPS, STEPS_WITHOUT_BF16 = 24, 4  # either fits ten minutes on two cores
+STEPS, STEPS_WITHOUT_BF16 = 24, 4  # sized for ten minutes on two cores
 
 
 @dataclass(frozen=True)
