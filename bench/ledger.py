@@ -2,31 +2,34 @@
 
 import argparse
 import tempfile
+from collections import Counter
 from pathlib import Path
 from statistics import correlation
 
 import s3t
+from s3t.backbones.last_block import LastBlock
 from s3t.backbones.loading import load_backbone
 from s3t.benchmarks import find_benchmark
 from s3t.cli.common import say_table, settings_from
 from s3t.evaluation.answering import open_videos
 from s3t.files import write_lines
 from s3t.method.answers import scene_of
-from s3t.method.ledger.questions import KINDS
-from s3t.method.ledger.reading import read_ledger
+from s3t.method.ledger.course import ledger_of
+from s3t.method.ledger.entries import COUNT
+from s3t.method.ledger.questions import KINDS, Exercise
+from s3t.method.ledger.reading import read_clip
 from s3t.progress import show, track
 from s3t.settings import DEMO_MODEL
 from s3t.training.settings import TrainSettings
-from s3t.video import uniform_grid
-from s3t.vstat_protocol import LETTERS
 
 
-def reply(question, counts):
-    """Where the ledger has no answer, the first option is its guess."""
-    answer = KINDS[question.task].answer(counts)
-    if question.choices:
-        return LETTERS[question.choices.index(answer) if answer else 0]
-    return str(answer)
+def reply(question, stories):
+    """The answer that the student is taught most."""
+    exercise, shares = Exercise(KINDS[question.task], "", question.choices), Counter()
+    for story in stories:
+        answers = exercise.answers(story)
+        shares.update(dict.fromkeys(answers, 1 / len(answers)))
+    return shares.most_common(1)[0][0]
 
 
 def main():
@@ -39,21 +42,24 @@ def main():
 
     settings = TrainSettings.resolve("ledger", settings_from(options.set), model=options.model, clips=options.data)
     videos = open_videos(find_benchmark("stategen").questions(options.data, tasks=tuple(KINDS)))
-    model, replies, read, true = load_backbone(settings), [], [], []
-    for clip, questions in track(videos, "Reading", len(videos)):
-        read.append(read_ledger(s3t.Turn(model, clip, settings)))
-        replies += [{"index": each.index, "response": reply(each, read[-1])} for each in questions]
-        true.append([len(scene_of(clip).state(frame)) for frame in uniform_grid(clip.num_frames, len(read[-1]))])
+    model, clips = load_backbone(settings), [clip for clip, _ in videos]
+    notes = {clip.name: read_clip(s3t.Turn(model, clip, settings)) for clip in track(clips, "Reading", len(clips))}
+    ledger, replies = ledger_of(LastBlock(model), clips, notes, settings.ledger), []
+    for (_, questions), entries in zip(videos, ledger.entries, strict=False):
+        stories = ledger.stories(entries[0], entries[-1], range(len(ledger.entries)))
+        replies += [{"index": each.index, "response": reply(each, stories)} for each in questions]
 
     with tempfile.TemporaryDirectory() as scratch:
         write_lines(responses := Path(scratch, "replies.jsonl"), replies)
         scored = s3t.evaluate("stategen", options.data, Path(scratch, "out"), responses=responses, tasks=tuple(KINDS))
-    tasks = scored.summary["groups"]["task"].items()
+    tasks = [*scored.summary["groups"]["task"].items(), ("All", scored.summary)]
     rows = [[task, each["n"], each["score"], each["no_video_baseline"]] for task, each in tasks]
     say_table(["Task", "n", "Ledger", "No-video baseline"], rows)
-    counts = correlation(*([count for clip in side for count in clip] for side in (read, true)))
-    net = correlation(*([clip[-1] - clip[0] for clip in side] for side in (read, true)))
-    print(f"Correlation with the truth over {len(videos)} clips: {counts:.2f} for counts, {net:.2f} for net changes.")
+    true = [len(scene.state(scene.last_frame)) - len(scene.entities) for scene in map(scene_of, clips)]
+    read = [notes[clip.name][-1][COUNT] - notes[clip.name][0][COUNT] for clip in clips]
+    kept = [float(entries[-1, COUNT] - entries[0, COUNT]) for entries in ledger.entries[: len(clips)]]
+    raw, smooth = correlation(read, true), correlation(kept, true)
+    print(f"Net changes correlate with the truth at {raw:.2f} as read, and at {smooth:.2f} in the ledger.")
 
 
 if __name__ == "__main__":

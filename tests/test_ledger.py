@@ -1,45 +1,43 @@
-"""The ledger: its readings, its views, and the answers that follow."""
+"""The ledger: its readings, the answers that follow, and a student that learns them in its last block."""
 
 import shutil
-from dataclasses import replace
+from random import Random
+from statistics import fmean
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import tiny
 import torch
 from conftest import QUICK, metrics, weights
 
 import s3t
 from s3t.backbones.base import Role
 from s3t.backbones.encoding import Encoding
-from s3t.method.ledger import questions, reading, views
+from s3t.backbones.last_block import LastBlock
+from s3t.backbones.loading import load_backbone
+from s3t.backbones.lora import Lora
+from s3t.method.ledger import entries, lesson, questions, reading, views
 from s3t.method.parts import Method
-from s3t.method.step import distill
+from s3t.training.ledger_trainer import LedgerTrainer
 from s3t.training.settings import TrainSettings
-from s3t.training.trainer import Trainer
 from s3t.video import View, uniform_view
-from s3t.video.edits import Tile, spliced
+from s3t.video.edits import spliced
 
-COUNTS = [[5, 6, 7, 7.2], [9, 9, 9, 9.1], [3, 3, 2, 2]]
-
-
-def settings(overrides=None):
-    return TrainSettings.resolve("ledger", QUICK | (overrides or {}), model="m", clips="c")
+FEW = {"ledger.exercises": 3, "ledger.anchors": 2, "ledger.questions_per_step": 4, "clips_per_step": 2}
+OV2 = {"trust_remote_code": True, "max_pixels": 56 * 56}
+READINGS = [[[5, 0], [5, 0], [7, 1], [8, 2]], [[9, 0], [9, 0], [9, 0], [9, 1]], [[4, 0], [3, 0], [2, 0], [2, 0]]]
 
 
-def notes(clips):
-    return {clip.name: counts for clip, counts in zip(clips, COUNTS, strict=True)}
+def settings(overrides=None, model="m"):
+    return TrainSettings.resolve("ledger", QUICK | FEW | (overrides or {}), model=model, clips="c")
 
 
-def turn(clips, which=0, overrides=None, **fields):
-    return s3t.Turn(None, clips[which], settings(overrides), notes=notes(clips), pool=clips, **fields)
-
-
-def test_tiles_add_up_to_the_frame(clips):
-    tiles = [Tile(clips[0], 2, cell) for cell in range(4)]
-    a, b, c, d = (tile.frames([7])[0] for tile in tiles)
-    assert np.array_equal(np.vstack([np.hstack([a, b]), np.hstack([c, d])]), clips[0].frames([7])[0])
-    assert len({clips[0].digest, *(tile.digest for tile in tiles)}) == 5
+def trainer_for(model, clips, overrides=None):
+    chosen = settings({"ledger.true_counts": True} | (overrides or {}), model)
+    trainer = LedgerTrainer(load_backbone(chosen), clips, chosen)
+    trainer.begin({clip.name: each for clip, each in zip(clips, READINGS, strict=True)})
+    return trainer
 
 
 def test_a_splice_shows_its_shots_from_their_own_cache_entries(backbone, clips, monkeypatch):
@@ -71,62 +69,120 @@ def test_count_probabilities_tell_one_from_the_start_of_ten():
     )
 
 
-def test_answers_follow_from_the_smoothed_counts():
-    counts = [5.2, 5.1, 2.0, 5.3, 6.1, 6.3, 4.4, 4.1]  # something is hidden in the third frame
-    assert {name: kind.answer(counts) for name, kind in questions.KINDS.items()} == {
-        "count_direction": "fewer",
-        "net_change": -1,
-        "added_count": 1,
-        "removed_count": 2,
-        "count_order": "up, then down",
+def test_a_view_shows_each_end_once(clips):
+    def shown(read, count, backwards=False):
+        return [index for _, index in views.stretched(clips[0], read, count, backwards=backwards).clip.shots]
+
+    assert shown(4, 6) == [0, 32, 32, 63, 63, 95] == shown(4, 6, backwards=True)[::-1]
+    assert (shown(2, 4), shown(4, 2)) == ([0, 0, 95, 95], [0, 95])
+
+
+def test_smoothing_removes_noise_and_the_effect_of_colours():
+    torch.manual_seed(0)
+    truth = torch.randn(300, 2, 2)
+    looks = truth @ torch.linalg.qr(torch.randn(20, 2)).Q.T + 0.05 * torch.randn(300, 2, 20)
+    read = truth + torch.randn(300, 2, 2)
+    read[..., 0] -= 0.7 * truth[..., 1]
+    raw, true, smooth = (each.diff(dim=1)[:, 0, 0] for each in (read, truth, entries.smoothed(read, looks, 1, 2)))
+    assert np.corrcoef(raw, true)[0, 1] < 0.7 < 0.95 < np.corrcoef(smooth, true)[0, 1]
+    assert (smooth.norm() / raw.norm()).item() == pytest.approx(2, rel=1e-3)
+
+
+def test_smoothing_survives_footage_in_which_nothing_changes():
+    same = entries.smoothed(torch.full((1, 4, 2), 3.0), torch.ones(1, 4, 8), 5, 1.5)
+    (story,) = entries.Ledger(same).stories(same[0, 0], same[0, -1], [0])
+    assert (story.net, story.steps, set(story.excess.values())) == (0, [], {0})
+
+
+def test_answers_follow_from_the_ledger():
+    ledger = entries.Ledger(torch.tensor([[[5.0, 0], [7, 0], [4, 0]], [[4, 0], [1, 0], [3, 3]]]))
+    (story,) = ledger.stories(*ledger.entries[0, [0, -1]], by_way_of=[0])
+    events = ["two objects swap places", "an object disappears", "an object changes color"]
+    allowed = {
+        name: kind.answers(story, events if name.endswith("event") else kind.options)
+        for name, kind in questions.KINDS.items()
     }
+    assert allowed == {
+        "count_direction": ["fewer"],
+        "net_change": [-1],
+        "added_count": [2],
+        "removed_count": [3],
+        "count_order": ["up, then up"],
+        "commonest_event": ["an object disappears"],
+        "first_event": ["an object disappears"],
+        "absent_event": ["an object changes color"],
+    }
+    assert questions.Exercise(questions.KINDS["count_direction"], "?", ["more", "fewer"]).answers(story) == ["B"]
 
 
-def test_the_curriculum_doubles_the_frames():
-    method = settings({"ledger.curriculum": [2, 1], "student_frames": 12})
-    assert [views.frames_at(step, method) for step in range(1, 6)] == [2, 2, 4, 12, 12]
+def test_what_every_clip_hides_in_its_middle_is_not_a_change():
+    ledger = entries.Ledger(torch.tensor([[[5.0, 0], [3, 0], [5, 0]], [[9, 0], [7, 0], [9, 0]]]))
+    assert ledger.stories(*ledger.entries[0, [0, -1]], by_way_of=[0])[0].steps == []
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_the_second_take_is_the_reversal_with_the_opposite_answers(clips, seed):
-    forward = turn(clips, 0, {"ledger.questions": ["count_direction"], "subject": "cups"}, seed=seed)
-    backward = replace(forward, take=1)
-    ahead, back = views.ledger_view(forward), views.ledger_view(backward)
-    assert (back.clip.shots, back.times) == (ahead.clip.shots[::-1], ahead.times)
-    (start, _), (end, index) = ahead.clip.shots
-    first, *_, last = views.counts_shown(forward)
-    assert (first, last, index) == (notes(clips)[start.name][0], notes(clips)[end.name][-1], 95)
-    right, wrong = ("more", "fewer") if last > first else ("fewer", "more")
-    (exam, letter), (plain, word) = questions.exercises(forward).items()
-    assert ("cups" in plain, word, f"({letter}) {right}" in exam) == (True, right, True)
-    assert questions.exercises(backward) == {plain: wrong, exam: "BA"["AB".index(letter)]}
+def test_questions_name_the_subject():
+    cups = settings({"subject": "cups", "ledger.questions": ["count_direction", "net_change", "added_count"]})
+    assert all("cups" in questions.draw_exercise(cups, Random(seed)).prompt for seed in range(20))
 
 
-def test_a_difference_below_the_margin_is_spliced_away(clips):
-    def ends(which, share):
-        shown = (views.counts_shown(turn(clips, which, {"ledger.spliced": share}, seed=seed)) for seed in range(20))
-        return {(counts[0], counts[-1]) for counts in shown}
+@pytest.mark.parametrize("family", [name for name in tiny.FAMILIES if name != "llava_next_video"])
+def test_a_replay_equals_the_whole_model_with_the_adapter_on(checkpoint, clips, family):
+    trainer = trainer_for(checkpoint(family), clips, OV2 if family == "llava_onevision2" else {})
+    model, block = trainer.model, trainer.course.block
+    for factors in trainer.adapter.factors.values():
+        factors.b.data.normal_(0, 0.02, generator=torch.Generator().manual_seed(1))
+    asked = [("How many?", model.tokens("-12")), ("And which of them came first?", model.tokens("B"))]
+    view, other = (views.stretched(clip, 4, 4, backwards=False) for clip in clips[:2])
+    video, *recorded = block.record(view, asked)
+    replayed = block.replay([next(block.record(other, [])), video], recorded, Lora.of(trainer.adapter, torch.float32))
 
-    assert ends(0, 1e-9) == {(5, 7.2)}
-    assert ends(1, 1e-9) == {(9, 7.2), (9, 2)}
-    assert ends(1, 0) == {(9, 9.1)}
+    def whole(role):
+        return torch.cat([model.score(model.prefill(view, role), *each) for each in asked])[:, :50]
+
+    logits = replayed.hidden[1] @ block.output_weights(list(range(50)))
+    assert torch.allclose(logits, whole(Role.TEACHER), atol=1e-4)
+    assert not torch.allclose(logits, whole(Role.REFERENCE), atol=1e-2)
 
 
-def test_a_step_averages_its_takes_and_their_probes(backbone, clips):
-    trainer = Trainer(backbone, clips, settings({"lora.dropout": 0}))
-    trainer.notes, losses = notes(clips), []
-    for take in (0, 1):
-        each = replace(trainer.turn(1), take=take)
-        student, answers = backbone.prefill(views.ledger_view(each)), distill(trainer.method, each, 0).answers
-        assert {probe: backbone.text(answer) for probe, answer in answers.items()} == questions.exercises(each)
-        logits = torch.cat([backbone.score(student, probe, answer) for probe, answer in answers.items()])
-        targets = torch.tensor([token for answer in answers.values() for token in answer])
-        losses.append(torch.nn.functional.cross_entropy(logits, targets).item())
-    assert trainer.step()["d_pos"] == pytest.approx(np.mean(losses), rel=1e-5)
+def test_a_block_that_replays_wrongly_is_refused(backbone, clips):
+    block = LastBlock(backbone)
+    video, question = block.record(views.still(clips[0], 0), [("How many?", backbone.tokens("3"))])
+    block.check(video, question)
+    with pytest.raises(s3t.S3TError, match="can't replay"):
+        block.check(video, question | {"logits": question["logits"] * 2})
+
+
+def test_an_answer_is_taught_up_to_where_it_leaves_the_recorded_one(model, clips):
+    course = trainer_for(model, clips).course
+    exercise, recorded = questions.Exercise(questions.KINDS["net_change"], "?", []), course.spell("-2")
+    stories = [[entries.Story(net, [np.sign(net)] * abs(net), {})] for net in (-2, -3)]
+    taught = SimpleNamespace(exercise=exercise, recorded_answer=recorded)
+    same, other = lesson._wanted(course, SimpleNamespace(taught=[taught], stories=stories))
+    assert [course.vocabulary[column] for column in same.nonzero()[:, 1]] == recorded
+    assert [course.vocabulary[column] for column in other.nonzero()[:, 1]] == course.spell("-3")[:-1]
+
+
+def test_the_leak_is_what_the_short_vocabulary_misses(model, clips):
+    course = trainer_for(model, clips).course
+    course.vocabulary, hidden = course.vocabulary[:9], torch.randn(1, 1, len(course.output_weights))
+    short = (hidden @ course.output_weights[:, :9]).log_softmax(-1)[0, 0, 0]
+    whole = course.block.model.model.lm_head(hidden).log_softmax(-1)[0, 0, course.vocabulary[0]]
+    assert lesson._leak(course, hidden).item() == pytest.approx((short - whole).item(), abs=1e-4)
+
+
+def test_the_student_learns_to_look_read_and_answer(model, clips):
+    trainer = trainer_for(model, clips, {"optimizer.lr": 0.01, "lora.rank": 8})
+    history = [trainer.step() for _ in range(80)]
+    for line in history:
+        line["answering"] = line["d_pos"] - line["looking"] - line["reading"]
+    for name in ("looking", "reading", "answering"):
+        assert fmean(line[name] for line in history[-10:]) < 0.8 * fmean(line[name] for line in history[:5])
+    last = len(trainer.model.family.language_blocks(trainer.model.model)) - 1
+    assert {f".layers.{last}." in name for name in trainer.adapter.factors} == {True}
 
 
 def test_the_ledger_needs_no_logs_and_resumes_exactly(train, generated, tmp_path, cold_cache):
-    options = {"recipe": "ledger", "settings": {"ledger.curriculum": [1], "ledger.tiles": 2, "examples": 1}}
+    options = {"recipe": "ledger", "settings": FEW | {"examples": 1, "lora.dropout": 0.1}}
     whole = train(tmp_path / "whole", 3, clips=generated / "clips", **options)
     bare = shutil.copytree(generated / "clips", tmp_path / "bare")
     train(tmp_path / "parts", 2, clips=bare, **options)
@@ -136,7 +192,23 @@ def test_the_ledger_needs_no_logs_and_resumes_exactly(train, generated, tmp_path
         train(tmp_path / "true", recipe="ledger-true-counts", clips=bare)
 
 
-def test_the_ledgers_parts_go_together(model, generated):
-    with pytest.raises(s3t.S3TError, match="--recipe ledger"):
-        Method.of(settings({"student_view": "uniform"}))
-    assert [view.frames for view in s3t.dry_run(model, generated, recipe="ledger").views] == [12]
+def test_the_report_marks_true_counts_as_supervised(train, tmp_path):
+    run = train(tmp_path, 1, FEW, recipe="ledger-true-counts")
+    assert "supervised: it read labels" in s3t.report(run).read_text()
+
+
+def test_what_the_ledger_cannot_use_is_refused(checkpoint, clips):
+    with pytest.raises(s3t.S3TError, match="Leave out 'teacher_view'"):
+        Method.of(settings({"teacher_view": "nested"}))
+    with pytest.raises(s3t.S3TError, match="last block alone"):
+        settings({"lora.vision": True})
+    with pytest.raises(s3t.S3TError, match="supported family"):
+        trainer_for(checkpoint("llava_next_video"), clips)
+
+
+def test_the_dry_run_counts_one_block_and_the_recordings(model, generated, clips):
+    plan, trainer = s3t.dry_run(model, generated, recipe="ledger", settings=QUICK | FEW), trainer_for(model, clips)
+    assert sum(plan.trainable.values()) == sum(each.numel() for each in trainer.parameters)
+    shelf = trainer.course.shelves[0]
+    kept = [*(each.inputs for each in (*shelf.videos, *shelf.taught)), *shelf.anchors]
+    assert 0.4 < plan.cache_gb * 1e9 / sum(tensor.nbytes for each in kept for tensor in each.values()) < 2.5

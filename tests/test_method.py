@@ -178,11 +178,6 @@ def lesson(backbone, clips, recipe, settings=None):
     return trainer, distill(trainer.method, trainer.turn(1), beta=0.3)
 
 
-def answer_of(taught):
-    (answer,) = taught.answers.values()
-    return answer
-
-
 def test_the_identical_teacher_gives_no_gradient(backbone, clips):
     trainer, taught = lesson(backbone, clips, "identical")
     taught.loss.backward()
@@ -193,9 +188,9 @@ def test_the_identical_teacher_gives_no_gradient(backbone, clips):
 def test_sft_is_cross_entropy_on_the_teachers_text(backbone, clips):
     _, taught = lesson(backbone, clips, "sft-teacher")
     sparse, dense = (backbone.prefill(uniform_view(clips[0], count)) for count in (4, 8))
-    assert answer_of(taught) == backbone.decode(dense, PROBE, 6) != backbone.decode(sparse, PROBE, 6)
+    assert taught.answer == backbone.decode(dense, PROBE, 6) != backbone.decode(sparse, PROBE, 6)
     expected = torch.nn.functional.cross_entropy(
-        backbone.score(sparse, PROBE, answer_of(taught)), torch.tensor(answer_of(taught))
+        backbone.score(sparse, PROBE, taught.answer), torch.tensor(taught.answer)
     )
     assert taught.d_pos.item() == pytest.approx(expected.item())
 
@@ -208,10 +203,10 @@ def test_kl_runs_monitor_the_jsd(backbone, clips):
 def test_written_answers_are_scored_with_their_end_token(backbone, clips):
     scene = read_log(log_path(clips[0].path))
     _, truthful = lesson(backbone, clips, "true-state", {"max_answer_tokens": 99})
-    assert backbone.text(answer_of(truthful)).startswith(f"There are {len(scene.state(95))} balls: ")
+    assert backbone.text(truthful.answer).startswith(f"There are {len(scene.state(95))} balls: ")
     trainer, pretext = lesson(backbone, clips, "arrow-of-time")
-    assert backbone.text(answer_of(pretext)) == students.arrow_of_time(trainer.turn(1)).label
-    assert answer_of(truthful)[-1] == answer_of(pretext)[-1] == backbone.tokenizer.eos_token_id
+    assert backbone.text(pretext.answer) == students.arrow_of_time(trainer.turn(1)).label
+    assert truthful.answer[-1] == pretext.answer[-1] == backbone.tokenizer.eos_token_id
 
 
 def test_the_detector_fires_only_where_the_picture_changes(backbone, tmp_path):
@@ -234,10 +229,10 @@ def test_the_answer_is_decoded_under_the_scored_mask(backbone, clips):
     for seed in range(4):
         taught = distill(trainer.method, replace(trainer.turn(1), seed=seed), 0.05)
         student = backbone.prefill(uniform_view(clips[0], 4), Role.STUDENT, seed)
-        logits = backbone.score(student, PROBE, answer_of(taught)).detach()
+        logits = backbone.score(student, PROBE, taught.answer).detach()
         logits[:, backbone.banned_tokens] = -math.inf
-        assert logits.argmax(-1).tolist() == answer_of(taught)
-        answers.add(tuple(answer_of(taught)))
+        assert logits.argmax(-1).tolist() == taught.answer
+        answers.add(tuple(taught.answer))
     assert len(answers) > 1
 
 

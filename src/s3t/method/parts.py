@@ -7,10 +7,9 @@ from typing import Any, Self
 from s3t.errors import S3TError, choose
 from s3t.method.answers import ANSWERS, AnswerSource
 from s3t.method.divergences import OBJECTIVES, Objective
-from s3t.method.ledger.questions import ledger_answer, ledger_probes
-from s3t.method.ledger.reading import read_ledger
-from s3t.method.ledger.views import ledger_view
-from s3t.method.probes import PROBE_SCHEDULES, ProbeSchedule
+from s3t.method.ledger.questions import sample_probe
+from s3t.method.ledger.reading import read_clip
+from s3t.method.probes import PROBE_SCHEDULES
 from s3t.method.settings import MethodSettings
 from s3t.method.students import STUDENT_VIEWS
 from s3t.method.teachers import PREPARATIONS, TEACHER_VIEWS, TeacherView
@@ -20,10 +19,10 @@ from s3t.video import View
 Parts = Mapping[str, Callable[..., Any]]
 
 BUILT_IN: dict[str, Mapping[str, Any]] = {
-    "student_view": STUDENT_VIEWS | {"ledger": ledger_view},
+    "student_view": STUDENT_VIEWS,
     "teacher_view": TEACHER_VIEWS,
-    "probe_schedule": PROBE_SCHEDULES | {"ledger": ledger_probes},
-    "answer": ANSWERS | {"ledger": ledger_answer},
+    "probe_schedule": PROBE_SCHEDULES,
+    "answer": ANSWERS,
     "objective": OBJECTIVES,
 }
 
@@ -32,7 +31,7 @@ BUILT_IN: dict[str, Mapping[str, Any]] = {
 class Method:
     student_view: Callable[[Turn], View]
     teacher_view: TeacherView
-    probe_schedule: ProbeSchedule
+    probe_schedule: Callable[[Turn], str]
     answer: AnswerSource
     objective: Objective
     prepare: Callable[[Turn], Any] | None = None
@@ -44,21 +43,25 @@ class Method:
         own = own or {}
         for kind in own:
             choose("part", kind, BUILT_IN | {"prepare": {}})
+        if settings.method == "ledger":
+            return cls._of_ledger(settings, own)
         needs_teacher = settings.answer == "teacher" or settings.objective in OBJECTIVES.keys() - {"cross-entropy"}
         if settings.teacher_view == "none" and needs_teacher:
             raise S3TError("teacher_view=none needs objective=cross-entropy, and an answer that isn't the teacher's.")
         if settings.answer == "label" and settings.student_view in ("uniform", "masked"):
             raise S3TError("answer=label needs a student_view with a label: frame-order, arrow-of-time or pace.")
-        uses_ledger = settings.student_view == "ledger"
-        if uses_ledger != (settings.probe_schedule == "ledger") or uses_ledger != (settings.answer == "ledger"):
-            raise S3TError("student_view, probe_schedule and answer are all 'ledger' or none. Use --recipe ledger.")
-        prepare = read_ledger if uses_ledger else PREPARATIONS.get(settings.teacher_view)
         named = {kind: choose(kind, getattr(settings, kind), BUILT_IN[kind]) for kind in BUILT_IN.keys() - own.keys()}
-        return cls(**{"prepare": prepare, **named, **own})
+        return cls(**{"prepare": PREPARATIONS.get(settings.teacher_view), **named, **own})
 
-    def probes(self, turn: Turn) -> list[str]:
-        probes = self.probe_schedule(turn)
-        return [probes] if isinstance(probes, str) else list(probes)
+    @classmethod
+    def _of_ledger(cls, settings: MethodSettings, own: Parts) -> Self:
+        """The ledger has its own step. These parts prepare it, and stand for it in the examples and the dry run."""
+        usual = MethodSettings()
+        texts = (*BUILT_IN, "probe", "change_probes")
+        if changed := [*own, *(name for name in texts if getattr(settings, name) != getattr(usual, name))]:
+            raise S3TError(f"The ledger has its own views, questions and objective. Leave out '{changed[0]}'.")
+        parts = STUDENT_VIEWS["uniform"], TEACHER_VIEWS["none"], sample_probe, ANSWERS["student"]
+        return cls(*parts, OBJECTIVES["cross-entropy"], read_clip)
 
     def teacher_views(self, turn: Turn) -> list[View]:
         views = self.teacher_view(turn)

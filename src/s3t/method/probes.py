@@ -1,13 +1,10 @@
 """The questions that the model is asked in training (App. I)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from s3t.files import digest
 from s3t.method.settings import MethodSettings
 from s3t.method.turn import Turn
-
-ProbeSchedule = Callable[[Turn], str | Sequence[str]]
-"""Several probes share the views' prefills."""
 
 OPENING = (
     "This is a short video of colored balls moving on a background."
@@ -45,7 +42,7 @@ def alternating(turn: Turn) -> str:
     return questions[int(digest(turn.clip.name), 16) % len(questions)]
 
 
-PROBE_SCHEDULES: dict[str, ProbeSchedule] = {
+PROBE_SCHEDULES: dict[str, Callable[[Turn], str]] = {
     "full-state": full_state,
     "alternating": alternating,
     "frame-order": lambda _: (

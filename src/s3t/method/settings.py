@@ -10,7 +10,10 @@ from s3t.video import MAX_FRAMES
 
 FrameCount = Annotated[int, Field(ge=1, le=MAX_FRAMES)]
 Text = Annotated[str, Field(pattern=r"\S", max_length=10_000)]
-LedgerQuestion = Literal["count_direction", "net_change", "added_count", "removed_count", "count_order"]
+LedgerQuestion = Literal[
+    "count_direction", "net_change", "added_count", "removed_count", "count_order",
+    "commonest_event", "absent_event", "first_event",
+]  # fmt: skip
 
 
 class Anchor(Schema):
@@ -67,23 +70,27 @@ class Detector(Schema):
         return self
 
 
-class Ledger(Schema):
-    frames: int = Field(default=2, ge=2, le=MAX_FRAMES)
+class LedgerSettings(Schema):
+    frames: int = Field(default=4, ge=2, le=MAX_FRAMES)
     """The uniform grid that is read in each clip."""
-    tiles: int = Field(default=1, ge=1, le=8)
-    """A frame is read as tiles × tiles crops, whose counts are added."""
-    margin: float = Field(default=0.75, ge=0)
-    """The smallest difference between two counts that is trusted."""
-    spliced: float = Field(default=0.5, ge=0, le=1)
-    """The share of views that cut to another clip, besides those whose own difference is below the margin."""
-    curriculum: tuple[Annotated[int, Field(ge=0)], ...] = Field(default=(), max_length=10)
-    """Steps at 2 frames, at 4, and so on, before the student's budget."""
+    smoothing: float = Field(default=5, ge=0)
+    """The ridge penalty. At 0 the readings stay as they are."""
+    gain: float = Field(default=1.5, gt=0, le=10)
+    """On changes in the count, which a model understates."""
     questions: tuple[LedgerQuestion, ...] = Field(default=get_args(LedgerQuestion), min_length=1)
+    exercises: int = Field(default=8, ge=1, le=1000)
+    """Taught questions that are recorded with each view."""
+    anchors: int = Field(default=3, ge=1, le=1000)
+    """Anchor questions that are recorded with each view."""
+    questions_per_step: int = Field(default=16, ge=1, le=1000)
+    reading_weight: float = Field(default=1, ge=0)
+    damping: float = Field(default=0.01, gt=0)
     true_counts: bool = False
-    """Supervised: take the counts from StateGen's logs."""
+    """Supervised: take the entries from StateGen's logs."""
 
 
 class MethodSettings(Schema):
+    method: Literal["paper", "ledger"] = "paper"
     student_frames: FrameCount = 12
     teacher_frames: FrameCount = 24
     max_answer_tokens: int = Field(default=48, ge=1, le=4096)
@@ -106,4 +113,4 @@ class MethodSettings(Schema):
     anchor: Anchor = Anchor()
     budget: Budget = Budget()
     detector: Detector = Detector()
-    ledger: Ledger = Ledger()
+    ledger: LedgerSettings = LedgerSettings()

@@ -27,10 +27,6 @@ class Turn:
     """What the preparation stage found for each clip, by name."""
     drafts: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """This clip's last answer to each probe."""
-    pool: Sequence[Clip] = ()
-    """Every training clip."""
-    take: int = 0
-    """Which of the clip's `takes` in this step. They share a seed."""
 
     def random(self, purpose: str = "") -> Random:
         return Random(f"{self.seed} {purpose}")

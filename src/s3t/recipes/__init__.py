@@ -20,7 +20,14 @@ class Recipe:
 
     @property
     def supervised(self) -> bool:
-        return self.settings.get("answer") == "true-state" or bool(self.settings.get("ledger", {}).get("true_counts"))
+        return is_supervised(self.settings)
+
+
+def is_supervised(settings: Json) -> bool:
+    """Whether a run with these settings reads StateGen's logs."""
+    if settings.get("method") == "ledger":
+        return bool(settings.get("ledger", {}).get("true_counts"))
+    return settings.get("answer") == "true-state"
 
 
 def find_yaml(kind: str, source: StrPath, shipped: dict[str, Path], beside: Path = Path()) -> Path:

@@ -1,14 +1,9 @@
-description: "Experimental, and harmful in its one trial: learn the answers that follow from single-frame counts."
+description: "Experimental: learn the answers that follow from single-frame readings. Adapts the last block alone."
 paper_row: "None: this project's own"
-student_view: ledger
-probe_schedule: ledger
-answer: ledger
-teacher_view: none
-objective: cross-entropy
-takes: 2
-steps: 260
-ledger:
-  curriculum: [220, 20]
-  questions: [count_direction, net_change, added_count, removed_count]
-optimizer: {lr: 2.0e-4}
-anchor: {kappa: 0.25}
+method: ledger
+steps: 3600
+clips_per_step: 3
+checkpoint_every: 200
+lora: {dropout: 0}
+optimizer: {lr: 3.0e-3, half_life: 1500, weight_decay: 0}
+anchor: {beta: 1, kappa: 0.01, eta: 0.01, beta_min: 0.1, beta_max: 3}

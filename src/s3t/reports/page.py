@@ -11,6 +11,7 @@ from s3t.errors import S3TError
 from s3t.evaluation.records import SUMMARY, Evaluation
 from s3t.files import Json, StrPath, read_journal, read_json, write_text
 from s3t.folders import MARKER, kind_of
+from s3t.recipes import is_supervised
 from s3t.reports.plots import as_uri, curve, held_out_plot
 from s3t.reports.scores import Strips, score_section
 from s3t.reports.tables import shown
@@ -75,7 +76,7 @@ def _run_section(name: str, folder: Path) -> Json:
     examples = folder / "examples.json"
     return {
         "name": name,
-        "supervised": config["answer"] == "true-state",
+        "supervised": is_supervised(config),
         "facts": {key: config[key] for key in SHOWN_SETTINGS} | {"steps": f"{len(history)} of {config['steps']}"},
         "plots": plots,
         "examples": read_json(examples)["examples"] if examples.exists() else [],

@@ -1,7 +1,7 @@
 """`s3t train --dry-run`: what a run will need, from the config and the processor alone."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, cast
 
 import torch
@@ -16,14 +16,14 @@ from s3t.backbones.shared import MAX_STORED_PREFIX_BYTES
 from s3t.errors import S3TError
 from s3t.files import StrPath
 from s3t.method.parts import Method
-from s3t.method.probes import full_state
-from s3t.method.students import uniform
 from s3t.method.turn import Turn
 from s3t.training.preflight import checked_clips
 from s3t.training.settings import TrainSettings
+from s3t.training.trainer import adapted_layers
 from s3t.video import uniform_view
 
 RUNTIME_BYTES = 1.0e9  # Python with torch and transformers loaded, or a CUDA context with its workspaces
+QUESTION_TOKENS = 80
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,6 @@ def dry_run(
     clip = max(pool, key=lambda clip: (min(clip.num_frames, resolved.teacher_frames), clip.width * clip.height))
     if densest := _densest_teacher(resolved):
         method = Method.of(resolved, {"teacher_view": lambda turn: uniform_view(turn.clip, densest)})
-    if resolved.student_view == "ledger":  # its views need the model too, and grow to the student's budget
-        method = replace(method, student_view=uniform, probe_schedule=full_state)
     views = _describe_views(family, method, Turn(cast(Backbone, None), clip, resolved))
     text = family.config.get_text_config()
     if (longest := max(view.tokens for view in views)) >= getattr(text, "max_position_embeddings", 2**31):
@@ -74,6 +72,10 @@ def dry_run(
     trainable = trainable_parameters(family, shapes, resolved)
     memory = _memory(family, shapes, resolved, views, dtype.itemsize, sum(trainable.values()))
     cache = len(pool) * _cache_per_clip(family, resolved, views, dtype.itemsize)
+    if resolved.method == "ledger":
+        recorded = len(pool) * _recorded_per_clip(family, resolved, views[0], dtype.itemsize)
+        memory["activations"] *= resolved.clips_per_step / family.config.get_text_config().num_hidden_layers
+        memory["recorded inputs, in main memory"], cache = recorded, recorded * resolved.cache
     in_gb = {cause: size / 1e9 for cause, size in memory.items()}
     return Plan(len(pool), device.type, dtype_name(dtype), views, trainable, in_gb, cache / 1e9, cap_bytes() / 1e9)
 
@@ -91,7 +93,7 @@ def _densest_teacher(settings: TrainSettings) -> int | None:
 def _describe_views(family: Family, method: Method, turn: Turn) -> list[ViewFacts]:
     facts = []
     for role, view in [("Student", method.student_view(turn)), *(("Teacher", v) for v in method.teacher_views(turn))]:
-        inputs = family.process(view, family.as_text(method.probes(turn)[0]))
+        inputs = family.process(view, family.as_text(method.probe_schedule(turn)))
         family.check_size(inputs)
         ids = inputs["input_ids"][0]
         visual = int(torch.isin(ids, torch.tensor(family.visual_ids)).sum())
@@ -100,11 +102,13 @@ def _describe_views(family: Family, method: Method, turn: Turn) -> list[ViewFact
 
 
 def trainable_parameters(family: Family, model: torch.nn.Module, settings: TrainSettings) -> dict[str, int]:
+    adapted = adapted_layers(family, model, settings)
+
     def count(vision: bool) -> int:
-        layers = family.lora_layers(model, vision=vision).values()
+        layers = (layer for name, layer in family.lora_layers(model, vision=vision).items() if name in adapted)
         return sum(settings.lora.rank * (layer.in_features + layer.out_features) for layer in layers)
 
-    return {"language model": count(False), "vision blocks": count(True) if settings.lora.vision else 0, "projector": 0}
+    return {"language model": count(False), "vision blocks": count(True), "projector": 0}
 
 
 def _kv_width(family: Family) -> int:
@@ -161,3 +165,10 @@ def _cache_per_clip(family: Family, settings: TrainSettings, views: list[ViewFac
     features = frames * student.visual_tokens / student.frames * family.config.get_text_config().hidden_size * depth
     prefix = student.tokens * _kv_width(family) * size
     return float(features * size + (prefix if prefix <= MAX_STORED_PREFIX_BYTES else 0))
+
+
+def _recorded_per_clip(family: Family, settings: TrainSettings, student: ViewFacts, size: int) -> float:
+    """The ledger's two views with their questions. Beside them the frames' features are small."""
+    text, questions = family.config.get_text_config(), settings.ledger.exercises + settings.ledger.anchors
+    angles = 2 * text.hidden_size // text.num_attention_heads
+    return float(2 * (student.tokens + questions * QUESTION_TOKENS) * (text.hidden_size + angles) * size)

@@ -20,7 +20,7 @@ def write_examples(run: Path, trainer: Trainer) -> None:
     examples = []
     for step in range(1, min(settings.examples, len(trainer.clips), trainer.state.step) + 1):
         turn = trainer.turn(step)
-        probe = method.probes(turn)[0]
+        probe = method.probe_schedule(turn)
         shown = [("Student", method.student_view(turn)), *(("Teacher", view) for view in method.teacher_views(turn))]
         views = [
             {

@@ -22,7 +22,7 @@ def symptoms(history: Sequence[Json], settings: MethodSettings) -> list[str]:
         return found
     if settings.anchor.eta and all(line["beta"] >= settings.anchor.beta_max for line in recent):
         found.append("β is saturated: the anchor can't hold d_ref at κ. Lower optimizer.lr or raise anchor.beta_max.")
-    if settings.answer in ("student", "teacher"):
+    if settings.method == "paper" and settings.answer in ("student", "teacher"):
         answers = [line["answer"] for line in recent]
         if answers.count("") >= WINDOW / 2:
             found.append("The answers are collapsing: most are empty. Lower optimizer.lr, or try another probe.")

@@ -23,9 +23,8 @@ def checked_clips(settings: TrainSettings) -> list[Clip]:
         log.warning("These clips are too short for the teacher to see more than the student:%s", listing(short))
     if groups := duplicates(clips):
         log.warning("These clips are duplicates:%s", listing([" = ".join(group) for group in groups]))
-    asks_about_balls = settings.probe_schedule in ("full-state", "alternating") and not (
-        settings.probe or settings.subject
-    )
+    is_reworded = settings.probe or settings.subject or settings.method == "ledger"
+    asks_about_balls = settings.probe_schedule in ("full-state", "alternating") and not is_reworded
     if asks_about_balls and any(clip.comment != COMMENT for clip in clips):
         log.warning(
             "This footage isn't StateGen's, but the probe still asks about colored balls."

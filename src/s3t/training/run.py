@@ -20,6 +20,7 @@ from s3t.recipes import FORMAT_VERSION
 from s3t.training.estimate import trainable_parameters
 from s3t.training.examples import has_examples, write_examples
 from s3t.training.heldout import HeldOut
+from s3t.training.ledger_trainer import LedgerTrainer
 from s3t.training.loop import prepare, rewind_logs, run_steps
 from s3t.training.preflight import checked_clips
 from s3t.training.settings import TrainSettings
@@ -74,7 +75,7 @@ def _train(run: Path, settings: TrainSettings, method: Method, clips: Sequence[C
         return
 
     backbone = load_backbone(family)
-    trainer = Trainer(backbone, clips, settings, method, processes)
+    trainer = (LedgerTrainer if settings.method == "ledger" else Trainer)(backbone, clips, settings, method, processes)
     trainer.state = state
     trainer.adapter.base_model = str(family.folder.resolve()) if Path(settings.model).is_dir() else settings.model
     trainer.adapter.origin = {
@@ -87,7 +88,7 @@ def _train(run: Path, settings: TrainSettings, method: Method, clips: Sequence[C
     if state.step:
         restore(checkpoint_path(run, state.step), trainer.adapter, trainer.optimizer)
         log.info("Resuming after step %d.", state.step)
-    trainer.notes = prepare(run, trainer, digest(pinned, identity))
+    trainer.begin(prepare(run, trainer, digest(pinned, identity)))
     _announce(trainer)
     run_steps(run, trainer, held_out)
     processes.on_main(lambda: write_examples(run, trainer))

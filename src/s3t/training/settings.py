@@ -1,5 +1,6 @@
 """Everything that a run can be told. The defaults are the paper's."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -7,7 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from s3t.files import Json, StrPath
 from s3t.method.settings import FrameCount, MethodSettings
-from s3t.recipes import load_recipe
+from s3t.recipes import is_supervised, load_recipe
 from s3t.schema import Schema
 from s3t.settings import ModelSettings
 from s3t.video import PoolSettings
@@ -36,6 +37,11 @@ class OptimizerSettings(Schema):
     lr: float = Field(default=1.5e-5, gt=0)
     weight_decay: float = Field(default=0.01, ge=0)
     grad_clip: float = Field(default=1.0, gt=0)
+    half_life: int | None = Field(default=None, ge=1)
+    """Of the rate, in steps. It doesn't depend on the run's length, so a run can be extended."""
+
+    def lr_at(self, steps_taken: int) -> float:
+        return self.lr * math.pow(0.5, steps_taken / self.half_life) if self.half_life else self.lr
 
 
 class TrainSettings(MethodSettings, PoolSettings, ModelSettings):
@@ -45,8 +51,6 @@ class TrainSettings(MethodSettings, PoolSettings, ModelSettings):
     seed: int = Field(default=0, ge=0, lt=2**63)
     clips_per_step: int = Field(default=1, ge=1, le=4096)
     """Over all processes together."""
-    takes: int = Field(default=1, ge=1, le=64)
-    """Lessons on each clip in a step, such as a view and its reversal."""
     lora: LoraSettings = LoraSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
 
@@ -68,6 +72,8 @@ class TrainSettings(MethodSettings, PoolSettings, ModelSettings):
             raise ValueError("eval_every and eval_data go together. Set both, with held-out questions, or neither")
         if self.student_view == "frame-order" and self.student_frames < 4:
             raise ValueError("frame-order needs student_frames of at least 4")
+        if self.method == "ledger" and (self.lora.vision or self.student_frames < 2):
+            raise ValueError("the ledger adapts the last block alone. It needs lora.vision=false, and 2 frames or more")
         if self.teacher_view in ("stretch", "nested", "event-aware") and self.teacher_frames < self.student_frames:
             raise ValueError(
                 f"teacher_frames ({self.teacher_frames}) is below student_frames ({self.student_frames}), so the"
@@ -84,7 +90,7 @@ class TrainSettings(MethodSettings, PoolSettings, ModelSettings):
 
     @property
     def supervised(self) -> bool:
-        return self.answer == "true-state" or (self.answer == "ledger" and self.ledger.true_counts)
+        return is_supervised(self.model_dump())
 
     def pinned(self) -> Json:
         return self.model_dump(mode="json", exclude=FREE_ON_RESUME)

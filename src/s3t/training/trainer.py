@@ -3,17 +3,17 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from random import Random
 from statistics import fmean
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from s3t.backbones.adapter import Adapter
 from s3t.backbones.base import Backbone
+from s3t.backbones.family import Family
 from s3t.errors import S3TError, listing
 from s3t.files import Json, digest
 from s3t.method.parts import Method
@@ -24,10 +24,18 @@ from s3t.training.settings import TrainSettings
 from s3t.training.state import State
 from s3t.video import Clip
 
-MEASURES = ("d_pos", "d_ref", "loss", "jsd")
+
+def adapted_layers(family: Family, model: nn.Module, settings: TrainSettings) -> dict[str, nn.Linear]:
+    layers = family.lora_layers(model, vision=False)
+    if settings.method == "ledger":
+        last = set(family.language_blocks(model)[-1].modules())
+        return {name: layer for name, layer in layers.items() if layer in last}
+    return layers | (family.lora_layers(model, vision=True) if settings.lora.vision else {})
 
 
 class Trainer:
+    measures: tuple[str, ...] = ("d_pos", "d_ref", "loss", "jsd")
+
     def __init__(
         self,
         model: Backbone,
@@ -41,9 +49,7 @@ class Trainer:
         self.state = State(settings.anchor.beta)
         self.notes: Mapping[str, Any] = {}
 
-        layers = model.family.lora_layers(model.model, vision=False)
-        if settings.lora.vision:
-            layers |= model.family.lora_layers(model.model, vision=True)
+        layers = adapted_layers(model.family, model.model, settings)
         self.adapter = Adapter.new(layers, settings.model, settings.lora.rank, settings.lora.alpha, settings.seed)
         self.adapter.dropout = settings.lora.dropout
         model.use(self.adapter)
@@ -52,6 +58,10 @@ class Trainer:
             self.parameters, settings.optimizer.lr, weight_decay=settings.optimizer.weight_decay, fused=True
         )
 
+    def begin(self, notes: Mapping[str, Any]) -> None:
+        """Take what the preparation stage found, before the first step or the one that resumes."""
+        self.notes = notes
+
     def turn(self, step: int, slot: int = 0) -> Turn:
         """The `slot`-th clip of a step, whichever process takes it."""
         settings = self.settings
@@ -59,39 +69,50 @@ class Trainer:
         clip = self.clips[_shuffled(len(self.clips), settings.seed, epoch)[place]]
         seed = int(digest(settings.seed, step, slot)[:15], 16)
         drafts = self.state.drafts.get(clip.name, {})
-        return Turn(self.model, clip, settings, step, seed, self.state.history, self.notes, drafts, self.clips)
+        return Turn(self.model, clip, settings, step, seed, self.state.history, self.notes, drafts)
 
     def step(self) -> Json:
         """Returns the step's line of metrics. A step that isn't finite changes neither the adapter nor β."""
         started, state, settings = time.perf_counter(), self.state, self.settings
         self.optimizer.zero_grad()
-        slots = range(self.processes.rank, settings.clips_per_step, self.processes.count)
-        turns = [self.turn(state.step + 1, slot) for slot in slots]
-        mine = [self._learn(replace(turn, take=take)) for turn in turns for take in range(settings.takes)]
+        mine = self._learn(range(self.processes.rank, settings.clips_per_step, self.processes.count))
         gradients = self._summed_gradients()
         norm = torch.nn.utils.get_total_norm(gradients, foreach=self.model.device.type != "mps")
 
         # The step's one read from the device, apart from decoding.
         *values, grad_norm = torch.cat([*(measures for _, measures in mine), norm.to(mine[0][1])[None]]).tolist()
         read = iter(values)
-        reports = [report | {name: next(read) for name in MEASURES} for report, _ in mine]
+        reports = [report | {name: next(read) for name in self.measures} for report, _ in mine]
         reports = [report for turn in zip(*self.processes.gather(reports), strict=True) for report in turn]
-        means = {name: fmean(report[name] for report in reports) for name in MEASURES}
+        means = {name: fmean(report[name] for report in reports) for name in self.measures}
 
         beta = state.beta
         if math.isfinite(means["loss"]) and math.isfinite(grad_norm):
             torch.nn.utils.clip_grads_with_norm_(self.parameters, settings.optimizer.grad_clip, norm)
-            self.optimizer.step()
+            self._update()
             state.beta = settings.anchor.next_beta(beta, means["d_ref"])
-        for report in reports:
-            state.drafts.setdefault(report["clip"], {}).update(report["answers"])
+        for report in (report for report in reports if "probe" in report):
+            state.drafts.setdefault(report["clip"], {})[report["probe"]] = report["tokens"]
         state.history.append(self._line(reports, means | {"beta": beta, "grad_norm": grad_norm}, started))
         return state.history[-1]
 
-    def _learn(self, turn: Turn) -> tuple[Json, Tensor]:
+    def _update(self) -> None:
+        self.optimizer.param_groups[0]["lr"] = self.settings.optimizer.lr_at(self.state.step)
+        self.optimizer.step()
+
+    def _learn(self, slots: Sequence[int]) -> list[tuple[Json, Tensor]]:
+        """Add to the gradients. Returns each slot's report and measures."""
+        return [self._distill(self.turn(self.state.step + 1, slot)) for slot in slots]
+
+    def _distill(self, turn: Turn) -> tuple[Json, Tensor]:
         lesson = distill(self.method, turn, self.state.beta)
-        (lesson.loss / (self.settings.clips_per_step * self.settings.takes)).backward()
-        report = {"clip": turn.clip.name, "answers": lesson.answers, "frames": lesson.teacher_frames}
+        (lesson.loss / self.settings.clips_per_step).backward()
+        report = {
+            "clip": turn.clip.name,
+            "probe": lesson.probe,
+            "tokens": lesson.answer,
+            "frames": lesson.teacher_frames,
+        }
         return report, torch.stack([lesson.d_pos, lesson.d_ref, lesson.loss, lesson.gap]).detach()
 
     def _summed_gradients(self) -> list[Tensor]:
@@ -102,10 +123,7 @@ class Trainer:
         return gradients
 
     def _line(self, reports: list[Json], numbers: dict[str, float], started: float) -> Json:
-        said = [
-            {"clip": report["clip"], "answer": " | ".join(map(self.model.text, report["answers"].values()))}
-            for report in reports
-        ]
+        said = [{"clip": report["clip"], "answer": self.model.text(report["tokens"])} for report in reports]
         return {
             "step": self.state.step + 1,
             **said[0],

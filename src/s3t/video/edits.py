@@ -5,28 +5,10 @@ from dataclasses import replace
 
 from s3t.files import digest
 from s3t.video.clip import Clip, Frames
-from s3t.video.view import MAX_SIDE, View
+from s3t.video.view import View
 
 Shot = tuple[Clip, int]
 """One frame of one clip."""
-
-
-class Tile(Clip):
-    """One cell of a `side` × `side` grid over the picture, counted along the rows."""
-
-    def __init__(self, source: Clip, side: int, cell: int) -> None:
-        self.source, self.side, self.cell = source, side, cell
-        self.path, self.name, self.comment = source.path, source.name, source.comment
-        self.timestamps, self.duration = source.timestamps, source.duration
-        self.width, self.height = (max(1, length // side) for length in source.size_within(MAX_SIDE * side))
-
-    def read(self, indices: Sequence[int], width: int, height: int) -> Iterator[Frames]:
-        row, column = divmod(self.cell, self.side)
-        for picture in self.source.read(indices, width * self.side, height * self.side):
-            yield picture[row * height : (row + 1) * height, column * width : (column + 1) * width]
-
-    def _hash(self) -> str:
-        return digest(self.source.digest, "tile", self.side, self.cell)
 
 
 class Splice(Clip):

@@ -1,42 +1,58 @@
-"""Cumulative questions, and the answers that follow from a series of counts."""
+"""Cumulative questions, and the answers that follow from the ledger."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
-from statistics import median
+from functools import partial
+from random import Random
 
+from s3t.method.ledger.entries import Story
 from s3t.method.ledger.reading import subject_of
-from s3t.method.ledger.views import counts_shown
-from s3t.method.settings import LedgerQuestion
+from s3t.method.settings import LedgerQuestion, MethodSettings
 from s3t.method.turn import Turn
 from s3t.vstat_protocol import LETTERS, prompt_for, with_options
 
-Counts = Sequence[float]
 WAYS = {1: "up", -1: "down"}
+EVENTS = {
+    "a new object appears": "add",
+    "an object disappears": "remove",
+    "an object changes color": "recolor",
+    "one object moves to an empty place": "move",
+    "two objects swap places": "swap",
+}
+WORDING_WEIGHTS = (3, 1)
+LARGEST_ANSWER = 99
 
 
 @dataclass(frozen=True)
 class Kind:
-    answer: Callable[[Counts], str | int | None]
-    """None where the counts don't settle it."""
-    wordings: tuple[str, ...]
+    answers: Callable[[Story, Sequence[str]], Sequence[str | int]]
+    """Those that the story allows, given the options."""
+    wordings: tuple[str, str]
     options: tuple[str, ...] = ()
+    offered: int = 0
+    numbers: range = range(5)
+    """The usual answers, if there are no options."""
+    weight: int = 1
+    """Questions with more ways to order their options need more examples."""
 
 
-def changes(counts: Counts) -> list[int]:
-    """Each step of the smoothed count, as +1 or -1. A median passes over a frame in which something was hidden."""
-    smooth = [counts[0], *(median(counts[index - 1 : index + 2]) for index in range(1, len(counts) - 1)), counts[-1]]
-    levels = [round(count - counts[0]) for count in smooth]
-    return [1 if new > old else -1 for old, new in pairwise(levels) for _ in range(abs(new - old))]
+def _direction(story: Story, options: Sequence[str]) -> Sequence[str]:
+    return ["more" if story.net > 0 else "fewer"] if story.net else options
 
 
-def _direction(counts: Counts) -> str | None:
-    return None if counts[-1] == counts[0] else "more" if counts[-1] > counts[0] else "fewer"
+def _order(story: Story, options: Sequence[str]) -> Sequence[str]:
+    known = ", then ".join(WAYS[step] for step in story.steps[:2])
+    return [option for option in options if option.startswith(known)]
 
 
-def _order(counts: Counts) -> str | None:
-    steps = changes(counts)
-    return f"{WAYS[steps[0]]}, then {WAYS[steps[1]]}" if len(steps) > 1 else None
+def _standing_out(pick: Callable[[list[float]], float], story: Story, options: Sequence[str]) -> Sequence[str]:
+    """The ledger knows nothing of moves and swaps, so they count as usual."""
+    excess = [story.excess.get(EVENTS[option], 0) for option in options]
+    return [option for option, value in zip(options, excess, strict=True) if value == pick(excess)]
+
+
+def _about_events(pick: Callable[[list[float]], float], *wordings: str, weight: int) -> Kind:
+    return Kind(partial(_standing_out, pick), (wordings[0], wordings[1]), tuple(EVENTS), offered=3, weight=weight)
 
 
 KINDS: dict[LedgerQuestion, Kind] = {
@@ -47,20 +63,22 @@ KINDS: dict[LedgerQuestion, Kind] = {
             "Does the video end with more or fewer {0} than it began with?",
         ),
         ("more", "fewer"),
+        offered=2,
     ),
     "net_change": Kind(
-        lambda counts: sum(changes(counts)),
+        lambda story, _: [sum(story.steps)],
         (
             "What is the number of {0} at the end of the video minus the number at the start? It can be negative.",
             "By how much does the number of {0} change over the video? Use a minus sign for a fall.",
         ),
+        numbers=range(-4, 5),
     ),
     "added_count": Kind(
-        lambda counts: changes(counts).count(1),
+        lambda story, _: [story.steps.count(1)],
         ("How many new {0} appear during the video?", "How many {0} are added in this video?"),
     ),
     "removed_count": Kind(
-        lambda counts: changes(counts).count(-1),
+        lambda story, _: [story.steps.count(-1)],
         ("How many {0} disappear for good during the video?", "How many {0} are taken away in this video?"),
     ),
     "count_order": Kind(
@@ -70,33 +88,49 @@ KINDS: dict[LedgerQuestion, Kind] = {
             "What are the first two changes in the number of {0}?",
         ),
         tuple(f"{first}, then {second}" for first in WAYS.values() for second in WAYS.values()),
+        offered=4,
+        weight=2,
+    ),
+    "commonest_event": _about_events(
+        max, "Which of these happens most often in the video?", "What happens to the {0} most of all?", weight=3
+    ),
+    "absent_event": _about_events(
+        min, "Which of these never happens in the video?", "What does not happen to the {0} at any time?", weight=3
+    ),
+    "first_event": _about_events(
+        max, "Which of these happens first in the video?", "What is the first thing to happen to the {0}?", weight=2
     ),
 }
 
 
-def _posed(turn: Turn, name: LedgerQuestion, counts: Counts) -> list[tuple[str, str]]:
-    """A question with its answer: as a benchmark puts it, and then plainly. Empty if the counts don't settle it."""
-    kind, rng = KINDS[name], turn.random(name)
-    if (answer := kind.answer(counts)) is None:
-        return []
-    text = rng.choice(kind.wordings).format(subject_of(turn.settings))
-    options = rng.sample(kind.options, len(kind.options))
-    marked = LETTERS[options.index(str(answer))] if options else str(answer)
-    return [(prompt_for(with_options(text, options), len(options)), marked), (text, str(answer))]
+@dataclass(frozen=True)
+class Exercise:
+    kind: Kind
+    text: str
+    options: Sequence[str]
+
+    @property
+    def prompt(self) -> str:
+        return prompt_for(with_options(self.text, self.options), len(self.options))
+
+    def answers(self, story: Story) -> list[str]:
+        allowed = self.kind.answers(story, self.options)
+        if self.options:
+            return [LETTERS[self.options.index(str(each))] for each in allowed]
+        return [str(max(-LARGEST_ANSWER, min(int(each), LARGEST_ANSWER))) for each in allowed]
+
+    def some_answer(self, rng: Random) -> str:
+        """One of the right form, to record the question with."""
+        return rng.choice(LETTERS[: len(self.options)]) if self.options else str(rng.choice(self.kind.numbers))
 
 
-def exercises(turn: Turn) -> dict[str, str]:
-    """The first question in both forms, and one of the others. A view and its reversal are worded alike."""
-    counts, (first, *others) = counts_shown(turn), turn.settings.ledger.questions
-    posed = _posed(turn, first, counts)
-    if others:
-        posed += _posed(turn, turn.random("question").choice(others), counts)[:1]
-    return dict(posed or _posed(turn, "net_change", counts))
+def draw_exercise(settings: MethodSettings, rng: Random) -> Exercise:
+    kinds = [KINDS[name] for name in settings.ledger.questions]
+    (kind,) = rng.choices(kinds, [kind.weight for kind in kinds])
+    (wording,) = rng.choices(kind.wordings, WORDING_WEIGHTS)
+    return Exercise(kind, wording.format(subject_of(settings)), rng.sample(kind.options, kind.offered))
 
 
-def ledger_probes(turn: Turn) -> list[str]:
-    return list(exercises(turn))
-
-
-def ledger_answer(turn: Turn, probe: str, *_: object) -> list[int]:
-    return turn.model.tokens(exercises(turn)[probe])
+def sample_probe(turn: Turn) -> str:
+    """For the report's examples and the dry run."""
+    return draw_exercise(turn.settings, turn.random("exercise")).prompt

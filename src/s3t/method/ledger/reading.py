@@ -1,19 +1,21 @@
-"""The preparation stage: the base model counts in one frame, or one tile of it, at a time."""
+"""The preparation stage: the base model reads one frame at a time."""
 
-from dataclasses import replace
-
+import torch
 from torch import Tensor
 
 from s3t.backbones.base import Backbone, Reading, Role
+from s3t.backbones.cache import Tensors
+from s3t.backbones.last_block import shared
+from s3t.files import digest
 from s3t.method.answers import scene_of
 from s3t.method.divergences import log_probabilities
+from s3t.method.ledger.views import frames_read, still
 from s3t.method.settings import MethodSettings
 from s3t.method.turn import Turn
-from s3t.video import Clip, View, uniform_grid
-from s3t.video.edits import Tile
 
 LARGEST_COUNT = 19
-QUESTION = "Count the {0}. Answer with a number."
+COUNT_QUESTION = "Count the {0}. Answer with a number."
+VARIETY_QUESTION = "Are the {0} of different colors? Answer yes or no."
 
 
 def subject_of(settings: MethodSettings) -> str:
@@ -35,18 +37,28 @@ def count_probabilities(model: Backbone, reading: Reading, question: str) -> lis
     return [chance / sum(chances) for chance in chances]
 
 
-def expected_count(model: Backbone, clip: Clip, index: int, subject: str) -> float:
-    """Smoother than the greedy count, which piles up on round numbers."""
-    still = replace(View.of(clip, [index]), times=(0.0,), duration=1.0, recurs=False)
-    chances = count_probabilities(model, model.prefill(still, Role.REFERENCE), QUESTION.format(subject))
-    return sum(count * chance for count, chance in enumerate(chances))
+def log_odds_of_yes(model: Backbone, reading: Reading, question: str) -> float:
+    yes, no = model.tokens("Yes"), model.tokens("No")
+    fork = next(place for place, pair in enumerate(zip(yes, no, strict=False)) if pair[0] != pair[1])
+    logits = model.score(reading, question, yes[: fork + 1])[-1].float()
+    return float(logits[yes[fork]] - logits[no[fork]])
 
 
-def read_ledger(turn: Turn) -> list[float]:
-    """The count at each frame of a uniform grid."""
-    clip, side, subject = turn.clip, turn.settings.ledger.tiles, subject_of(turn.settings)
-    parts = [Tile(clip, side, cell) for cell in range(side**2)] if side > 1 else [clip]
-    frames = uniform_grid(clip.num_frames, turn.settings.ledger.frames)
+def read_frame(turn: Turn, index: int) -> list[float]:
+    """The count, and how varied the colours are. An expected count is smoother than the greedy one."""
     if turn.settings.ledger.true_counts:
-        return [len(scene_of(clip).state(index)) for index in frames]
-    return [sum(expected_count(turn.model, part, index, subject) for part in parts) for index in frames]
+        entities = scene_of(turn.clip).state(index)
+        return [len(entities), len({entity.colour for entity in entities})]
+    model, view, subject = shared(turn.model), still(turn.clip, index), subject_of(turn.settings)
+    on_count, on_variety = COUNT_QUESTION.format(subject), VARIETY_QUESTION.format(subject)
+
+    def read() -> Tensors:
+        reading = model.prefill(view, Role.REFERENCE)
+        count = sum(count * chance for count, chance in enumerate(count_probabilities(model, reading, on_count)))
+        return {"entry": torch.tensor([count, log_odds_of_yes(model, reading, on_variety)])}
+
+    return model.cache.remember(digest(model.encoding(view).key, on_count, on_variety), read)["entry"].tolist()
+
+
+def read_clip(turn: Turn) -> list[list[float]]:
+    return [read_frame(turn, index) for index in frames_read(turn.clip, turn.settings.ledger.frames)]

@@ -1,0 +1,126 @@
+"""One step's losses. The student compares a video's two ends, and is shown where to look and what to read there."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from random import Random
+
+import torch
+from torch import Tensor
+
+from s3t.backbones.last_block import Replay
+from s3t.backbones.lora import Lora
+from s3t.method.divergences import jsd, log_probabilities
+from s3t.method.ledger.course import Course, Shelf, Taught, Video
+from s3t.method.ledger.entries import COUNT, Story
+
+CANDIDATE_ENDINGS = 4
+STORIES = 8
+CHECKED_ROWS = 5
+SHARPNESS = 4  # a small model is often right by a hair, which a plain JSD would not protect
+LOUDNESS = 5  # of what the heads are taught to read, against their usual output. A loud signal is used sooner.
+
+
+@dataclass(frozen=True)
+class Losses:
+    """Each has a value for each video."""
+
+    answering: Tensor
+    """Cross-entropy on the ledger's answers, in nats a question."""
+    looking: Tensor
+    """How far the first head's attention is from even over the first frame, and the second's over the last."""
+    reading: Tensor
+    """The squared error between the start of those heads' outputs and their frames' entries."""
+    d_ref: Tensor
+
+
+@dataclass(frozen=True)
+class Lesson:
+    shelf: Shelf
+    videos: Sequence[Video]
+    stories: Sequence[Sequence[Story]]
+    taught: Sequence[Taught]
+    anchors: Sequence[dict[str, Tensor]]
+    checked: Sequence[float]
+    """The rows that are scored on the whole vocabulary, as shares of the way through them all."""
+
+
+def draw_lesson(course: Course, rng: Random, slots: Sequence[int]) -> Lesson:
+    """A step's questions, with the videos in these of its slots."""
+    shelf, settings = rng.choice(course.shelves), course.settings.ledger
+    taught = rng.choices(shelf.taught, k=settings.questions_per_step)
+    anchors = rng.choices(shelf.anchors, k=math.ceil(len(taught) * settings.anchors / settings.exercises))
+    seed, videos, stories = rng.random(), [], []
+    for slot in slots:
+        own = Random(f"{seed} {slot}")
+        videos.append(video := _with_another_ending(shelf, own))
+        ways = own.choices(range(len(course.shelves)), k=STORIES)
+        stories.append(course.ledger.stories(video.entries[0], video.entries[-1], ways))
+    return Lesson(shelf, videos, stories, taught, anchors, [rng.random() for _ in range(CHECKED_ROWS)])
+
+
+def _with_another_ending(shelf: Shelf, rng: Random) -> Video:
+    """New pairs of ends can't be learned by heart. The new end has a count near the old, so changes stay realistic."""
+    video, *others = rng.choices(shelf.videos, k=1 + CANDIDATE_ENDINGS)
+    other = min(others, key=lambda other: abs(float(other.entries[-1, COUNT] - video.entries[-1, COUNT])))
+    cut = int(shelf.last_frame[0])
+    hidden = torch.cat([video.inputs["hidden"][:cut], other.inputs["hidden"][cut:]])
+    return Video(video.clip, torch.cat([video.entries[:-1], other.entries[-1:]]), video.inputs | {"hidden": hidden})
+
+
+def replay(course: Course, lesson: Lesson, lora: Lora) -> Replay:
+    questions = [*(each.inputs for each in lesson.taught), *lesson.anchors]
+    return course.block.replay([video.inputs for video in lesson.videos], questions, lora)
+
+
+def losses(course: Course, lesson: Lesson, lora: Lora) -> Losses:
+    with torch.no_grad():
+        reference = course.block.replay([video.inputs for video in lesson.videos], lesson.anchors, Lora())
+    student, wanted = replay(course, lesson, lora), _wanted(course, lesson)
+    logits, rows = student.hidden @ course.output_weights, wanted.shape[1]
+
+    answering = -(wanted.to(logits) * logits[:, :rows].log_softmax(-1)).sum((1, 2)) / len(lesson.taught)
+    answering = answering + _leak(course, student.hidden[:, [int(share * logits.shape[1]) for share in lesson.checked]])
+    d_ref = torch.stack(
+        list(map(jsd, SHARPNESS * reference.hidden @ course.output_weights, SHARPNESS * logits[:, rows:]))
+    )
+    return Losses(answering, _looking(lesson, student, rows), _reading(course, lesson, student, rows), d_ref)
+
+
+def _leak(course: Course, hidden: Tensor) -> Tensor:
+    """The part of the cross-entropy that the short vocabulary misses. Without it, stray tokens come to win."""
+    model = course.block.model.model
+    everything = log_probabilities(model.get_output_embeddings()(hidden.to(model.dtype))).to(hidden.device)
+    return -everything[..., course.vocabulary].logsumexp(-1).mean(-1)
+
+
+def _looking(lesson: Lesson, student: Replay, rows: int) -> Tensor:
+    ends = enumerate((lesson.shelf.first_frame, lesson.shelf.last_frame))
+    gaps = [-student.attention[:, head, :rows, tokens].mean((1, 2)) - math.log(len(tokens)) for head, tokens in ends]
+    return torch.stack(gaps).mean(0).to(student.hidden.device)
+
+
+def _reading(course: Course, lesson: Lesson, student: Replay, rows: int) -> Tensor:
+    entries = course.ledger.standardised(torch.stack([video.entries[[0, -1]] for video in lesson.videos]))
+    read = student.read[:, :2, :rows, : entries.shape[-1]].to(student.hidden) / (LOUDNESS * course.loudness)
+    return (read - entries[:, :, None].to(read)).square().mean((1, 2, 3))
+
+
+def _wanted(course: Course, lesson: Lesson) -> Tensor:
+    """Videos × rows × vocabulary: how much of the ledger's answers has each token in each place.
+
+    A question was recorded with one answer. Another answer is taught as far as the first token that differs.
+    """
+    places, shares, start = [], [], 0
+    for taught in lesson.taught:
+        for video, stories in enumerate(lesson.stories):
+            for story in stories:
+                for answer in (answers := taught.exercise.answers(story)):
+                    for row, (token, recorded) in enumerate(zip(course.spell(answer), taught.recorded_answer), start):  # noqa: B905
+                        places.append((video, row, course.columns[token]))
+                        shares.append(1 / len(answers) / len(stories))
+                        if token != recorded:
+                            break
+        start += len(taught.recorded_answer)
+    wanted = torch.zeros(len(lesson.stories), start, len(course.vocabulary))
+    return wanted.index_put_(tuple(torch.tensor(places).T), torch.tensor(shares), accumulate=True)

@@ -1,0 +1,54 @@
+"""The trainer of the ledger, whose steps replay the model's last block."""
+
+from collections.abc import Mapping, Sequence
+from random import Random
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from s3t.backbones.lora import Dropout, Lora
+from s3t.files import Json
+from s3t.method.ledger.course import Course
+from s3t.method.ledger.lesson import Lesson, draw_lesson, losses, replay
+from s3t.training.trainer import Trainer
+from s3t.training.whitening import Whitening
+
+LESSONS_FOR_WHITENING = 50
+
+
+class LedgerTrainer(Trainer):
+    measures = (*Trainer.measures, "looking", "reading")
+
+    def begin(self, notes: Mapping[str, Any]) -> None:
+        super().begin(notes)
+        self.course = Course(self.model, self.clips, notes, self.settings)
+
+        def survey() -> None:
+            for number in range(LESSONS_FOR_WHITENING):
+                replay(self.course, draw_lesson(self.course, Random(number), range(2)), Lora())
+
+        layers = {name: self.model.model.get_submodule(name) for name in self.adapter.factors}
+        self.whitening = Whitening(layers, survey, self.settings.ledger.damping)
+        if not self.state.step:
+            self.whitening.initialise(self.adapter)
+
+    def _learn(self, slots: Sequence[int]) -> list[tuple[Json, Tensor]]:
+        seed, settings = self.turn(self.state.step + 1).seed, self.settings
+        lesson = draw_lesson(self.course, Random(seed), slots)
+        dropout = Dropout(settings.lora.dropout, seed) if settings.lora.dropout else None
+        each = losses(self.course, lesson, Lora.of(self.adapter, self.model.model.dtype, dropout))
+        d_pos = each.answering + each.looking + settings.ledger.reading_weight * each.reading
+        loss = d_pos + self.state.beta * each.d_ref
+        (loss.sum() / settings.clips_per_step).backward()
+        measures = torch.stack([d_pos, each.d_ref, loss, torch.full_like(loss, torch.nan), each.looking, each.reading])
+        return [(self._report(lesson, place), values) for place, values in enumerate(measures.detach().T)]
+
+    def _report(self, lesson: Lesson, place: int) -> Json:
+        answer = lesson.taught[0].exercise.answers(lesson.stories[place][0])[0]
+        clip = lesson.videos[place].clip.name
+        return {"clip": clip, "tokens": self.course.spell(answer), "frames": self.settings.ledger.frames}
+
+    def _update(self) -> None:
+        with self.whitening.around_step(self.adapter):
+            super()._update()
