@@ -6,4 +6,4 @@ clips_per_step: 3
 checkpoint_every: 200
 lora: {dropout: 0}
 optimizer: {lr: 3.0e-3, half_life: 1500, weight_decay: 0}
-anchor: {beta: 1, kappa: 0.01, eta: 0.01, beta_min: 0.1, beta_max: 3}
+anchor: {beta: 1, kappa: 0.005, eta: 0.01, beta_min: 0.1, beta_max: 20}

@@ -17,7 +17,6 @@ from s3t.method.ledger.entries import COUNT, Story
 CANDIDATE_ENDINGS = 4
 STORIES = 8
 CHECKED_ROWS = 5
-SHARPNESS = 4  # a small model is often right by a hair, which a plain JSD would not protect
 LOUDNESS = 5  # of what the heads are taught to read, against their usual output. A loud signal is used sooner.
 
 
@@ -81,9 +80,7 @@ def losses(course: Course, lesson: Lesson, lora: Lora) -> Losses:
 
     answering = -(wanted.to(logits) * logits[:, :rows].log_softmax(-1)).sum((1, 2)) / len(lesson.taught)
     answering = answering + _leak(course, student.hidden[:, [int(share * logits.shape[1]) for share in lesson.checked]])
-    d_ref = torch.stack(
-        list(map(jsd, SHARPNESS * reference.hidden @ course.output_weights, SHARPNESS * logits[:, rows:]))
-    )
+    d_ref = torch.stack(list(map(jsd, reference.hidden @ course.output_weights, logits[:, rows:])))
     return Losses(answering, _looking(lesson, student, rows), _reading(course, lesson, student, rows), d_ref)
 
 
