@@ -91,14 +91,14 @@ class Course:
         exercises = [draw_exercise(settings, rng) for _ in range(settings.ledger.exercises)]
         anchors = [draw_anchor(subject_of(settings), rng) for _ in range(settings.ledger.anchors)]
         asked = [(each.prompt, each.some_answer(rng)) for each in exercises] + anchors
-        answers = [self.spell(answer) for _, answer in asked]
-        video, *questions = self.block.record(view, [(prompt, self.spell(answer)) for prompt, answer in asked])
+        spelled = [(prompt, self.spell(answer)) for prompt, answer in asked]
+        video, *questions = self.block.record(view, spelled)
         if number == 0:
             self.block.check(video, questions[0])
 
         shelf = self._shelf_for(view)
         shelf.videos.append(Video(clip, entries, video))
-        shelf.taught += map(Taught, exercises, answers, questions)
+        shelf.taught += map(Taught, exercises, (answer for _, answer in spelled), questions)
         shelf.anchors += questions[len(exercises) :]
         self.shelves.append(shelf)
 

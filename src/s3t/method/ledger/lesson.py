@@ -8,6 +8,7 @@ from random import Random
 import torch
 from torch import Tensor
 
+from s3t.backbones.cache import Tensors
 from s3t.backbones.last_block import Replay
 from s3t.backbones.lora import Lora
 from s3t.method.divergences import jsd, log_probabilities
@@ -39,7 +40,7 @@ class Lesson:
     videos: Sequence[Video]
     stories: Sequence[Sequence[Story]]
     taught: Sequence[Taught]
-    anchors: Sequence[dict[str, Tensor]]
+    anchors: Sequence[Tensors]
     checked: Sequence[float]
     """The rows that are scored on the whole vocabulary, as shares of the way through them all."""
 

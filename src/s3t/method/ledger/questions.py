@@ -51,8 +51,8 @@ def _standing_out(pick: Callable[[list[float]], float], story: Story, options: S
     return [option for option, value in zip(options, excess, strict=True) if value == pick(excess)]
 
 
-def _about_events(pick: Callable[[list[float]], float], *wordings: str, weight: int) -> Kind:
-    return Kind(partial(_standing_out, pick), (wordings[0], wordings[1]), tuple(EVENTS), offered=3, weight=weight)
+def _about_events(pick: Callable[[list[float]], float], usual: str, other: str, weight: int) -> Kind:
+    return Kind(partial(_standing_out, pick), (usual, other), tuple(EVENTS), offered=3, weight=weight)
 
 
 KINDS: dict[LedgerQuestion, Kind] = {
