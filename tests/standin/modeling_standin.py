@@ -92,7 +92,12 @@ class StandIn(PreTrainedModel, GenerationMixin):
         if position_ids is None:
             position_ids = torch.arange(x.shape[1])[None]  # wrong after a prefix, as in the real one
         output = self.model.language_model(
-            inputs_embeds=x, position_ids=position_ids, past_key_values=past_key_values, use_cache=use_cache
+            inputs_embeds=x,
+            attention_mask=attention_mask,
+            position_ids=position_ids,
+            past_key_values=past_key_values,
+            use_cache=use_cache,
         )
-        logits = self.lm_head(output.last_hidden_state[:, -logits_to_keep:])
+        rows = logits_to_keep if torch.is_tensor(logits_to_keep) else slice(-logits_to_keep, None)
+        logits = self.lm_head(output.last_hidden_state[:, rows])
         return CausalLMOutputWithPast(logits=logits, past_key_values=output.past_key_values)

@@ -47,24 +47,24 @@ class Encoding:
         } | {key: self._inputs[key][:, :cut] for key in self.family.prefix_keys}
         return {key: value.clone() for key, value in layout.items()}
 
-    def features(self) -> Tensors:
-        """Of the frozen vision side."""
+    def features(self, worn: str = "") -> Tensors:
+        """Of a frozen vision side. `worn` tells apart the adapters that it may be wearing."""
         if not self.family.frames_are_independent:
             if not self.view.recurs:
                 return self.fresh_features()
-            return self._placed(self.cache.remember(digest(self.key, "features"), self.fresh_features))
-        frames = [self._placed(self._frame_features(position)) for position in range(len(self.view.indices))]
+            return self._placed(self.cache.remember(digest(self.key, f"features{worn}"), self.fresh_features))
+        frames = [self._placed(self._frame_features(position, worn)) for position in range(len(self.view.indices))]
         return {name: torch.cat([frame[name] for frame in frames]) for name in frames[0]}
 
     def fresh_features(self) -> Tensors:
         return self.family.encode(self.model, self._placed(self._pixels()))
 
-    def _frame_features(self, position: int) -> Tensors:
+    def _frame_features(self, position: int, worn: str) -> Tensors:
         # Always one at a time, so that a frame's bits don't depend on which others were already cached.
         clip, index = self.view.clip.origin(self.view.indices[position])
         identity = self.family.frame_identity(index, self.view.clock_indices[position])
         return self.cache.remember(
-            digest(digest(self._scope, clip.digest), "frame", identity),
+            digest(digest(self._scope, clip.digest), f"frame{worn}", identity),
             lambda: self.family.encode(self.model, self._placed(self.family.frame(self._pixels(), position))),
         )
 

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from inspect import signature
+from itertools import accumulate, chain
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from s3t.backbones.adapter import Adapter
 from s3t.backbones.base import Backbone, Reading, Role
 from s3t.backbones.cache import Cache, Tensors
 from s3t.backbones.drafts import guess
@@ -18,6 +21,9 @@ from s3t.backbones.lora import Lora
 from s3t.backbones.prefix import KeysValues, PrefixComplete, branch, contents, length_of
 from s3t.files import Json, digest
 from s3t.video import View
+
+Asked = Sequence[tuple[str, Sequence[int]]]
+"""Questions, each with an answer's tokens."""
 
 MAX_STORED_PREFIX_BYTES = 64 * 2**20  # an 8B model's is 450 MB, and a GPU recomputes it as fast as a disk reads it
 
@@ -59,16 +65,23 @@ class SharedBackbone(Backbone):
     def _read(self, encoding: Encoding, lora: Lora) -> KeysValues:
         layout = to_model(encoding.layout, self.model)
         cache = branch([], self._layers, prefix_only=True)
-        adapts_vision = not self._vision_layers.isdisjoint(lora.factors)
         with self.harness.wearing(lora), suppress(PrefixComplete):
-            features = encoding.fresh_features() if adapts_vision else encoding.features()
             self.model(
-                **self.family.embed(self.model, layout["input_ids"], features),
+                **self.family.embed(self.model, layout["input_ids"], self._features(encoding, lora)),
                 **{key: layout[key] for key in ("position_ids", *self.family.prefix_keys)},
                 **{self._cache_argument: cache},
                 use_cache=True,
             )
         return contents(cache)
+
+    def _features(self, encoding: Encoding, lora: Lora) -> Tensors:
+        """They are cached unless the vision side is being trained."""
+        if not self.adapter or self._vision_layers.isdisjoint(lora.factors):
+            return encoding.features()
+        worn = Adapter({name: each for name, each in self.adapter.factors.items() if name in self._vision_layers}, "")
+        if lora.dropout or any(each.requires_grad for each in worn.tensors().values()):
+            return encoding.fresh_features()
+        return encoding.features(worn.digest())
 
     def _reference_prefix(self, encoding: Encoding) -> KeysValues:
         key = digest(encoding.key, "reference")
@@ -89,16 +102,20 @@ class SharedBackbone(Backbone):
 
     def _continue(self, reading: Prefix, past: KeysValues, tokens: list[int], keep: int) -> tuple[Tensor, Any]:
         """Logits at the last `keep` of these tokens, and the cache that now ends with them."""
-        start = length_of(past)
-        steps = torch.arange(len(tokens), device=self.device) + (start - length_of(reading.past))
+        steps = torch.arange(len(tokens), device=self.device) + (length_of(past) - length_of(reading.past))
+        return self._forward(reading, past, tokens, steps, logits_to_keep=keep)
+
+    def _forward(
+        self, reading: Prefix, past: KeysValues, tokens: list[int], steps: Tensor, **options: Any
+    ) -> tuple[Tensor, Any]:
         cache = branch(past, self._layers)
-        with self.harness.wearing(reading.lora.at(start)):
+        with self.harness.wearing(reading.lora.at(length_of(past))):
             output = self.model(
                 input_ids=self._placed(torch.tensor([tokens])),
                 position_ids=reading.next_position + steps,
                 **{self._cache_argument: cache},
                 use_cache=True,
-                logits_to_keep=keep,
+                **options,
             )
         return output.logits[0].to(self.device), cache
 
@@ -128,3 +145,21 @@ class SharedBackbone(Backbone):
         self.room(length_of(reading.past) + len(tokens), len(answer))
         with torch.set_grad_enabled(reading.role is Role.STUDENT):
             return self._continue(reading, reading.past, [*tokens, *answer[:-1]], keep=len(answer))[0]
+
+    @property
+    def takes_masks(self) -> bool:
+        return self.model.config.get_text_config()._attn_implementation in ("sdpa", "eager")
+
+    @torch.no_grad()
+    def score_together(self, reading: Prefix, asked: Asked) -> tuple[Tensor, ...]:
+        """Each answer's `score`, from one pass in which the questions can't see each other. Needs `takes_masks`."""
+        texts = [[*self.question_tokens(reading, question), *answer[:-1]] for question, answer in asked]
+        self.room(length_of(reading.past) + max(map(len, texts)))
+        steps = torch.cat([torch.arange(len(text)) for text in texts])
+        ends, lengths = accumulate(map(len, texts)), [len(answer) for _, answer in asked]
+        rows = torch.cat([torch.arange(end - length, end) for end, length in zip(ends, lengths, strict=True)])
+        visible = torch.block_diag(*(torch.ones(len(text), len(text)).tril() for text in texts))
+        mask = pad(visible.log(), (length_of(reading.past), 0))[None, None].to(self.device, self.model.dtype)
+        options = {"attention_mask": mask, "logits_to_keep": rows}
+        logits, _ = self._forward(reading, reading.past, list(chain(*texts)), steps.to(self.device), **options)
+        return logits.split_with_sizes(lengths)
