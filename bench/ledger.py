@@ -4,20 +4,20 @@ import argparse
 import tempfile
 from collections import Counter
 from pathlib import Path
+from random import Random
 from statistics import correlation
 
 import s3t
-from s3t.backbones.last_block import LastBlock
 from s3t.backbones.loading import load_backbone
 from s3t.benchmarks import find_benchmark
 from s3t.cli.common import say_table, settings_from
 from s3t.evaluation.answering import open_videos
 from s3t.files import write_lines
 from s3t.method.answers import scene_of
-from s3t.method.ledger.course import ledger_of
-from s3t.method.ledger.entries import COUNT
+from s3t.method.ledger.entries import COUNT, Ledger
 from s3t.method.ledger.questions import KINDS, Exercise
 from s3t.method.ledger.reading import read_clip
+from s3t.method.ledger.survey import Survey
 from s3t.progress import show, track
 from s3t.settings import DEMO_MODEL
 from s3t.training.settings import TrainSettings
@@ -44,9 +44,10 @@ def main():
     videos = open_videos(find_benchmark("stategen").questions(options.data, tasks=tuple(KINDS)))
     model, clips = load_backbone(settings), [clip for clip, _ in videos]
     notes = {clip.name: read_clip(s3t.Turn(model, clip, settings)) for clip in track(clips, "Reading", len(clips))}
-    ledger, replies = ledger_of(LastBlock(model), clips, notes, settings.ledger), []
-    for (_, questions), entries in zip(videos, ledger.entries, strict=False):
-        stories = ledger.stories(entries[0], entries[-1], range(len(ledger.entries)))
+    entries = Survey(model, clips, notes, settings.ledger).entries
+    ledger, replies = Ledger(entries), []
+    for (_, questions), ends in zip(videos, entries, strict=True):
+        stories = ledger.stories(ends, 200, Random(0))
         replies += [{"index": each.index, "response": reply(each, stories)} for each in questions]
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -57,7 +58,7 @@ def main():
     say_table(["Task", "n", "Ledger", "No-video baseline"], rows)
     true = [len(scene.state(scene.last_frame)) - len(scene.entities) for scene in map(scene_of, clips)]
     read = [notes[clip.name][-1][COUNT] - notes[clip.name][0][COUNT] for clip in clips]
-    kept = [float(entries[-1, COUNT] - entries[0, COUNT]) for entries in ledger.entries[: len(clips)]]
+    kept = (entries[:, -1, COUNT] - entries[:, 0, COUNT]).tolist()
     raw, smooth = correlation(read, true), correlation(kept, true)
     print(f"Net changes correlate with the truth at {raw:.2f} as read, and at {smooth:.2f} in the ledger.")
 

@@ -1,6 +1,7 @@
 """The ledger: its readings, the answers that follow, and a student that learns them in its last block."""
 
 import shutil
+from collections import Counter
 from random import Random
 from statistics import fmean
 from types import SimpleNamespace
@@ -17,7 +18,7 @@ from s3t.backbones.encoding import Encoding
 from s3t.backbones.last_block import LastBlock
 from s3t.backbones.loading import load_backbone
 from s3t.backbones.lora import Lora
-from s3t.method.ledger import entries, lesson, questions, reading, views
+from s3t.method.ledger import entries, lesson, looks, questions, reading, views
 from s3t.method.parts import Method
 from s3t.training.ledger_trainer import LedgerTrainer
 from s3t.training.settings import TrainSettings
@@ -26,7 +27,7 @@ from s3t.video.edits import spliced
 
 FEW = {"ledger.exercises": 3, "ledger.anchors": 2, "ledger.questions_per_step": 4, "clips_per_step": 2}
 OV2 = {"trust_remote_code": True, "max_pixels": 56 * 56}
-READINGS = [[[5, 0], [5, 0], [7, 1], [8, 2]], [[9, 0], [9, 0], [9, 0], [9, 1]], [[4, 0], [3, 0], [2, 0], [2, 0]]]
+READINGS = [[[5, 0], [8, 2]], [[9, 0], [9, 1]], [[4, 0], [2, 0]]]
 
 
 def settings(overrides=None, model="m"):
@@ -77,26 +78,38 @@ def test_a_view_shows_each_end_once(clips):
     assert (shown(2, 4), shown(4, 2)) == ([0, 0, 95, 95], [0, 95])
 
 
-def test_smoothing_removes_noise_and_the_effect_of_colours():
+def test_smoothing_removes_noise():
     torch.manual_seed(0)
     truth = torch.randn(300, 2, 2)
-    looks = truth @ torch.linalg.qr(torch.randn(20, 2)).Q.T + 0.05 * torch.randn(300, 2, 20)
-    read = truth + torch.randn(300, 2, 2)
-    read[..., 0] -= 0.7 * truth[..., 1]
-    raw, true, smooth = (each.diff(dim=1)[:, 0, 0] for each in (read, truth, entries.smoothed(read, looks, 1, 2)))
-    assert np.corrcoef(raw, true)[0, 1] < 0.7 < 0.95 < np.corrcoef(smooth, true)[0, 1]
-    assert (smooth.norm() / raw.norm()).item() == pytest.approx(2, rel=1e-3)
+    early, late = (1 + each * torch.randn(20) + 0.2 * torch.randn(300, 2, 20) for each in truth.split(1, -1))
+    read = 7 + truth + torch.randn(300, 2, 2)
+    raw, true, smooth = (each.diff(dim=1)[:, 0] for each in (read, truth, entries.smoothed(read, early, late, 1, 2)))
+    for column in (entries.COUNT, entries.VARIETY):
+        before, after = (np.corrcoef(each[:, column], true[:, column])[0, 1] for each in (raw, smooth))
+        assert before < 0.8 < 0.95 < after
+    assert (smooth[:, 0].norm() / raw[:, 0].norm()).item() == pytest.approx(2, rel=1e-3)
 
 
 def test_smoothing_survives_footage_in_which_nothing_changes():
-    same = entries.smoothed(torch.full((1, 4, 2), 3.0), torch.ones(1, 4, 8), 5, 1.5)
-    (story,) = entries.Ledger(same).stories(same[0, 0], same[0, -1], [0])
+    same = entries.smoothed(torch.full((1, 2, 2), 3.0), torch.ones(1, 2, 8), torch.ones(1, 2, 8), 5, 1.5)
+    (story,) = entries.Ledger(same).stories(same[0], 1, Random(0))
     assert (story.net, story.steps, set(story.excess.values())) == (0, [], {0})
 
 
+def test_stories_are_as_likely_as_in_footage_where_things_come_and_go_at_random():
+    added, removed = np.random.default_rng(0).poisson(1.8, (2, 50_000))
+    pool = torch.zeros(len(added), 2, 2)
+    pool[:, 1, entries.COUNT] = torch.tensor(added - removed)
+    stories = entries.Ledger(pool).stories(torch.tensor([[6.0, 0], [4.2, 0]]), 5000, Random(0))
+    assert {sum(story.steps) for story in stories} == {-2}
+    told, real = Counter(story.steps.count(1) for story in stories), added[added - removed == -2]
+    assert [told[n] / 5000 for n in range(4)] == pytest.approx([np.mean(real == n) for n in range(4)], abs=0.03)
+
+
 def test_answers_follow_from_the_ledger():
-    ledger = entries.Ledger(torch.tensor([[[5.0, 0], [7, 0], [4, 0]], [[4, 0], [1, 0], [3, 3]]]))
-    (story,) = ledger.stories(*ledger.entries[0, [0, -1]], by_way_of=[0])
+    ledger = entries.Ledger(torch.tensor([[[5.0, 0], [4, 0]], [[4, 0], [3, 3]]]))
+    (story,) = ledger.stories(torch.tensor([[5.0, 0], [4, 0]]), 1, Random(0))
+    story = entries.Story(story.net, [1, 1, -1, -1, -1], story.excess)
     events = ["two objects swap places", "an object disappears", "an object changes color"]
     allowed = {
         name: kind.answers(story, events if name.endswith("event") else kind.options)
@@ -115,9 +128,45 @@ def test_answers_follow_from_the_ledger():
     assert questions.Exercise(questions.KINDS["count_direction"], "?", ["more", "fewer"]).answers(story) == ["B"]
 
 
-def test_what_every_clip_hides_in_its_middle_is_not_a_change():
-    ledger = entries.Ledger(torch.tensor([[[5.0, 0], [3, 0], [5, 0]], [[9, 0], [7, 0], [9, 0]]]))
-    assert ledger.stories(*ledger.entries[0, [0, -1]], by_way_of=[0])[0].steps == []
+def test_drift_is_the_size_of_a_change_in_the_odds():
+    base = torch.tensor([3.0, 3.0, -20.0])
+    changes = torch.tensor([[5.0, 5, 5], [0, 0, 2], [0.5, -0.5, 0], [1, -1, 0]])
+    assert lesson.drift(base, base + changes).tolist() == pytest.approx([0, 0, 0.5, 1], abs=0.011)
+
+
+@pytest.mark.parametrize("family", [name for name in tiny.FAMILIES if name != "llava_next_video"])
+def test_the_tally_follows_the_count(checkpoint, clips, family):
+    trainer = trainer_for(checkpoint(family), clips, OV2 if family == "llava_onevision2" else {})
+    ((name, tally),) = trainer.tally.factors.items()
+    stills = [views.still(clip, end) for clip in clips for end in views.frames_read(clip, 2)]
+    shifts = [float(tally.a @ looks.looks_of(trainer.model, each)["attention"]) for each in stills]
+    assert name.rpartition(".")[2] in ("out_proj", "proj", "projection_layer", "o_proj")
+    assert np.corrcoef(shifts, [count for ends in READINGS for count, _ in ends])[0, 1] > 0.6
+
+
+def test_the_tally_is_saved_but_not_trained_and_can_be_left_out(model, clips):
+    trainer = trainer_for(model, clips)
+    before = trainer.tally.digest()
+    trainer.step()
+    assert trainer.tally.digest() == before
+    assert all(trainer.adapter.tensors()[name] is each and each.any() for name, each in trainer.tally.tensors().items())
+    frozen = trainer_for(model, clips, {"ledger.tally": 0})
+    assert frozen.step()["loss"] and not any("vision" in name for name in frozen.adapter.factors)
+
+
+def test_features_are_cached_apart_for_each_fixed_vision_adapter(model, clips, monkeypatch):
+    trainer = trainer_for(model, clips)
+    backbone, view = trainer.model, uniform_view(clips[0], 3)
+
+    def logits(role=Role.TEACHER):
+        return backbone.score(backbone.prefill(view, role), "How many?", [1])
+
+    base, first = logits(Role.REFERENCE), logits()
+    next(iter(trainer.tally.factors.values())).b.neg_()
+    second = logits()
+    assert not any(torch.allclose(*pair) for pair in ((base, first), (base, second), (first, second)))
+    monkeypatch.setattr(backbone.family, "encode", lambda *_: pytest.fail("frames were encoded again"))
+    assert torch.equal(logits(), second)
 
 
 def test_questions_name_the_subject():
@@ -129,8 +178,8 @@ def test_questions_name_the_subject():
 def test_a_replay_equals_the_whole_model_with_the_adapter_on(checkpoint, clips, family):
     trainer = trainer_for(checkpoint(family), clips, OV2 if family == "llava_onevision2" else {})
     model, block = trainer.model, trainer.course.block
-    for factors in trainer.adapter.factors.values():
-        factors.b.data.normal_(0, 0.02, generator=torch.Generator().manual_seed(1))
+    for name in trainer.layers:
+        trainer.adapter.factors[name].b.data.normal_(0, 0.02, generator=torch.Generator().manual_seed(1))
     asked = [("How many?", model.tokens("-12")), ("And which of them came first?", model.tokens("B"))]
     view, other = (views.stretched(clip, 4, 4, backwards=False) for clip in clips[:2])
     video, *recorded = block.record(view, asked)
@@ -142,6 +191,15 @@ def test_a_replay_equals_the_whole_model_with_the_adapter_on(checkpoint, clips, 
     logits = replayed.hidden[1] @ block.output_weights(list(range(50)))
     assert torch.allclose(logits, whole(Role.TEACHER), atol=1e-4)
     assert not torch.allclose(logits, whole(Role.REFERENCE), atol=1e-2)
+
+
+def test_questions_are_recorded_alike_together_and_apart(backbone, clips, monkeypatch):
+    block, view = LastBlock(backbone), uniform_view(clips[0], 2)
+    asked = [("How many?", backbone.tokens("-12")), ("And which of them came first?", backbone.tokens("B"))]
+    backbone.cache.enabled = False
+    together = list(block.record(view, asked))
+    monkeypatch.setattr(type(backbone), "takes_masks", False)
+    torch.testing.assert_close(list(block.record(view, asked)), together)
 
 
 def test_a_block_that_replays_wrongly_is_refused(backbone, clips):
@@ -178,7 +236,7 @@ def test_the_student_learns_to_look_read_and_answer(model, clips):
     for name in ("looking", "reading", "answering"):
         assert fmean(line[name] for line in history[-10:]) < 0.8 * fmean(line[name] for line in history[:5])
     last = len(trainer.model.family.language_blocks(trainer.model.model)) - 1
-    assert {f".layers.{last}." in name for name in trainer.adapter.factors} == {True}
+    assert {f".layers.{last}." in name for name in trainer.layers} == {True}
 
 
 def test_the_ledger_needs_no_logs_and_resumes_exactly(train, generated, tmp_path, cold_cache):

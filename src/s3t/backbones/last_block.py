@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 from transformers.models.llama.modeling_llama import rotate_half
 
-from s3t.backbones.base import Backbone, Role
+from s3t.backbones.base import Backbone
 from s3t.backbones.cache import Tensors
 from s3t.backbones.lora import Lora
-from s3t.backbones.shared import SharedBackbone
+from s3t.backbones.shared import Asked, Prefix, SharedBackbone
 from s3t.errors import S3TError
 from s3t.files import digest
 from s3t.video import View
@@ -49,20 +49,33 @@ class LastBlock:
         self.block: Any = model.family.language_blocks(model.model)[-1]
         self.norm = model.model.get_submodule(model.family.language_layers.removesuffix("layers") + "norm")
 
-    def record(self, view: View, asked: Sequence[tuple[str, Sequence[int]]]) -> Iterator[Tensors]:
-        """The block's inputs for the video, and then for each question with its answer."""
-        model, key = self.model, digest(self.model.encoding(view).key, "last block")
-        read = cache(lambda: self._watch(lambda: model.prefill(view, Role.REFERENCE)))
-
-        def ask(question: str, answer: Sequence[int]) -> Tensors:
-            reading = read()[0]
-            logits, inputs = self._watch(lambda: model.score(reading, question, answer))
-            likeliest = logits.cpu().topk(LIKELIEST)
-            return inputs | {"likeliest": likeliest.indices, "logits": likeliest.values}
-
+    def record(self, view: View, asked: Asked) -> Iterator[Tensors]:
+        """The block's inputs for the video, and then for each question with its answer, with the adapter in use."""
+        model = self.model
+        key = digest(model.encoding(view).key, "last block", model.adapter and model.adapter.digest())
+        read = cache(lambda: self._watch(lambda: model.prefill(view)))
+        answered = cache(lambda: self._ask(read()[0], asked))
         yield model.cache.remember(key, lambda: read()[1])
-        for question, answer in asked:
-            yield model.cache.remember(digest(key, question, answer), partial(ask, question, answer))
+        for number, (question, answer) in enumerate(asked):
+            yield model.cache.remember(digest(key, question, answer), partial(lambda n: answered()[n], number))
+
+    def _ask(self, reading: Prefix, asked: Asked) -> list[Tensors]:
+        """A pass has a cost of its own, so questions share one where they can."""
+        model, recorded = self.model, []
+        if len(asked) == 1:
+            scores, inputs = self._watch(lambda: [model.score(reading, *asked[0])])
+        elif model.takes_masks:
+            scores, inputs = self._watch(lambda: model.score_together(reading, asked))
+        else:
+            return [self._ask(reading, [each])[0] for each in asked]
+        start = 0
+        for (question, answer), logits in zip(asked, scores, strict=True):
+            end = start + len(model.question_tokens(reading, question)) + len(answer) - 1
+            likeliest = logits.cpu().topk(LIKELIEST)
+            own = {key: value[start:end].clone() for key, value in inputs.items()}
+            recorded.append(own | {"likeliest": likeliest.indices, "logits": likeliest.values})
+            start = end
+        return recorded
 
     def _watch(self, run: Callable[[], Any]) -> tuple[Any, Tensors]:
         seen: Tensors = {}

@@ -72,15 +72,17 @@ class Detector(Schema):
 
 class LedgerSettings(Schema):
     frames: int = Field(default=4, ge=2, le=MAX_FRAMES)
-    """The uniform grid that is read in each clip."""
-    smoothing: float = Field(default=5, ge=0)
-    """The ridge penalty. At 0 the readings stay as they are."""
+    """The uniform grid that stands for each clip."""
+    smoothing: float = Field(default=5, gt=0)
+    """The ridge penalty. Near 0 the readings stay as they are."""
     gain: float = Field(default=1.5, gt=0, le=10)
     """On changes in the count, which a model understates."""
+    tally: float = Field(default=0.3, ge=0, le=2)
+    """The shift for one standard deviation of the count, as a share of a patch's length. At 0 vision stays frozen."""
     questions: tuple[LedgerQuestion, ...] = Field(default=get_args(LedgerQuestion), min_length=1)
-    exercises: int = Field(default=8, ge=1, le=1000)
+    exercises: int = Field(default=10, ge=1, le=1000)
     """Taught questions that are recorded with each view."""
-    anchors: int = Field(default=3, ge=1, le=1000)
+    anchors: int = Field(default=4, ge=1, le=1000)
     """Anchor questions that are recorded with each view."""
     questions_per_step: int = Field(default=16, ge=1, le=1000)
     reading_weight: float = Field(default=1, ge=0)

@@ -7,10 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from s3t.backbones.adapter import Adapter
+from s3t.backbones.last_block import shared
 from s3t.backbones.lora import Dropout, Lora
 from s3t.files import Json
 from s3t.method.ledger.course import Course
 from s3t.method.ledger.lesson import Lesson, draw_lesson, losses, replay
+from s3t.method.ledger.looks import halfway
+from s3t.method.ledger.survey import Survey
 from s3t.training.trainer import Trainer
 from s3t.training.whitening import Whitening
 
@@ -20,16 +24,33 @@ LESSONS_FOR_WHITENING = 50
 class LedgerTrainer(Trainer):
     measures = (*Trainer.measures, "looking", "reading")
 
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.layers = {name: self.model.model.get_submodule(name) for name in self.adapter.factors}
+        self.tally = Adapter({}, self.settings.model)
+        """The part of the adapter that is fitted once, before the steps."""
+        if self.settings.ledger.tally:
+            _, name = halfway(shared(self.model).family, self.model.model)
+            self.tally = Adapter.new({name: self.model.model.get_submodule(name)}, self.settings.model, 1, 1, seed=0)
+            self.model.use(self.tally)  # which moves it to its layer's device
+            self.adapter.factors |= self.tally.factors
+            self.model.use(self.adapter)
+
     def begin(self, notes: Mapping[str, Any]) -> None:
         super().begin(notes)
-        self.course = Course(self.model, self.clips, notes, self.settings)
+        survey = Survey(shared(self.model), self.clips, notes, self.settings.ledger)
+        for tensor, fitted in zip(self.tally.tensors().values(), survey.tally(), strict=False):
+            if not self.state.step:
+                tensor.copy_(fitted)
+        self.model.use(self.tally if self.tally.factors else None)
+        self.course = Course(self.model, self.clips, survey.entries, self.settings)
+        self.model.use(self.adapter)
 
-        def survey() -> None:
+        def rehearse() -> None:
             for number in range(LESSONS_FOR_WHITENING):
                 replay(self.course, draw_lesson(self.course, Random(number), range(2)), Lora())
 
-        layers = {name: self.model.model.get_submodule(name) for name in self.adapter.factors}
-        self.whitening = Whitening(layers, survey, self.settings.ledger.damping)
+        self.whitening = Whitening(self.layers, rehearse, self.settings.ledger.damping)
         if not self.state.step:
             self.whitening.initialise(self.adapter)
 

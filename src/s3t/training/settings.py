@@ -39,9 +39,11 @@ class OptimizerSettings(Schema):
     grad_clip: float = Field(default=1.0, gt=0)
     half_life: int | None = Field(default=None, ge=1)
     """Of the rate, in steps. It doesn't depend on the run's length, so a run can be extended."""
+    hold: int = Field(default=0, ge=0)
+    """Steps before the rate starts to fall."""
 
     def lr_at(self, steps_taken: int) -> float:
-        return self.lr * math.pow(0.5, steps_taken / self.half_life) if self.half_life else self.lr
+        return self.lr * math.pow(0.5, max(0, steps_taken - self.hold) / (self.half_life or math.inf))
 
 
 class TrainSettings(MethodSettings, PoolSettings, ModelSettings):
@@ -73,7 +75,7 @@ class TrainSettings(MethodSettings, PoolSettings, ModelSettings):
         if self.student_view == "frame-order" and self.student_frames < 4:
             raise ValueError("frame-order needs student_frames of at least 4")
         if self.method == "ledger" and (self.lora.vision or self.student_frames < 2):
-            raise ValueError("the ledger adapts the last block alone. It needs lora.vision=false, and 2 frames or more")
+            raise ValueError("the ledger trains the last block alone. It needs lora.vision=false, and 2 frames or more")
         if self.teacher_view in ("stretch", "nested", "event-aware") and self.teacher_frames < self.student_frames:
             raise ValueError(
                 f"teacher_frames ({self.teacher_frames}) is below student_frames ({self.student_frames}), so the"

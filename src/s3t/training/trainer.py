@@ -116,7 +116,8 @@ class Trainer:
         return report, torch.stack([lesson.d_pos, lesson.d_ref, lesson.loss, lesson.gap]).detach()
 
     def _summed_gradients(self) -> list[Tensor]:
-        if unreached := [name for name, tensor in self.adapter.tensors().items() if tensor.grad is None]:
+        tensors = self.adapter.tensors().items()
+        if unreached := [name for name, tensor in tensors if tensor.requires_grad and tensor.grad is None]:
             raise S3TError(f"These adapter tensors got no gradient, so they would never learn.{listing(unreached, 5)}")
         gradients = [tensor.grad for tensor in self.parameters if tensor.grad is not None]
         self.processes.sum_in_place(gradients)

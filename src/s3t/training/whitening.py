@@ -37,13 +37,13 @@ class Whitening:
 
     @torch.no_grad()
     def initialise(self, adapter: Adapter) -> None:
-        for name, (a, _, _) in adapter.factors.items():
-            a.copy_(a @ self.matrices[name])
+        for name, matrix in self.matrices.items():
+            (a := adapter.factors[name].a).copy_(a @ matrix)
 
     @contextmanager
     def around_step(self, adapter: Adapter) -> Iterator[None]:
         """The optimizer sees the gradient for white inputs, and its change is carried back to the real ones."""
-        factors = [(a, a.detach().clone(), self.matrices[name]) for name, (a, _, _) in adapter.factors.items()]
+        factors = [(a := adapter.factors[name].a, a.detach().clone(), each) for name, each in self.matrices.items()]
         for a, _, matrix in factors:
             a.grad = None if a.grad is None else a.grad @ matrix
         yield

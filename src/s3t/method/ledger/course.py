@@ -1,11 +1,11 @@
 """Everything that the lessons are made from: the ledger, and the last block's inputs for videos and questions."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import product
 from random import Random
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,11 +17,11 @@ from s3t.backbones.last_block import LastBlock
 from s3t.backbones.lora import Lora
 from s3t.files import digest
 from s3t.method.ledger.anchors import draw_anchor
-from s3t.method.ledger.entries import Ledger, smoothed
+from s3t.method.ledger.entries import CLOSE_FIT, Ledger, ridge
 from s3t.method.ledger.questions import LARGEST_ANSWER, Exercise, draw_exercise
 from s3t.method.ledger.reading import subject_of
-from s3t.method.ledger.views import frames_read, still, stretched
-from s3t.method.settings import LedgerSettings, MethodSettings
+from s3t.method.ledger.views import stretched
+from s3t.method.settings import MethodSettings
 from s3t.progress import track
 from s3t.video import Clip, View
 from s3t.vstat_protocol import LETTERS
@@ -30,7 +30,7 @@ from s3t.vstat_protocol import LETTERS
 @dataclass(frozen=True)
 class Video:
     clip: Clip
-    entries: Tensor
+    ends: Tensor
     inputs: Tensors
 
 
@@ -51,33 +51,26 @@ class Shelf:
     taught: list[Taught] = field(default_factory=list)
     anchors: list[Tensors] = field(default_factory=list)
 
-
-def ledger_of(block: LastBlock, clips: Sequence[Clip], notes: Mapping[str, Any], settings: LedgerSettings) -> Ledger:
-    """Of every clip forwards, and then of every clip backwards."""
-
-    def looks(clip: Clip) -> Tensor:
-        frames = (block.model.encoding(still(clip, index)).features() for index in frames_read(clip, settings.frames))
-        return torch.stack([normalize(frame["embeddings"].float()).mean(0).cpu() for frame in frames])
-
-    entries = torch.tensor([notes[clip.name] for clip in clips], dtype=torch.float32)
-    if not settings.true_counts:
-        entries = smoothed(entries, torch.stack([looks(clip) for clip in clips]), settings.smoothing, settings.gain)
-    return Ledger(torch.cat([entries, entries.flip(1)]))
+    def ends(self, hidden: Tensor) -> Tensor:
+        """The first and the last frame, as the block's attention would average them."""
+        return torch.stack([normalize(hidden[end].float()).mean(0) for end in (self.first_frame, self.last_frame)])
 
 
 class Course:
     """It doesn't depend on the run's seed, so runs on the same clips share the cached inputs."""
 
-    def __init__(
-        self, model: Backbone, clips: Sequence[Clip], notes: Mapping[str, Any], settings: MethodSettings
-    ) -> None:
+    def __init__(self, model: Backbone, clips: Sequence[Clip], entries: Tensor, settings: MethodSettings) -> None:
         self.block, self.settings, self.spell = LastBlock(model), settings, cache(model.tokens)
-        self.ledger = ledger_of(self.block, clips, notes, settings.ledger)
         self._shelves: defaultdict[str, Shelf] = defaultdict(Shelf)
         self.shelves: list[Shelf] = []
         """One for each video, so that a random one is drawn by its size."""
-        for number in track(range(2 * len(clips)), "Recording", 2 * len(clips)):
-            self._record(number, clips[number % len(clips)], backwards=number >= len(clips))
+        views, entries = list(product((False, True), clips)), torch.cat([entries, entries.flip(1)])
+        ends = torch.stack([self._record(clip, backwards) for backwards, clip in track(views, "Recording", len(views))])
+
+        self.ledger, self._usual = Ledger(entries), entries.mean((0, 1))
+        self._reader = ridge(ends, entries - self._usual, CLOSE_FIT)
+        self.variation = (ends - ends.mean(0)).square().mean().sqrt().item()
+        """Between frames, in each of their mean token's dimensions, as a share of a token's length."""
         self.vocabulary = self._vocabulary()
         self.columns = {token: column for column, token in enumerate(self.vocabulary)}
         self.output_weights = self.block.output_weights(self.vocabulary)
@@ -85,22 +78,27 @@ class Course:
         self.loudness = sample.read.std().item()
         """The usual size of the heads' outputs."""
 
-    def _record(self, number: int, clip: Clip, *, backwards: bool) -> None:
-        settings, entries, rng = self.settings, self.ledger.entries[number], Random(f"{clip.digest} {backwards}")
+    def entries(self, ends: Tensor) -> Tensor:
+        """As far as the last block's inputs show them. The rest could only be learned by heart."""
+        return ends @ self._reader + self._usual
+
+    def _record(self, clip: Clip, backwards: bool) -> Tensor:
+        settings, rng = self.settings, Random(f"{clip.digest} {backwards}")
         view = stretched(clip, settings.ledger.frames, settings.student_frames, backwards=backwards)
         exercises = [draw_exercise(settings, rng) for _ in range(settings.ledger.exercises)]
-        anchors = [draw_anchor(subject_of(settings), rng) for _ in range(settings.ledger.anchors)]
-        asked = [(each.prompt, each.some_answer(rng)) for each in exercises] + anchors
+        asked = [(each.prompt, each.some_answer(rng)) for each in exercises]
+        asked += [draw_anchor(subject_of(settings), rng) for _ in range(settings.ledger.anchors)]
         spelled = [(prompt, self.spell(answer)) for prompt, answer in asked]
         video, *questions = self.block.record(view, spelled)
-        if number == 0:
+        if not self.shelves:
             self.block.check(video, questions[0])
 
         shelf = self._shelf_for(view)
-        shelf.videos.append(Video(clip, entries, video))
+        shelf.videos.append(Video(clip, ends := shelf.ends(video["hidden"]), video))
         shelf.taught += map(Taught, exercises, (answer for _, answer in spelled), questions)
         shelf.anchors += questions[len(exercises) :]
         self.shelves.append(shelf)
+        return ends
 
     def _shelf_for(self, view: View) -> Shelf:
         model = self.block.model

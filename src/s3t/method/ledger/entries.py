@@ -1,33 +1,38 @@
 """The ledger itself: the readings, smoothed over frames that look alike, and what they say happened."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from random import Random
 
 import torch
 from torch import Tensor
 
 COUNT, VARIETY = range(2)
+CLOSE_FIT = 0.5  # the ridge penalty for targets that are smooth already
+MOST_CANCELLED = 12
 TINY = 1e-6
 
 
-def smoothed(readings: Tensor, looks: Tensor, strength: float, gain: float) -> Tensor:
-    """Ridge regression from frames' `looks` to their readings, both clips × frames × anything.
+def ridge(looks: Tensor, wanted: Tensor, strength: float) -> Tensor:
+    """The matrix that takes `looks` to `wanted`, both clips × ends × anything. Like a LoRA, it has no constant term."""
+    x, y = looks.flatten(0, 1).double(), wanted.flatten(0, 1).double()
+    penalty = strength * x.var(0, correction=0).mean() * torch.eye(x.shape[1])
+    weights: Tensor = torch.linalg.pinv(x.T @ x / len(x) + penalty, hermitian=True) @ (x.T @ y / len(x))
+    return weights.float()
 
-    One reading is noisy, but what many frames have in common is not. Changes in the count keep the size that they
-    were read with, times `gain`.
+
+def smoothed(readings: Tensor, early: Tensor, late: Tensor, strength: float, gain: float) -> Tensor:
+    """One reading is noisy, but what many frames have in common is not. All are clips × ends × anything.
+
+    Early patches are still local, so their mean rises evenly with the count. Late ones know colours better. Changes in
+    the count keep the size that they were read with, times `gain`.
     """
-    if not strength:
-        return readings * torch.tensor([gain, 1])
-    x, y = ((each - each.mean((0, 1))).flatten(0, 1).double() for each in (looks, readings))
-    gram = x.T @ x
-    penalty = (strength * gram.diag().mean() + TINY**2) * torch.eye(len(gram))
-    fitted: Tensor = (x @ torch.linalg.solve(gram + penalty, x.T @ y)).view(readings.shape).float()
-    count, variety = _net(fitted).T
-    # Models count fewer things when they come in more colours.
-    fitted[..., COUNT] -= fitted[..., VARIETY] * (count @ variety) / (variety @ variety + TINY)
+    usual = readings.mean((0, 1))
+    pairs = zip((early, late), (readings - usual).split(1, -1), strict=True)
+    fitted = torch.cat([looks @ ridge(looks, read, strength) for looks, read in pairs], -1)
     fitted[..., COUNT] *= gain * _size(_net(readings)[:, COUNT]) / _size(_net(fitted)[:, COUNT])
-    return fitted + readings.mean((0, 1))
+    return fitted + usual
 
 
 def _net(entries: Tensor) -> Tensor:
@@ -51,28 +56,24 @@ class Story:
 
 class Ledger:
     def __init__(self, entries: Tensor) -> None:
-        """Views × frames × (count, variety of colours)."""
-        self.entries = entries
+        """Videos × their two ends × (count, variety of colours)."""
         self._mean, self._spread = entries.mean((0, 1)), _size((entries - entries.mean((0, 1))).flatten(0, 1))
-        net, recoloured = _net(entries)[:, COUNT], _net(entries)[:, VARIETY].abs()
-        self._usual_net = _size(net).item()
+        recoloured = _net(entries)[:, VARIETY].abs()
+        self._usual_net = _size(_net(entries)[:, COUNT]).item()
         self._usual_recoloured = recoloured.mean().item(), _size(recoloured - recoloured.mean()).item()
-        self._shares = torch.linspace(0, 1, entries.shape[1])
-        detours = entries[..., COUNT] - entries[:, :1, COUNT] - net[:, None] * self._shares
-        self._detours = detours - detours.mean(0)  # what is lost in every clip's middle was hidden, and not removed
 
     def standardised(self, entries: Tensor) -> Tensor:
         return (entries - self._mean) / self._spread
 
-    def stories(self, start: Tensor, end: Tensor, by_way_of: Sequence[int]) -> list[Story]:
-        """From one entry to another, with the count straying in between as it does in each of these views."""
-        net, variety = (end - start).tolist()
+    def stories(self, ends: Tensor, count: int, rng: Random) -> list[Story]:
+        """Ways from one entry to the other, if things come and go at random and equally often.
+
+        Both numbers are then Poisson, and the variance of the pool's net changes is twice their rate.
+        """
+        net, variety = (ends[-1] - ends[0]).tolist()
         mean, spread = self._usual_recoloured
-        growth = net / self._usual_net
+        growth, rate, size = net / self._usual_net, self._usual_net**2 / 2, abs(round(net))
         excess = {"add": growth, "remove": -growth, "recolor": (abs(variety) - mean) / spread}
-        levels = (net * self._shares + self._detours[list(by_way_of)]).round().int().tolist()
-        return [Story(net, _steps(each), excess) for each in levels]
-
-
-def _steps(levels: Sequence[int]) -> list[int]:
-    return [1 if new > old else -1 for old, new in pairwise(levels) for _ in range(abs(new - old))]
+        odds = [rate ** (2 * k) / math.factorial(k) / math.perm(size + k, k) for k in range(MOST_CANCELLED)]
+        ways = ([1 if net > 0 else -1] * size + [1, -1] * k for k in rng.choices(range(len(odds)), odds, k=count))
+        return [Story(net, rng.sample(steps, len(steps)), excess) for steps in ways]

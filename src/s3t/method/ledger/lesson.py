@@ -11,13 +11,15 @@ from torch import Tensor
 from s3t.backbones.cache import Tensors
 from s3t.backbones.last_block import Replay
 from s3t.backbones.lora import Lora
-from s3t.method.divergences import jsd, log_probabilities
+from s3t.method.divergences import log_probabilities
 from s3t.method.ledger.course import Course, Shelf, Taught, Video
 from s3t.method.ledger.entries import COUNT, Story
 
 CANDIDATE_ENDINGS = 4
-STORIES = 8
-CHECKED_ROWS = 5
+JITTER = 0.5  # against the variation between frames
+STORIES = 16
+CHECKED_ROWS, CHECKED_STEPS = 12, 0.2
+SLIGHT = 0.01  # a drift, in logits, that is too small to push hard against
 LOUDNESS = 5  # of what the heads are taught to read, against their usual output. A loud signal is used sooner.
 
 
@@ -32,6 +34,7 @@ class Losses:
     reading: Tensor
     """The squared error between the start of those heads' outputs and their frames' entries."""
     d_ref: Tensor
+    """The drift from the base on the anchor's questions."""
 
 
 @dataclass(frozen=True)
@@ -53,19 +56,23 @@ def draw_lesson(course: Course, rng: Random, slots: Sequence[int]) -> Lesson:
     seed, videos, stories = rng.random(), [], []
     for slot in slots:
         own = Random(f"{seed} {slot}")
-        videos.append(video := _with_another_ending(shelf, own))
-        ways = own.choices(range(len(course.shelves)), k=STORIES)
-        stories.append(course.ledger.stories(video.entries[0], video.entries[-1], ways))
-    return Lesson(shelf, videos, stories, taught, anchors, [rng.random() for _ in range(CHECKED_ROWS)])
+        videos.append(video := _new_video(course, shelf, own))
+        stories.append(course.ledger.stories(course.entries(video.ends), STORIES, own))
+    checked = [rng.random() for _ in range(CHECKED_ROWS)] if rng.random() < CHECKED_STEPS else []
+    return Lesson(shelf, videos, stories, taught, anchors, checked)
 
 
-def _with_another_ending(shelf: Shelf, rng: Random) -> Video:
-    """New pairs of ends can't be learned by heart. The new end has a count near the old, so changes stay realistic."""
+def _new_video(course: Course, shelf: Shelf, rng: Random) -> Video:
+    """One that can't be learned by heart: it has another's ending, with a count near its own, and some noise."""
     video, *others = rng.choices(shelf.videos, k=1 + CANDIDATE_ENDINGS)
-    other = min(others, key=lambda other: abs(float(other.entries[-1, COUNT] - video.entries[-1, COUNT])))
-    cut = int(shelf.last_frame[0])
+    count = float(course.entries(video.ends)[-1, COUNT])
+    other = min(others, key=lambda other: abs(float(course.entries(other.ends)[-1, COUNT]) - count))
+    cut, generator = int(shelf.last_frame[0]), torch.Generator().manual_seed(rng.getrandbits(63))
     hidden = torch.cat([video.inputs["hidden"][:cut], other.inputs["hidden"][cut:]])
-    return Video(video.clip, torch.cat([video.entries[:-1], other.entries[-1:]]), video.inputs | {"hidden": hidden})
+    for end in (shelf.first_frame, shelf.last_frame):
+        noise = JITTER * course.variation * torch.randn(hidden.shape[-1], generator=generator)
+        hidden[end] += (noise * hidden[end].norm(dim=-1, keepdim=True)).to(hidden)
+    return Video(video.clip, shelf.ends(hidden), video.inputs | {"hidden": hidden})
 
 
 def replay(course: Course, lesson: Lesson, lora: Lora) -> Replay:
@@ -80,9 +87,20 @@ def losses(course: Course, lesson: Lesson, lora: Lora) -> Losses:
     logits, rows = student.hidden @ course.output_weights, wanted.shape[1]
 
     answering = -(wanted.to(logits) * logits[:, :rows].log_softmax(-1)).sum((1, 2)) / len(lesson.taught)
-    answering = answering + _leak(course, student.hidden[:, [int(share * logits.shape[1]) for share in lesson.checked]])
-    d_ref = torch.stack(list(map(jsd, reference.hidden @ course.output_weights, logits[:, rows:])))
+    if checked := [int(share * logits.shape[1]) for share in lesson.checked]:
+        answering = answering + _leak(course, student.hidden[:, checked])
+    d_ref = drift(reference.hidden @ course.output_weights, logits[:, rows:]).mean(-1)
     return Losses(answering, _looking(lesson, student, rows), _reading(course, lesson, student, rows), d_ref)
+
+
+def drift(base: Tensor, student: Tensor) -> Tensor:
+    """The standard deviation of the change in each row's logits, over the base's answers.
+
+    The base often prefers the right letter by a tenth of a logit. The JSD is quadratic, and all but ignores so little.
+    """
+    chances, change = base.softmax(-1), student - base
+    change = change - (chances * change).sum(-1, keepdim=True)
+    return ((chances * change.square()).sum(-1) + SLIGHT**2).sqrt() - SLIGHT
 
 
 def _leak(course: Course, hidden: Tensor) -> Tensor:
@@ -99,7 +117,7 @@ def _looking(lesson: Lesson, student: Replay, rows: int) -> Tensor:
 
 
 def _reading(course: Course, lesson: Lesson, student: Replay, rows: int) -> Tensor:
-    entries = course.ledger.standardised(torch.stack([video.entries[[0, -1]] for video in lesson.videos]))
+    entries = course.ledger.standardised(course.entries(torch.stack([video.ends for video in lesson.videos])))
     read = student.read[:, :2, :rows, : entries.shape[-1]].to(student.hidden) / (LOUDNESS * course.loudness)
     return (read - entries[:, :, None].to(read)).square().mean((1, 2, 3))
 

@@ -9,6 +9,7 @@ from s3t.backbones.last_block import shared
 from s3t.files import digest
 from s3t.method.answers import scene_of
 from s3t.method.divergences import log_probabilities
+from s3t.method.ledger.looks import looks_of
 from s3t.method.ledger.views import frames_read, still
 from s3t.method.settings import MethodSettings
 from s3t.method.turn import Turn
@@ -53,6 +54,7 @@ def read_frame(turn: Turn, index: int) -> list[float]:
     on_count, on_variety = COUNT_QUESTION.format(subject), VARIETY_QUESTION.format(subject)
 
     def read() -> Tensors:
+        looks_of(model, view)  # taken now, they share this frame's encoding
         reading = model.prefill(view, Role.REFERENCE)
         count = sum(count * chance for count, chance in enumerate(count_probabilities(model, reading, on_count)))
         return {"entry": torch.tensor([count, log_odds_of_yes(model, reading, on_variety)])}
@@ -61,4 +63,4 @@ def read_frame(turn: Turn, index: int) -> list[float]:
 
 
 def read_clip(turn: Turn) -> list[list[float]]:
-    return [read_frame(turn, index) for index in frames_read(turn.clip, turn.settings.ledger.frames)]
+    return [read_frame(turn, index) for index in frames_read(turn.clip, 2)]

@@ -1,6 +1,6 @@
 title: "The ledger: this project's teacher, not the paper's"
 seeds: [0, 1]
-train_clips: 100
+train_clips: 80
 baseline_columns: true
 evaluations:
   - {name: Cumulative, benchmark: stategen, frames: 12, where: [cumulative, "true"]}

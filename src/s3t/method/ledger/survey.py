@@ -1,0 +1,41 @@
+"""From the readings to the ledger's entries, and to the tally that carries a frame's count to the student."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from s3t.backbones.shared import SharedBackbone
+from s3t.method.ledger.entries import CLOSE_FIT, COUNT, TINY, ridge, smoothed
+from s3t.method.ledger.looks import looks_of
+from s3t.method.ledger.views import frames_read, still
+from s3t.method.settings import LedgerSettings
+from s3t.progress import track
+from s3t.video import Clip
+
+
+class Survey:
+    def __init__(
+        self, model: SharedBackbone, clips: Sequence[Clip], notes: Mapping[str, Any], settings: LedgerSettings
+    ) -> None:
+        self.settings = settings
+        stills = [still(clip, index) for clip in clips for index in frames_read(clip, 2)]
+        seen = [looks_of(model, each) for each in track(stills, "Surveying", len(stills))]
+        self.looks = {key: torch.stack([each[key] for each in seen]).unflatten(0, (-1, 2)) for key in seen[0]}
+        self.entries = torch.tensor([notes[clip.name] for clip in clips], dtype=torch.float32)
+        """Clips × their two ends × (count, variety of colours)."""
+        if not settings.true_counts:
+            early, late = self.looks["first"], self.looks["tokens"]
+            self.entries = smoothed(self.entries, early, late, settings.smoothing, settings.gain)
+
+    def tally(self) -> tuple[Tensor, Tensor]:
+        """LoRA factors of rank 1 for the middle vision block, which shift a frame's patches in step with its count.
+
+        The count is sharp in the first blocks and blurred by the last, but a shift of all patches comes through.
+        """
+        counts, looks = self.entries[..., COUNT, None], self.looks["attention"]
+        standardised = (counts - counts.mean()) / (counts.std() + TINY)
+        direction = torch.randn(looks.shape[-1], 1, generator=torch.Generator().manual_seed(0))
+        shift = direction / direction.norm() * self.settings.tally * self.looks["size"].median()
+        return ridge(looks, standardised, CLOSE_FIT).T, shift
