@@ -39,8 +39,8 @@ class LedgerTrainer(Trainer):
     def begin(self, notes: Mapping[str, Any]) -> None:
         super().begin(notes)
         survey = Survey(shared(self.model), self.clips, notes, self.settings.ledger)
-        for tensor, fitted in zip(self.tally.tensors().values(), survey.tally(), strict=False):
-            if not self.state.step:
+        if self.tally.factors and not self.state.step:
+            for tensor, fitted in zip(self.tally.tensors().values(), survey.tally(), strict=True):
                 tensor.copy_(fitted)
         self.model.use(self.tally if self.tally.factors else None)
         self.course = Course(self.model, self.clips, survey.entries, self.settings)
