@@ -23,7 +23,7 @@ from s3t.method.parts import Method
 from s3t.training.ledger_trainer import LedgerTrainer
 from s3t.training.settings import TrainSettings
 from s3t.video import View, uniform_view
-from s3t.video.edits import spliced
+from s3t.video.edits import Zoom, spliced
 
 FEW = {"ledger.exercises": 3, "ledger.anchors": 2, "ledger.questions_per_step": 4, "clips_per_step": 2}
 OV2 = {"trust_remote_code": True, "max_pixels": 56 * 56}
@@ -83,15 +83,36 @@ def test_smoothing_removes_noise():
     truth = torch.randn(300, 2, 2)
     early, late = (1 + each * torch.randn(20) + 0.2 * torch.randn(300, 2, 20) for each in truth.split(1, -1))
     read = 7 + truth + torch.randn(300, 2, 2)
-    raw, true, smooth = (each.diff(dim=1)[:, 0] for each in (read, truth, entries.smoothed(read, early, late, 1, 2)))
+    smooth = entries.smoothed(read, early, late, torch.zeros_like(early), 1, 2)
+    raw, true, smooth = (each.diff(dim=1)[:, 0] for each in (read, truth, smooth))
     for column in (entries.COUNT, entries.VARIETY):
         before, after = (np.corrcoef(each[:, column], true[:, column])[0, 1] for each in (raw, smooth))
         assert before < 0.8 < 0.95 < after
     assert (smooth[:, 0].norm() / raw[:, 0].norm()).item() == pytest.approx(2, rel=1e-3)
 
 
+def test_a_fit_ignores_what_a_zoom_changes():
+    torch.manual_seed(0)
+    count, edges = torch.randn(2, 300, 2, 1)
+    seen, zoom = torch.cat([count, edges], -1), torch.randn(300, 2, 1) * torch.tensor([0, 5])
+    assert entries.ridge(seen, count + edges, 0.01).flatten().tolist() == pytest.approx([1, 1], abs=0.1)
+    assert entries.ridge(seen, count + edges, 0.01, zoom).flatten().tolist() == pytest.approx([1, 0], abs=0.1)
+
+
+def test_a_zoom_enlarges_the_middle_and_is_looked_at_only_halfway(backbone, clips):
+    (plain,), (zoomed,) = clips[0].frames([0]), Zoom(clips[0], 2).frames([0])
+    height, width, _ = plain.shape
+    middle = plain[height // 4 : -height // 4, width // 4 : -width // 4].astype(float)
+    assert abs(zoomed[::2, ::2] - middle).mean() < 0.2 * abs(zoomed[::2, ::2] - plain[::2, ::2].astype(float)).mean()
+
+    view = views.still(Zoom(clips[0], 2), 0)
+    half, whole = (looks.looks_of(backbone, view, whole=whole) for whole in (False, True))
+    torch.testing.assert_close(half, {key: whole[key] for key in ("first", "attention")})
+    assert not torch.allclose(half["first"], looks.looks_of(backbone, views.still(clips[0], 0))["first"])
+
+
 def test_smoothing_survives_footage_in_which_nothing_changes():
-    same = entries.smoothed(torch.full((1, 2, 2), 3.0), torch.ones(1, 2, 8), torch.ones(1, 2, 8), 5, 1.5)
+    same = entries.smoothed(torch.full((1, 2, 2), 3.0), *torch.ones(3, 1, 2, 8), 5, 1.5)
     (story,) = entries.Ledger(same).stories(same[0], 1, Random(0))
     assert (story.net, story.steps, set(story.excess.values())) == (0, [], {0})
 

@@ -75,7 +75,9 @@ class LedgerSettings(Schema):
     """The uniform grid that stands for each clip."""
     smoothing: float = Field(default=5, gt=0)
     """The ridge penalty. Near 0 the readings stay as they are."""
-    gain: float = Field(default=1.5, gt=0, le=10)
+    steadiness: float = Field(default=5, ge=0)
+    """How much a change in the count under a slight zoom weighs, against an error in fitting the readings."""
+    gain: float = Field(default=1.7, gt=0, le=10)
     """On changes in the count, which a model understates."""
     tally: float = Field(default=0.3, ge=0, le=2)
     """The shift for one standard deviation of the count, as a share of a patch's length. At 0 vision stays frozen."""

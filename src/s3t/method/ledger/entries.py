@@ -14,23 +14,28 @@ MOST_CANCELLED = 12
 TINY = 1e-6
 
 
-def ridge(looks: Tensor, wanted: Tensor, strength: float) -> Tensor:
-    """The matrix that takes `looks` to `wanted`, both clips × ends × anything. Like a LoRA, it has no constant term."""
+def ridge(looks: Tensor, wanted: Tensor, strength: float, ignored: Tensor | None = None) -> Tensor:
+    """The matrix that takes `looks` to `wanted`, both clips × ends × anything. Like a LoRA, it has no constant term.
+
+    `ignored` has changes in the looks that should make no difference.
+    """
     x, y = looks.flatten(0, 1).double(), wanted.flatten(0, 1).double()
     penalty = strength * x.var(0, correction=0).mean() * torch.eye(x.shape[1])
+    if ignored is not None:
+        penalty = penalty + ignored.flatten(0, 1).double().T.cov(correction=0)
     weights: Tensor = torch.linalg.pinv(x.T @ x / len(x) + penalty, hermitian=True) @ (x.T @ y / len(x))
     return weights.float()
 
 
-def smoothed(readings: Tensor, early: Tensor, late: Tensor, strength: float, gain: float) -> Tensor:
+def smoothed(readings: Tensor, early: Tensor, late: Tensor, ignored: Tensor, strength: float, gain: float) -> Tensor:
     """One reading is noisy, but what many frames have in common is not. All are clips × ends × anything.
 
-    Early patches are still local, so their mean rises evenly with the count. Late ones know colours better. Changes in
-    the count keep the size that they were read with, times `gain`.
+    Early patches are still local, so their mean rises evenly with the count, and `ignored` has changes in it that keep
+    the count. Late ones know colours better. Changes in the count keep the size that they were read with, times `gain`.
     """
     usual = readings.mean((0, 1))
-    pairs = zip((early, late), (readings - usual).split(1, -1), strict=True)
-    fitted = torch.cat([looks @ ridge(looks, read, strength) for looks, read in pairs], -1)
+    counts, varieties = (readings - usual).split(1, -1)
+    fitted = torch.cat([early @ ridge(early, counts, strength, ignored), late @ ridge(late, varieties, strength)], -1)
     fitted[..., COUNT] *= gain * _size(_net(readings)[:, COUNT]) / _size(_net(fitted)[:, COUNT])
     return fitted + usual
 

@@ -1,5 +1,6 @@
 """What the base model's vision side makes of one frame, as a few mean vectors."""
 
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -14,6 +15,10 @@ from s3t.files import digest
 from s3t.video import View
 
 
+class _SeenEnough(Exception):
+    """Ends a pass halfway through the vision blocks."""
+
+
 def halfway(family: Family, model: nn.Module) -> tuple[nn.Module, str]:
     """The middle vision block, and the name of its attention's output projection."""
     blocks = family.vision_blocks(model)
@@ -25,27 +30,33 @@ def halfway(family: Family, model: nn.Module) -> tuple[nn.Module, str]:
     return middle, names[-1]
 
 
-def looks_of(model: SharedBackbone, still: View) -> Tensors:
-    """The mean first block's output, middle block's attention and token, and a patch's length in the middle."""
-    encoding = model.encoding(still)
+def looks_of(model: SharedBackbone, still: View, *, whole: bool = True) -> Tensors:
+    """The mean output of the first block, and of the middle block's attention.
+
+    A whole pass adds a patch's length in the middle, and the mean token.
+    """
+    encoding, seen = model.encoding(still), {}
+
+    def note_attention(_: object, inputs: Any) -> None:
+        seen["attention"] = _patches(inputs).mean(0)
+        if not whole:
+            raise _SeenEnough
 
     @torch.no_grad()
     def look() -> Tensors:
-        seen: Tensors = {}
         first, (middle, projection) = model.family.vision_blocks(model.model)[0], halfway(model.family, model.model)
-        attention = model.model.get_submodule(projection)
         with (
             first.register_forward_hook(lambda _, __, output: seen.update(first=_patches(output).mean(0))),
-            attention.register_forward_pre_hook(lambda _, inputs: seen.update(attention=_patches(inputs).mean(0))),
+            model.model.get_submodule(projection).register_forward_pre_hook(note_attention),
             middle.register_forward_hook(lambda _, __, output: seen.update(size=_patches(output).norm(dim=1).median())),
+            suppress(_SeenEnough),
         ):
-            features = encoding.features()
-            if not seen:  # they came from the cache
+            seen["tokens"] = normalize(encoding.features()["embeddings"].float()).mean(0)
+            if "first" not in seen:  # the features came from the cache
                 encoding.fresh_features()
-        seen["tokens"] = normalize(features["embeddings"].float()).mean(0)
         return {name: each.cpu() for name, each in seen.items()}
 
-    return model.cache.remember(digest(encoding.key, "mean looks"), look)
+    return model.cache.remember(digest(encoding.key, "mean looks", whole), look)
 
 
 def _patches(found: Any) -> Tensor:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from s3t.backbones.cache import Tensors
 from s3t.backbones.shared import SharedBackbone
 from s3t.method.ledger.entries import CLOSE_FIT, COUNT, TINY, ridge, smoothed
 from s3t.method.ledger.looks import looks_of
@@ -13,6 +14,9 @@ from s3t.method.ledger.views import frames_read, still
 from s3t.method.settings import LedgerSettings
 from s3t.progress import track
 from s3t.video import Clip
+from s3t.video.edits import Zoom
+
+ZOOM = 1.06
 
 
 class Survey:
@@ -20,14 +24,15 @@ class Survey:
         self, model: SharedBackbone, clips: Sequence[Clip], notes: Mapping[str, Any], settings: LedgerSettings
     ) -> None:
         self.settings = settings
-        stills = [still(clip, index) for clip in clips for index in frames_read(clip, 2)]
-        seen = [looks_of(model, each) for each in track(stills, "Surveying", len(stills))]
-        self.looks = {key: torch.stack([each[key] for each in seen]).unflatten(0, (-1, 2)) for key in seen[0]}
+        self.looks = _looks_at_ends(model, clips, "Surveying", whole=True)
+        zoomed = _looks_at_ends(model, [Zoom(clip, ZOOM) for clip in clips], "Zooming", whole=False)
+        self.ignored = {key: settings.steadiness * (zoomed[key] - self.looks[key]) for key in zoomed}
+        """A slight zoom moves every edge against the grid of patches, and leaves the count as it was."""
         self.entries = torch.tensor([notes[clip.name] for clip in clips], dtype=torch.float32)
         """Clips × their two ends × (count, variety of colours)."""
         if not settings.true_counts:
-            early, late = self.looks["first"], self.looks["tokens"]
-            self.entries = smoothed(self.entries, early, late, settings.smoothing, settings.gain)
+            early, late, ignored = self.looks["first"], self.looks["tokens"], self.ignored["first"]
+            self.entries = smoothed(self.entries, early, late, ignored, settings.smoothing, settings.gain)
 
     def tally(self) -> tuple[Tensor, Tensor]:
         """LoRA factors of rank 1 for the middle vision block, which shift a frame's patches in step with its count.
@@ -38,4 +43,10 @@ class Survey:
         standardised = (counts - counts.mean()) / (counts.std() + TINY)
         direction = torch.randn(looks.shape[-1], 1, generator=torch.Generator().manual_seed(0))
         shift = direction / direction.norm() * self.settings.tally * self.looks["size"].median()
-        return ridge(looks, standardised, CLOSE_FIT).T, shift
+        return ridge(looks, standardised, CLOSE_FIT, self.ignored["attention"]).T, shift
+
+
+def _looks_at_ends(model: SharedBackbone, clips: Sequence[Clip], label: str, *, whole: bool) -> Tensors:
+    stills = [still(clip, index) for clip in clips for index in frames_read(clip, 2)]
+    seen = [looks_of(model, each, whole=whole) for each in track(stills, label, len(stills))]
+    return {key: torch.stack([each[key] for each in seen]).unflatten(0, (-1, 2)) for key in seen[0]}
