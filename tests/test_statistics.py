@@ -108,6 +108,15 @@ def test_a_model_that_only_drifts_is_flagged(scored):
         assert result.prior.share_b > result.prior.share_a
 
 
+def test_learning_to_see_is_not_drift_though_the_base_shunned_the_common_answer(scored):
+    rng = np.random.default_rng(0)
+    truth = np.where(rng.random(N) < 0.6, "A", "B")
+    seeing = np.where(rng.random(N) < 0.8, truth, rng.choice(["A", "B"], N))
+    result = s3t.compare(scored("base", ["B"] * N, truth), scored("seeing", seeing, truth))
+    assert result.prior.share_b > result.prior.share_a
+    assert (result.prior.beyond.delta < 0, result.verdict, result.prior.drift) == (True, "gain", False)
+
+
 def test_drift_is_flagged_under_partial_credit_too(scored):
     rng = np.random.default_rng(0)
     truth = rng.binomial(20, 0.5, N).tolist()

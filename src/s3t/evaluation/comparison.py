@@ -180,14 +180,22 @@ def _prior_split(pairs: list[Json], difference: Callable[..., Difference]) -> Pr
 
     split = grouped(pairs, lambda row: "matches" if row["answer"] == priors[row["task"]] else "differs")
     beyond = difference(pairs, lambda row: min(0.0, _gain(row)) if moved(row) > 0 else _gain(row))
+    gains = (beyond, difference(pairs, _gain_over_both(pairs)))
     return PriorSplit(
         matches=difference(split["matches"]) if "matches" in split else None,
         differs=difference(split["differs"]) if "differs" in split else None,
         share_a=100 * fmean(share(row, "a", {priors[row["task"]]}) for row in pairs),
         share_b=100 * fmean(share(row, "b", {priors[row["task"]]}) for row in pairs),
         beyond=beyond,
-        drift=difference(pairs, moved).verdict == "gain" and beyond.verdict != "gain",
+        drift=difference(pairs, moved).verdict == "gain" and all(each.verdict != "gain" for each in gains),
     )
+
+
+def _gain_over_both(pairs: list[Json]) -> Callable[[Json], float]:
+    """B minus the better, for each task, of A and the no-video baseline. Answering with a mix of them gains nothing."""
+    tasks = grouped(pairs, lambda row: row["task"])
+    a_wins = {task: fmean(_mean(row["a"]) - row["baseline"] for row in rows) > 0 for task, rows in tasks.items()}
+    return lambda row: _mean(row["b"]) - (_mean(row["a"]) if a_wins[row["task"]] else row["baseline"])
 
 
 def _statistical_notes(overall: Difference, prior: PriorSplit, scores: Json, pairs: list[Json]) -> list[str]:
