@@ -69,13 +69,22 @@ def test_a_row_can_be_compared_with_its_own_control(model, held_out, tmp_path):
         evaluations:
           - {name: Blind, benchmark: stategen, frames: 2, control: blind}
           - {name: Seeing, benchmark: stategen, frames: 2, against: Blind}
-        rows: [{name: plain}]
+        rows: [{name: plain}, {name: brief, evaluations: [Blind]}]
     """)
     out, options = tmp_path / "out", {"scale": "smoke", "data": {"stategen": held_out}, "settings": QUICK}
     table = s3t.study(tmp_path / "plan.yaml", out, models=str(model), **options)
-    blind, seeing = (dict(zip(table.header, row, strict=True)) for row in table.rows[2:])
+    blind, seeing, brief = (dict(zip(table.header, row, strict=True)) for row in table.rows[2:])
     assert seeing["Δ"] == pytest.approx(seeing["Score"] - blind["Score"]) != 0
     assert len(list(out.glob("train-clips/clips/*"))) == 1
+    assert (brief["Evaluation"], len(list(out.glob("brief/seed-0/eval-*")))) == ("Blind", 1)
+
+
+@pytest.mark.parametrize(("chosen", "cause"), [("Sight", "names 'Sight'"), ("Seeing", "against 'Blind'")])
+def test_a_row_needs_the_evaluations_that_it_uses(tmp_path, chosen, cause):
+    evaluations = "evaluations: [{name: Blind}, {name: Seeing, against: Blind}]"
+    (tmp_path / "plan.yaml").write_text(f"{evaluations}\nrows: [{{name: brief, evaluations: [{chosen}]}}]")
+    with pytest.raises(s3t.S3TError, match=cause):
+        load_plan(tmp_path / "plan.yaml")
 
 
 def test_a_mistake_in_the_last_row_stops_the_study_at_once(model, tmp_path):
@@ -105,4 +114,4 @@ def test_shipped_studies_run_on_stand_in_data(name, model, generated, held_out, 
             patch.setattr(type(s3t.benchmarks.find_benchmark(benchmark)), "max_new_tokens", 4)
         table = s3t.study(name, tmp_path / "out", models=str(model), scale="smoke", clips=generated, data=data)
     plan = load_plan(name)
-    assert len(table.rows) == (1 + sum(row.shown for row in plan.rows)) * len(plan.evaluations)
+    assert len(table.rows) == len(plan.evaluations) + sum(len(plan.tests_of(row)) for row in plan.rows)

@@ -48,6 +48,8 @@ class Row(Schema):
     strength: float | None = Field(default=None, ge=0)
     naive: bool = False
     shown: bool = True
+    evaluations: tuple[str, ...] = ()
+    """Only those of these names."""
     paper: Figures = None
 
 
@@ -88,10 +90,21 @@ class Plan(Schema):
             if unknown := [name for name in row.soup if name not in earlier - {BASE}]:
                 raise ValueError(f"the soup '{row.name}' names '{unknown[0]}', which is not a row above it")
             earlier.add(row.name)
-        for test in self.evaluations:
-            if test.against and test.against not in {other.name for other in self.evaluations}:
-                raise ValueError(f"'{test.name}' is against '{test.against}', which is not an evaluation here")
         return self
+
+    @model_validator(mode="after")
+    def _evaluations_connect(self) -> Self:
+        for row in (Row(name=BASE), *self.rows):
+            names = {test.name for test in self.tests_of(row)}
+            if row.shown and (unknown := [name for name in row.evaluations if name not in names]):
+                raise ValueError(f"the row '{row.name}' names '{unknown[0]}', which is not an evaluation here")
+            for test in self.tests_of(row):
+                if test.against and test.against not in names:
+                    raise ValueError(f"'{test.name}' is against '{test.against}', which '{row.name}' is not scored on")
+        return self
+
+    def tests_of(self, row: Row) -> list[Test]:
+        return [test for test in self.evaluations if row.shown and test.name in (row.evaluations or [test.name])]
 
 
 def load_plan(source: StrPath) -> Plan:

@@ -132,7 +132,7 @@ class _Job:
             else:
                 made[row.name] = self._runs(row, folder, model)
             adapters = list(made[row.name].values())
-            for test in tests if row.shown else ():
+            for test in self.plan.tests_of(row):
                 scores = [score(test, adapter.parent, adapter) for adapter in adapters]
                 results.append(Result(model, row, test, scores, base[test], [] if row.soup else adapters))
         return results

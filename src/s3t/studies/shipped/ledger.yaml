@@ -16,4 +16,4 @@ evaluations:
   - {name: Other questions, benchmark: stategen, frames: 12, where: [cumulative, "false"]}
 rows:
   - {name: ledger, recipe: ledger}
-  - {name: true counts, recipe: ledger-true-counts, seeds: [0]}
+  - {name: true counts, recipe: ledger-true-counts, seeds: [0], evaluations: [Cumulative, Other questions]}
