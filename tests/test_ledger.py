@@ -276,6 +276,16 @@ def test_the_report_marks_true_counts_as_supervised(train, tmp_path):
     assert "supervised: it read labels" in s3t.report(run).read_text()
 
 
+def test_the_adapter_says_how_many_frames_it_needs(train, clips, held_out, tmp_path, caplog):
+    run = train(tmp_path / "run", 1, FEW, recipe="ledger")
+    s3t.ask(clips[0].path, "How many?", adapter=run, frames=4, max_new_tokens=1)
+    assert "--frames" not in caplog.text
+    s3t.ask(clips[0].path, "How many?", adapter=run, frames=2, max_new_tokens=1)
+    s3t.evaluate("stategen", held_out, tmp_path / "eval", adapter=run, frames=3, limit=1, max_new_tokens=1)
+    assert all(f"Use --frames 4, not {count}" in caplog.text for count in (2, 3))
+    assert "Show the model 4 frames" in (s3t.export(run, tmp_path / "merged").folder / "README.md").read_text()
+
+
 def test_what_the_ledger_cannot_use_is_refused(checkpoint, clips):
     with pytest.raises(s3t.S3TError, match="Leave out 'teacher_view'"):
         Method.of(settings({"teacher_view": "nested"}))

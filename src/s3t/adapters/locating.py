@@ -49,5 +49,10 @@ def warn_if_other_base(adapter: Adapter, weights: str) -> None:
         log.warning("The adapter was trained on other weights (%s) than this model's.", adapter.base_model)
 
 
+def warn_if_other_frames(adapter: Adapter, frames: int) -> None:
+    if (made_for := adapter.origin.get("frames", frames)) != frames:
+        log.warning("This adapter finds frames by their position. Use --frames %d, not %d.", made_for, frames)
+
+
 def adapts_vision(adapter: Adapter) -> bool:
     return any(VISION.search(name) for name in adapter.factors)

@@ -69,7 +69,8 @@ class Backbone(ABC):
             reading = self._prefill(view, role, lora)
         if view and reading.frame_size and len(self._announced) < 2 and len(view.indices) not in self._announced:
             self._announced.add(count := len(view.indices))
-            log.info("A view of %d frames at %d×%d takes %d tokens.", count, *reading.frame_size, reading.tokens)
+            what = f"A view of {count} frames" if count > 1 else "One frame"
+            log.info("%s at %d×%d takes %d tokens.", what, *reading.frame_size, reading.tokens)
         return reading
 
     @abstractmethod

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from s3t.adapters.locating import base_of, load_adapter, warn_if_other_base
+from s3t.adapters.locating import base_of, load_adapter, warn_if_other_base, warn_if_other_frames
 from s3t.backbones.base import Role
 from s3t.backbones.hardware import memory_advice
 from s3t.backbones.loading import load_backbone
@@ -60,6 +60,7 @@ def ask(
     base, adapted = replies("Base") if prefixes or not lora else nothing, nothing
     if lora:
         warn_if_other_base(lora, backbone.facts["weights"])
+        warn_if_other_frames(lora, frames)
         backbone.use(lora)
         adapted = replies("Adapter")
     if plot:

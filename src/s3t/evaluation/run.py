@@ -6,7 +6,7 @@ from pathlib import Path
 
 import s3t
 from s3t import log
-from s3t.adapters.locating import base_of, load_adapter, warn_if_other_base
+from s3t.adapters.locating import base_of, load_adapter, warn_if_other_base, warn_if_other_frames
 from s3t.backbones.adapter import Adapter
 from s3t.backbones.hardware import memory_advice
 from s3t.backbones.loading import fetch, identify, load_backbone
@@ -150,6 +150,7 @@ def _answer_questions(
         model = load_backbone(family)
         if adapter:
             warn_if_other_base(adapter, identity["weights"])
+            warn_if_other_frames(adapter, how["frames"])
             model.use(adapter)
         mine = todo[processes.rank :: processes.count]
         records = (

@@ -26,6 +26,7 @@ class LedgerTrainer(Trainer):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
+        self.adapter.origin["frames"] = self.settings.student_frames
         self.layers = {name: self.model.model.get_submodule(name) for name in self.adapter.factors}
         self.tally = Adapter({}, self.settings.model)
         """The part of the adapter that is fitted once, before the steps."""

@@ -78,7 +78,7 @@ def _train(run: Path, settings: TrainSettings, method: Method, clips: Sequence[C
     trainer = (LedgerTrainer if settings.method == "ledger" else Trainer)(backbone, clips, settings, method, processes)
     trainer.state = state
     trainer.adapter.base_model = str(family.folder.resolve()) if Path(settings.model).is_dir() else settings.model
-    trainer.adapter.origin = {
+    trainer.adapter.origin |= {
         "recipe": settings.recipe,
         "supervised": settings.supervised,
         "weights": identity["weights"],
