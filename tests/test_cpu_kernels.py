@@ -10,12 +10,12 @@ from torch.nn.functional import gelu, scaled_dot_product_attention
 
 from bench.literal import LANGUAGE_PROJECTIONS, PROBE, LiteralTrainer
 from s3t.backbones.cpu import attention, blocks, native
-from s3t.backbones.cpu.linear import PackedLinear
+from s3t.backbones.cpu.linear import PackedLinear, patch_embedding
 from s3t.backbones.loading import load_backbone
 from s3t.training.settings import TrainSettings
 from s3t.training.trainer import Trainer
 
-pytestmark = pytest.mark.skipif(not native.library(), reason="needs AVX-512 BF16 and a C compiler")
+pytestmark = pytest.mark.skipif(not native.library(), reason="needs AVX-512 BF16 or VNNI, and a C compiler")
 
 
 def random(*shape):
@@ -69,6 +69,23 @@ def test_linear_with_lora_and_dropout(rows, rank):
         lambda x, a, b: x @ layer.weight.float().T + layer.bias + (x * mask) @ a.T @ b.T / 128,
         *(random(1, rows, 128), random(rank, 128), random(192, rank)),
     )
+
+
+@pytest.mark.parametrize("size", [0, 1e-12, 1, 1e12])
+@pytest.mark.parametrize("spread", [0, 1, 4], ids=["all alike", "ordinary", "outliers"])
+def test_a_product_loses_little_more_than_its_rounding(size, spread):
+    layer = torch.nn.Linear(3072, 64, bias=False).bfloat16()
+    layer.weight.data = (spread * torch.randn(64, 3072)).exp().bfloat16()
+    x = (size * (spread * torch.randn(7, 3072)).exp()).bfloat16()
+    exact = x.double() @ layer.weight.double().T
+    assert (PackedLinear(layer)(x) - exact).norm() <= 0.004 * exact.norm()
+
+
+def test_patch_embedding():
+    convolution, pixels = torch.nn.Conv2d(3, 64, 8, 8).bfloat16(), random(2, 3, 24, 35)
+    embedded = patch_embedding(convolution)(pixels)
+    assert error(embedded, convolution.float()(pixels.float())) < 0.004
+    assert embedded.flatten(2).transpose(1, 2).is_contiguous()
 
 
 def test_gelu():

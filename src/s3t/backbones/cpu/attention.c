@@ -1,16 +1,17 @@
-// Attention for bf16 heads of width 64, forward and backward, on AVX-512 BF16.
+// Attention for bf16 heads of width 64, forward and backward, on AVX-512.
 //
 // Everything is cut into 64 x 64 tiles and multiplied by one routine. Scores are kept transposed, a query in each
 // vector lane, so that softmax needs no horizontal sums. Heads that share keys are folded into the queries' rows.
 // No result depends on the number of threads.
 
-#include "vectors.h"
+#include "products.h"
 
 enum { N = 64, PAIRS = N / 2, VECTORS = N / 16 };
 
-// bf16 is handled in pairs, as the dot-product instruction wants them.
-typedef struct { _Alignas(64) uint32_t at[N][PAIRS]; } Left;   // [row][pair of inner indices]
-typedef struct { _Alignas(64) uint32_t at[PAIRS][N]; } Right;  // [pair of inner indices][column]
+// Numbers are handled in pairs, as the dot-product instructions want them. Only int16 has units.
+typedef struct { _Alignas(64) uint32_t at[N][PAIRS]; } Rows;  // as stored, in bf16
+typedef struct { _Alignas(64) uint32_t at[N][PAIRS]; float unit[N]; } Left;  // [row][pair of inner indices]
+typedef struct { __m512i at[PAIRS][VECTORS]; __m512 unit[VECTORS]; } Right;  // [pair of inner indices][column]
 typedef struct { __m512 at[N][VECTORS]; } Tile;
 
 typedef struct { bf16 *data; long head_stride, token_stride; } Heads;
@@ -19,13 +20,14 @@ typedef struct { long kv_heads, group, queries, keys, causal; float scale; } Sha
 static void multiply(Tile *out, const Left *left, const Right *right, int accumulate) {
     for (int row = 0; row < N; row += 4) {
         __m512 sum[4][VECTORS];
-        EACH(r, 4) EACH(v, VECTORS) sum[r][v] = accumulate ? out->at[row + r][v] : ZERO;
-        for (int pair = 0; pair < PAIRS; pair++) EACH(r, 4) {
-            __m512bh factor = (__m512bh)_mm512_set1_epi32(left->at[row + r][pair]);
-            EACH(v, VECTORS)
-                sum[r][v] = _mm512_dpbf16_ps(sum[r][v], (__m512bh)_mm512_load_si512(&right->at[pair][16 * v]), factor);
+        EACH(r, 4) EACH(v, VECTORS) sum[r][v] = accumulate && !SCALED ? out->at[row + r][v] : ZERO;
+        for (int pair = 0; pair < PAIRS; pair++) EACH(r, 4) EACH(v, VECTORS)
+            sum[r][v] = add_dot(sum[r][v], right->at[pair][v], _mm512_set1_epi32(left->at[row + r][pair]));
+        EACH(r, 4) EACH(v, VECTORS) {
+            __m512 value = from_units(sum[r][v], left->unit[row + r], right->unit[v]);
+            if (accumulate && SCALED) value += out->at[row + r][v];
+            out->at[row + r][v] = value;
         }
-        EACH(r, 4) EACH(v, VECTORS) out->at[row + r][v] = sum[r][v];
     }
 }
 
@@ -34,38 +36,56 @@ static bf16 *row_of(Heads heads, long kv_head, long group, long row) {
 }
 
 // Rows from `first`, and zeros past `count`.
-static void gather(Left *out, Heads heads, long kv_head, long group, long first, long count) {
+static void gather(Rows *out, Heads heads, long kv_head, long group, long first, long count) {
     for (long row = 0; row < N; row++)
         if (first + row < count) memcpy(out->at[row], row_of(heads, kv_head, group, first + row), 2 * N);
         else memset(out->at[row], 0, 2 * N);
 }
 
-static void right_transposed(Right *out, const Left *in) {
-    for (int pair = 0; pair < PAIRS; pair++)
-        EACH(v, VECTORS) _mm512_store_si512(&out->at[pair][16 * v], strided(&in->at[16 * v][pair], PAIRS));
+static void scale_right(Right *right) {
+    if (SCALED) EACH(v, VECTORS) right->unit[v] = scale_columns(&right->at[0][v], PAIRS, VECTORS);
 }
 
-static void right_of(Right *out, const Left *in) {
+static void pair_rows(Right *out, const Rows *in) {
     for (int pair = 0; pair < PAIRS; pair++) EACH(v, VECTORS) {
         __m512 even = load((bf16 *)in->at[2 * pair] + 16 * v), odd = load((bf16 *)in->at[2 * pair + 1] + 16 * v);
-        _mm512_store_si512(&out->at[pair][16 * v], interleave(even, odd));
+        out->at[pair][v] = paired(even, odd);
     }
 }
 
-static void left_transposed(Left *out, const Left *in) {
-    Right paired;
-    right_of(&paired, in);
+static void right_of(Right *out, const Rows *in) { pair_rows(out, in), scale_right(out); }
+
+static void right_transposed(Right *out, const Rows *in) {
+    for (int pair = 0; pair < PAIRS; pair++) EACH(v, VECTORS) out->at[pair][v] = strided(&in->at[16 * v][pair], PAIRS);
+    scale_right(out);
+}
+
+static void left_of(Left *out, const Rows *in) {
     for (int row = 0; row < N; row++)
-        EACH(v, 2) _mm512_store_si512(&out->at[row][16 * v], strided(&paired.at[16 * v][row], N));
+        if (SCALED) out->unit[row] = scale_row(out->at[row], in->at[row], PAIRS);
+        else memcpy(out->at[row], in->at[row], 2 * N);
+}
+
+static void left_transposed(Left *out, const Rows *in) {
+    Right columns;
+    right_of(&columns, in);
+    for (int row = 0; row < N; row++)
+        EACH(v, 2) _mm512_store_si512(&out->at[row][16 * v], strided((uint32_t *)columns.at[16 * v] + row, N));
+    if (SCALED) memcpy(out->unit, columns.unit, sizeof out->unit);
 }
 
 static void right_of_tile(Right *out, const Tile *in) {
-    for (int pair = 0; pair < PAIRS; pair++)
-        EACH(v, VECTORS) _mm512_store_si512(&out->at[pair][16 * v], interleave(in->at[2 * pair][v], in->at[2 * pair + 1][v]));
+    __m512 squares[VECTORS] = {0}, per_unit[VECTORS];
+    if (SCALED) for (int row = 0; row < N; row++) EACH(v, VECTORS) squares[v] += in->at[row][v] * in->at[row][v];
+    EACH(v, VECTORS) per_unit[v] = 1 / (out->unit[v] = SCALED ? unit_for(squares[v]) : _mm512_set1_ps(1));
+    for (int pair = 0; pair < PAIRS; pair++) EACH(v, VECTORS)
+        out->at[pair][v] = interleave(in->at[2 * pair][v] * per_unit[v], in->at[2 * pair + 1][v] * per_unit[v]);
 }
 
 static void left_of_tile(Left *out, const Tile *in) {
-    for (int row = 0; row < N; row++) EACH(v, VECTORS) store((bf16 *)out->at[row] + 16 * v, in->at[row][v]);
+    Rows rounded;
+    for (int row = 0; row < N; row++) EACH(v, VECTORS) store((bf16 *)rounded.at[row] + 16 * v, in->at[row][v]);
+    left_of(out, &rounded);
 }
 
 // Writes a [width][query] tile back as rows.
@@ -94,7 +114,7 @@ static void score(Tile *out, const Left *keys, const Right *queries, const Shape
     }
 }
 
-// `log_totals` is kv_heads x tiles(rows) x 64, and `scratch` has room for two copies of the padded keys.
+// `log_totals` is kv_heads x tiles(rows) x 64, and `scratch` has room for two of each tile of keys.
 void attention_forward(const Shape *s, const Heads *tensors, __m512 *log_totals, Left *scratch) {
     Heads q = tensors[0], k = tensors[1], value = tensors[2], out = tensors[3];
     long rows = s->queries * s->group, row_tiles = tiles(rows), key_tiles = tiles(s->keys);
@@ -103,15 +123,16 @@ void attention_forward(const Shape *s, const Heads *tensors, __m512 *log_totals,
     {
 #pragma omp for
         for (long i = 0; i < s->kv_heads * key_tiles; i++) {
-            Left values;
-            gather(&keys[i], k, i / key_tiles, 1, i % key_tiles * N, s->keys);
-            gather(&values, value, i / key_tiles, 1, i % key_tiles * N, s->keys);
-            left_transposed(&values_t[i], &values);
+            Rows plain;
+            gather(&plain, k, i / key_tiles, 1, i % key_tiles * N, s->keys);
+            left_of(&keys[i], &plain);
+            gather(&plain, value, i / key_tiles, 1, i % key_tiles * N, s->keys);
+            left_transposed(&values_t[i], &plain);
         }
 #pragma omp for schedule(dynamic)
         for (long i = s->kv_heads * row_tiles - 1; i >= 0; i--) {
             long head = i / row_tiles, first = i % row_tiles * N;
-            Left plain;
+            Rows plain;
             Right queries, weights;
             Tile scores, sum = {0};
             __m512 highest[VECTORS], total[VECTORS];
@@ -150,16 +171,19 @@ void attention_backward(const Shape *s, const Heads *tensors, const __m512 *log_
     {
 #pragma omp for
         for (long i = 0; i < count; i++) {
-            gather(&keys[i], k, i / key_tiles, 1, i % key_tiles * N, s->keys);
-            gather(&values[i], value, i / key_tiles, 1, i % key_tiles * N, s->keys);
-            left_transposed(&keys_t[i], &keys[i]);
+            Rows plain;
+            gather(&plain, k, i / key_tiles, 1, i % key_tiles * N, s->keys);
+            left_of(&keys[i], &plain), left_transposed(&keys_t[i], &plain);
+            gather(&plain, value, i / key_tiles, 1, i % key_tiles * N, s->keys);
+            left_of(&values[i], &plain);
         }
 #pragma omp for collapse(2) schedule(dynamic)
         for (long head = 0; head < s->kv_heads; head++) for (long share = 0; share < shares; share++)
         for (long row_tile = share; row_tile < row_tiles; row_tile += shares) {
             long first = row_tile * N;
-            Left plain, outputs;
-            Right queries, queries_t, d_outputs, d_outputs_t, paired;
+            Rows plain, outputs;
+            Left left;
+            Right queries, queries_t, d_outputs, d_outputs_t, right;
             Tile weights, d_scores, d_queries = {0};
             __m512 expected[VECTORS];
             gather(&plain, q, head, s->group, first, rows);
@@ -181,12 +205,12 @@ void attention_backward(const Shape *s, const Heads *tensors, const __m512 *log_
                     weights.at[key][v] = exp2_of(weights.at[key][v] - log_total[v]);
                     d_scores.at[key][v] = weights.at[key][v] * (d_scores.at[key][v] - expected[v]) * s->scale;
                 }
-                left_of_tile(&plain, &weights);
-                multiply(&d_values[share * count + i], &plain, &d_outputs, 1);
-                left_of_tile(&plain, &d_scores);
-                multiply(&d_keys[share * count + i], &plain, &queries, 1);
-                right_of_tile(&paired, &d_scores);
-                multiply(&d_queries, &keys_t[i], &paired, 1);
+                left_of_tile(&left, &weights);
+                multiply(&d_values[share * count + i], &left, &d_outputs, 1);
+                left_of_tile(&left, &d_scores);
+                multiply(&d_keys[share * count + i], &left, &queries, 1);
+                right_of_tile(&right, &d_scores);
+                multiply(&d_queries, &keys_t[i], &right, 1);
             }
             scatter(d_q, &d_queries, head, s->group, first, rows);
         }

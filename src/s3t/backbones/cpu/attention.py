@@ -9,6 +9,7 @@ from torch import Tensor
 from s3t.backbones.cpu.native import call
 
 TILE = 64
+WITH_UNIT = TILE + 2  # a row of bf16 and one fp32
 SHARES = 2  # fixed, so that sums don't depend on the number of threads
 
 
@@ -50,7 +51,7 @@ class _Attention(torch.autograd.Function):
             _by_token(query),
             torch.empty(kv_heads, _padded(queries * shape.group), dtype=torch.float32),
         )
-        scratch = key.new_empty(2, kv_heads, _padded(keys), TILE)
+        scratch = key.new_empty(2, kv_heads, _padded(keys), WITH_UNIT)
         call("attention_forward", shape, _heads(query, key, value, output), log_totals, scratch)
         ctx.save_for_backward(query, key, value, output, log_totals)
         return output
@@ -59,7 +60,7 @@ class _Attention(torch.autograd.Function):
     def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
         query, key, value, output, log_totals = ctx.saved_tensors
         d_output, d_query, size = _rows_whole(d_output), _by_token(query), (len(key), _padded(key.shape[1]), TILE)
-        sums, scratch = torch.zeros(2, SHARES, *size, dtype=torch.float32), key.new_empty(3, *size)
+        sums, scratch = torch.zeros(2, SHARES, *size, dtype=torch.float32), key.new_empty(3, *size[:2], WITH_UNIT)
         heads = _heads(query, key, value, output, d_output, d_query)
         call("attention_backward", ctx.shape, heads, log_totals, scratch, SHARES, sums[0], sums[1])
         d_key, d_value = sums.sum(1)[:, :, : key.shape[1]].to(key.dtype)

@@ -1,35 +1,13 @@
 """A frozen linear layer with packed weights, which adds a LoRA term in the same sweep."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
 
-from s3t.backbones.cpu.native import call
-
-PANEL = 64
-
-
-def _pack(weight: Tensor) -> Tensor:
-    columns, inner = weight.shape
-    packed = weight.new_empty(columns // PANEL, inner // 2, PANEL, 2)
-    call("pack", packed, weight.contiguous(), columns, inner)
-    return packed
-
-
-def _product(
-    x: Tensor, packed: Tensor, bias: Tensor | None, low_rank: Tensor | None, up: Tensor | None, mask: Tensor | None
-) -> Tensor:
-    """x × weights + bias + mask × (low_rank × up.T), for contiguous rows."""
-    output, rank, scratch = x.new_empty(len(x), len(packed) * PANEL), 0, None
-    if low_rank is not None and up is not None:
-        if up.shape[1] % 2:
-            low_rank, up = pad(low_rank, (0, 1)), pad(up, (0, 1))
-        up, rank, scratch = up.contiguous(), up.shape[1], up.new_empty(up.shape)
-    call("linear", output, x, packed, bias, low_rank, up, mask, scratch, *x.shape, output.shape[1], rank)
-    return output
+from s3t.backbones.cpu.products import PANEL, Operand, as_left, as_right, matmul, product, transpose
 
 
 def _dropped(x: Tensor, mask: Tensor | None) -> Tensor:
@@ -37,8 +15,9 @@ def _dropped(x: Tensor, mask: Tensor | None) -> Tensor:
 
 
 def _adapted(layer: Any, x: Tensor, a: Tensor | None, b: Tensor | None, mask: Tensor | None) -> tuple[Tensor, Any]:
-    low_rank = None if a is None else _dropped(x, mask) @ a
-    return _product(x, layer.weight, layer.bias, low_rank, None if b is None else b.T, None), low_rank
+    left = as_left(x)
+    low_rank = None if a is None else matmul(_dropped(x, mask), a, left if mask is None else None)
+    return product(left, Operand(layer.weight, layer.units), layer.bias, low_rank, b), low_rank
 
 
 class _Linear(torch.autograd.Function):
@@ -53,11 +32,12 @@ class _Linear(torch.autograd.Function):
     def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
         x, a, b, mask, low_rank = ctx.saved_tensors
         d_output, d_low_rank, d_x, d_a, d_b = d_output.contiguous(), None, None, None, None
+        left = as_left(d_output)
         if a is not None:
-            d_low_rank = d_output @ b.T
-            d_a, d_b = (d_low_rank.T @ _dropped(x, mask)).T, low_rank.T @ d_output
+            d_low_rank = matmul(d_output, b.T, left)
+            d_a, d_b = matmul(d_low_rank.T, _dropped(x, mask)).T, matmul(low_rank.T, d_output)
         if ctx.needs_input_grad[1]:
-            d_x = _product(d_output, ctx.layer.transposed, None, d_low_rank, a, mask)
+            d_x = product(left, ctx.layer.transposed, None, d_low_rank, None if a is None else a.T, mask)
         return None, d_x, d_a, d_b, None
 
 
@@ -67,11 +47,12 @@ class PackedLinear(nn.Linear):
 
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__(layer.in_features, layer.out_features, bias=False, device="meta")
-        self.weight, self.bias = nn.Parameter(_pack(layer.weight), requires_grad=False), layer.bias
+        packed, self.units = as_right(layer.weight.T)
+        self.weight, self.bias = nn.Parameter(packed, requires_grad=False), layer.bias
 
     @cached_property
-    def transposed(self) -> Tensor:
-        return _pack(self.weight.permute(1, 3, 0, 2).reshape(self.in_features, self.out_features))
+    def transposed(self) -> Operand:
+        return transpose(Operand(self.weight, self.units))
 
     def forward(
         self, input: Tensor, a: Tensor | None = None, b: Tensor | None = None, mask: Tensor | None = None
@@ -82,6 +63,19 @@ class PackedLinear(nn.Linear):
             _Linear.apply(self, rows, a, b, mask) if torch.is_grad_enabled() else _adapted(self, rows, a, b, mask)[0]
         )
         return output.view(*input.shape[:-1], self.out_features)
+
+
+def patch_embedding(convolution: Any) -> Callable[[Tensor], Tensor]:
+    """Its output lies patch by patch. A convolution's lies by channel, and slows every norm and sum after it."""
+    layer = nn.Linear(convolution.weight[0].numel(), convolution.out_channels, device="meta")
+    layer.weight, layer.bias = nn.Parameter(convolution.weight.flatten(1)), convolution.bias
+    packed, side = PackedLinear(layer), convolution.kernel_size[0]
+
+    def embed(pixels: Tensor) -> Tensor:
+        patches = pixels.unfold(2, side, side).unfold(3, side, side).permute(0, 2, 3, 1, 4, 5).flatten(3)
+        return packed.forward(patches).permute(0, 3, 1, 2)
+
+    return embed
 
 
 def pack_layers(model: nn.Module) -> None:

@@ -9,27 +9,27 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from s3t import log
 from s3t.backbones.hardware import cpu_has_bf16
 
 HERE = Path(__file__).parent
-FLAGS = (
-    "-O2 -shared -fPIC -fopenmp -fno-strict-aliasing -ffp-contract=fast -mavx512f -mavx512bw -mavx512vl -mavx512bf16"
-)
+FLAGS = "-O2 -shared -fPIC -fopenmp -fno-strict-aliasing -ffp-contract=fast -mavx512f -mavx512bw -mavx512vl"
 
 
 @cache
 def library() -> ctypes.CDLL | None:
     """None without the instructions or a compiler. It builds in seconds, so no binary is kept."""
-    if sys.platform != "linux" or not cpu_has_bf16():
+    if sys.platform != "linux" or not (cpu_has_bf16() or torch.cpu._is_vnni_supported()):
         return None
     with tempfile.TemporaryDirectory() as folder:
         target = Path(folder, "kernels.so")
         command = [
             os.environ.get("CC", "cc"),
             *FLAGS.split(),
+            "-mavx512bf16" if cpu_has_bf16() else "-mavx512vnni",
             *map(str, sorted(HERE.glob("*.c"))),
             "-lm",
             "-o",

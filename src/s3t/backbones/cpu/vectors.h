@@ -12,19 +12,18 @@ typedef uint16_t bf16;
 #define LANES _mm512_set_epi32(15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0)
 #define LOG2_E 1.44269504f
 
-static inline __m512i widen(__m256bh values) { return _mm512_cvtepu16_epi32((__m256i)values); }
-
 static inline __m512 load(const bf16 *from) {
-    return (__m512)_mm512_slli_epi32(widen((__m256bh)_mm256_loadu_si256((const __m256i *)from)), 16);
+    return (__m512)_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)from)), 16);
 }
 
 static inline void store(bf16 *to, __m512 values) {
-    _mm256_storeu_si256((__m256i *)to, (__m256i)_mm512_cvtneps_pbh(values));
-}
-
-static inline __m512i interleave(__m512 even, __m512 odd) {
-    __m512i order = _mm512_add_epi32(_mm512_mullo_epi32(LANES, _mm512_set1_epi32(0x10001)), _mm512_set1_epi32(16 << 16));
-    return _mm512_permutexvar_epi16(order, (__m512i)_mm512_cvtne2ps_pbh(odd, even));
+#ifdef __AVX512BF16__
+    __m256i rounded = (__m256i)_mm512_cvtneps_pbh(values);
+#else
+    __v16su bits = (__v16su)values;  // to the nearest, and ties to even
+    __m256i rounded = _mm512_cvtepi32_epi16((__m512i)((bits + 0x7fff + (bits >> 16 & 1)) >> 16));
+#endif
+    _mm256_storeu_si256((__m256i *)to, rounded);
 }
 
 static inline __m512i strided(const uint32_t *start, int stride) {

@@ -11,8 +11,9 @@ from s3t.backbones.cache import Tensors
 from s3t.backbones.cpu.allocator import keep_freed_memory
 from s3t.backbones.cpu.attention import TILE, for_transformers
 from s3t.backbones.cpu.blocks import fits_llama_block, gelu_tanh, llama_block
-from s3t.backbones.cpu.linear import pack_layers
+from s3t.backbones.cpu.linear import pack_layers, patch_embedding
 from s3t.backbones.cpu.native import library
+from s3t.backbones.cpu.products import PANEL
 from s3t.backbones.family import Family, rows
 from s3t.video import View
 
@@ -53,6 +54,9 @@ class SmolVLM(Family):
         AttentionInterface.register("s3t_cpu", for_transformers)
         model.set_attn_implementation("s3t_cpu")
         pack_layers(model)
+        convolution = model.model.vision_model.embeddings.patch_embedding
+        if convolution.weight[0].numel() % PANEL == 0:
+            convolution.forward = patch_embedding(convolution)
         for block in self.language_blocks(model):
             block.forward = partial(llama_block, block)
         for block in self.vision_blocks(model) if vision.hidden_act == "gelu_pytorch_tanh" else ():
