@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import s3t
+from s3t.files import digest
 from s3t.stategen.pool import PRESETS
 from s3t.stategen.questions import questions_for
 from s3t.stategen.sampling import sample_scene
@@ -103,6 +104,11 @@ def test_questions_cover_the_axes(tasks):
     assert len(cumulative) >= len(rows) / 2
     assert len({row["source_task"] for row in cumulative}) >= 5
     assert {row["order_dependent"] for row in cumulative} == {True, False}
+
+
+def test_the_questions_behind_the_published_scores_are_frozen():
+    held_out = questions_for([sample_scene(seed, DEFAULT) for seed in range(100_000, 100_100)])["data"]
+    assert digest(held_out) == "ecfa3c6e0c94e318fd6b9e9bd2bcb8579713deded3fef7017f81259352ce7227"
 
 
 def test_no_constant_answer_scores_well(tasks):
