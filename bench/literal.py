@@ -31,9 +31,13 @@ def stock_inputs(processor, clip, frames, question):
     return processor(text=[text], videos=videos, video_metadata=[metadata], do_sample_frames=False, return_tensors="pt")
 
 
+def placed(inputs, model):
+    return {key: value.to(model.device) if torch.is_tensor(value) else value for key, value in inputs.items()}
+
+
 def generate(model, inputs, max_tokens, banned=None):
     options = {"do_sample": False, "repetition_penalty": 1.0, "suppress_tokens": banned or None}
-    output = model.generate(**inputs, max_new_tokens=max_tokens, **options)
+    output = model.generate(**placed(inputs, model), max_new_tokens=max_tokens, **options)
     return output[0, inputs["input_ids"].shape[1] :]
 
 
@@ -60,8 +64,7 @@ class LiteralTrainer:
         self.optimizer = torch.optim.AdamW(self.parameters, lr=lr, weight_decay=0.01)
 
     def view(self, clip, frames):
-        inputs = self.make_inputs(clip, frames, PROBE).items()
-        return {key: value.to(self.model.device) if torch.is_tensor(value) else value for key, value in inputs}
+        return placed(self.make_inputs(clip, frames, PROBE), self.model)
 
     def score(self, inputs, answer):
         ids = inputs["input_ids"]

@@ -94,7 +94,7 @@ def literal(values, held_out):
     def evaluate(adapted, clip, questions):
         with nullcontext() if adapted else trainer.model.disable_adapter():
             for question in questions:
-                inputs = make_inputs(clip, FRAMES, question.prompt).to(device)
+                inputs = make_inputs(clip, FRAMES, question.prompt)
                 generate(trainer.model.eval(), inputs, MAX_NEW_TOKENS, trainer.banned)
 
     result = measure("literal", settings, step, evaluate, len(clips), held_out)

@@ -10,6 +10,7 @@ from hypothesis import settings
 
 import s3t
 from s3t import progress
+from s3t.backbones.hardware import choose_device
 from s3t.backbones.loading import load_backbone
 from s3t.cli import main
 from s3t.video import load_pool
@@ -19,6 +20,7 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 
 DATA = Path(__file__).parent / "data"
+DEVICE = choose_device(s3t.ModelSettings(model="any"))
 SMALL_SCENES = {"size": 64, "frames": 96, "min_events": 3, "max_events": 5}
 QUICK = {"dtype": "float32", "student_frames": 4, "teacher_frames": 8, "max_answer_tokens": 6, "examples": 0}
 QUICK |= {"lora.rank": 4, "optimizer.lr": 1e-3}
@@ -31,6 +33,11 @@ def lines(path):
 
 def metrics(run):
     return [{key: value for key, value in line.items() if key != "seconds"} for line in lines(run / "metrics.jsonl")]
+
+
+def randomise(tensor, deviation, generator):
+    """Drawn on the CPU, so that a seed means the same on every device."""
+    tensor.data.copy_(torch.empty(tensor.shape).normal_(0, deviation, generator=generator))
 
 
 def weights(run):

@@ -16,6 +16,7 @@ from s3t.training.settings import TrainSettings
 from s3t.training.trainer import Trainer
 
 pytestmark = pytest.mark.skipif(not native.library(), reason="needs AVX-512 BF16 or VNNI, and a C compiler")
+ON_CPU = {"device": "cpu", "dtype": "bf16"}
 
 
 def random(*shape):
@@ -97,12 +98,10 @@ def test_gelu():
 def test_a_tuned_step_is_as_close_to_the_fp32_twin_as_stock_bf16(wide, clips, vision):
     case, errors = Case("smolvlm", wide), {}
     for kernel in ("auto", "sdpa"):
-        ours = case.trainer(
-            clips[:1], {"dtype": "bf16", "attention": kernel, "lora.vision": vision, "max_answer_tokens": 2}
-        )
+        ours = case.trainer(clips[:1], ON_CPU | {"attention": kernel, "lora.vision": vision, "max_answer_tokens": 2})
         assert (ours.model.facts["attention"] == "s3t-cpu") == (kernel == "auto")
         targets = LANGUAGE_PROJECTIONS + f"|{VISION_PROJECTIONS['smolvlm']}" * vision
-        twin = LiteralTrainer(case.stock_model(), case.stock_inputs(), targets=targets, rank=4, dropout=0)
+        twin = LiteralTrainer(case.stock_model("cpu"), case.stock_inputs(), targets=targets, rank=4, dropout=0)
         set_peft_model_state_dict(twin.model, ours.adapter.tensors())
         line, expected = ours.step(), twin.step(clips[0], 4, 8, 2)
         assert ours.state.drafts[clips[0].name][PROBE] == expected["answer"]
@@ -114,15 +113,15 @@ def test_a_tuned_step_is_as_close_to_the_fp32_twin_as_stock_bf16(wide, clips, vi
 
 
 def test_a_tuned_run_resumes_bit_for_bit(wide, train, tmp_path, cold_cache):
-    whole = train(tmp_path / "whole", 6, {"dtype": "bf16"}, model=wide)
-    train(tmp_path / "parts", 4, {"dtype": "bf16"}, model=wide)
-    parts = train(tmp_path / "parts", 6, {"dtype": "bf16", "gradient_checkpointing": True, "cache": False}, model=wide)
+    whole = train(tmp_path / "whole", 6, ON_CPU, model=wide)
+    train(tmp_path / "parts", 4, ON_CPU, model=wide)
+    parts = train(tmp_path / "parts", 6, ON_CPU | {"gradient_checkpointing": True, "cache": False}, model=wide)
     assert (metrics(parts), weights(parts)) == (metrics(whole), weights(whole))
 
 
 def test_without_a_compiler_the_stock_path_runs(wide, clips, monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
     monkeypatch.setattr("s3t.backbones.families.smolvlm.library", native.library.__wrapped__)
-    settings = TrainSettings.build(QUICK, {"model": str(wide), "clips": "", "dtype": "bf16"})
+    settings = TrainSettings.build(QUICK, ON_CPU, {"model": str(wide), "clips": ""})
     trainer = Trainer(load_backbone(settings), clips, settings)
     assert (trainer.model.facts["attention"], trainer.step()["loss"] > 0) == ("sdpa", True)

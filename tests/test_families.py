@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
-from conftest import DATA, QUICK
+from conftest import DATA, DEVICE, QUICK, randomise
 from peft import PeftModel, set_peft_model_state_dict
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
@@ -52,13 +52,13 @@ class Case:
         trainer = Trainer(load_backbone(settings), clips, settings)
         generator = torch.Generator().manual_seed(1)
         for factors in trainer.adapter.factors.values():  # at zero, B would hide any fault in A
-            factors.b.data.normal_(0, 0.005, generator=generator)
+            randomise(factors.b, 0.005, generator)
         return trainer
 
-    def stock_model(self):
+    def stock_model(self, device=DEVICE):
         return AutoModelForImageTextToText.from_pretrained(
             self.folder, trust_remote_code=self.remote, dtype=torch.float32
-        )
+        ).to(device)
 
     def stock_inputs(self):
         if self.remote:  # `test_ov2_inputs_equal_the_makers` covers this side

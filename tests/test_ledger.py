@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
-from conftest import QUICK, metrics, weights
+from conftest import DEVICE, QUICK, metrics, randomise, weights
 
 import s3t
 from s3t.backbones.base import Role
@@ -200,7 +200,7 @@ def test_a_replay_equals_the_whole_model_with_the_adapter_on(checkpoint, clips, 
     trainer = trainer_for(checkpoint(family), clips, OV2 if family == "llava_onevision2" else {})
     model, block = trainer.model, trainer.course.block
     for name in trainer.layers:
-        trainer.adapter.factors[name].b.data.normal_(0, 0.02, generator=torch.Generator().manual_seed(1))
+        randomise(trainer.adapter.factors[name].b, 0.02, torch.Generator().manual_seed(1))
     asked = [("How many?", model.tokens("-12")), ("And which of them came first?", model.tokens("B"))]
     view, other = (views.stretched(clip, 4, 4, backwards=False) for clip in clips[:2])
     video, *recorded = block.record(view, asked)
@@ -243,7 +243,7 @@ def test_an_answer_is_taught_up_to_where_it_leaves_the_recorded_one(model, clips
 
 def test_the_leak_is_what_the_short_vocabulary_misses(model, clips):
     course = trainer_for(model, clips).course
-    course.vocabulary, hidden = course.vocabulary[:9], torch.randn(1, 1, len(course.output_weights))
+    course.vocabulary, hidden = course.vocabulary[:9], torch.randn(1, 1, len(course.output_weights), device=DEVICE)
     short = (hidden @ course.output_weights[:, :9]).log_softmax(-1)[0, 0, 0]
     whole = course.block.model.model.lm_head(hidden).log_softmax(-1)[0, 0, course.vocabulary[0]]
     assert lesson._leak(course, hidden).item() == pytest.approx((short - whole).item(), abs=1e-4)

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from conftest import QUICK, lines
+from conftest import DEVICE, QUICK, lines, randomise
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import jensenshannon
@@ -190,7 +190,7 @@ def test_sft_is_cross_entropy_on_the_teachers_text(backbone, clips):
     sparse, dense = (backbone.prefill(uniform_view(clips[0], count)) for count in (4, 8))
     assert taught.answer == backbone.decode(dense, PROBE, 6) != backbone.decode(sparse, PROBE, 6)
     expected = torch.nn.functional.cross_entropy(
-        backbone.score(sparse, PROBE, taught.answer), torch.tensor(taught.answer)
+        backbone.score(sparse, PROBE, taught.answer), torch.tensor(taught.answer, device=DEVICE)
     )
     assert taught.d_pos.item() == pytest.approx(expected.item())
 
@@ -224,7 +224,7 @@ def test_the_detector_fires_only_where_the_picture_changes(backbone, tmp_path):
 def test_the_answer_is_decoded_under_the_scored_mask(backbone, clips):
     trainer, _ = lesson(backbone, clips, "paper", {"lora.dropout": 0.5})
     for factors in trainer.adapter.factors.values():
-        factors.b.data.normal_(0, 0.05, generator=torch.Generator().manual_seed(0))
+        randomise(factors.b, 0.05, torch.Generator().manual_seed(0))
     answers = set()
     for seed in range(4):
         taught = distill(trainer.method, replace(trainer.turn(1), seed=seed), 0.05)

@@ -17,8 +17,8 @@ TORCHRUN = [
     "--standalone",
     "--local-addr=127.0.0.1",
 ]
-BATCHED = {"clips_per_step": 4, "teacher_view": "router", "teacher_scales": [6, 8]}
-LEDGER = {"clips_per_step": 4, "method": "ledger", "lora.dropout": 0, "ledger.exercises": 2}
+BATCHED = {"device": "cpu", "clips_per_step": 4, "teacher_view": "router", "teacher_scales": [6, 8]}
+LEDGER = {"device": "cpu", "clips_per_step": 4, "method": "ledger", "lora.dropout": 0, "ledger.exercises": 2}
 
 
 def launch(*words):
@@ -43,20 +43,23 @@ def test_two_processes_match_one(model, generated, train, tmp_path, settings):
 
 def test_evaluation_shards_lose_and_repeat_nothing(model, generated, tmp_path):
     flags = ["--benchmark", "stategen", "--data", generated, "--model", model, "--frames", 4, "--max-new-tokens", 3]
-    done = launch("-m", "s3t", "eval", *flags, "--set", "dtype=float32", "--out", tmp_path / "two")
+    done = launch(
+        "-m", "s3t", "eval", *flags, "--set", "dtype=float32", "--set", "device=cpu", "--out", tmp_path / "two"
+    )
     assert (done.returncode, done.stdout.count("Records:")) == (0, 1), done.stderr
-    base = s3t.ModelSettings(model=str(model), dtype="float32")
+    base = s3t.ModelSettings(model=str(model), dtype="float32", device="cpu")
     one = s3t.evaluate("stategen", generated, tmp_path / "one", model=base, frames=4, max_new_tokens=3)
     assert lines(tmp_path / "two/records.jsonl") == one.records
 
 
 def test_the_job_exits_when_one_rank_fails(model, generated, tmp_path):
+    settings = QUICK | {"clips_per_step": 2, "device": "cpu"}
     (tmp_path / "job.py").write_text(f"""
 import os, s3t
 def probe(turn):
     assert (os.environ["RANK"], turn.step) != ("1", 2), "rank 1 broke"
     return "Why?"
-s3t.train({str(model)!r}, {str(generated)!r}, {str(tmp_path / "run")!r}, settings={QUICK | {"clips_per_step": 2}},
+s3t.train({str(model)!r}, {str(generated)!r}, {str(tmp_path / "run")!r}, settings={settings},
           parts={{"probe_schedule": probe}})
 """)
     done = launch(tmp_path / "job.py")
