@@ -94,6 +94,13 @@ def test_a_mistake_in_the_last_row_stops_the_study_at_once(model, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+def test_an_indivisible_batch_stops_the_study_at_once(model, tmp_path, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(s3t.S3TError, match="clips_per_step=2"):
+        s3t.study("headline", tmp_path / "out", models=str(model), scale="smoke")
+    assert not (tmp_path / "out").exists()
+
+
 @pytest.mark.parametrize("name", SHIPPED)
 def test_shipped_studies_are_valid(name):
     plan = load_plan(name)

@@ -23,6 +23,7 @@ from s3t.settings import ModelSettings
 from s3t.stategen.pool import generate
 from s3t.studies.plan import BASE, SCALES, Plan, Row, Scale, Test, load_plan, slug
 from s3t.studies.results import Result, write_results
+from s3t.training.preflight import check_launch
 from s3t.training.run import train
 from s3t.training.settings import TrainSettings
 
@@ -105,7 +106,9 @@ class _Job:
         """Find a mistake in the last row before the first has trained for hours."""
         for row in self.plan.rows:
             if not row.soup:
-                Method.of(TrainSettings.resolve(row.recipe, self._overrides(row), model=model, clips=self.clips))
+                settings = TrainSettings.resolve(row.recipe, self._overrides(row), model=model, clips=self.clips)
+                Method.of(settings)
+                check_launch(settings)
         for test in self.plan.evaluations:
             if test.control:
                 choose("control", test.control, CONTROLS)

@@ -11,13 +11,17 @@ from s3t.video import Clip, load_pool
 from s3t.video.checking import duplicates, too_short
 
 
-def checked_clips(settings: TrainSettings) -> list[Clip]:
+def check_launch(settings: TrainSettings) -> None:
     if settings.clips_per_step % (processes := world_size()):
         raise S3TError(
             f"clips_per_step is {settings.clips_per_step}, which {processes} processes can't share equally."
             f" Pass --set clips_per_step={processes} (or a multiple), or start fewer processes."
         )
     check_installed(settings)
+
+
+def checked_clips(settings: TrainSettings) -> list[Clip]:
+    check_launch(settings)
     clips = load_pool(settings.clips, settings)
     if short := too_short(clips, settings.student_frames):
         log.warning("These clips are too short for the teacher to see more than the student:%s", listing(short))
