@@ -66,6 +66,19 @@ s3t.train({str(model)!r}, {str(generated)!r}, {str(tmp_path / "run")!r}, setting
     assert (done.returncode != 0, "rank 1 broke" in done.stderr, len(metrics(tmp_path / "run"))) == (True, True, 1)
 
 
+def test_the_process_group_is_gone_before_python_shuts_down(model, generated, tmp_path):
+    """While it lives, its threads can abort a job that has finished."""
+    settings = QUICK | {"clips_per_step": 2, "device": "cpu"}
+    (tmp_path / "job.py").write_text(f"""
+import atexit, weakref, s3t, torch
+atexit.register(lambda: print("group alive" if group() else "group gone"))  # registered first, so it runs last
+s3t.train({str(model)!r}, {str(generated)!r}, {str(tmp_path / "run")!r}, steps=1, settings={settings})
+group = weakref.ref(torch.distributed.group.WORLD)
+""")
+    done = launch(tmp_path / "job.py")
+    assert (done.returncode, done.stdout.count("group gone")) == (0, 2), done.stdout + done.stderr
+
+
 def test_an_indivisible_batch_is_refused(train, tmp_path, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(s3t.S3TError, match="clips_per_step=2"):

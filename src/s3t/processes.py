@@ -1,5 +1,6 @@
 """The processes of a job started by `accelerate launch` or `torchrun`. A single process is a job of one."""
 
+import atexit
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import torch
+import torch.distributed.nn  # imported after a group starts, its default arguments would keep that group alive
 from accelerate import PartialState
 from accelerate.utils import gather_object, reduce
 from torch import Tensor
@@ -21,11 +23,21 @@ def world_size() -> int:
     return int(os.environ.get("WORLD_SIZE", "1"))
 
 
+def _join(device: str) -> int:
+    """Join the job's process group, starting it if need be, and return this process's rank."""
+    already_started = torch.distributed.is_initialized()
+    state = PartialState(cpu=device == "cpu" or not torch.cuda.is_available())
+    if state.backend == "gloo" and not already_started:
+        # A Gloo thread that is still freeing tensors when Python shuts down aborts the process.
+        # NCCL's group stays open: closing it waits for the other ranks, which would hang one that has failed.
+        atexit.register(state.destroy_process_group)
+    return int(state.process_index)
+
+
 class Processes:
     def __init__(self, device: str = "auto") -> None:
-        self.count, self.rank = world_size(), 0
-        if self.count > 1:
-            self.rank = PartialState(cpu=device == "cpu" or not torch.cuda.is_available()).process_index
+        self.count = world_size()
+        self.rank = _join(device) if self.count > 1 else 0
 
     @property
     def is_main(self) -> bool:
