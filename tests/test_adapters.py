@@ -52,6 +52,19 @@ def test_a_soup_is_strength_times_the_mean_update(model, run, foreign, tmp_path)
         assert torch.allclose(delta, 1.3 * sum(part.get(name, 0) for part in each) / 3, atol=1e-6)
 
 
+def test_a_soup_of_ledger_adapters_keeps_their_frames(run, tmp_path, caplog):
+    adapter = Adapter.load(run / "adapter")
+    for frames in (4, 6):
+        adapter.origin["frames"] = frames
+        adapter.save(tmp_path / str(frames))
+    assert "frames" not in s3t.soup([run], tmp_path / "plain").origin
+    assert "not made for soups" not in caplog.text
+    assert s3t.soup([run, tmp_path / "4"], tmp_path / "soup").origin["frames"] == 4
+    assert "not made for soups" in caplog.text
+    with pytest.raises(s3t.S3TError, match="different numbers of frames"):
+        s3t.soup([tmp_path / "4", tmp_path / "6"], tmp_path / "clash")
+
+
 def test_strength_and_the_naive_control(cli, model, foreign, tmp_path):
     one, other = foreign("a"), foreign("bb")
     assert "strength 1.5" in cli("soup", one, other, "--out", tmp_path / "soup").out

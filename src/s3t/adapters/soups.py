@@ -1,5 +1,6 @@
 """Soups (App. I): strength × the mean of the adapters' updates."""
 
+import logging
 import math
 from collections.abc import Sequence
 from itertools import combinations
@@ -10,8 +11,10 @@ import torch
 from s3t.adapters.locating import adapts_vision, load_adapter
 from s3t.backbones.adapter import Adapter, Factors
 from s3t.errors import S3TError
-from s3t.files import StrPath
+from s3t.files import Json, StrPath
 from s3t.folders import claim
+
+log = logging.getLogger(__name__)
 
 FROZEN_STRENGTH, VISION_STRENGTH = 1.5, 1.3
 
@@ -19,6 +22,8 @@ FROZEN_STRENGTH, VISION_STRENGTH = 1.5, 1.3
 def soup(adapters: Sequence[StrPath], out: StrPath, *, strength: float | None = None, naive: bool = False) -> Adapter:
     """Write the soup as a PEFT folder. `naive` is the paper's control, which averages the factors themselves."""
     mixed = mix([load_adapter(source) for source in adapters], strength, naive=naive)
+    if "frames" in mixed.origin:
+        log.warning("The ledger is not made for soups. Compare this one with its ingredients before you use it.")
     with claim(Path(out), "soup") as folder:
         mixed.save(folder)
     return mixed
@@ -45,7 +50,7 @@ def mix(adapters: Sequence[Adapter], strength: float | None = None, *, naive: bo
         "clips": sorted({clip for origin in origins for clip in origin.get("clips", [])}),
         "supervised": any(origin.get("supervised") for origin in origins),
     }
-    return Adapter(factors, adapters[0].base_model, origin=origin)
+    return Adapter(factors, adapters[0].base_model, origin=origin | _frames(origins))
 
 
 def _stack(present: list[Factors], count: int, strength: float) -> Factors:
@@ -59,6 +64,14 @@ def _average(present: list[Factors], count: int, strength: float) -> Factors:
         raise S3TError("Naive averaging needs adapters with the same layers, ranks and alphas. Drop --naive.")
     a, b, scales = zip(*present, strict=True)
     return Factors(torch.stack(a).mean(0), torch.stack(b).mean(0) * strength, scales[0])
+
+
+def _frames(origins: list[Json]) -> Json:
+    """A ledger adapter finds frames by their position, and so does any soup of it."""
+    counts = sorted({origin["frames"] for origin in origins if "frames" in origin})
+    if len(counts) > 1:
+        raise S3TError(f"These ledger adapters were trained at different numbers of frames ({counts}), so can't mix.")
+    return {"frames": counts[0]} if counts else {}
 
 
 def _check_same_base(adapters: Sequence[Adapter]) -> None:
