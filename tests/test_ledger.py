@@ -15,7 +15,7 @@ from conftest import DEVICE, QUICK, metrics, randomise, weights
 import s3t
 from s3t.backbones.base import Role
 from s3t.backbones.encoding import Encoding
-from s3t.backbones.last_block import LastBlock
+from s3t.backbones.last_block import QUESTIONS_PER_PASS, LastBlock
 from s3t.backbones.loading import load_backbone
 from s3t.backbones.lora import Lora
 from s3t.method.ledger import entries, lesson, looks, questions, reading, views
@@ -214,13 +214,15 @@ def test_a_replay_equals_the_whole_model_with_the_adapter_on(checkpoint, clips, 
     assert not torch.allclose(logits, whole(Role.REFERENCE), atol=1e-2)
 
 
-def test_questions_are_recorded_alike_together_and_apart(backbone, clips, monkeypatch):
-    block, view = LastBlock(backbone), uniform_view(clips[0], 2)
-    asked = [("How many?", backbone.tokens("-12")), ("And which of them came first?", backbone.tokens("B"))]
-    backbone.cache.enabled = False
+def test_questions_are_recorded_alike_in_small_groups_and_apart(backbone, clips, monkeypatch):
+    block, view, groups = LastBlock(backbone), uniform_view(clips[0], 2), []
+    asked = [(f"How many{' more' * n}?", backbone.tokens(str(-2 * n))) for n in range(QUESTIONS_PER_PASS + 2)]
+    backbone.cache.enabled, score = False, backbone.score_together
+    monkeypatch.setattr(backbone, "score_together", lambda read, group: groups.append(len(group)) or score(read, group))
     together = list(block.record(view, asked))
     monkeypatch.setattr(type(backbone), "takes_masks", False)
     torch.testing.assert_close(list(block.record(view, asked)), together)
+    assert groups == [QUESTIONS_PER_PASS, 2]
 
 
 def test_a_block_that_replays_wrongly_is_refused(backbone, clips):

@@ -22,6 +22,7 @@ from s3t.files import digest
 from s3t.video import View
 
 LIKELIEST = 8
+QUESTIONS_PER_PASS = 7  # the mask and the attention grow with the square of their number
 TOLERANCE = 0.05  # of the largest logit, which leaves room for bf16
 
 
@@ -60,14 +61,15 @@ class LastBlock:
             yield model.cache.remember(digest(key, question, answer), partial(lambda n: answered()[n], number))
 
     def _ask(self, reading: Prefix, asked: Asked) -> list[Tensors]:
-        """A pass has a cost of its own, so questions share one where they can."""
+        """A pass has a cost of its own, so a few questions share one where they can."""
         model, recorded = self.model, []
+        size = QUESTIONS_PER_PASS if model.takes_masks else 1
+        if len(asked) > size:
+            return [each for at in range(0, len(asked), size) for each in self._ask(reading, asked[at : at + size])]
         if len(asked) == 1:
             scores, inputs = self._watch(lambda: [model.score(reading, *asked[0])])
-        elif model.takes_masks:
-            scores, inputs = self._watch(lambda: model.score_together(reading, asked))
         else:
-            return [self._ask(reading, [each])[0] for each in asked]
+            scores, inputs = self._watch(lambda: model.score_together(reading, asked))
         start = 0
         for (question, answer), logits in zip(asked, scores, strict=True):
             end = start + len(model.question_tokens(reading, question)) + len(answer) - 1
