@@ -15,7 +15,7 @@ import s3t
 from s3t.stategen.pool import PRESETS
 from s3t.stategen.questions import questions_for
 from s3t.stategen.sampling import sample_scene
-from s3t.stategen.scene import PALETTE, RADIUS, SceneSettings, read_log
+from s3t.stategen.scene import PALETTE, RADIUS, SIZES, SceneSettings, read_log
 from s3t.storage.files import digest
 from s3t.video import open_clip
 from s3t.vstat_protocol import mean_relative_accuracy
@@ -72,13 +72,13 @@ def test_scenes_keep_their_invariants(seed, preset):
     settings = SceneSettings.build(PRESETS[preset])
     scene = sample_scene(seed, settings)
     assert scene == sample_scene(seed, settings)
-    assert len(scene.entities) in {"default": range(6, 16), "easy": range(2, 7)}[preset]
+    assert len(scene.entities) in (range(2, 7) if preset == "easy" else range(6, 16))
     assert (len(scene.events) in range(7, 12), len(scene.occluders) in range(1, 4)) == (True, True)
     assert 0 < scene.events[0].start < scene.events[-1].end < 239
     for earlier, later in pairwise(scene.events):
         assert earlier.start < earlier.end < later.start
         assert later.centre - earlier.centre >= 13
-    corner = 0.9 * math.sqrt(2) * RADIUS
+    corner = 0.9 * math.sqrt(2) * RADIUS * (SIZES[1] if preset == "sizes" else 1)
     for frame in [0, *(event.end for event in scene.events)]:
         assert all(math.dist(a.place, b.place) > 2 * corner for a, b in combinations(scene.state(frame), 2))
     for frame in range(0, 240, 2):
@@ -108,6 +108,13 @@ def test_questions_cover_the_axes(tasks):
 
 def test_the_questions_behind_the_published_scores_are_frozen():
     held_out = questions_for([sample_scene(seed, DEFAULT) for seed in range(100_000, 100_100)])["data"]
+    flags = {name: {row.pop("needs_middle") for row in rows} for name, rows in held_out.items()}
+    from_the_ends = {name for name in flags if name.startswith(("end_", "start_"))} | {
+        "fullest_quarter",
+        "net_change",
+        "count_direction",
+    }
+    assert flags == {name: {name not in from_the_ends} for name in flags}
     assert digest(held_out) == "ecfa3c6e0c94e318fd6b9e9bd2bcb8579713deded3fef7017f81259352ce7227"
 
 
@@ -150,6 +157,22 @@ def test_answers_follow_from_the_logs(tasks, scenes):
             elif name == "first_added_place":
                 x, y = scene.pixel((event := scene.events[kinds.index("add")]).after[0].place, event.end)
                 assert said == f"{'top' if y < 256 else 'bottom'} {'left' if x < 256 else 'right'}"
+
+
+def test_looks_change_the_pixels_alone(generated, tmp_path):
+    def first_frame(folder):
+        return open_clip(folder / "clips/000000.mp4").frames([0])[0].astype(float)
+
+    for look in ("sizes", "texture"):
+        folder = s3t.generate(tmp_path / look, "0-2", preset=look, settings=SMALL_SCENES)
+        assert (folder / "questions.json").read_text() == (generated / "questions.json").read_text()
+        scene = read_log(folder / "logs/000000.json")
+        assert scene.events == read_log(generated / "logs/000000.json").events
+        assert len({sprite.scale for sprite in scene.sprites(0)}) == (len(scene.entities) if look == "sizes" else 1)
+        changed = (np.abs(first_frame(folder) - first_frame(generated)).max(-1) > 12).mean()
+        assert 0 < changed < 0.1 if look == "sizes" else changed > 0.5
+        with pytest.raises(s3t.S3TError, match=f"look: was {look}, now plain"):
+            s3t.generate(folder, "3", settings=SMALL_SCENES)
 
 
 def test_generation_resumes_and_a_seed_fixes_the_clip(generated, tmp_path):

@@ -16,7 +16,12 @@ from s3t.stategen.scene import SceneSettings
 from s3t.storage.files import Json, StrPath, write_json
 from s3t.storage.folders import claim, pin
 
-PRESETS: dict[str, Json] = {"default": {}, "easy": {"min_entities": 2, "max_entities": 6}}
+PRESETS: dict[str, Json] = {
+    "default": {},
+    "easy": {"min_entities": 2, "max_entities": 6},
+    "sizes": {"look": "sizes"},
+    "texture": {"look": "texture"},
+}
 MAX_CLIPS = 1_000_000
 
 

@@ -91,4 +91,5 @@ def _row(scene: Scene, name: str, task: Task, draft: Draft, choices: list[str]) 
         "perceptual_complexity": [],
         "cumulative": task.cumulative,
         "order_dependent": task.order_dependent,
+        "needs_middle": task.needs_middle,
     }

@@ -50,7 +50,16 @@ def _background(scene: Scene) -> Frames:
     if scene.texture == "grid":
         pitch = scene.settings.size // 16
         shade[::pitch] = shade[:, ::pitch] = 14
-    return cast(Frames, np.clip(shade[..., None] + np.array(scene.background), 0, 255).astype(np.uint8))
+    picture = shade[..., None] + np.array(scene.background)
+    if scene.settings.look == "texture":
+        picture += _blotches(rng, side)
+    return cast(Frames, np.clip(picture, 0, 255).astype(np.uint8))
+
+
+def _blotches(rng: np.random.Generator, side: int) -> np.ndarray:
+    """Light and dark patches, faintly tinted. The smallest are finer than an entity, and none is as vivid."""
+    layers = (rng.uniform(-20, 30, (cells, cells, 1)) + rng.uniform(-6, 6, (cells, cells, 3)) for cells in (5, 14, 40))
+    return np.asarray(sum(cv2.resize(layer, (side, side), interpolation=cv2.INTER_CUBIC) for layer in layers))
 
 
 def _draw(picture: Frames, sprite: Sprite, shape: np.ndarray, projection: np.ndarray) -> None:

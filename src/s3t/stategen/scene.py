@@ -5,15 +5,16 @@ Places are in units of the frame's side, from its centre, before the camera move
 
 import math
 from pathlib import Path
+from random import Random
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, model_validator
+from pydantic import Field, field_serializer, model_validator
 
 from s3t.errors import S3TError
 from s3t.schema import Schema
-from s3t.storage.files import check_version, read_json
+from s3t.storage.files import Json, check_version, read_json
 
 FORMAT_VERSION = 1
 COMMENT = "s3t StateGen"  # in each clip's metadata, so that it is recognised without its log
@@ -29,6 +30,7 @@ PALETTE = {
     "pink": (250, 140, 195),
 }
 RADIUS = 17.5 / 512
+SIZES = (0.5, 1.1)  # times RADIUS. Any larger, and neighbours could touch.
 MAX_EVENT_HALF_LENGTH = 6
 QUIET_FRAMES = 4
 
@@ -51,6 +53,8 @@ class SceneSettings(Schema):
     max_occluders: int = Field(default=3, le=10)
     event_gap: int = Field(default=13, ge=3)
     """The fewest frames between two events' centres."""
+    look: Literal["plain", "sizes", "texture"] = "plain"
+    """It changes the pixels alone: a seed has the same scene and questions in every look."""
 
     @property
     def half_length(self) -> int:
@@ -142,7 +146,7 @@ class Dimming(Schema):
 
 
 class Sprite(NamedTuple):
-    """An entity as drawn in one frame. `scale` is below 1 while it appears or disappears."""
+    """An entity as drawn in one frame. `scale` is its size, which is less while it appears or disappears."""
 
     place: Point
     rgb: tuple[float, ...]
@@ -164,6 +168,11 @@ class Scene(Schema):
     entities: tuple[Entity, ...]
     events: tuple[Event, ...]
 
+    @field_serializer("settings")
+    def _without_plain_look(self, settings: SceneSettings) -> Json:
+        """Runs are held to their logs' hash, so a plain clip's log stays as it was before there were looks."""
+        return settings.model_dump(exclude={"look"} if settings.look == "plain" else None)
+
     @property
     def last_frame(self) -> int:
         """Its index."""
@@ -181,8 +190,13 @@ class Scene(Schema):
         """What is drawn in this frame, with any event partway."""
         event = next((event for event in self.events if event.start < frame < event.end), None)
         resting = _untouched(event, self.state(frame)) if event else self.state(frame)
-        sprites = [Sprite(entity.place, PALETTE[entity.colour]) for entity in resting]
-        return sprites + (_in_transition(event, frame) if event else [])
+        drawn = {entity.id: Sprite(entity.place, PALETTE[entity.colour]) for entity in resting}
+        drawn |= _in_transition(event, frame) if event else {}
+        return [sprite._replace(scale=sprite.scale * self.size_of(id_)) for id_, sprite in drawn.items()]
+
+    def size_of(self, entity_id: int) -> float:
+        """As a multiple of RADIUS. An entity keeps it through every event."""
+        return Random(f"{self.seed} size {entity_id}").uniform(*SIZES) if self.settings.look == "sizes" else 1.0
 
     def projection(self, frame: int) -> NDArray[np.float64]:
         """The 2 × 3 matrix from places to pixels."""
@@ -215,19 +229,19 @@ def _untouched(event: Event, entities: list[Entity]) -> list[Entity]:
     return [entity for entity in entities if entity.id not in touched]
 
 
-def _in_transition(event: Event, frame: int) -> list[Sprite]:
+def _in_transition(event: Event, frame: int) -> dict[int, Sprite]:
     share = (1 - math.cos(math.pi * (frame - event.start) / (event.end - event.start))) / 2
     if event.kind in ("add", "remove"):
         (entity,) = event.after or event.before
-        return [Sprite(entity.place, PALETTE[entity.colour], share if event.after else 1 - share)]
-    sprites = []
+        return {entity.id: Sprite(entity.place, PALETTE[entity.colour], share if event.after else 1 - share)}
+    sprites = {}
     for old, new in zip(event.before, event.after, strict=True):
         dx, dy = new.place[0] - old.place[0], new.place[1] - old.place[1]
         # Swapping entities pass each other on opposite sides.
         bow = 1.2 * RADIUS * math.sin(math.pi * share) / math.hypot(dx, dy) if event.kind == "swap" else 0
         place = old.place[0] + share * dx - bow * dy, old.place[1] + share * dy + bow * dx
         rgb = tuple(a + share * (b - a) for a, b in zip(PALETTE[old.colour], PALETTE[new.colour], strict=True))
-        sprites.append(Sprite(place, rgb))
+        sprites[old.id] = Sprite(place, rgb)
     return sprites
 
 

@@ -43,6 +43,12 @@ class Task:
     """No single frame can answer it."""
     order_dependent: bool = True
     """Playing the clip backwards can change the answer."""
+    compares_ends: bool = False
+
+    @property
+    def needs_middle(self) -> bool:
+        """Whether two clips with the same first and last frames can have different answers."""
+        return self.cumulative and not self.compares_ends
 
 
 def _choice(text: str, answer: str, options: Sequence[str]) -> Draft:
@@ -177,8 +183,8 @@ TASKS = {
     "start_color": Task(start_colour, "attribute", "atomic", cumulative=False),
     "end_color_set": Task(end_colour_set, "attribute", "set", cumulative=False),
     "fullest_quarter": Task(fullest_quarter, "location", "dictionary", cumulative=False),
-    "net_change": Task(net_change, "count", "atomic"),
-    "count_direction": Task(count_direction, "count", "atomic"),
+    "net_change": Task(net_change, "count", "atomic", compares_ends=True),
+    "count_direction": Task(count_direction, "count", "atomic", compares_ends=True),
     "added_count": Task(
         partial(event_count, "add", "How many new objects appear during the video?"), "count", "atomic"
     ),
