@@ -43,3 +43,8 @@ def listing(items: Sequence[object], limit: int = 20) -> str:
     """Indented lines to end a message with."""
     lines = [*items[:limit], f"... and {len(items) - limit} more"] if len(items) > limit else items
     return "".join(f"\n  {line}" for line in lines)
+
+
+def printable(text: str) -> str:
+    """Without control characters, which could drive the terminal."""
+    return "".join(char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in text)

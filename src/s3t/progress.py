@@ -1,12 +1,15 @@
 """Progress bars with the time remaining. The library is silent until `show` is called, as the command does."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 from typing import TypeVar
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
+from rich.text import Text
+
+from s3t.errors import printable
 
 T = TypeVar("T")
 
@@ -19,23 +22,38 @@ def show(visible: bool = True) -> None:
     console.quiet = not visible
 
 
-def track(items: Iterable[T], label: str, total: int, done: int = 0) -> Iterator[T]:
-    """Yield `items` under a bar, or with a line now and then in a log. `done` of `total` were finished earlier."""
+def track(
+    items: Iterable[T], label: str, total: int, done: int = 0, status: Callable[[], str] = lambda: ""
+) -> Iterator[T]:
+    """Yield `items` under a bar, or with a line now and then in a log. `done` of `total` were finished earlier.
+
+    `status` gives the news to show with it, after each item.
+    """
     if console.quiet or done >= total:
         yield from items
     elif console.is_terminal:
         columns = [TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()]
         times = [TimeElapsedColumn(), TextColumn("elapsed"), TimeRemainingColumn(), TextColumn("left")]
-        with Progress(*columns, *times, console=console, refresh_per_second=2, speed_estimate_period=600) as bar:
+        with _Bar(*columns, *times, console=console, refresh_per_second=2, speed_estimate_period=600) as bar:
             task = bar.add_task(label, total=total, completed=done)
             for item in items:
                 yield item
+                bar.status = printable(status())
                 bar.advance(task)
     else:
-        yield from _track_in_lines(items, label, total, done)
+        yield from _track_in_lines(items, label, total, done, status)
 
 
-def _track_in_lines(items: Iterable[T], label: str, total: int, done: int) -> Iterator[T]:
+class _Bar(Progress):
+    status = ""
+
+    def get_renderables(self) -> Iterator[RenderableType]:
+        yield from super().get_renderables()
+        if self.status:
+            yield Text(self.status, no_wrap=True, overflow="ellipsis")
+
+
+def _track_in_lines(items: Iterable[T], label: str, total: int, done: int, status: Callable[[], str]) -> Iterator[T]:
     """A bar can't redraw itself in a log file."""
     start = printed = time.monotonic()
     for count, item in enumerate(items, done + 1):
@@ -43,5 +61,6 @@ def _track_in_lines(items: Iterable[T], label: str, total: int, done: int) -> It
         now = time.monotonic()
         if now - printed > SECONDS_BETWEEN_LINES or count == total:
             left = timedelta(seconds=round((now - start) / (count - done) * max(0, total - count)))
-            console.print(f"{label}: {count}/{total}, {timedelta(seconds=round(now - start))} elapsed, {left} left")
+            times = f"{timedelta(seconds=round(now - start))} elapsed, {left} left"
+            console.print(f"{label}: {count}/{total}, {times}  {printable(status())}".rstrip())
             printed = now

@@ -11,7 +11,7 @@ from s3t.errors import Interrupted, S3TError
 from s3t.processes import world_size
 from s3t.progress import track
 from s3t.reports.plots import held_out_plot, save_png
-from s3t.storage.files import append_line, write_lines
+from s3t.storage.files import Json, append_line, write_lines
 from s3t.training.checkpoints import save_checkpoint
 from s3t.training.health import check_alive, symptoms
 from s3t.training.heldout import HeldOut
@@ -19,12 +19,14 @@ from s3t.training.state import HELD_OUT, METRICS
 from s3t.training.tracking import trackers
 from s3t.training.trainer import Trainer
 
+SHOWN = {"loss": "loss", "d_pos": "d_pos", "d_ref": "d_ref", "beta": "β"}
+
 
 def run_steps(run: Path, trainer: Trainer, held_out: HeldOut | None) -> None:
     """A signal lets the step finish and be saved, and then raises `Interrupted`."""
     settings, state, processes = trainer.settings, trainer.state, trainer.processes
     warned: set[str] = set()
-    with trackers(run, settings) as send, _deferred_signals() as signals:
+    with trackers(run, settings, state.step, is_main=processes.is_main) as send, _deferred_signals() as signals:
 
         def evaluate() -> None:
             if held_out and settings.eval_every and state.step % settings.eval_every == 0:
@@ -41,7 +43,8 @@ def run_steps(run: Path, trainer: Trainer, held_out: HeldOut | None) -> None:
 
         if state.step == 0:
             evaluate()
-        for step in track(range(state.step + 1, settings.steps + 1), "Training", settings.steps, state.step):
+        steps = range(state.step + 1, settings.steps + 1)
+        for step in track(steps, "Training", settings.steps, state.step, lambda: _status(state.history[-1])):
             line = trainer.step()
             send(line)
             if processes.is_main:
@@ -56,6 +59,11 @@ def run_steps(run: Path, trainer: Trainer, held_out: HeldOut | None) -> None:
             check_alive(state.history)
             if stop:
                 raise Interrupted(f"Stopped and saved at step {step}. The same command resumes.", stop)
+
+
+def _status(line: Json) -> str:
+    numbers = (f"{name} {line[key]:.3g}" for key, name in SHOWN.items() if line.get(key) is not None)
+    return "  ".join([*numbers, f"answer {line['answer'][:80]!r}"])
 
 
 def _save(run: Path, trainer: Trainer) -> None:

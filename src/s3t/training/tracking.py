@@ -1,39 +1,131 @@
-"""Metrics to TensorBoard, W&B or MLflow, through Accelerate."""
+"""Metrics to TensorBoard, W&B or MLflow. Their files stay in `RUN/trackers`, and a resumed run keeps its record."""
 
+import os
+import time
+import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from urllib.parse import quote
 
-from s3t.errors import S3TError
-from s3t.storage.files import Json
+from s3t.errors import S3TError, first_line
+from s3t.storage.files import Json, digest, read_text, write_text
 from s3t.training.settings import TrainSettings
+
+PROJECT = "s3t"
+Send = Callable[[dict[str, float], int], None]
 
 
 def check_installed(settings: TrainSettings) -> None:
     """Before any model is downloaded."""
     for tracker in settings.trackers:
         if find_spec(tracker) is None:
-            raise S3TError(f"The tracker '{tracker}' isn't installed. Run `pip install {tracker}`.")
+            raise S3TError(
+                f"The tracker '{tracker}' isn't installed. Install the extra of that name, or `pip install {tracker}`."
+            )
 
 
 @contextmanager
-def trackers(run: Path, settings: TrainSettings) -> Iterator[Callable[[Json], None]]:
+def trackers(
+    run: Path, settings: TrainSettings, steps_taken: int, *, is_main: bool
+) -> Iterator[Callable[[Json], None]]:
     """Yields a function that sends a line's numbers to each of them."""
-    if not settings.trackers:
-        yield lambda _: None
-        return
-    from accelerate import Accelerator
+    with ExitStack() as stack:
+        senders = []
+        for name in settings.trackers if is_main else ():
+            (folder := run.resolve() / "trackers").mkdir(exist_ok=True)
+            try:
+                senders.append(stack.enter_context(TRACKERS[name](folder, settings, steps_taken)))
+            except Exception as error:  # each library has its own, such as for a missing login
+                raise S3TError(
+                    f"The tracker '{name}' can't start: {first_line(error)}. Mend that, or drop it."
+                ) from error
 
-    accelerator = Accelerator(log_with=list(settings.trackers), project_dir=str(run / "trackers"))
-    accelerator.init_trackers("s3t", {key: str(value) for key, value in settings.shareable().items()})
+        def send(line: Json) -> None:
+            numbers = {key: value for key, value in line.items() if isinstance(value, int | float) and key != "step"}
+            for sender in senders:
+                sender(numbers, line["step"])
 
-    def send(line: Json) -> None:
-        numbers = {key: value for key, value in line.items() if isinstance(value, int | float) and key != "step"}
-        accelerator.log(numbers, step=line["step"])
+        yield send
 
+
+@contextmanager
+def _tensorboard(folder: Path, settings: TrainSettings, steps_taken: int) -> Iterator[Send]:
+    from torch.utils.tensorboard import SummaryWriter
+
+    with SummaryWriter(str(folder / PROJECT), purge_step=steps_taken + 1 if steps_taken else None) as writer:
+
+        def send(numbers: dict[str, float], step: int) -> None:
+            for name, value in numbers.items():
+                writer.add_scalar(name, value, step)
+
+        yield send
+
+
+@contextmanager
+def _wandb(folder: Path, settings: TrainSettings, _: int) -> Iterator[Send]:
+    """Its own step can't go back, as a run's does after a kill, so the curves are drawn against ours."""
+    for place in ("CACHE", "DATA"):
+        os.environ.setdefault(f"WANDB_{place}_DIR", str(folder / "wandb" / place.lower()))
+    record = import_module("wandb").init(
+        project=os.environ.get("WANDB_PROJECT", PROJECT),
+        name=os.environ.get("WANDB_NAME", _run_name(folder)),
+        id=_kept_id(folder / "wandb-id", lambda: uuid.uuid4().hex[:12]),
+        resume="allow",
+        dir=folder,
+    )
+    with record:
+        record.config.update(settings.shareable(), allow_val_change=True)
+        record.define_metric("*", step_metric="step")
+        yield lambda numbers, step: record.log(numbers | {"step": step})
+
+
+@contextmanager
+def _mlflow(folder: Path, settings: TrainSettings, _: int) -> Iterator[Send]:
+    """To a database in the run's folder, unless MLFLOW_TRACKING_URI names a server."""
+    mlflow, server = import_module("mlflow"), os.environ.get("MLFLOW_TRACKING_URI")
+    client = mlflow.MlflowClient(server or f"sqlite:///{quote(str(folder / 'mlflow.db'))}")
+
+    def start() -> str:
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME", PROJECT)
+        known, artifacts = client.get_experiment_by_name(name), None if server else (folder / "artifacts").as_uri()
+        experiment = known.experiment_id if known else client.create_experiment(name, artifacts)
+        run_id = str(client.create_run(experiment, run_name=_run_name(folder)).info.run_id)
+        client.log_batch(
+            run_id, params=[mlflow.entities.Param(k, str(v)[:500]) for k, v in settings.shareable().items()]
+        )
+        return run_id
+
+    run_id = _kept_id(folder / f"mlflow-id-{digest(server)[:8]}", start)
+    names = client.get_run(run_id).data.metrics
+    stored = {(name, point.step) for name in names for point in client.get_metric_history(run_id, name)}
+
+    def send(numbers: dict[str, float], step: int) -> None:
+        """Steps that are taken again after a kill aren't stored twice."""
+        new = {name: value for name, value in numbers.items() if (name, step) not in stored}
+        client.log_batch(run_id, [mlflow.entities.Metric(*each, int(1000 * time.time()), step) for each in new.items()])
+
+    client.update_run(run_id, "RUNNING")
+    status = "KILLED"
     try:
         yield send
+        status = "FINISHED"
     finally:
-        for tracker in accelerator.trackers:  # `end_training` would also end the process group
-            tracker.finish()
+        client.set_terminated(run_id, status)
+
+
+TRACKERS = {"tensorboard": _tensorboard, "wandb": _wandb, "mlflow": _mlflow}
+
+
+def _run_name(folder: Path) -> str:
+    """A study's runs are all called `run`, so theirs are told apart by the folders above."""
+    run = folder.parent
+    return "/".join(run.parts[-3:-1]) if run.name == "run" else run.name
+
+
+def _kept_id(file: Path, new: Callable[[], str]) -> str:
+    if not file.exists():
+        write_text(file, new())
+    return read_text(file).strip()

@@ -1,0 +1,39 @@
+"""W&B and MLflow, offline. Each run has a process of its own, with a home that must stay empty."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from conftest import QUICK, metrics
+
+
+@pytest.fixture(scope="module")
+def tracked(model, generated, tmp_path_factory):
+    root = tmp_path_factory.mktemp("tracked")
+    (root / "home").mkdir()
+    settings = QUICK | {"trackers": "wandb,mlflow"}
+    call = f"s3t.train({str(model)!r}, {str(generated)!r}, '../a run', steps=n, settings={settings})"
+    environment = {key: value for key, value in os.environ.items() if not key.startswith(("XDG_", "MLFLOW_", "WANDB_"))}
+    environment |= {"HOME": str(root / "home"), "WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+    environment |= {"MLFLOW_DISABLE_TELEMETRY": "true"}
+    subprocess.run(
+        [sys.executable, "-c", f"import s3t\nfor n in (2, 4): {call}"], cwd=root / "home", env=environment, check=True
+    )
+    return root
+
+
+def test_a_resumed_run_continues_each_record_inside_its_folder(tracked, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    from mlflow import MlflowClient
+
+    run = tracked / "a run"
+    assert [path for path in (tracked / "home").rglob("*") if path.is_file() and "matplotlib" not in str(path)] == []
+    client = MlflowClient(f"sqlite:///{run}/trackers/mlflow.db")
+    (record,) = client.search_runs([client.get_experiment_by_name("s3t").experiment_id])
+    points = sorted((each.step, each.value) for each in client.get_metric_history(record.info.run_id, "d_pos"))
+    assert (points, record.info.status) == ([(line["step"], line["d_pos"]) for line in metrics(run)], "FINISHED")
+    parts = sorted(run.glob("trackers/wandb/offline-run-*/*.wandb"))
+    assert {path.name for path in parts} == {f"run-{(run / 'trackers/wandb-id').read_text()}.wandb"}
+    logged = b"".join(path.read_bytes() for path in parts)
+    assert all(repr(line["grad_norm"]).encode() in logged for line in metrics(run))
