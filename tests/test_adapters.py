@@ -112,7 +112,7 @@ def test_an_export_loads_alone_and_offline(run, model, tmp_path):
     for name, delta in updates(model, run / "adapter").items():
         assert torch.allclose(merged.get_submodule(name).weight, base.get_submodule(name).weight + delta, atol=1e-6)
     assert result.surviving > 0.999
-    assert "the recipe `paper`, 4 steps" in (result.folder / "README.md").read_text()
+    assert "| paper, 4 steps |" in (result.folder / "README.md").read_text()
     script = (
         "import transformers as t; [c.from_pretrained('.') for c in (t.AutoModelForImageTextToText, t.AutoProcessor)]"
     )

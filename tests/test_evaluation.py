@@ -202,3 +202,8 @@ def test_detection_measures():
         0.8,
     )
     assert (auroc(np.ones(4), labels), best_f1(np.ones(4), labels)) == (0.5, pytest.approx(2 / 3))
+
+
+def test_the_ends_control_shows_two_frames_at_the_usual_times(clips):
+    view, usual = CONTROLS["ends"](clips[0], 6), s3t.video.uniform_view(clips[0], 6)
+    assert (view.indices, view.times) == ((0, 0, 0, 95, 95, 95), usual.times)

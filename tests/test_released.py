@@ -7,6 +7,7 @@ import json
 import shutil
 from pathlib import Path
 
+import av
 import pytest
 import torch
 import torchvision
@@ -87,6 +88,11 @@ def test_logs_describe_the_scenes_that_their_seeds_give():
     new = s3t.generate("new", "0-2", settings=write.SCENES)
     for log in ("000000.json", "000001.json", "000002.json"):
         assert read_log(Path("clips/logs", log)) == read_log(new / "logs" / log)
+        assert Path("clips/logs", log).read_bytes() == (new / "logs" / log).read_bytes()
+    assert (
+        Path("clips/clips/000000.mp4").read_bytes() == (new / "clips/000000.mp4").read_bytes()
+        or av.__version__ != "18.1.1"
+    )
     assert "000003.mp4" in (s3t.generate("clips", "3", settings=write.SCENES) / "questions.json").read_text()
 
 
@@ -95,6 +101,7 @@ def test_the_evaluation_opens_and_has_todays_replies():
     assert stored.records == lines(RELEASED / "evaluation/records.jsonl")
     assert [each["response"] for each in stored.records] == [each["response"] for each in again.records]
     assert s3t.compare("evaluation", "again").n == len(stored.records) == 4
+    assert s3t.compare("evaluation", "evaluation", where=("needs_middle", "false")).n > 0
 
 
 def test_an_evaluation_still_has_64_frames_unless_told():

@@ -16,7 +16,7 @@ AWKWARD = r"=<script>alert(1)</script> | $\x{ & 50% _a_"
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
-        self.tags, self.text = [], ""
+        self.tags, self.text, self.headings = [], "", []
         self.feed(path.read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag, attributes):
@@ -24,6 +24,8 @@ class Page(HTMLParser):
 
     def handle_data(self, data):
         self.text += data
+        if self.tags and self.tags[-1][0] in ("h1", "h2") and data.strip():
+            self.headings.append(data)
 
     def pictures(self):
         return [attributes["alt"] for tag, attributes in self.tags if tag == "img"]
@@ -62,7 +64,9 @@ def test_the_page_has_every_part_and_needs_no_other_file(run, model, held_out, t
     ):
         assert words in page.text
     assert all(
-        attributes.get(key, "data:").startswith("data:") for _, attributes in page.tags for key in ("src", "href")
+        attributes.get(key, "data:").startswith(("data:", "#"))
+        for _, attributes in page.tags
+        for key in ("src", "href")
     )
 
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from s3t.backbones.base import Request as Request
     from s3t.backbones.base import Role as Role
     from s3t.evaluation.comparison import compare as compare
+    from s3t.evaluation.predicting import predict as predict
     from s3t.evaluation.run import evaluate as evaluate
     from s3t.merging import export as export
     from s3t.method.base import Method as Method
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from s3t.stategen.pool import generate as generate
     from s3t.studies.demonstration import demo as demo
     from s3t.studies.run import study as study
+    from s3t.studies.tuning.run import tune as tune
     from s3t.training.estimate import dry_run as dry_run
     from s3t.training.run import train as train
     from s3t.video.checking import check as check
@@ -59,12 +61,14 @@ _HOMES = {
     "generate": "stategen.pool",
     "jsd": "method.divergences",
     "list_recipes": "recipes",
+    "predict": "evaluation.predicting",
     "register_method": "method.registry",
     "report": "reports.page",
     "select_soup": "analysis.selection",
     "soup": "adapters.soups",
     "study": "studies.run",
     "train": "training.run",
+    "tune": "studies.tuning.run",
 }
 
 log = logging.getLogger("s3t")

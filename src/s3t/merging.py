@@ -1,6 +1,5 @@
 """`s3t export`: a merged model that loads with stock transformers alone."""
 
-import json
 import math
 import shutil
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from safetensors import SafetensorError, safe_open
 
 from s3t import log
 from s3t.adapters.adapter import Adapter
+from s3t.adapters.cards import CARD, card
 from s3t.adapters.locating import load_adapter
 from s3t.adapters.needs import base_of, departures
 from s3t.backbones.family import Family
@@ -20,7 +20,7 @@ from s3t.backbones.identity import weights_digest
 from s3t.backbones.loading import fetch, load_model
 from s3t.errors import S3TError
 from s3t.settings import Model
-from s3t.storage.files import StrPath, staged_folder, write_text
+from s3t.storage.files import StrPath, follow_umask, staged_folder, write_text
 from s3t.storage.folders import claim
 from s3t.storage.hub import SETTINGS_FILES
 
@@ -68,7 +68,8 @@ def export(adapter: StrPath, out: StrPath, *, model: Model | None = None) -> Exp
             for source in (path for pattern in SETTINGS_FILES for path in family.folder.glob(pattern)):
                 if source.name not in MODEL_FILES and not source.name.startswith("."):
                     shutil.copyfile(source, draft / source.name)
-            write_text(draft / "README.md", _model_card(lora, result, family))
+            write_text(draft / CARD, _model_card(lora, result, family))
+            follow_umask(draft)
     if surviving < 0.9:
         log.warning(
             "Only %.0f%% of the update survives in %s. --dtype float32 keeps it.", surviving * 100, result.dtype
@@ -107,39 +108,12 @@ def _untie(model: Any) -> None:
 
 
 def _model_card(adapter: Adapter, result: Exported, family: Family) -> str:
-    origin = adapter.origin
-    base = "" if Path(adapter.base_model).exists() else f"base_model: {json.dumps(adapter.base_model)}\n"
-    labels = {True: "yes: this model is **supervised**", False: "no", None: "unknown"}[origin.get("supervised")]
-    soup = origin.get("soup")
-    made = f"a soup of {len(soup['of'])} at strength {soup['strength']}" if soup else "one adapter"
-    if origin.keys() >= {"recipe", "step"}:
-        made = f"the recipe `{origin['recipe']}`, {origin['step']} steps"
-    method = f"The method is {origin['method']}. " if "method" in origin else ""
-    if "frames" in origin:
-        method += f"Show the model {origin['frames']} frames, as it finds them by position. "
-    if origin.get("max_pixels"):
-        method += f"It was trained on frames of at most {origin['max_pixels']:,} pixels. "
     trust = ", trust_remote_code=True" * bool(family.settings.trust_remote_code or family.own_model)
     usage = USAGE.format(trust=trust)
     if family.own_model and not hasattr(family.config, "auto_map"):
         usage = "transformers has no class for this model. Load it with `s3t`, or with its makers' code."
-    return f"""---
-{base}library_name: transformers
-pipeline_tag: video-text-to-text
-tags: [s3t]
----
-
-# {Path(adapter.base_model).name} with an s3t adapter merged in
-
-{method}The base model's licence applies.
-This card claims no gain: measure one with `s3t eval` and `s3t compare`.
-
-| | |
-|---|---|
-| Made from | {made} |
-| Trained with labels | {labels} |
-| Adapter hash | `{adapter.digest()}` |
-| Weights | {result.dtype}, in which {result.surviving:.1%} of the update survives |
-
-{usage}
-"""
+    facts = {
+        "Adapter hash": adapter.digest(),
+        "Weights": f"{result.dtype}, in which {result.surviving:.1%} of the update survives",
+    }
+    return card(adapter.base_model, adapter.origin, "{} with an s3t adapter merged in", "transformers", facts, usage)

@@ -14,9 +14,10 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
+from s3t.adapters.cards import CARD, adapter_card, was_edited
 from s3t.adapters.fitting import has_weight, present_name
 from s3t.errors import S3TError, listing
-from s3t.storage.files import Json, staged_folder, write_json
+from s3t.storage.files import Json, staged_folder, write_json, write_text
 from s3t.storage.formats import AdapterConfig, AdapterOrigin
 
 FORMAT_VERSION = 1
@@ -122,9 +123,11 @@ class Adapter:
         return save(tensors, {"format": "pt"})
 
     def save(self, folder: Path) -> None:
-        """The folder is replaced as a whole. If it is a link, the link is replaced, and its target stays as it was."""
+        """With a model card. The folder is replaced as a whole; if it is a link, the link is, and not its target."""
         with staged_folder(folder, last=CONFIG) as draft:
             self.write(draft)
+            if not was_edited(folder / CARD):
+                write_text(draft / CARD, adapter_card(self.base_model, self.origin))
 
     def write(self, folder: Path) -> None:
         """PEFT's two files, and `origin` beside them. Layers whose rank or alpha differ go in its patterns."""

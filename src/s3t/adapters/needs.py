@@ -24,8 +24,10 @@ def base_of(adapter: Adapter | None, model: Model | None) -> ModelSettings:
 
 
 def frames_for(adapter: Adapter | None, frames: int | None) -> int:
-    """The number that was asked for, or else the one that the adapter needs, or else the paper's 64."""
-    return frames if frames is not None else int((adapter.origin if adapter else {}).get("frames", USUAL_FRAMES))
+    """The number that was asked for, or else the one that the adapter needs or was tested at, or else 64."""
+    origin = adapter.origin if adapter else {}
+    usual = origin.get("frames") or (origin.get("verdict") or {}).get("frames", USUAL_FRAMES)
+    return int(usual) if frames is None else frames
 
 
 def departures(adapter: Adapter, settings: ModelSettings, weights: str, frames: int | None = None) -> list[str]:

@@ -54,8 +54,9 @@ def mix(adapters: Sequence[Adapter], strength: float | None = None, *, naive: bo
         "clips": sorted({clip for origin in origins for clip in origin.get("clips", [])}),
         "supervised": any(origin.get("supervised") for origin in origins),
     }
-    if methods := dict.fromkeys(each["method"] for each in origins if "method" in each):
-        origin["method"] = " and ".join(methods)
+    for key in ("method", "recipe", "data"):
+        if names := dict.fromkeys(each[key] for each in origins if key in each):
+            origin[key] = " and ".join(names)
     if not all(tensor.isfinite().all() for each in factors.values() for tensor in each[:2]):
         raise S3TError(f"At a strength of {strength} the soup's weights overflow. Use a smaller one.")
     return Adapter(factors, adapters[0].base_model, origin=origin | _frames(origins) | _inputs(origins))

@@ -33,8 +33,11 @@ class Question:
     """Scored with VSTAT's partial credit."""
     groups: Mapping[str, str] = field(default_factory=dict)
     span: tuple[float, float] | None = None
+    """The window that is shown, in seconds. It ends at infinity if it runs to the video's end."""
     fps: float | None = None
     index: int = -1
+    form: str = ""
+    """The kind of answer that the prompt asks for, in a user's own sheet."""
 
 
 class Benchmark(ABC):
@@ -59,6 +62,16 @@ class Benchmark(ABC):
         """From 0 to 1. Exact match, unless the benchmark gives partial credit."""
         return float(prediction == question.answer)
 
+    def task_groups(self, task: str) -> dict[str, str]:
+        """Groups that follow from the task alone, so that files which predate them can be split by them too."""
+        return {}
+
+    def identify(self, question: Question) -> tuple[object, ...]:
+        """What must stay the same for an evaluation to resume."""
+        implied = self.task_groups(question.task)
+        groups = {name: value for name, value in question.groups.items() if name not in implied}
+        return question.index, question.video, question.prompt, question.answer, groups
+
     def questions(
         self,
         data: StrPath | None,
@@ -70,9 +83,16 @@ class Benchmark(ABC):
         """Numbered before `tasks` filters them. Without `data` they are downloaded, with their videos if asked."""
         path = Path(data) if data is not None else self._download(videos)
         if not path.exists():
-            raise S3TError(f"{path} doesn't exist. Point --data at the benchmark's folder or its question file.")
+            raise S3TError(f"{path} doesn't exist. Name the question file, or the benchmark's folder.")
         read = self.read(path, subset_tasks or self.subset_tasks)
-        questions = [replace(each, index=each.index if each.index >= 0 else index) for index, each in enumerate(read)]
+        questions = [
+            replace(
+                each,
+                index=each.index if each.index >= 0 else index,
+                groups={**each.groups, **self.task_groups(each.task)},
+            )
+            for index, each in enumerate(read)
+        ]
         if not questions:
             raise S3TError(f"{path} holds no {self.name} questions. Check --data and --benchmark.")
         known = dict.fromkeys(question.task for question in questions)

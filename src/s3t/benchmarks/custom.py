@@ -9,15 +9,23 @@ from pathlib import Path
 
 from s3t.benchmarks.base import LETTERS, Benchmark, Question, find_file, first_match
 from s3t.benchmarks.extraction import chosen_letter, number, stated_number, words
-from s3t.benchmarks.tables import read_table
 from s3t.errors import S3TError
-from s3t.storage.files import Json
-from s3t.video.listfile import locate
+from s3t.storage.tables import Row, Sheet
+from s3t.video.listfile import COLUMNS, entry_of
 
 REQUIRED = ("video", "question", "answer")
-ALIASES = {"video_path": "video", "video_file": "video", "options": "choices"}
-NOT_GROUPS = {*REQUIRED, "choices", "id", "index", "fps"}
+ALIASES = {"options": "choices"} | {
+    k: v for k, v in COLUMNS.items() if v != "video" or k in ("video_path", "video_file")
+}
+NOT_GROUPS = {*REQUIRED, "choices", "id", "index", "fps", "start", "end"}
 YES_NO = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
+WANTED = {"number": "a single number", "yes or no": "yes or no", "text": "a word or a short phrase"}
+# Without an answer to go by, a question's wording tells what to ask for.
+OPENINGS = {
+    "number": r"(.* )?(how many|how often|what is the (total )?number)\b",
+    "yes or no": r"(is|are|was|were|do|does|did|has|have|had|can|could|will|would)\b(?!.* or )",
+    "text": "",
+}
 
 
 class Custom(Benchmark):
@@ -26,58 +34,75 @@ class Custom(Benchmark):
     name = "custom"
     protocol = "s3t's prompt and extraction; exact match"
     max_new_tokens = 64
+    required: tuple[str, ...] = REQUIRED
 
     def read(self, data: Path, subset_tasks: Sequence[str]) -> Iterator[Question]:
         """A row that could be misread is refused, with its place."""
         file = find_file(data, *(f"questions.{ending}" for ending in ("csv", "tsv", "json", "jsonl")))
-        for place, row in read_table(file, REQUIRED, ALIASES):
+        for row in Sheet(file, ALIASES).rows(self.required):
             try:
+                if missing := [name for name in self.required if name not in row.cells]:
+                    raise ValueError(f"'{missing[0]}' is empty or missing")
                 yield _question(row, file.parent)
             except ValueError as error:
-                raise S3TError(f"{place}: {error}.") from None
+                raise S3TError(f"{row.place}: {error}.") from None
+
+    def identify(self, question: Question) -> tuple[object, ...]:
+        """With its window, if it has one."""
+        return *super().identify(question), *(question.span or ())
 
     def extract(self, question: Question, response: str) -> str | None:
-        """A letter, a number, yes or no, or words, according to the right answer's form."""
+        """A letter, a number, yes or no, or words, according to what the prompt asked for."""
         if question.choices:
             return chosen_letter(response, question.choices)
-        if number(question.answer):
+        if question.form == "number":
             return stated_number(response)
         said = words(response)
-        if question.answer in YES_NO:
+        if question.form == "yes or no":
             return YES_NO.get(first_match(said, r"\b(yes|no|true|false)\b") or "")
         stated = re.sub(r"^(it is|it s|they are|(final )?answer( is)?) ((a|an|the) )?", "", said)
         return stated or None
 
 
-def _question(row: Json, root: Path) -> Question:
-    if missing := [name for name in REQUIRED if name not in row]:
-        raise ValueError(f"'{missing[0]}' is empty or missing")
-    if nested := [name for name in REQUIRED if isinstance(row[name], list | dict)]:
+class Unanswered(Custom):
+    """A sheet for `s3t predict`, in which the answers may be missing."""
+
+    required = ("video", "question")
+
+
+def _question(source: Row, root: Path) -> Question:
+    row, clip = source.cells, entry_of(source, root)
+    if nested := [name for name in REQUIRED if isinstance(row.get(name), list | dict)]:
         raise ValueError(f"'{nested[0]}' must be one value, not a list or an object")
-    text, given, video = str(row["question"]), str(row["answer"]), str(row["video"]).replace("\\", "/")
+    text, given = str(row["question"]), str(row.get("answer", ""))
     text, choices = text.replace("\N{NO-BREAK SPACE}", " "), _choices(row.get("choices", []))
     if choices:
         text += "\n" + "\n".join(f"({letter}) {choice}" for letter, choice in zip(LETTERS, choices, strict=False))
-        answer, kind, wanted = _right_letter(given, choices), f"{len(choices)} choices", "the option's letter"
+        answer, kind = given and _right_letter(given, choices), f"{len(choices)} choices"
+    elif not given:
+        answer, kind = "", next(form for form, opening in OPENINGS.items() if re.match(opening, words(text)))
     elif (value := _number(given)) is not None:
-        answer, kind, wanted = value, "number", "a single number"
+        answer, kind = value, "number"
     elif words(given) in YES_NO:
-        answer, kind, wanted = YES_NO[words(given)], "yes or no", "yes or no"
+        answer, kind = YES_NO[words(given)], "yes or no"
     else:
-        answer, kind, wanted = words(given), "text", "a word or a short phrase"
+        answer, kind = words(given), "text"
+    wanted = WANTED.get(kind, "the option's letter")
     groups = {
         name: str(cell) for name, cell in row.items() if name not in NOT_GROUPS and not isinstance(cell, list | dict)
     }
     return Question(
-        video=video,
-        path=locate(video, root),
+        video=clip.name,
+        path=clip.path,
         text=text,
         prompt=f"{text}\nAnswer with {wanted} only.",
+        form=kind,
+        span=clip.span,
         answer=answer,
         task=groups.get("task", kind),
         choices=tuple(choices),
         groups=groups,
-        fps=float(_number(str(row["fps"])) or row["fps"]) if "fps" in row else None,
+        fps=clip.fps,
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from s3t import log
@@ -18,11 +19,11 @@ def open_videos(questions: Sequence[Question], *, skip_missing: bool = False) ->
     by_clip: dict[tuple[Path, object], list[Question]] = defaultdict(list)
     for question in questions:
         by_clip[question.path, question.span].append(question)
-    videos, problems = [], []
+    videos, problems, opened = [], [], cache(open_clip)  # once for all the windows of a recording
     for group in track(by_clip.values(), "Checking videos", len(by_clip)):
         first = group[0]
         try:
-            clip = open_clip(first.path, first.fps, first.video)
+            clip = opened(first.path, first.fps, first.video)
             videos.append((clip.between(*first.span) if first.span else clip, group))
         except UnusableClip as error:
             problems.append(f"{first.video}: {error.cause if first.path.exists() else f'missing from {first.path}'}")

@@ -9,6 +9,7 @@ from typing import ClassVar
 from s3t.benchmarks.base import Benchmark, Question, each_row, find_file, without_reasoning
 from s3t.errors import S3TError
 from s3t.stategen.questions import FORMAT_VERSION
+from s3t.stategen.tasks import TASKS
 from s3t.storage.files import Json, check_version, read_json
 from s3t.video.listfile import locate
 from s3t.vstat_protocol import mean_relative_accuracy, prompt_for
@@ -78,6 +79,10 @@ class StateGen(Vstat):
     name = "stategen"
     max_new_tokens = 16
     hub_id = None
+
+    def task_groups(self, task: str) -> dict[str, str]:
+        """Whether it needs the middle of the clip."""
+        return {"needs_middle": str(TASKS[task].needs_middle).lower()} if task in TASKS else {}
 
 
 def _question(row: Json, root: Path, subset_tasks: Sequence[str]) -> Question:

@@ -14,9 +14,9 @@ from s3t.errors import Interrupted, S3TError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
-    *(studies.demo, data.generate, data.check, training.train, training.recipes, adapters.soup, adapters.export),
-    *(evaluation.evaluate, evaluation.compare, evaluation.report, inspection.ask, inspection.diagnose),
-    *(inspection.events, studies.study, data.cache),
+    *(studies.tune, evaluation.predict, studies.demo, data.generate, data.check, training.train, training.recipes),
+    *(adapters.soup, adapters.export, evaluation.evaluate, evaluation.compare, evaluation.report, inspection.ask),
+    *(inspection.diagnose, inspection.events, studies.study, data.cache),
 ):
     app.command("eval" if command is evaluation.evaluate else None)(command)
 

@@ -3,11 +3,12 @@
 import json
 import os
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from s3t.errors import S3TError
+from s3t.errors import S3TError, printable
 
 if TYPE_CHECKING:
     from s3t.settings import ModelSettings
@@ -23,6 +24,8 @@ Frames = Annotated[int | None, Option(help="How many the model is shown: 64, unl
 Fps = Annotated[float | None, Option(help="The rate of folders of frames.")]
 Window = Annotated[float | None, Option(help="Cut recordings into clips of this many seconds.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="List unusable clips and go on without them.")]
+SkipMissing = Annotated[bool, Option("--skip-missing", help="Leave out the questions on videos that can't be used.")]
+Questions = Annotated[Path, Option(metavar="FILE", help="A sheet, or StateGen's questions.json.")]
 Subject = Annotated[str | None, Option(help='What the probe asks about, such as "cups".')]
 
 
@@ -53,11 +56,6 @@ def say(*lines: object) -> None:
     if os.environ.get("RANK", "0") == "0":
         for line in lines:
             print(printable(str(line)))
-
-
-def printable(text: str) -> str:
-    """Without control characters, which could drive the terminal."""
-    return "".join(char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in text)
 
 
 def say_json(value: object) -> None:

@@ -23,7 +23,7 @@ def evaluate(
     adapter: common.AdapterOption = None,
     frames: common.Frames = None,
     responses: Annotated[Path | None, Option(metavar="FILE", help="Score JSON Lines of index and response.")] = None,
-    control: Annotated[str | None, Option(help="blind, last-frame or shuffled.")] = None,
+    control: Annotated[str | None, Option(help="blind, last-frame, ends or shuffled.")] = None,
     max_new_tokens: Annotated[int | None, Option(help="By default, the benchmark's.")] = None,
     tasks: Annotated[str, Option(help="Only these tasks, separated by commas.")] = "",
     subset_tasks: Annotated[str, Option(help="The tasks of VSTAT's cumulative-state YouTube subset.")] = "",
@@ -57,6 +57,30 @@ def evaluate(
     if summary.get("supervised"):
         say("This adapter is supervised: it was trained on labels.")
     say(f"Records: {out}")
+
+
+def predict(
+    questions: common.Questions,
+    out: Annotated[Path, Option(metavar="REPLIES.jsonl", help="The same command resumes it.")],
+    model: common.ModelOrBase = None,
+    adapter: common.AdapterOption = None,
+    frames: common.Frames = None,
+    max_new_tokens: Annotated[int | None, Option(help="By default, 64.")] = None,
+    skip_missing: common.SkipMissing = False,
+    assignments: common.Set = None,
+    trust_remote_code: common.Trust = False,
+) -> None:
+    """Answer a sheet of questions that has no answers."""
+    replies = s3t.predict(
+        questions,
+        out,
+        model=model_from(model, adapter, settings_from(assignments, trust_remote_code=trust_remote_code)),
+        adapter=adapter,
+        frames=frames,
+        max_new_tokens=max_new_tokens,
+        skip_missing=skip_missing,
+    )
+    say(f"{len(replies)} replies: {out}")
 
 
 def compare(

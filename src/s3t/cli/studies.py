@@ -6,8 +6,37 @@ from typing import Annotated
 from typer import Argument, Option
 
 import s3t
+from s3t.cli import common
 from s3t.cli.common import Set, Trust, say, say_table, settings_from
 from s3t.errors import S3TError
+
+
+def tune(
+    model: common.Model,
+    clips: Annotated[str, Option("--clips", metavar="CLIPS", help="To train on: a folder or a list file.")],
+    questions: common.Questions,
+    out: Annotated[Path, Option(metavar="DIR", help="The same command resumes it.")],
+    recipes: Annotated[str, Option(metavar="A,B", help="See `s3t recipes`.")] = "paper,paper-alternating",
+    steps: Annotated[int | None, Option(help="For each recipe. By default, its own.")] = None,
+    frames: Annotated[
+        int | None, Option(help="Shown with a question: 64, unless a recipe needs another number.")
+    ] = None,
+    assignments: Set = None,
+    subject: common.Subject = None,
+    fps: common.Fps = None,
+    window: common.Window = None,
+    skip_bad: common.SkipBad = False,
+    trust_remote_code: Trust = False,
+) -> None:
+    """From your clips and questions to a verdict."""
+    flags = {"subject": subject, "fps": fps, "window": window, "skip_bad": skip_bad}
+    settings = settings_from(assignments, trust_remote_code=trust_remote_code, **flags)
+    names = [name.strip() for name in recipes.split(",") if name.strip()]
+    verdict = s3t.tune(model, clips, questions, out, recipes=names, steps=steps, frames=frames, settings=settings)
+    rows = ([each["name"], each["score"], "chosen" * (each["name"] == verdict.choice)] for each in verdict.candidates)
+    say_table(["On the validation videos", "Score", ""], [["base", verdict.base_on_validation, ""], *rows])
+    say("", verdict.sentence, *verdict.notes)
+    say(*[f"Adapter: {verdict.adapter}"] * bool(verdict.adapter), f"Report: {verdict.report}")
 
 
 def demo(

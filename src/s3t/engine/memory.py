@@ -1,4 +1,4 @@
-"""What the engine will need for a model and some views, from their shapes alone. These are estimates, in bytes."""
+"""What the engine will need for a model and some views, from their shapes. These are estimates of bytes and FLOPs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from s3t.engine.packed import MAX_STORED_PREFIX_BYTES
 
 RUNTIME_BYTES = {"cuda": 1.0e9, "other": 1.5e9}  # a CUDA context; or Python, its libraries and a view's pixels
 QUESTION_TOKENS = 80
+USUAL_PATCH = 14
 LOGIT_COPIES = 16  # in fp32, within two divergences and their backward pass
 DELTA_RULE_COPIES = 14  # of a recurrent block's values in fp32, as PyTorch runs it in chunks
 NF4_BYTES = 0.52  # a weight, with its share of the scales
@@ -100,6 +101,20 @@ class Footprint:
         """One block's inputs, with their rotary angles."""
         return float(tokens * (self._text.hidden_size + 2 * self._head_width) * self.item_size)
 
+    def pass_flops(self, tokens: int) -> float:
+        """The language model's forward pass. Its backward pass costs as much again, since the base is frozen."""
+        weights = sum(layer.weight.numel() for layer in self.family.lora_layers(self.shapes, vision=False).values())
+        return float(2 * tokens * (weights + self.blocks * self._text.hidden_size * tokens))
+
+    def frame_flops(self) -> float:
+        """Encoding one frame."""
+        layers = self.family.lora_layers(self.shapes, vision=True).values()
+        if not layers:
+            return 0
+        blocks, patches = self.family.vision_blocks(self.shapes), self._patches(self.student) / self.student.frames
+        attention = 2 * len(blocks) * _width(blocks[0]) * patches
+        return float(2 * patches * (sum(layer.weight.numel() for layer in layers) + attention))
+
     @property
     def _text(self) -> Any:
         return self.family.config.get_text_config()
@@ -125,7 +140,7 @@ class Footprint:
         return weights
 
     def _patches(self, view: ViewFacts) -> int:
-        patch = self.family.config.vision_config.patch_size
+        patch = getattr(getattr(self.family.config, "vision_config", None), "patch_size", USUAL_PATCH)
         return int(view.frames * view.size[0] * view.size[1] // (patch if isinstance(patch, int) else patch[0]) ** 2)
 
     def _working_memory(self, tokens: int) -> float:

@@ -1,6 +1,8 @@
 """Putting questions to a model, all of a video's at once."""
 
+import math
 from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import replace
 from random import Random
 
 from s3t.backbones.base import Backbone, Request
@@ -17,9 +19,16 @@ def _shuffled(clip: Clip, frames: int) -> View:
     return View.of(clip, indices, recurs=True).evenly_timed()
 
 
+def _ends(clip: Clip, frames: int) -> View:
+    view = uniform_view(clip, frames)
+    count = len(view.indices)
+    return replace(view, indices=(0,) * (count // 2) + (clip.num_frames - 1,) * (count - count // 2))
+
+
 CONTROLS: dict[str, Callable[[Clip, int], View | None]] = {
     "blind": lambda _clip, _frames: None,
     "last-frame": lambda clip, _: View.of(clip, [clip.num_frames - 1], recurs=True),
+    "ends": _ends,
     "shuffled": _shuffled,
 }
 
@@ -68,6 +77,7 @@ def _answer_batch(
 def record(benchmark: Benchmark, question: Question, response: str, video_hash: str | None = None) -> Json:
     """All that is stored about one reply. Every table is made from these."""
     prediction = benchmark.extract(question, response)
+    span = question.span and [time if math.isfinite(time) else None for time in question.span]
     return {
         "index": question.index,
         "prompt": question.prompt,
@@ -80,6 +90,6 @@ def record(benchmark: Benchmark, question: Question, response: str, video_hash: 
         "task": question.task,
         "groups": dict(question.groups),
         "video": question.video,
-        "clip": {"path": str(question.path.absolute()), "span": question.span, "fps": question.fps}
+        "clip": {"path": str(question.path.absolute()), "span": span, "fps": question.fps}
         | ({"digest": video_hash[:16]} if video_hash else {}),
     }

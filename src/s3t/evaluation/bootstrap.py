@@ -9,6 +9,7 @@ from scipy import stats
 
 RESAMPLES = 10_000
 ALPHA, POWER = 0.05, 0.8
+SPOILED = 10
 MIN_CLUSTERS = 6  # with fewer, even a clean sweep happens by chance more than once in twenty
 
 
@@ -101,6 +102,21 @@ class _ScoreTest:
         share = distance / (room := 100 + distance)
         variance = (1 - share) * (self.variance + share * room**2)
         return float(2 * stats.norm.sf(distance / math.sqrt(variance / self.size)))
+
+
+def detectable_gain(independent: int) -> int | None:
+    """In points, before there are any data: the gain that so many independent questions would show 80% of the time.
+
+    It supposes that an adapter also spoils a tenth of the answers. None if no gain would do.
+    """
+    for gain in range(1, 100 - 2 * SPOILED + 1) if independent >= MIN_CLUSTERS else ():
+        variance = 100 * (gain + 2 * SPOILED) - gain**2
+        error = math.sqrt(variance / (independent - 1))
+        margin = float(stats.t.ppf(1 - ALPHA / 2, independent - 1)) * error
+        reach = max(margin, _ScoreTest(gain, variance, error, independent, independent).reach(-1))
+        if gain >= reach + float(stats.norm.ppf(POWER)) * error:
+            return gain
+    return None
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from itertools import chain
 from statistics import fmean, stdev
 
+from s3t.benchmarks import BENCHMARKS
 from s3t.errors import S3TError
 from s3t.evaluation.bootstrap import ALPHA, MIN_CLUSTERS, Difference, holm, paired_difference
 from s3t.evaluation.records import AXES, Evaluation, by_group, grouped, with_baseline
@@ -120,22 +121,27 @@ def _pair(side_a: list[Evaluation], side_b: list[Evaluation], where: tuple[str, 
     """The questions that all evaluations share, each with its records under "a" and "b"."""
     everyone = [*side_a, *side_b]
     tables = [{record["index"]: record for record in evaluation.records} for evaluation in everyone]
-    pairs = []
+    benchmark, pairs = BENCHMARKS.get(everyone[0].summary["benchmark"]), []
     for index, first in tables[0].items():
         if not all(index in table for table in tables):
             continue
         records = [table[index] for table in tables]
         for evaluation, record in zip(everyone, records, strict=True):
-            if any(record[key] != first[key] for key in ("prompt", "answer", "video")):
+            if _asked(record) != _asked(first):
                 raise S3TError(
                     f"{everyone[0].folder} and {evaluation.folder} answered different questions (at index {index})."
                     " Evaluate both on the same data."
                 )
-        if where is None or first["groups"].get(where[0]) == where[1]:
-            pairs.append(first | {"a": records[: len(side_a)], "b": records[len(side_a) :]})
+        groups = first["groups"] | (benchmark.task_groups(first["task"]) if benchmark else {})
+        if where is None or groups.get(where[0]) == where[1]:
+            pairs.append(first | {"groups": groups, "a": records[: len(side_a)], "b": records[len(side_a) :]})
     if not pairs:
         raise S3TError(f"These evaluations share no question{f' with {where[0]} = {where[1]}' if where else ''}.")
     return with_baseline(pairs)
+
+
+def _asked(record: Json) -> tuple[object, ...]:
+    return record["prompt"], record["answer"], record["video"], record["clip"]["span"]
 
 
 def _mean(records: Sequence[Json]) -> float:

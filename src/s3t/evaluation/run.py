@@ -6,7 +6,6 @@ from pathlib import Path
 
 import s3t
 from s3t import log
-from s3t.adapters.adapter import Adapter
 from s3t.adapters.locating import load_adapter
 from s3t.adapters.needs import base_of, departures, frames_for
 from s3t.backbones.hardware import memory_advice
@@ -20,7 +19,7 @@ from s3t.evaluation.records import FORMAT_VERSION, RECORDS, SUMMARY, Evaluation,
 from s3t.evaluation.responses import read_responses
 from s3t.processes import Processes
 from s3t.progress import track
-from s3t.settings import Model, ModelSettings
+from s3t.settings import Model
 from s3t.storage.files import Json, StrPath, append_line, digest, file_digest, read_journal, write_json, write_lines
 from s3t.storage.folders import pin
 from s3t.storage.formats import Reply
@@ -30,7 +29,9 @@ SHARDS = "records.*.jsonl"
 
 
 @dataclass(frozen=True)
-class _Job:
+class Job:
+    """Some of a benchmark's questions, and the folder for their records."""
+
     benchmark: Benchmark
     questions: list[Question]
     out: Path
@@ -38,10 +39,12 @@ class _Job:
 
     @property
     def identity(self) -> Json:
-        rows = [(each.index, each.video, each.prompt, each.answer, each.groups) for each in self.questions]
+        """What the folder is held to."""
+        rows = [self.benchmark.identify(each) for each in self.questions]
         return {"benchmark": self.benchmark.name, "questions": digest(rows)[:16]}
 
     def finish(self, records: list[Json], facts: Json) -> None:
+        """Write the records in order, with their summary."""
         records = with_baseline(sorted(records, key=lambda each: each["index"]))
         head = {"format_version": FORMAT_VERSION, **self.identity, "protocol": self.benchmark.protocol}
         skipped = {"skipped": len(self.questions) - len(records)}
@@ -51,7 +54,6 @@ class _Job:
             shard.unlink()
 
 
-@memory_advice()
 def evaluate(
     benchmark: str,
     data: StrPath | None,
@@ -82,17 +84,15 @@ def evaluate(
         raise S3TError("--max-new-tokens and --limit must be at least 1.")
     if control:
         choose("control", control, CONTROLS)
-    lora = load_adapter(adapter) if adapter is not None else None
-    uniform_grid(1, frames := frames_for(lora, frames))
+    uniform_grid(1, frames_for(None if adapter is None else load_adapter(adapter), frames))  # before any download
     needs_videos = responses is None and control != "blind"
     questions = chosen.questions(data, tasks=tasks, subset_tasks=subset_tasks, videos=needs_videos)
-    job = _Job(chosen, _sample(questions, limit), Path(out), skip_missing)
+    job = Job(chosen, _sample(questions, limit), Path(out), skip_missing)
     if responses is not None:
         known = {question.index for question in (chosen.questions(data, videos=False) if tasks else questions)}
         _score_responses(job, read_responses(Path(responses), known, job.questions, skip_missing))
     else:
-        how = {"frames": frames, "control": control, "max_new_tokens": max_new_tokens or chosen.max_new_tokens}
-        _answer_questions(job, base_of(lora, model), lora, adapter and str(adapter), how)
+        answer_questions(job, model, adapter, frames, control, max_new_tokens)
     return Evaluation.load(out)
 
 
@@ -110,7 +110,7 @@ def _by_video(questions: list[Question]) -> list[list[Question]]:
     return list(groups.values())
 
 
-def _score_responses(job: _Job, replies: dict[int, str]) -> None:
+def _score_responses(job: Job, replies: dict[int, str]) -> None:
     answered = [each for each in job.questions if each.index in replies]
     hashes = {path: file_digest(path) for path in {each.path for each in answered} if path.is_file()}
     records = [record(job.benchmark, each, replies[each.index], hashes.get(each.path)) for each in answered]
@@ -121,25 +121,35 @@ def _score_responses(job: _Job, replies: dict[int, str]) -> None:
         processes.on_main(lambda: job.finish(records, unknown | {"versions": {"s3t": s3t.__version__}}))
 
 
-def _started(job: _Job) -> bool:
+def _started(job: Job) -> bool:
     return any(job.out.glob("records*.jsonl"))
 
 
-def _answered(job: _Job) -> dict[int, Json]:
+def _answered(job: Job) -> dict[int, Json]:
     files = [job.out / RECORDS, *job.out.glob(SHARDS)]
     return {each["index"]: each for file in files for each in Reply.read_journal(file)}
 
 
-def _resume(job: _Job, pinned: Json) -> set[int]:
+def _resume(job: Job, pinned: Json) -> set[int]:
     pin(job.out, pinned, started=_started(job))
     for shard in job.out.glob(SHARDS):
         write_lines(shard, read_journal(shard))  # without the half line that a kill may leave
     return set(_answered(job))
 
 
-def _answer_questions(
-    job: _Job, settings: ModelSettings, adapter: Adapter | None, name: StrPath | None, how: Json
+@memory_advice()
+def answer_questions(
+    job: Job,
+    base: Model | None,
+    adapter_source: StrPath | None,
+    frames: int | None,
+    control: str | None = None,
+    max_new_tokens: int | None = None,
 ) -> None:
+    """Put the job's questions to a model, and finish its folder."""
+    adapter = None if adapter_source is None else load_adapter(adapter_source)
+    settings, frames = base_of(adapter, base), frames_for(adapter, frames)
+    how: Json = {"frames": frames, "control": control, "max_new_tokens": max_new_tokens or job.benchmark.max_new_tokens}
     videos: Sequence[tuple[Clip | None, list[Question]]] = [(None, each) for each in _by_video(job.questions)]
     if how["control"] != "blind" or (job.skip_missing and any(each.path.exists() for each in job.questions)):
         videos = open_videos(job.questions, skip_missing=job.skip_missing)
@@ -170,7 +180,7 @@ def _answer_questions(
         processes.gather(None)
         facts |= {
             **model.facts,
-            "adapter": name,
+            "adapter": adapter_source and str(adapter_source),
             "supervised": bool(origin.get("supervised")),
             "clips_trained_on": seen,
             "max_new_tokens": min(how["max_new_tokens"], model.context),

@@ -45,6 +45,11 @@ def is_supervised(settings: Json) -> bool:
     return False
 
 
+def takes_questions(settings: Json) -> bool:
+    """Whether a run with these settings learns from a question file, which its setting `questions` names."""
+    return "questions" in method_of(settings).Settings.model_fields
+
+
 def all_keys() -> set[str]:
     """The top-level settings of every method."""
     return {key for method in METHODS.values() for key in method.Settings.model_fields}

@@ -17,7 +17,7 @@ from s3t.reports.scores import Strips, score_section
 from s3t.reports.tables import shown
 from s3t.storage.files import Json, StrPath, write_text
 from s3t.storage.folders import MARKER, kind_of
-from s3t.storage.formats import AdapterOrigin, Examples, HeldOutScore, Metrics
+from s3t.storage.formats import AdapterOrigin, Examples, HeldOutScore, Metrics, StoredVerdict
 
 CURVES = {
     "loss": "loss",
@@ -26,6 +26,8 @@ CURVES = {
     "beta": "β: the anchor's weight",
     "grad_norm": "gradient norm",
 }
+VERDICT = "verdict.json"
+FINISHED_BY = {"run": "config.yaml", "evaluation": SUMMARY, "tune": VERDICT}
 SIGNATURE = b'<meta name="generator" content="s3t">'
 SHOWN_SETTINGS = ("model", "recipe", "student_frames", "teacher_frames", "seed")
 
@@ -42,10 +44,12 @@ def report(sources: StrPath | Sequence[StrPath], out: StrPath | None = None) -> 
         raise S3TError(f"{page} exists and is not an s3t report. Name another file with --out.")
 
     top = Path(os.path.commonpath([folder.parent for folder in found]))
-    runs, question_sets = [], defaultdict[str, dict[str, Evaluation]](dict)
+    verdicts, runs, question_sets = [], [], defaultdict[str, dict[str, Evaluation]](dict)
     for folder, kind in found.items():
         name = folder.relative_to(top).as_posix()
-        if kind == "run":
+        if kind == "tune":
+            verdicts.append(StoredVerdict.read(folder / VERDICT) | {"name": name})
+        elif kind == "run":
             runs.append(_run_section(name, folder))
         else:
             evaluation = Evaluation.load(folder)
@@ -54,7 +58,9 @@ def report(sources: StrPath | Sequence[StrPath], out: StrPath | None = None) -> 
     sections = [score_section(evaluations, strips) for evaluations in question_sets.values()]
     templates = Environment(loader=PackageLoader("s3t.reports", "."), autoescape=True, undefined=StrictUndefined)
     template = templates.get_template("page.html")
-    write_text(page, template.render(runs=runs, sections=sections, strips=strips.pictures, shown=shown))
+    write_text(
+        page, template.render(verdicts=verdicts, runs=runs, sections=sections, strips=strips.pictures, shown=shown)
+    )
     return page
 
 
@@ -63,9 +69,9 @@ def _results(root: Path) -> Iterator[tuple[Path, str]]:
         raise S3TError(f"{root} is not a folder. Name a run, an evaluation or a folder that holds them.")
     for folder in sorted(path.parent for path in root.rglob(MARKER)):
         kind = kind_of(folder)
-        if (kind == "run" and (folder / "config.yaml").exists()) or (
-            kind == "evaluation" and (folder / SUMMARY).exists()
-        ):
+        # Intervals on the videos that a choice was made on would flatter it. The verdict lists those scores.
+        was_for_choosing = folder.parent.name == "validation" and kind_of(folder.parent.parent) == "tune"
+        if kind in FINISHED_BY and (folder / FINISHED_BY[kind]).exists() and not was_for_choosing:
             yield folder, kind
 
 

@@ -1,5 +1,6 @@
 """The part of a report about evaluations of one set of questions."""
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -59,7 +60,7 @@ class Strips:
 def _evaluated_clip(record: Json, evaluation: Evaluation) -> Clip | None:
     where = record["clip"]
     whole = open_clip(where["path"], where["fps"], record["video"])
-    clip = whole.between(*where["span"]) if where["span"] else whole
+    clip = whole.between(where["span"][0], where["span"][1] or math.inf) if where["span"] else whole
     if "digest" in where:
         return clip if whole.digest[:16] == where["digest"] else None
     return clip if clip.digest[:16] == evaluation.video_hashes.get(clip.name) else None  # as the first release noted it

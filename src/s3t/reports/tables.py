@@ -2,11 +2,10 @@
 
 import csv
 import io
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from s3t.storage.files import write_text
+from s3t.storage.files import markdown_text, write_text
 
 Cell = str | int | float | None
 
@@ -55,7 +54,7 @@ class Table:
         """With its title as a heading."""
 
         def escape(cell: Cell) -> str:
-            return re.sub(r"([\\`*_\[\]<>|&$~#])", r"\\\1", shown(cell))
+            return markdown_text(shown(cell))
 
         lines = [f"| {' | '.join(map(escape, row))} |" for row in self._lines()]
         lines.insert(1, "|---" * len(self.header) + "|")

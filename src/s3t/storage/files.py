@@ -4,6 +4,7 @@ import codecs
 import hashlib
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -196,6 +197,17 @@ def write_text(path: Path, text: str) -> None:
 def write_json(path: Path, value: object) -> None:
     """Atomically, and indented."""
     write_text(path, json.dumps(value, indent=1) + "\n")
+
+
+def markdown_text(text: str) -> str:
+    """On one line, with nothing in it that Markdown would read as markup."""
+    return re.sub(r"([\\`*_\[\]<>|&$~#])", r"\\\1", " ".join(text.split()))
+
+
+def follow_umask(folder: Path) -> None:
+    """Give a new folder's files the usual permissions. safetensors makes its own private."""
+    for file in folder.iterdir():
+        file.chmod(folder.stat().st_mode & 0o666)
 
 
 def digest(*parts: object) -> str:

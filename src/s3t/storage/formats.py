@@ -4,7 +4,7 @@ A schema lists only what some reader relies on. Other keys are kept as they are.
 """
 
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -93,6 +93,36 @@ class Soup(Stored):
     of: list[str]
 
 
+class Claim(Stored):
+    """The part of a verdict that goes with its adapter."""
+
+    sentence: str
+    notes: list[str]
+    frames: Positive
+
+
+class Candidate(Stored):
+    """An adapter's score on the validation videos."""
+
+    name: str
+    score: float
+
+
+class StoredVerdict(Claim):
+    """`verdict.json`."""
+
+    version = 1
+    remedy = "Delete it, and the same `s3t tune` writes it again."
+
+    recommended: Literal["adapter", "base"]
+    choice: str
+    candidates: list[Candidate]
+    base_on_validation: float
+    training_videos: list[str]
+    validation_videos: list[str]
+    test_videos: list[str]
+
+
 class AdapterOrigin(Stored):
     """`s3t_adapter.json`."""
 
@@ -108,6 +138,8 @@ class AdapterOrigin(Stored):
     frames: Positive = 1
     max_pixels: Positive | None = None
     frame_route: str = ""
+    data: str = ""
+    verdict: Claim | None = None
 
 
 class RunConfig(Stored):
@@ -206,7 +238,7 @@ class RecordedClip(Stored):
     """Where an evaluated video was, and the start of its hash."""
 
     path: str
-    span: Annotated[list[float], Field(min_length=2, max_length=2)] | None
+    span: Annotated[tuple[float, float | None], Field(strict=False)] | None
     fps: float | None
     digest: str | None = None
 

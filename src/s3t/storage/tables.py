@@ -2,8 +2,10 @@
 
 import csv
 import io
+import json
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,70 +14,106 @@ from s3t.storage.files import Json, parse_json, parse_json_lines, read_text
 
 SEPARATORS = ",;\t|"
 MAX_ROWS_ABOVE_HEADER = 50
+Cells = Iterable[tuple[str, Any]]
 
 
-def read_table(path: Path, required: Collection[str], aliases: Mapping[str, str]) -> Iterator[tuple[str, Json]]:
-    """Each row with where it is. Names are made lower case, and empty cells and rows are dropped."""
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
-        raise S3TError(f"{path} is a spreadsheet's own format. Save it as CSV.")
-    text = read_text(path)
+@dataclass(frozen=True)
+class Row:
+    """Its cells that aren't empty, by their column's name in lower case."""
 
-    def named(key: object) -> str:
-        name = re.sub(r"[\s_-]+", "_", str(key).strip().strip("\ufeff").lower())
-        return aliases.get(name, name)
+    place: str
+    cells: Json
+    separator: str = ""
 
-    if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or text.lstrip().startswith(("{", "[{")):
-        rows = _json_rows(text, path)
-    else:
-        rows = _csv_rows(text, path, lambda cells: set(required) <= set(map(named, cells)), required)
-    for place, pairs in rows:
-        row: Json = {}
-        for key, value in pairs:
-            value = value.strip() if isinstance(value, str) else value
-            if value not in (None, "", []) and row.setdefault(named(key), value) != value:
-                raise S3TError(f"{path}, {place}: two columns mean '{named(key)}'. Rename one.")
-        if row:
-            yield f"{path}, {place}", row
+    def unambiguous(self, name: str) -> Any:
+        """The cell, unless it is a number that one country would read as a thousand times another's."""
+        cell, marks = self.cells.get(name), ",." if self.separator == ";" else ","
+        if isinstance(cell, str) and (match := re.fullmatch(rf"([-+]?[1-9]\d{{0,2}})([{marks}])(\d{{3}})", cell)):
+            kind = "comma" if match[2] == "," else "point"
+            raise ValueError(
+                f"'{cell}' could have a decimal {kind} or a thousands separator. Write {match[1]}{match[3]}, or {cell}0"
+            )
+        return cell
 
 
-def _json_rows(text: str, path: Path) -> Iterator[tuple[str, Any]]:
-    first_line = text.lstrip().partition("\n")[0].strip()
-    if first_line.startswith("{") and first_line.endswith("}") and "\n" in text.strip():
-        yield from ((f"line {number}", row.items()) for number, row in parse_json_lines(text, path))
-        return
-    rows = parse_json(text, path)
-    if isinstance(rows, dict):
-        lists = [value for value in rows.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
-        rows = lists[0] if len(lists) == 1 else [rows]
-    for number, row in enumerate(rows if isinstance(rows, list) else [rows], 1):
-        if not isinstance(row, dict | None):
-            raise S3TError(f"{path}, row {number} must be an object with named fields.")
-        yield f"row {number}", (row or {}).items()
+class Sheet:
+    """A file that may be a table. `aliases` are other names for its columns."""
+
+    def __init__(self, path: Path, aliases: Mapping[str, str]) -> None:
+        if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers", ".parquet"):
+            raise S3TError(f"{path} is in a spreadsheet's or a database's own format. Save it as CSV.")
+        self.path, self.aliases, self.text = path, aliases, read_text(path)
+        is_named_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson")
+        self.is_json = is_named_json or bool(re.match(r'\s*(\[\s*)?\{\s*"', self.text))
+
+    def header(self, required: Collection[str]) -> tuple[int, str] | None:
+        """How many lines are above the first that names these columns, and its separator."""
+        lines = self.text.split("\n", MAX_ROWS_ABOVE_HEADER)[:MAX_ROWS_ABOVE_HEADER]
+        for skipped, line in enumerate(lines):
+            for separator in sorted(SEPARATORS, key=line.count, reverse=True):
+                if set(required) <= {self._name(cell.strip(" \"'")) for cell in line.split(separator)}:
+                    return skipped, separator
+        return None
+
+    def rows(self, required: Collection[str]) -> Iterator[Row]:
+        """Those that aren't empty."""
+        if self.is_json:
+            found, separator = self._json_rows(next(iter(required))), ""
+        elif header := self.header(required):
+            found, separator = self._csv_rows(*header), header[1]
+        else:
+            raise S3TError(f"{self.path} has no header row with the columns {', '.join(required)}. Add or rename them.")
+        for place, cells in found:
+            row = Row(f"{self.path}, {place}", {}, separator)
+            for key, cell in cells:
+                cell = cell.strip() if isinstance(cell, str) else cell
+                if re.search("[\ud800-\udfff]", json.dumps([key, cell], ensure_ascii=False)):
+                    raise S3TError(f"{row.place}: {key!a} holds half of an emoji or a rare letter. Retype it.")
+                is_empty = cell in (None, "", []) or cell != cell  # pandas writes an empty cell as NaN
+                if not is_empty and row.cells.setdefault(self._name(key), cell) != cell:
+                    raise S3TError(f"{row.place}: two columns mean '{self._name(key)}'. Rename one.")
+            if row.cells:
+                yield row
+
+    def _name(self, key: str) -> str:
+        name = re.sub(r"[\s_-]+", "_", key.strip().strip("\ufeff").lower())
+        return self.aliases.get(name, name)
+
+    def _json_rows(self, first_column: str) -> Iterator[tuple[str, Cells]]:
+        first_line = self.text.lstrip().partition("\n")[0].strip()
+        if first_line.startswith("{") and first_line.endswith("}") and "\n" in self.text.strip():
+            yield from ((f"line {number}", row.items()) for number, row in parse_json_lines(self.text, self.path))
+            return
+        rows = parse_json(self.text, self.path)
+        if isinstance(rows, dict) and first_column not in map(self._name, rows):
+            lists = [each for each in rows.values() if isinstance(each, list) and each and isinstance(each[0], dict)]
+            rows = lists[0] if len(lists) == 1 else rows
+        for number, row in enumerate(rows if isinstance(rows, list) else [rows], 1):
+            yield f"row {number}", row.items() if isinstance(row, dict) else [(first_column, row)]
+
+    def _csv_rows(self, skipped: int, separator: str) -> Iterator[tuple[str, Cells]]:
+        body = io.StringIO(self.text.split("\n", skipped)[-1])
+        reader, start = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True), 0
+        try:
+            header, start = next(reader), 1
+            for cells in reader:
+                place = f"row {skipped + start + 1}"
+                if any(cell.strip() for cell in cells[len(header) :]):
+                    raise S3TError(
+                        f"{self.path}, {place} has more cells than the header. Quote any text that holds {separator!r}."
+                    )
+                if any(_is_row(line, separator, len(header)) for cell in cells for line in cell.split("\n")[1:]):
+                    raise csv.Error("a quote opens here, and takes in the rows after it")
+                if cells != header:
+                    yield place, [(name, cell) for name, cell in zip(header, cells, strict=False) if name.strip()]
+                start = reader.line_num
+        except csv.Error as error:
+            raise S3TError(
+                f"{self.path}, row {skipped + start + 1}: {error}. Close the quote, and double any inside a cell."
+            ) from None
 
 
-def _csv_rows(
-    text: str, path: Path, is_header: Callable[[list[str]], bool], required: Collection[str]
-) -> Iterator[tuple[str, Any]]:
-    lines = text.split("\n", MAX_ROWS_ABOVE_HEADER)[:MAX_ROWS_ABOVE_HEADER]
-    headers = (
-        (skipped, separator)
-        for skipped, line in enumerate(lines)
-        for separator in SEPARATORS
-        if is_header([cell.strip(" \"'") for cell in line.split(separator)])
-    )
-    skipped, separator = next(headers, (0, ""))
-    if not separator:
-        raise S3TError(f"{path} has no header row with the columns {', '.join(required)}. Add or rename them.")
-    reader = csv.reader(io.StringIO(text.split("\n", skipped)[-1]), delimiter=separator, skipinitialspace=True)
-    try:
-        header, start = next(reader), 1
-        for cells in reader:
-            place, start = f"row {skipped + start + 1}", reader.line_num
-            if any(cell.strip() for cell in cells[len(header) :]):
-                raise S3TError(
-                    f"{path}, {place} has more cells than the header. Quote any text that holds {separator!r}."
-                )
-            if cells != header:
-                yield place, [(name, cell) for name, cell in zip(header, cells, strict=False) if name.strip()]
-    except csv.Error as error:
-        raise S3TError(f"{path}, row {skipped + reader.line_num}: {error}. Check the quotes.") from None
+def _is_row(line: str, separator: str, columns: int) -> bool:
+    """Whether a line inside a cell has a row's separators, and a file's name."""
+    cells = line.split(separator)
+    return len(cells) >= max(2, columns - 1) and any(re.search(r"\w\.[A-Za-z]\w{1,3}\Z", cell) for cell in cells)

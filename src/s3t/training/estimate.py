@@ -1,7 +1,8 @@
 """`s3t train --dry-run`: what a run will need, from the config and the processor alone."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any, cast
 
 import torch
@@ -15,6 +16,7 @@ from s3t.engine.memory import Footprint, ViewFacts
 from s3t.errors import S3TError
 from s3t.method.base import Method
 from s3t.method.turn import Turn
+from s3t.settings import ModelSettings
 from s3t.storage.cache import cap_bytes
 from s3t.storage.files import StrPath
 from s3t.training.preflight import checked_clips
@@ -35,6 +37,9 @@ class Plan:
     """Estimates, by cause. On a GPU these are its own memory."""
     cache_gb: float
     cache_cap_gb: float
+    flops: float = 0
+    disk_gb: float = 0
+    """Of the run's folder."""
 
 
 def dry_run(
@@ -48,28 +53,61 @@ def dry_run(
     resolved = TrainSettings.resolve(recipe, settings, model=model, clips=clips)
     method = resolved.new_method()
     pool = checked_clips(resolved, method)
-    family, device = open_family(resolved), choose_device(resolved)
-    dtype, shapes = choose_dtype(resolved, device), skeleton(family)
+    return Sizer(resolved, choose_device(resolved)).run(resolved, method, pool, len(pool))
 
-    def plan_for(clip: Clip) -> Any:
-        return method.largest_plan(Turn(cast(Backbone, None), clip, resolved))
 
-    most = max(len(view.indices) for _, view in plan_for(max(pool, key=lambda clip: clip.num_frames)).views)
-    plan = plan_for(max(pool, key=lambda clip: (min(clip.num_frames, most), clip.width * clip.height)))
-    views = [_describe(family, role, view, plan.question) for role, view in plan.views]
-    text = family.config.get_text_config()
-    if (longest := max(view.tokens for view in views)) >= getattr(text, "max_position_embeddings", 2**31):
-        raise S3TError(
-            f"A prompt takes {longest} tokens, over the context of {text.max_position_embeddings}. Use fewer frames."
+class Sizer:
+    """One model's shapes, for any number of estimates. `device` need not be in this machine."""
+
+    def __init__(self, settings: ModelSettings, device: torch.device) -> None:
+        self.family, self.device = open_family(settings), device
+        is_elsewhere = device.type == "cuda" and not torch.cuda.is_available() and settings.dtype == "auto"
+        self.dtype = torch.bfloat16 if is_elsewhere else choose_dtype(settings, device)
+        self.shapes, self._describe = skeleton(self.family), cache(partial(_describe, self.family))
+
+    def run(self, settings: TrainSettings, method: Method[Any], pool: Sequence[Clip], clips: int) -> Plan:
+        """For `clips` clips like the largest in `pool`."""
+
+        def plan_for(clip: Clip) -> Any:
+            return method.largest_plan(Turn(cast(Backbone, None), clip, settings))
+
+        most = max(len(view.indices) for _, view in plan_for(max(pool, key=lambda clip: clip.num_frames)).views)
+        plan = plan_for(max(pool, key=lambda clip: (min(clip.num_frames, most), clip.width * clip.height)))
+        trainable = trainable_parameters(self.family, self.shapes, method)
+        footprint = self.footprint(plan.views, plan.question, clips, trainable)
+        kept = settings.keep_last + settings.steps // (settings.keep_every or settings.eval_every or 2**63)
+        return Plan(
+            clips=clips,
+            device=self.device.type,
+            dtype=dtype_name(self.dtype),
+            views=list(footprint.views),
+            trainable=trainable,
+            memory_gb={cause: size / 1e9 for cause, size in method.memory(footprint).items()},
+            cache_gb=method.cache_bytes(footprint) * settings.cache / 1e9,
+            cache_cap_gb=cap_bytes() / 1e9,
+            flops=method.flops(footprint, settings.steps),
+            disk_gb=4 * footprint.trainable * (1 + 3 * kept) / 1e9,  # a checkpoint has Adam's two moments too
         )
-    trainable = trainable_parameters(family, shapes, method)
-    how = {"trains_vision": trainable["vision blocks"] > 0, "is_fast": uses_fast_path(resolved, device)}
-    footprint = Footprint(
-        family, shapes, views, len(pool), dtype.itemsize, sum(trainable.values()), device_type=device.type, **how
-    )
-    in_gb = {cause: size / 1e9 for cause, size in method.memory(footprint).items()}
-    cache = method.cache_bytes(footprint) * resolved.cache
-    return Plan(len(pool), device.type, dtype_name(dtype), views, trainable, in_gb, cache / 1e9, cap_bytes() / 1e9)
+
+    def footprint(
+        self, views: Sequence[tuple[str, View]], question: str, clips: int, trainable: Mapping[str, int]
+    ) -> Footprint:
+        """Refuses a view that is over the model's context."""
+        facts = [self._describe(role, view, question) for role, view in views]
+        context = getattr(self.family.config.get_text_config(), "max_position_embeddings", 2**31)
+        if (longest := max(view.tokens for view in facts)) >= context:
+            raise S3TError(f"A prompt takes {longest} tokens, over the context of {context}. Use fewer frames.")
+        return Footprint(
+            self.family,
+            self.shapes,
+            facts,
+            clips,
+            self.dtype.itemsize,
+            sum(trainable.values()),
+            trains_vision=trainable.get("vision blocks", 0) > 0,
+            is_fast=uses_fast_path(self.family.settings, self.device),
+            device_type=self.device.type,
+        )
 
 
 def trainable_parameters(family: Family, model: torch.nn.Module, method: Method[Any]) -> dict[str, int]:

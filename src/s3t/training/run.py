@@ -1,5 +1,6 @@
 """`s3t train`: start, resume or extend the run in a folder."""
 
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +20,7 @@ from s3t.method.base import Method, Parts
 from s3t.method.registry import all_keys
 from s3t.processes import Processes
 from s3t.recipes import FORMAT_VERSION
+from s3t.stategen.scene import COMMENT
 from s3t.storage.files import Json, StrPath, digest, write_text
 from s3t.storage.folders import pin
 from s3t.training.checkpoints import latest_state, restore
@@ -105,6 +107,8 @@ def _train(
         "supervised": settings.supervised,
         "revision": trainer.model.facts["revision"],
         "clips": sorted(trained_on),
+        "data": _data_name(clips),
+        "student_frames": settings.student_frames,
         **{key: identity[key] for key in ("weights", *INPUT_SETTINGS)},
     }
     notes = prepare(run, trainer, pinned)
@@ -116,6 +120,13 @@ def _train(
     _announce(trainer)
     run_steps(run, trainer, held_out)
     processes.on_main(lambda: write_examples(run, trainer))
+
+
+def _data_name(clips: Sequence[Clip]) -> str:
+    """For the model card, which may be published, so it has no path."""
+    if all(clip.comment == COMMENT for clip in clips):
+        return "StateGen"
+    return f"the folder '{Path(os.path.commonpath([clip.path.absolute().parent for clip in clips])).name}'"
 
 
 def _has_work(run: Path) -> bool:

@@ -95,6 +95,10 @@ class TrainSettings(MethodSettings, PoolSettings, ModelSettings):
         """Whether the run reads labels."""
         return is_supervised(self.model_dump())
 
+    def of_model(self) -> ModelSettings:
+        """The model's own, for evaluating it as it was trained."""
+        return ModelSettings.build(self.model_dump(include=set(ModelSettings.model_fields), exclude_unset=True))
+
     def shareable(self) -> Json:
         """All of them but `trust_remote_code`, which is for whoever runs the command to decide."""
         return self.model_dump(mode="json", exclude={"trust_remote_code"})

@@ -72,6 +72,10 @@ class Clip(ABC):
         """The clip that this frame was taken from, and its index there."""
         return self, index
 
+    def whereabouts(self) -> dict[str, float]:
+        """What a list file needs besides `path` to name this clip."""
+        return {}
+
     def size_within(self, max_side: int | None) -> tuple[int, int]:
         """Width and height, shrunk in proportion if a side is longer than `max_side`."""
         scale = min(1.0, max_side / max(self.width, self.height)) if max_side else 1.0
@@ -144,6 +148,12 @@ class Span(Clip):
     def source_digest(self) -> str:
         """The whole recording's."""
         return self.source.source_digest
+
+    def whereabouts(self) -> dict[str, float]:
+        """Its window in the whole recording."""
+        outer, start = self.source.whereabouts(), self.source.timestamps[self.first]
+        start += outer.get("start", 0)
+        return outer | {"start": round(start, 6), "end": round(start + self.duration, 6)}
 
     def read(self, indices: Sequence[int], width: int, height: int) -> Iterator[Frames]:
         """From the source, at its own indices."""

@@ -37,6 +37,10 @@ class FrameFolder(StoredClip):
         self.duration = len(self._files) / fps
         self.width, self.height = self._load(0).size
 
+    def whereabouts(self) -> dict[str, float]:
+        """Its rate."""
+        return {"fps": self.fps}
+
     def _listed(self) -> list[str]:
         return sorted((file.name for file in self.path.iterdir() if is_picture(file.name)), key=natural_order)
 

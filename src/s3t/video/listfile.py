@@ -1,17 +1,25 @@
-"""List files: a clip on each line, with optional start and end times."""
+"""Lists of clips: a path on each line, or any table or JSON with a column of paths. Labels in them are passed over."""
 
+import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from s3t import log
 from s3t.errors import S3TError
-from s3t.storage.files import read_text
+from s3t.storage.files import write_lines
+from s3t.storage.tables import Row, Sheet
+from s3t.video.clip import Clip
+from s3t.video.folder import is_picture
+from s3t.video.times import TIME, WINDOW_COLUMNS, window
 
-TIME = r"\d+(?::\d\d?){0,2}(?:\.\d+)?"
-TIMED_LINE = re.compile(rf"(.+?)[\s,;]+\"?({TIME})\"?[\s,;]+\"?({TIME})\"?")
-HEADER = re.compile(r"(path|video|clip|file)s?([\s,;]+start\w*[\s,;]+end\w*)?", re.IGNORECASE)
+PATH_COLUMNS = ("video_path", "video_file", "video_name", "videos", "file_name", "filename", "file_path", "filepath")
+COLUMNS = dict.fromkeys((*PATH_COLUMNS, "path", "paths", "file", "files", "clip", "clips"), "video") | WINDOW_COLUMNS
+GAP = r"[\s,;]+"
+HEADER = re.compile(rf'^"?(path|video|clip|file)s?"?({GAP}"?start\w*"?{GAP}"?end\w*"?)?$', re.IGNORECASE | re.MULTILINE)
+MAX_WORDS_AFTER_PATH = 32
 
 
 @dataclass(frozen=True)
@@ -21,6 +29,7 @@ class Entry:
     path: Path
     name: str
     span: tuple[float, float] | None = None
+    fps: float | None = None
 
 
 def locate(name: str, root: Path) -> Path:
@@ -36,23 +45,85 @@ def locate(name: str, root: Path) -> Path:
     return root / slashed
 
 
-def read_list(path: Path) -> Iterator[Entry]:
-    """Paths are relative to the file. Blank lines, comments and a header are skipped."""
-    for number, raw in enumerate(read_text(path).split("\n"), 1):
+def entry_of(row: Row, root: Path) -> Entry:
+    """From the columns video, start, end and fps. Raises `ValueError`."""
+    video, fps = row.cells.get("video"), row.unambiguous("fps")
+    video = video[0] if isinstance(video, list) and len(video) == 1 else video
+    if video is None or isinstance(video, list | dict):
+        raise ValueError("it needs one path, under a name such as 'video' or 'file_name'")
+    if fps is not None and not re.fullmatch(r"\d*[.,]?\d+", str(fps)):
+        raise ValueError(f"the fps '{fps}' is not a number")
+    span, rate = window(row.unambiguous("start"), row.unambiguous("end")), fps and float(str(fps).replace(",", "."))
+    return Entry(locate(str(video), root), str(video).replace("\\", "/"), span, rate)
+
+
+def read_list(path: Path) -> list[Entry]:
+    """Paths are relative to the file."""
+    sheet, entries = Sheet(path, COLUMNS), []
+    if sheet.header(["youtube_id"]) and not sheet.header(["video"]):
+        raise S3TError(
+            f"{path} is not a list of paths: it names YouTube ids, as Kinetics does. Name the videos' folder."
+        )
+    is_table = sheet.is_json or bool(sheet.header(["video"]))
+    for row in sheet.rows(["video"]) if is_table and not _is_plain(sheet) else _lines(sheet):
+        try:
+            entries.append(entry_of(row, path.parent))
+        except ValueError as error:
+            raise S3TError(f"{row.place}: {error}.") from None
+    if entries and not any(os.path.exists(entry.path) for entry in entries):  # noqa: PTH110, a name can be too long
+        raise S3TError(
+            f"{path} is not a list of paths that exist: the first would be {entries[0].path}. Paths are relative to"
+            " the list, one on each line or in a column called video. Move the list, or name the videos' folder."
+        )
+    return list(dict.fromkeys(entries)) if is_table else entries  # annotations name a video once for each caption
+
+
+def _is_plain(sheet: Sheet) -> bool:
+    """Under a header of path, start and end alone, lines may have any separator, and comments."""
+    return not sheet.is_json and bool(HEADER.search(sheet.text[:10_000]))
+
+
+def _lines(sheet: Sheet) -> Iterator[Row]:
+    root, has_labels = sheet.path.parent, False
+    for number, raw in enumerate(sheet.text.split("\n"), 1):
         line = raw.strip().rstrip(",;\t ")
-        if not line or line.startswith("#"):
+        name, rest = _path_and_rest(line, root)
+        exists = os.path.exists(locate(name, root))  # noqa: PTH110
+        if not line or (not exists and (line.startswith("#") or HEADER.fullmatch(line))):
             continue
-        name, span = line, None
-        if not locate(line.strip('"'), path.parent).exists():
-            if HEADER.fullmatch(line.replace('"', "")):
-                continue
-            if timed := TIMED_LINE.fullmatch(line):
-                name, span = timed[1], (_seconds(timed[2]), _seconds(timed[3]))
-                if span[0] >= span[1]:
-                    raise S3TError(f"{path}, line {number}: the start ({timed[2]}) must come before the end.")
-        name = name.strip('"')
-        yield Entry(locate(name, path.parent), name.replace("\\", "/"), span)
+        cells, place = {"video": name}, f"{sheet.path}, line {number}"
+        times = re.split(r"\s*;\s*" if ";" in rest else r"\s*\t\s*" if "\t" in rest else GAP, rest.replace('"', ""))
+        is_timed = all(re.fullmatch(TIME, time) for time in times)
+        if is_timed and len(times) > 2:
+            raise S3TError(f"{place} has {len(times)} numbers after its path. Keep a start and an end, or none.")
+        if is_timed and len(times) == 2 and not _counts_frames(locate(name, root), times[0]):
+            cells |= {"start": times[0], "end": times[1]}
+        elif rest and not has_labels:
+            has_labels = True
+            log.warning("%s: '%s' is not a start and an end, so it is taken for a label and passed over.", place, rest)
+        yield Row(place, cells, ";" * (";" in rest))
 
 
-def _seconds(text: str) -> float:
-    return sum(float(part) * 60.0**place for place, part in enumerate(reversed(text.split(":"))))
+def _path_and_rest(line: str, root: Path) -> tuple[str, str]:
+    """The path is the longest beginning of the line that exists. Failing that, it is all but any two times."""
+    gaps = [(len(line), len(line)), *(gap.span() for gap in reversed(list(re.finditer(GAP, line))))]
+    for end, start in gaps[:MAX_WORDS_AFTER_PATH]:
+        path = locate(name := line[:end].strip('"'), root)
+        # Words after a folder's name are more likely the rest of a missing file's.
+        if name and (os.path.isfile(path) or (os.path.isdir(path) and not re.search(r"\.[A-Za-z]", line[start:]))):  # noqa: PTH112, PTH113
+            return name, line[start:]
+    is_timed = len(gaps) > 2 and re.fullmatch(rf'"?{TIME}"?{GAP}"?{TIME}"?', line[gaps[2][1] :])
+    return (line[: gaps[2][0]].strip('"'), line[gaps[2][1] :]) if is_timed else (line.strip('"'), "")
+
+
+def _counts_frames(path: Path, number: str) -> bool:
+    """A rawframes list has a folder, its number of frames, and a label."""
+    return path.is_dir() and number == str(sum(is_picture(file.name) for file in path.iterdir()))
+
+
+def write_list(path: Path, clips: Sequence[Clip]) -> None:
+    """JSON Lines that `read_list` turns into these clips again."""
+    write_lines(
+        path,
+        [{"video": os.path.relpath(clip.path.resolve(), path.parent.resolve())} | clip.whereabouts() for clip in clips],
+    )

@@ -74,7 +74,7 @@ def scan(source: StrPath, settings: PoolSettings, index: ClipIndex | None = None
 
     for entry in track(entries, "Checking clips", len(entries)):
         try:
-            key = digest(entry.name, entry.span, stamp(entry.path), settings.fps, settings.window)[:32]
+            key = digest(entry.name, entry.span, stamp(entry.path), entry.fps or settings.fps, settings.window)[:32]
             pool.clips += index.clips(key, entry.path, partial(look, entry)) if index else look(entry)
         except UnusableClip as error:
             pool.unusable.append((entry.name, error.cause))
@@ -99,7 +99,7 @@ def load_pool(source: StrPath, settings: PoolSettings | None = None, index: Clip
 
 
 def _open_checked(entry: Entry, settings: PoolSettings) -> Clip:
-    clip = open_clip(entry.path, settings.fps, unicodedata.normalize("NFC", entry.name))
+    clip = open_clip(entry.path, entry.fps or settings.fps, unicodedata.normalize("NFC", entry.name))
     clip.frames([clip.num_frames - 1], max_side=64)  # damage gathers at the end, and every view has this frame
     return clip
 

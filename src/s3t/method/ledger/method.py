@@ -137,6 +137,13 @@ class LedgerMethod(AnchoredMethod[LedgerSettings]):
         """Beside the recordings, the frames' features are small."""
         return self._recorded_bytes(footprint)
 
+    def flops(self, footprint: Footprint, steps: int) -> float:
+        """Each clip is read and recorded once. A step's passes are over one block."""
+        frames = (self.settings.ledger.frames + 4) * footprint.frame_flops()  # the two ends are also read, and zoomed
+        one_pass = footprint.pass_flops(footprint.student.tokens)
+        replays = 3 * steps * self.settings.clips_per_step / footprint.blocks
+        return footprint.clips * frames + (4 * footprint.clips + replays) * one_pass
+
     def _recorded_bytes(self, footprint: Footprint) -> float:
         """Each clip forwards and backwards, with its questions."""
         questions = self.settings.ledger.exercises + self.settings.ledger.anchors

@@ -1,0 +1,82 @@
+"""Model cards, from what an adapter says about its origin."""
+
+import re
+from pathlib import Path
+
+import yaml
+
+from s3t.storage.files import Json, digest, markdown_text
+
+CARD = "README.md"
+SEAL = "<!-- Written by s3t. Once edited, it is left alone. {} -->\n"
+NO_VERDICT = "This card claims no gain: measure one with `s3t tune`, or with `s3t eval` and `s3t compare`."
+ADAPTER_USAGE = """```sh
+s3t predict --adapter path/to/this/folder --questions questions.csv --out replies.jsonl
+```
+
+It is a plain LoRA, so `peft.PeftModel.from_pretrained(base, "path/to/this/folder")` loads it too."""
+
+
+def adapter_card(base_model: str, origin: Json) -> str:
+    """Sealed with a hash of its text, so that `was_edited` can tell."""
+    text = card(base_model, origin, "An s3t adapter for {}", "peft", {}, ADAPTER_USAGE)
+    return text + SEAL.format(digest(text)[:8])
+
+
+def was_edited(file: Path) -> bool:
+    """Whether this card holds someone's own words."""
+    if not file.is_file():
+        return False
+    *lines, seal = file.read_text("utf-8", "replace").splitlines(keepends=True) or [""]
+    return seal != SEAL.format(digest("".join(lines))[:8])
+
+
+def card(base_model: str, origin: Json, title: str, library: str, more_facts: Json, usage: str) -> str:
+    """In the Hub's form. A base that lies in a folder is named without its path."""
+    is_on_hub = re.fullmatch(r"\w[\w.-]*/[\w.-]+", base_model) and not Path(base_model).exists()
+    base = base_model if is_on_hub else Path(base_model).name
+    header = {"base_model": base} if is_on_hub else {}
+    header |= {"library_name": library, "pipeline_tag": "video-text-to-text"}
+    facts = {"Base model": base + f", revision {origin.get('revision')}" * bool(origin.get("revision"))}
+    facts |= _facts(origin) | more_facts
+    rows = "".join(f"| {name} | {markdown_text(str(fact))} |\n" for name, fact in facts.items() if fact)
+    verdict = origin.get("verdict")
+    claim = " ".join(map(markdown_text, [verdict["sentence"], *verdict["notes"]])) if verdict else NO_VERDICT
+    return f"""---
+{yaml.safe_dump(header)}tags: [s3t]
+---
+# {title.format(markdown_text(Path(base).name))}
+
+{claim}
+
+| | |
+|---|---|
+{rows}
+{usage}
+
+The base model's licence applies.
+"""
+
+
+def _facts(origin: Json) -> Json:
+    recipe = origin.get("recipe", "") + f", {origin.get('step')} steps" * ("step" in origin)
+    if soup := origin.get("soup"):
+        recipe = f"A soup of {len(soup['of'])} at strength {soup['strength']}" + f": {recipe}" * bool(recipe)
+    return {
+        "Method": origin.get("method"),
+        "Recipe": recipe,
+        "Data": "clips" in origin
+        and f"{len(origin['clips'])} videos" + f" from {origin.get('data')}" * ("data" in origin),
+        "Trained with labels": {True: "Yes: it is supervised", False: "No", None: "Unknown"}[origin.get("supervised")],
+        "Frames to use": _frames(origin),
+        "Frame size": origin.get("max_pixels") and f"At most {origin['max_pixels']:,} pixels, as in training",
+    }
+
+
+def _frames(origin: Json) -> str:
+    if "frames" in origin:
+        return f"{origin['frames']} frames, evenly spaced: it finds them by position"
+    if origin.get("verdict"):
+        return f"{origin['verdict']['frames']} frames, evenly spaced, as in its test"
+    trained = f" It was trained on {origin['student_frames']}." if "student_frames" in origin else ""
+    return f"Any number, evenly spaced. The paper evaluates at 64 frames.{trained}"

@@ -1,0 +1,31 @@
+"""Times as people write them."""
+
+import math
+import re
+
+TIME = r"\d+(?::[0-5]?\d){0,2}(?:[.,]\d+)?"
+WINDOW_COLUMNS = {
+    spelling.format(side): side
+    for side in ("start", "end")
+    for spelling in ("{}_time", "{}time", "time_{}", "{}_s", "{}_(s)", "{}_sec", "{}_seconds", "{}_timestamp")
+}
+"""Other names for the columns `start` and `end`."""
+
+
+def seconds(written: object) -> float:
+    """From seconds or [H:]MM:SS, with a decimal point or comma."""
+    text = f"{written:f}" if isinstance(written, float) else str(written).strip()
+    if not (match := re.fullmatch(rf"({TIME})\s*(?:s|sec|seconds?)?", "0" * text.startswith(".") + text)):
+        raise ValueError(f"'{text}' is not a time. Write seconds, as in 12.5, or a clock time, as in 1:05 or 0:01:05")
+    parts = reversed(match[1].replace(",", ".").split(":"))
+    return round(sum(float(part) * 60.0**place for place, part in enumerate(parts)), 9)
+
+
+def window(start: object | None, end: object | None) -> tuple[float, float] | None:
+    """In seconds. A missing end is infinity, and with neither there is no window."""
+    if start is None and end is None:
+        return None
+    span = 0.0 if start is None else seconds(start), math.inf if end is None else seconds(end)
+    if span[0] >= span[1]:
+        raise ValueError(f"the start ({start or 0}) must come before the end ({end})")
+    return span
