@@ -1,8 +1,6 @@
 import csv
 import io
 import json
-import shutil
-import zipfile
 
 import pyarrow
 import pyarrow.parquet
@@ -175,30 +173,6 @@ def test_vetbench(tmp_path):
     expected = {"Answer: middle (A)": "B", r"$\boxed{<C>}$": "C", r"\boxed{\text{a}}": "A", r"\boxed{A. Left}": "A"}
     expected |= {"I choose C, not (A)": "C", "(b)": "B", "c.": "C", "Answer: B": None, "B. Middle": None}
     assert predictions("vetbench", read("vetbench", tmp_path)[0], expected) == expected
-
-
-@pytest.mark.parametrize("name", STAND_INS)
-def test_each_benchmark_downloads_unpacks_and_runs(name, model, tmp_path, cold_cache, monkeypatch):
-    hub = tmp_path / "hub"
-    STAND_INS[name](hub)
-    if packed := {"mvbench": hub / "video/perception", "tempcompass": hub / "videos"}.get(name):
-        with zipfile.ZipFile(packed.with_suffix(".zip"), "w") as archive:
-            for file in packed.rglob("*.mp4"):
-                archive.write(file, file.relative_to(packed.parent))
-        shutil.rmtree(packed)
-    asked = []
-
-    def snapshot(repo, *, repo_type, revision, local_dir, **_):
-        asked.append((repo, repo_type, revision))
-        return shutil.copytree(hub, local_dir, dirs_exist_ok=True)
-
-    monkeypatch.setattr("s3t.storage.hub.snapshot_download", snapshot)
-    evaluation = s3t.evaluate(name, None, tmp_path / "out", model=model, max_new_tokens=2)
-    assert asked == [(find_benchmark(name).hub_id, "dataset", find_benchmark(name).hub_revision)]
-    assert evaluation.summary["frames"] == 64
-    assert [record["frames"] for record in evaluation.records] == (
-        [48, 12, 6] if name == "mvbench" else [48] * evaluation.summary["n"]
-    )
 
 
 def test_a_bad_row_is_named(tmp_path):

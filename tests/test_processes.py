@@ -63,7 +63,24 @@ s3t.train({str(model)!r}, {str(generated)!r}, {str(tmp_path / "run")!r}, setting
           parts={{"probe_schedule": probe}})
 """)
     done = launch(tmp_path / "job.py")
+    assert "Process 0 stops too. Process 1 failed: rank 1 broke" in done.stderr
     assert (done.returncode != 0, "rank 1 broke" in done.stderr, len(metrics(tmp_path / "run"))) == (True, True, 1)
+
+
+def test_a_process_may_work_alone_for_longer_than_a_collective_waits(tmp_path):
+    (tmp_path / "job.py").write_text("""
+import datetime, time, torch
+from s3t.processes import Processes
+torch.distributed.init_process_group("gloo")
+processes = Processes("cpu")
+torch.distributed.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=1))
+processes.on_main(lambda: time.sleep(2))
+time.sleep(2 * processes.rank)
+processes.sum_in_place([total := torch.ones(1)])
+print("total", total.item())
+""")
+    done = launch(tmp_path / "job.py")
+    assert (done.returncode, done.stdout.count("total 2.0")) == (0, 2), done.stderr
 
 
 def test_the_process_group_is_gone_before_python_shuts_down(model, generated, tmp_path):

@@ -4,6 +4,7 @@ import os
 import pytest
 from conftest import QUICK
 from test_benchmarks import STAND_INS
+from test_reports import Page
 
 import s3t
 from s3t.studies.plan import SHIPPED, load_plan
@@ -58,6 +59,17 @@ def test_a_study_runs_resumes_and_labels_its_table(model, generated, held_out, t
     )
     assert all((out / name).exists() for name in ("table.md", "table.tex", "report.html", "budget-map.png"))
 
+    page = Page(out / "report.html")
+    assert (page.headings[0], "Paper's figure" in page.text, "d_pos: student against teacher" in page.pictures()) == (
+        "Mine",
+        True,
+        True,
+    )
+    links = [attributes["href"] for tag, attributes in page.tags if tag == "a"]
+    anchors = {f"#{attributes.get('id')}" for _, attributes in page.tags}
+    assert all(link in anchors or (out / link / "config.yaml").exists() for link in links)
+    assert sum(link.endswith("/run/") for link in links) == 3
+
     for module in ("training.run", "evaluation.run"):
         monkeypatch.setattr(f"s3t.{module}.load_engine", lambda _: pytest.fail("finished work was done again"))
     assert s3t.study(tmp_path / "plan.yaml", out, **options) == table
@@ -104,7 +116,7 @@ def test_an_indivisible_batch_stops_the_study_at_once(model, tmp_path, monkeypat
 @pytest.mark.parametrize("name", SHIPPED)
 def test_shipped_studies_are_valid(name):
     plan = load_plan(name)
-    assert all(TrainSettings.resolve(row.recipe, row.set, model="m", clips="c") for row in plan.rows)
+    assert all(TrainSettings.resolve(row.recipe, row.set | {"questions": "q"}, model="m") for row in plan.rows)
     for figures in (plan.paper_base, *(row.paper for row in plan.rows)):
         if isinstance(figures, dict):
             assert set(figures) <= {*plan.models, *(test.name for test in plan.evaluations)}

@@ -32,7 +32,9 @@ if TYPE_CHECKING:
     from s3t.settings import ModelSettings as ModelSettings
     from s3t.stategen.pool import generate as generate
     from s3t.studies.demonstration import demo as demo
+    from s3t.studies.run import dry_run_study as dry_run_study
     from s3t.studies.run import study as study
+    from s3t.studies.supplies import fetch as fetch
     from s3t.studies.tuning.run import tune as tune
     from s3t.training.estimate import dry_run as dry_run
     from s3t.training.run import train as train
@@ -55,8 +57,10 @@ _HOMES = {
     "demo": "studies.demonstration",
     "diagnose": "analysis.diagnosis",
     "dry_run": "training.estimate",
+    "dry_run_study": "studies.run",
     "evaluate": "evaluation.run",
     "export": "merging",
+    "fetch": "studies.supplies",
     "find_events": "analysis.events",
     "generate": "stategen.pool",
     "jsd": "method.divergences",

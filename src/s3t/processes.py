@@ -1,22 +1,36 @@
-"""The processes of a job started by `accelerate launch` or `torchrun`. A single process is a job of one."""
+"""The processes of a job started by `accelerate launch` or `torchrun`. A single process is a job of one.
+
+They wait for each other in a Gloo group of their own, which has no time limit and notices when one has died. NCCL,
+which gives up after ten minutes, is entered only once all have arrived.
+"""
 
 import atexit
 import os
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import timedelta
+from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed.nn  # imported after a group starts, its default arguments would keep that group alive
 from accelerate import PartialState
-from accelerate.utils import gather_object, reduce
+from accelerate.utils import reduce
 from torch import Tensor
 
 from s3t.errors import S3TError
+from s3t.storage.files import write_text
 from s3t.storage.folders import claim
 
 T = TypeVar("T")
+FAILURE = ".s3t-failure"
+PATIENCE = timedelta(days=20)
+
+
+class _PeerFailed(S3TError):
+    pass
 
 
 def world_size() -> int:
@@ -35,12 +49,27 @@ def _join(device: str) -> int:
     return int(state.process_index)
 
 
+@cache
+def _waiting_room() -> Callable[[], Any]:
+    """Held weakly, so that the group ends when PyTorch's others do."""
+    group = weakref.ref(torch.distributed.new_group(backend="gloo", timeout=PATIENCE))
+
+    @atexit.register
+    def close() -> None:
+        if torch.distributed.is_initialized() and group():
+            torch.distributed.destroy_process_group(group())
+
+    return group
+
+
 class Processes:
     """The few collectives that training and evaluation need. With one process they cost nothing."""
 
     def __init__(self, device: str = "auto") -> None:
         self.count = world_size()
         self.rank = _join(device) if self.count > 1 else 0
+        self._group = _waiting_room() if self.count > 1 else lambda: None
+        self._failure: Path | None = None
 
     @property
     def is_main(self) -> bool:
@@ -51,11 +80,19 @@ class Processes:
         """Every process's value, by rank, on every process."""
         if self.count == 1:
             return [value]
-        return list(gather_object([value]))
+        values = [value] * self.count
+        try:
+            torch.distributed.all_gather_object(values, value, self._group())
+        except RuntimeError:
+            note = self._failure
+            cause = note.read_text("utf-8") if note and note.exists() else "Another process has ended."
+            raise _PeerFailed(f"Process {self.rank} stops too. {cause}") from None
+        return values
 
     def sum_in_place(self, tensors: list[Tensor]) -> None:
         """Over all processes, in one call."""
         if self.count > 1:
+            self.gather(None)
             total = reduce(torch.cat([tensor.flatten() for tensor in tensors]), "sum")
             for tensor, part in zip(tensors, total.split([tensor.numel() for tensor in tensors]), strict=True):
                 tensor.copy_(part.view_as(tensor))
@@ -75,6 +112,19 @@ class Processes:
 
     @contextmanager
     def claim(self, folder: Path, kind: str) -> Iterator[Path]:
-        """`folders.claim`, held by the main process for them all."""
+        """`folders.claim`, held by the main process for them all. One that fails leaves its message there."""
+
+        def take() -> Path:
+            stack.enter_context(claim(folder, kind))
+            (folder / FAILURE).unlink(missing_ok=True)
+            return folder
+
         with ExitStack() as stack:
-            yield self.on_main(lambda: stack.enter_context(claim(folder, kind)))
+            self._failure = self.on_main(take) / FAILURE
+            try:
+                yield folder
+            except Exception as error:
+                if self.count > 1 and not isinstance(error, _PeerFailed):
+                    with suppress(OSError):
+                        write_text(self._failure, f"Process {self.rank} failed: {error or type(error).__name__}")
+                raise

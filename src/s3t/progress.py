@@ -1,5 +1,8 @@
 """Progress bars with the time remaining. The library is silent until `show` is called, as the command does."""
 
+import logging
+import os
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
@@ -9,6 +12,7 @@ from rich.console import Console, RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 from rich.text import Text
 
+from s3t import log
 from s3t.errors import printable
 
 T = TypeVar("T")
@@ -20,6 +24,22 @@ SECONDS_BETWEEN_LINES = 20
 def show(visible: bool = True) -> None:
     """Turn the bars and the messages on or off, for the whole process."""
     console.quiet = not visible
+
+
+def show_with_messages() -> None:
+    """Set a process up as the command does: bars and messages in the first of a job's processes, and little else."""
+
+    class ToConsole(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            is_warning = record.levelno >= logging.WARNING
+            console.print("Warning: " * is_warning + printable(record.getMessage()), style="yellow" * is_warning)
+
+    show(os.environ.get("RANK", "0") == "0")
+    log.handlers, log.propagate = [ToConsole()], False
+    log.setLevel(logging.INFO)
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 
 def track(

@@ -81,6 +81,9 @@ class Family:
         """Local folders that `complete` may read, and that are therefore a part of the model's identity."""
         return []
 
+    def fetch_other_weights(self) -> None:
+        """Download any that `complete` will need, while there is a network."""
+
     def complete(self, model: Any, missing: Collection[str]) -> set[str]:
         """Fill in weights that the checkpoint leaves to another. Returns those that are still missing."""
         return set(missing)

@@ -29,6 +29,8 @@ def fetch(settings: ModelSettings) -> Family:
     choose_device(settings)
     family = open_family(settings)
     model_folder(settings.model, commit_of(family.folder) or settings.revision)
+    with blamed_on_files(f"Can't read the weights of '{settings.model}'"):
+        family.fetch_other_weights()
     return family
 
 

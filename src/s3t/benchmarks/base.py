@@ -1,7 +1,6 @@
 """What every benchmark provides."""
 
 import re
-import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,9 +8,9 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from s3t.errors import S3TError, suggestion
+from s3t.storage.datasets import download_dataset, is_fetched
 from s3t.storage.files import Json, StrPath, read_json
 from s3t.storage.folders import cache_dir
-from s3t.storage.hub import download
 
 LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
@@ -49,6 +48,10 @@ class Benchmark(ABC):
     hub_id: ClassVar[str | None] = None
     hub_revision: ClassVar[str | None] = None
     subset_tasks: ClassVar[tuple[str, ...]] = ()
+    sizes: ClassVar[Mapping[str, int]] = {}
+    """The published numbers of questions, by task where that is known."""
+    how_to_complete: ClassVar[str] = ""
+    """Its makers' way to get the videos that aren't on the Hub."""
 
     @abstractmethod
     def read(self, data: Path, subset_tasks: Sequence[str]) -> Iterable[Question]:
@@ -101,21 +104,37 @@ class Benchmark(ABC):
                 raise S3TError(f"{path} has no task '{task}'. {suggestion(task, known)}")
         return [question for question in questions if not tasks or question.task in tasks]
 
+    def published_size(self, tasks: Sequence[str]) -> int | None:
+        """How many questions its makers publish for these tasks, or for all. None if that isn't known."""
+        if not tasks:
+            return sum(self.sizes.values()) or None
+        return sum(self.sizes[task] for task in set(tasks)) if self.sizes.keys() >= set(tasks) else None
+
+    def is_on_hub(self, question: Question) -> bool:
+        """False for a video that its makers may not hand out."""
+        return True
+
+    def describe_absent(self, absent: Sequence[Question], questions: Sequence[Question]) -> str:
+        """Which videos are missing, and how its makers say to get them."""
+        count, whole = (len({each.video for each in group}) for group in (absent, questions))
+        elsewhere = next((each for each in absent if not self.is_on_hub(each)), None)
+        text = f"{count} of {self.name}'s {whole} videos are missing, such as {(elsewhere or absent[0]).path}."
+        return f"{text} {self.how_to_complete}" if elsewhere else text
+
+    @property
+    def home(self) -> Path:
+        """Where it is downloaded to."""
+        return cache_dir() / "benchmarks" / self.name
+
+    @property
+    def is_fetched(self) -> bool:
+        """Whether all that the Hub has of it is there."""
+        return is_fetched(self.home)
+
     def _download(self, videos: bool) -> Path:
         if self.hub_id is None:
             raise S3TError(f"The {self.name} benchmark needs --data: its folder or its question file.")
-        folder = cache_dir() / "benchmarks" / self.name
-        patterns = None if videos else ["*.json", "*.parquet"]
-        download(self.hub_id, "dataset", self.hub_revision, patterns, local_dir=folder)
-        for archive in [*folder.glob("*.zip"), *folder.glob("*/*.zip")]:
-            if not (done := archive.with_suffix(".unpacked")).exists():
-                try:
-                    with zipfile.ZipFile(archive) as opened:
-                        opened.extractall(archive.parent)
-                except zipfile.BadZipFile as error:
-                    raise S3TError(f"{archive} is damaged ({error}). Delete it and run this again.") from None
-                done.touch()
-        return folder
+        return download_dataset(self.hub_id, self.hub_revision, self.home, whole=videos)
 
 
 def find_file(data: Path, *names: str) -> Path:

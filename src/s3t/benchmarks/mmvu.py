@@ -1,8 +1,9 @@
 """MMVU's multiple-choice rows, with its authors' direct prompt. Open-ended rows need a judge, and are left out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import ClassVar
 from urllib.parse import unquote
 
 from s3t.benchmarks.base import Benchmark, Question, each_row, find_file, first_existing, json_rows
@@ -21,6 +22,7 @@ class Mmvu(Benchmark):
     protocol = "authors' direct prompt, greedy; multiple-choice rows; s3t's extraction instead of a judge"
     max_new_tokens = 1024
     hub_id = "yale-nlp/MMVU"
+    sizes: ClassVar[Mapping[str, int]] = {"multiple-choice": 625}
 
     def read(self, data: Path, subset_tasks: Sequence[str]) -> Iterator[Question]:
         """A question keeps its row's number, though open-ended rows are skipped."""

@@ -1,14 +1,16 @@
 """MVBench with lmms-eval's prompt and extraction, from the main branch's layout or the pre-cut revision's."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import ClassVar
 
 from s3t.benchmarks.base import LETTERS, Benchmark, Question, each_row, first_existing, first_match, json_rows
 from s3t.storage.files import Json
 
 FRAME_FOLDER_FPS = 3
+SUPPLEMENT = "data0613"  # a later archive, with the STAR and CLEVRER videos that the first ones lack
 # Each task's videos: the main branch's folder, then the `video` revision's, whose clips are already cut.
 FOLDERS = {
     task: folders
@@ -37,6 +39,12 @@ class MvBench(Benchmark):
     protocol = "lmms-eval prompt and extraction; an empty reply is wrong"
     max_new_tokens = 16
     hub_id = "OpenGVLab/MVBench"
+    sizes: ClassVar[Mapping[str, int]] = dict.fromkeys(FOLDERS, 200)
+    how_to_complete = (
+        "The NTU RGB+D videos of fine_grained_pose are not on the Hub, because of their licence. Ask the ROSE Lab for"
+        " them (https://rose1.ntu.edu.sg/dataset/actionRecognition/), and put those that video/MVBench_videos_ntu.txt"
+        " lists in video/nturgbd."
+    )
 
     def read(self, data: Path, subset_tasks: Sequence[str]) -> Iterator[Question]:
         """Whichever tasks' files are there, in alphabetical order."""
@@ -45,6 +53,10 @@ class MvBench(Benchmark):
             folder = file.absolute().parent
             root = folder.parent if folder.name == "json" else folder
             yield from each_row(json_rows(file), file, partial(_question, file.stem, root))
+
+    def is_on_hub(self, question: Question) -> bool:
+        """All but those from NTU RGB+D."""
+        return question.task != "fine_grained_pose"
 
     def extract(self, question: Question, response: str) -> str | None:
         """lmms-eval's rule: an opening "A.", or else the first lone letter."""
@@ -60,7 +72,8 @@ def _question(task: str, root: Path, row: Json) -> Question:
     if str(row["answer"]) not in choices:
         raise ValueError(f"the answer '{row['answer']}' is not among the candidates")
     folders = [*FOLDERS.get(task, []), ""]
-    path = first_existing(*(base / folder / video for folder in folders for base in (root / "video", root)))
+    bases = (root / "video", root, root / "video" / SUPPLEMENT, root / SUPPLEMENT)
+    path = first_existing(*(base / folder / video for folder in folders for base in bases))
     already_cut = any(part.endswith("_segment") for part in path.parts[len(root.parts) :])
     options = "".join(f"({letter}) {choice}\n" for letter, choice in zip(LETTERS, choices, strict=False))
     return Question(

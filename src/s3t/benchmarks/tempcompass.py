@@ -1,9 +1,9 @@
 """TempCompass with its authors' matching rules and no judge, from the Hub's Parquet or GitHub's JSON."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from s3t.benchmarks.base import Benchmark, Question, each_row, first_existing, first_match
 from s3t.errors import S3TError
@@ -20,6 +20,7 @@ class TempCompass(Benchmark):
     protocol = "authors' rules without the judge; an unmatched reply is wrong"
     max_new_tokens = 128
     hub_id = "lmms-lab/TempCompass"
+    sizes: ClassVar[Mapping[str, int]] = {"multi-choice": 1580, "yes_no": 2453, "caption_matching": 1503}
 
     def read(self, data: Path, subset_tasks: Sequence[str]) -> Iterator[Question]:
         """Part by part, in the order of ENDINGS."""

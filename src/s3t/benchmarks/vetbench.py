@@ -1,8 +1,9 @@
 """VET-Bench, the shell game, with its authors' extraction."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import ClassVar
 
 from s3t.benchmarks.base import Benchmark, Question, each_row, first_match, json_rows
 from s3t.storage.files import Json
@@ -24,6 +25,7 @@ class VetBench(Benchmark):
     protocol = "authors' prompt and extraction, greedy"
     max_new_tokens = 1024
     hub_id = "tiedong/vetbench"
+    sizes: ClassVar[Mapping[str, int]] = {"cup": 50, "card": 50}
 
     def read(self, data: Path, subset_tasks: Sequence[str]) -> Iterator[Question]:
         """The cups first, then the cards."""

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from s3t import log
-from s3t.benchmarks.base import Question
+from s3t.benchmarks.base import Benchmark, Question
 from s3t.errors import S3TError, listing
 from s3t.progress import track
 from s3t.video import Clip, UnusableClip, open_clip
@@ -14,7 +14,9 @@ from s3t.video import Clip, UnusableClip, open_clip
 Videos = list[tuple[Clip, list[Question]]]
 
 
-def open_videos(questions: Sequence[Question], *, skip_missing: bool = False) -> Videos:
+def open_videos(
+    questions: Sequence[Question], *, skip_missing: bool = False, benchmark: Benchmark | None = None
+) -> Videos:
     """Each clip with its questions. Every missing or unusable one is named before any is answered."""
     by_clip: dict[tuple[Path, object], list[Question]] = defaultdict(list)
     for question in questions:
@@ -27,9 +29,11 @@ def open_videos(questions: Sequence[Question], *, skip_missing: bool = False) ->
             videos.append((clip.between(*first.span) if first.span else clip, group))
         except UnusableClip as error:
             problems.append(f"{first.video}: {error.cause if first.path.exists() else f'missing from {first.path}'}")
+    absent = [each for each in questions if benchmark and not benchmark.is_on_hub(each) and not each.path.exists()]
+    advice = f"\n{benchmark.describe_absent(absent, questions)}" if benchmark and absent else ""
     if problems and not (skip_missing and videos):
         fix = "Add them, or pass --skip-missing to leave their questions out." if videos else "Check --data."
-        raise S3TError(f"{len(problems)} of {len(by_clip)} videos can't be used. {fix}{listing(problems, 500)}")
+        raise S3TError(f"{len(problems)} of {len(by_clip)} videos can't be used. {fix}{listing(problems, 500)}{advice}")
     if problems:
-        log.warning("Leaving out the questions on %d videos:%s", len(problems), listing(problems, 500))
+        log.warning("Leaving out the questions on %d videos:%s%s", len(problems), listing(problems, 500), advice)
     return videos

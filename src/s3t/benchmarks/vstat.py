@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -34,6 +34,12 @@ class Vstat(Benchmark):
     max_new_tokens = 16_384
     hub_id: ClassVar[str | None] = "nyu-visionx/vstat"
     hub_revision = "21b3198fb46627acea9770216a36651a407394b8"
+    sizes: ClassVar[Mapping[str, int]] = {"": 1500}
+    how_to_complete = (
+        "Its YouTube clips are not on the Hub. With yt-dlp and ffmpeg installed, run its makers' two scripts in its"
+        " folder: `python scripts/download_youtube.py --resolution-map youtube_resolutions.json`, then"
+        " `bash scripts/redact.sh`. Some sources are gone from YouTube; the makers share a full copy on request."
+    )
     # The paper doesn't list its 185 questions. These tasks fit its words: assembly, pouring, nesting and counting.
     subset_tasks = (
         *("lego", "coffee", "latte_art", "matryoshka"),
@@ -52,6 +58,10 @@ class Vstat(Benchmark):
         for task, rows in tasks.items():
             named = ({"source_task": task} | row if isinstance(row, dict) else row for row in rows)
             yield from each_row(named, f"{path}, task {task}", lambda row: _question(row, path.parent, subset_tasks))
+
+    def is_on_hub(self, question: Question) -> bool:
+        """All but the YouTube clips, which remain their uploaders'."""
+        return question.groups.get("source") != "youtube"
 
     def extract(self, question: Question, response: str) -> str | None:
         """The last letter or integer, as the official scorer takes it."""
@@ -79,6 +89,7 @@ class StateGen(Vstat):
     name = "stategen"
     max_new_tokens = 16
     hub_id = None
+    sizes: ClassVar[Mapping[str, int]] = {}
 
     def task_groups(self, task: str) -> dict[str, str]:
         """Whether it needs the middle of the clip."""

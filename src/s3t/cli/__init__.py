@@ -1,8 +1,6 @@
 """The command: parse, call the library, print. Heavy imports wait inside the commands, so that help is instant."""
 
 import io
-import logging
-import os
 import sys
 from typing import Annotated
 
@@ -16,7 +14,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 for command in (
     *(studies.tune, evaluation.predict, studies.demo, data.generate, data.check, training.train, training.recipes),
     *(adapters.soup, adapters.export, evaluation.evaluate, evaluation.compare, evaluation.report, inspection.ask),
-    *(inspection.diagnose, inspection.events, studies.study, data.cache),
+    *(inspection.diagnose, inspection.events, studies.study, studies.fetch, data.cache),
 ):
     app.command("eval" if command is evaluation.evaluate else None)(command)
 
@@ -32,17 +30,7 @@ def _start(_: Annotated[bool, typer.Option("--version", callback=_print_version,
     """Teach a video LLM to track state without labels, and find out whether it helped."""
     from s3t import progress
 
-    class ToConsole(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            is_warning = record.levelno >= logging.WARNING
-            progress.console.print("Warning: " * is_warning + record.getMessage(), style="yellow" * is_warning)
-
-    progress.show(os.environ.get("RANK", "0") == "0")
-    s3t.log.handlers, s3t.log.propagate = [ToConsole()], False
-    s3t.log.setLevel(logging.INFO)
-    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    if not sys.stderr.isatty():
-        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    progress.show_with_messages()
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -33,6 +33,8 @@ def evaluate(
     trust_remote_code: common.Trust = False,
 ) -> None:
     """Score a model, or replies made elsewhere."""
+    from s3t.evaluation.records import coverage
+
     summary = s3t.evaluate(
         benchmark,
         data,
@@ -54,6 +56,8 @@ def evaluate(
     say_table(["Questions", "n", "Score", "No-video baseline", "Unparsed"], rows)
     if summary["skipped"]:
         say(f"Only {summary['n']} of {summary['n'] + summary['skipped']} questions were scored.")
+    elif part := coverage(summary):
+        say(f"This is not the whole benchmark ({part}).")
     if summary.get("supervised"):
         say("This adapter is supervised: it was trained on labels.")
     say(f"Records: {out}")

@@ -1,14 +1,18 @@
 """Commands that run a whole pipeline."""
 
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 import s3t
 from s3t.cli import common
-from s3t.cli.common import Set, Trust, say, say_table, settings_from
-from s3t.errors import S3TError
+from s3t.cli.common import Set, Trust, say, say_json, say_table, settings_from
+from s3t.errors import S3TError, listing
+
+if TYPE_CHECKING:
+    from s3t.studies.forecast import Forecast
 
 
 def tune(
@@ -57,6 +61,12 @@ def study(
     clips: Annotated[str | None, Option(help="Train on these instead of generated clips.")] = None,
     data: Annotated[list[str] | None, Option(metavar="NAME=PATH", help="A benchmark's data, or footage=CLIPS.")] = None,
     seeds: Annotated[str | None, Option(help="Such as 0-2.")] = None,
+    skip_missing: common.SkipMissing = False,
+    workers: Annotated[int | None, Option(metavar="N", help="Processes to work in, one to a GPU.")] = None,
+    slurm: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Submit jobs with this sbatch option.")] = None,
+    no_wait: Annotated[bool, Option("--no-wait", help="With --slurm: submit the jobs and return.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="List the work, its cost, and all that is missing.")] = False,
+    as_json: common.AsJson = False,
     assignments: Set = None,
     trust_remote_code: Trust = False,
 ) -> None:
@@ -67,19 +77,66 @@ def study(
     if plan is None:
         say_table(["Study", "What it reruns"], ([name, load_plan(name).title] for name in SHIPPED))
         return
-    if out is None:
-        raise S3TError("Name the study's folder with --out.")
-    if not all("=" in each for each in data or []):
-        raise S3TError("--data needs NAME=PATH, as in vstat=data/vstat.")
-    table = s3t.study(
-        plan,
-        out,
-        models=model or (),
-        scale=scale,
-        clips=clips,
-        data=dict(each.split("=", 1) for each in data or []),
-        seeds=parse_seeds(seeds) if seeds else (),
-        settings=settings_from(assignments, trust_remote_code=trust_remote_code),
+    options: dict[str, Any] = {
+        "models": model or (),
+        "scale": scale,
+        "clips": clips,
+        "data": _pairs("--data", data, "vstat=data/vstat"),
+        "seeds": parse_seeds(seeds) if seeds else (),
+        "settings": settings_from(assignments, trust_remote_code=trust_remote_code),
+        "skip_missing": skip_missing,
+        "slurm": _pairs("--slurm", slurm, "partition=gpu") if slurm else None,
+    }
+    if dry_run:
+        found = s3t.dry_run_study(plan, out, **options)
+        say_json(asdict(found)) if as_json else _print_forecast(found)
+        if found.missing:
+            raise S3TError(f"These must be put right first:{listing(found.missing, 100)}")
+        return
+    if out is None or as_json:
+        raise S3TError("--json goes with --dry-run." if as_json else "Name the study's folder with --out.")
+    table = s3t.study(plan, out, workers=workers, wait=not no_wait, **options)
+    if table.rows:
+        say_table(table.header, table.rows)
+    if no_wait:
+        say("The last job writes the table. The same command follows the jobs, or submits those that failed again.")
+    else:
+        say("", *table.notes)
+    say(f"Table: {out / 'table.md'} (also .csv and .tex)", f"Report: {out / 'report.html'}")
+
+
+def _pairs(flag: str, words: list[str] | None, example: str) -> dict[str, str]:
+    if not all("=" in each for each in words or []):
+        raise S3TError(f"{flag} needs {'NAME=PATH' if flag == '--data' else 'KEY=VALUE'}, as in {example}.")
+    return dict(each.split("=", 1) for each in words or [])
+
+
+def _print_forecast(found: "Forecast") -> None:
+    from s3t.studies.costs import duration
+
+    rows = (
+        [each["name"], each["kind"], "done" * each["done"], each["memory_gb"] or None, each["hours"] or None]
+        for each in found.pieces
     )
-    say_table(table.header, table.rows)
-    say("", *table.notes, f"Table: {out / 'table.md'} (also .csv and .tex)", f"Report: {out / 'report.html'}")
+    say_table(["Piece", "Kind", "", "Memory (GB)", "Hours (estimate)"], rows)
+    say("", *(f"{name.capitalize()}: {getattr(found, name)}, with {done} done" for name, done in found.done.items()))
+    say(
+        f"Estimated {'GPU' if found.device == 'cuda' else 'main'} memory: {found.memory_gb:.1f} GB at most",
+        f"Estimated disk: {found.disk_gb:.1f} GB in the study's folder, and {found.cache_gb:.1f} GB of cache",
+        f"Estimated time left: {duration(found.hours)} on one device, or {duration(found.longest_chain_hours)} on many",
+        found.basis,
+        *[f"Still to download: {', '.join(found.to_fetch)}"] * bool(found.to_fetch),
+    )
+
+
+def fetch(
+    names: Annotated[list[str], Argument(metavar="NAME...", help="Models' hub ids, benchmarks, or studies.")],
+    model: Annotated[list[str] | None, Option(metavar="M", help="The model for a study. May be repeated.")] = None,
+    scale: Annotated[str, Option(help="The study's. Below paper, it needs no benchmark.")] = "paper",
+    assignments: Set = None,
+    trust_remote_code: Trust = False,
+) -> None:
+    """Download now, to run without a network later."""
+    settings = settings_from(assignments, trust_remote_code=trust_remote_code)
+    folders = s3t.fetch(names, models=model or (), scale=scale, settings=settings)
+    say(*(f"{name}: {folder}" for name, folder in folders.items()))

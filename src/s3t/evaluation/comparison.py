@@ -10,7 +10,7 @@ from statistics import fmean, stdev
 from s3t.benchmarks import BENCHMARKS
 from s3t.errors import S3TError
 from s3t.evaluation.bootstrap import ALPHA, MIN_CLUSTERS, Difference, holm, paired_difference
-from s3t.evaluation.records import AXES, Evaluation, by_group, grouped, with_baseline
+from s3t.evaluation.records import AXES, Evaluation, by_group, coverage, grouped, with_baseline
 from s3t.storage.files import Json, StrPath
 
 Side = StrPath | Evaluation | Sequence[StrPath | Evaluation]
@@ -257,6 +257,8 @@ def _setting_notes(side_a: list[Evaluation], side_b: list[Evaluation], n: int, w
     summaries, notes = [evaluation.summary for evaluation in everyone], _input_notes(everyone)
     if not where and n < (full := max(summary["n"] + summary["skipped"] for summary in summaries)):
         notes.append(f"Only {n} of {full} questions were answered on both sides.")
+    elif part := next(filter(None, map(coverage, summaries)), None):
+        notes.append(f"This is not the whole benchmark ({part}).")
     for key in COMPARED_SETTINGS:
         if len(values := dict.fromkeys(str(summary.get(key)) for summary in summaries)) > 1:
             notes.append(f"The evaluations differ in {key}: {' and '.join(values)}.")

@@ -126,3 +126,15 @@ def summarise(records: Sequence[Json]) -> Json:
         "pixels": sorted({tuple(record["pixels"]) for record in records if record.get("pixels")}),
         "groups": {name: {value: totals(each) for value, each in values.items()} for name, values in groups.items()},
     }
+
+
+def is_part(summary: Json) -> bool:
+    """Whether some of the data's questions were skipped, or left out by a limit."""
+    return bool(summary["skipped"] or summary.get("left_out"))
+
+
+def coverage(summary: Json) -> str | None:
+    """For a score that isn't on the whole benchmark, the words that go with it in every table."""
+    whole = max(summary["n"] + summary["skipped"] + summary.get("left_out", 0), summary.get("published") or 0)
+    skipped = f", {summary['skipped']} skipped" * bool(summary["skipped"])
+    return f"part: {summary['n']} of {whole} questions{skipped}" if summary["n"] < whole else None

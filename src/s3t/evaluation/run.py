@@ -1,7 +1,7 @@
 """`s3t eval`: a benchmark's questions into a folder of records, resumable video by video."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import s3t
@@ -21,7 +21,7 @@ from s3t.processes import Processes
 from s3t.progress import track
 from s3t.settings import Model
 from s3t.storage.files import Json, StrPath, append_line, digest, file_digest, read_journal, write_json, write_lines
-from s3t.storage.folders import pin
+from s3t.storage.folders import marker, pin
 from s3t.storage.formats import Reply
 from s3t.video import Clip, uniform_grid
 
@@ -36,6 +36,8 @@ class Job:
     questions: list[Question]
     out: Path
     skip_missing: bool
+    extent: Json = field(default_factory=dict)
+    """How many questions a limit left out, and how many the makers publish."""
 
     @property
     def identity(self) -> Json:
@@ -47,7 +49,7 @@ class Job:
         """Write the records in order, with their summary."""
         records = with_baseline(sorted(records, key=lambda each: each["index"]))
         head = {"format_version": FORMAT_VERSION, **self.identity, "protocol": self.benchmark.protocol}
-        skipped = {"skipped": len(self.questions) - len(records)}
+        skipped = {"skipped": len(self.questions) - len(records), **self.extent}
         write_lines(self.out / RECORDS, records)
         write_json(self.out / SUMMARY, head | facts | skipped | summarise(records))
         for shard in self.out.glob(SHARDS):
@@ -87,7 +89,9 @@ def evaluate(
     uniform_grid(1, frames_for(None if adapter is None else load_adapter(adapter), frames))  # before any download
     needs_videos = responses is None and control != "blind"
     questions = chosen.questions(data, tasks=tasks, subset_tasks=subset_tasks, videos=needs_videos)
-    job = Job(chosen, _sample(questions, limit), Path(out), skip_missing)
+    sample = sample_videos(questions, limit)
+    extent = {"left_out": len(questions) - len(sample), "published": chosen.published_size(tasks)}
+    job = Job(chosen, sample, Path(out), skip_missing, extent)
     if responses is not None:
         known = {question.index for question in (chosen.questions(data, videos=False) if tasks else questions)}
         _score_responses(job, read_responses(Path(responses), known, job.questions, skip_missing))
@@ -96,7 +100,8 @@ def evaluate(
     return Evaluation.load(out)
 
 
-def _sample(questions: list[Question], limit: int | None) -> list[Question]:
+def sample_videos(questions: list[Question], limit: int | None) -> list[Question]:
+    """The questions on at most `limit` videos, spread through the file."""
     videos = list(dict.fromkeys(question.video for question in questions))
     count = min(limit or len(videos), len(videos))
     kept = {videos[place * len(videos) // count] for place in range(count)}
@@ -131,7 +136,13 @@ def _answered(job: Job) -> dict[int, Json]:
 
 
 def _resume(job: Job, pinned: Json) -> set[int]:
-    pin(job.out, pinned, started=_started(job))
+    """Videos that were missing may have come since. Those that were there must be the same."""
+    before = marker(job.out).get("settings", {}).get("videos", {}) if _started(job) else {}
+    has_grown = bool(before) and before.items() < pinned["videos"].items()
+    noted = pin(job.out, pinned | {"videos": before} if has_grown else pinned, started=_started(job))
+    if has_grown:
+        (job.out / SUMMARY).unlink(missing_ok=True)
+        pin(job.out, noted | pinned, started=False)
     for shard in job.out.glob(SHARDS):
         write_lines(shard, read_journal(shard))  # without the half line that a kill may leave
     return set(_answered(job))
@@ -152,7 +163,7 @@ def answer_questions(
     how: Json = {"frames": frames, "control": control, "max_new_tokens": max_new_tokens or job.benchmark.max_new_tokens}
     videos: Sequence[tuple[Clip | None, list[Question]]] = [(None, each) for each in _by_video(job.questions)]
     if how["control"] != "blind" or (job.skip_missing and any(each.path.exists() for each in job.questions)):
-        videos = open_videos(job.questions, skip_missing=job.skip_missing)
+        videos = open_videos(job.questions, skip_missing=job.skip_missing, benchmark=job.benchmark)
     clips = [clip for clip, _ in videos if clip]
     origin = adapter.origin if adapter else {}
     trained_on = set(origin.get("clips", []))

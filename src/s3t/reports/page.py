@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -12,12 +13,12 @@ from s3t.errors import S3TError
 from s3t.evaluation.records import SUMMARY, Evaluation
 from s3t.method.registry import is_supervised
 from s3t.recipes import read_config
-from s3t.reports.plots import as_uri, curve, held_out_plot
+from s3t.reports.plots import as_uri, curve, held_out_plot, intervals, overlaid
 from s3t.reports.scores import Strips, score_section
 from s3t.reports.tables import shown
-from s3t.storage.files import Json, StrPath, write_text
+from s3t.storage.files import Json, StrPath, digest, write_text
 from s3t.storage.folders import MARKER, kind_of
-from s3t.storage.formats import AdapterOrigin, Examples, HeldOutScore, Metrics, StoredVerdict
+from s3t.storage.formats import AdapterOrigin, Examples, HeldOutScore, Metrics, StoredVerdict, StudyTable
 
 CURVES = {
     "loss": "loss",
@@ -27,7 +28,7 @@ CURVES = {
     "grad_norm": "gradient norm",
 }
 VERDICT = "verdict.json"
-FINISHED_BY = {"run": "config.yaml", "evaluation": SUMMARY, "tune": VERDICT}
+FINISHED_BY = {"run": "config.yaml", "evaluation": SUMMARY, "tune": VERDICT, "study": "table.json"}
 SIGNATURE = b'<meta name="generator" content="s3t">'
 SHOWN_SETTINGS = ("model", "recipe", "student_frames", "teacher_frames", "seed")
 
@@ -44,13 +45,15 @@ def report(sources: StrPath | Sequence[StrPath], out: StrPath | None = None) -> 
         raise S3TError(f"{page} exists and is not an s3t report. Name another file with --out.")
 
     top = Path(os.path.commonpath([folder.parent for folder in found]))
-    verdicts, runs, question_sets = [], [], defaultdict[str, dict[str, Evaluation]](dict)
+    studies, verdicts, runs, question_sets = [], [], [], defaultdict[str, dict[str, Evaluation]](dict)
     for folder, kind in found.items():
         name = folder.relative_to(top).as_posix()
-        if kind == "tune":
+        if kind == "study":
+            studies.append(_study_section(name, folder))
+        elif kind == "tune":
             verdicts.append(StoredVerdict.read(folder / VERDICT) | {"name": name})
         elif kind == "run":
-            runs.append(_run_section(name, folder))
+            runs.append(_run_section(name, folder, page))
         else:
             evaluation = Evaluation.load(folder)
             question_sets[evaluation.summary["questions"]][name] = evaluation
@@ -59,7 +62,10 @@ def report(sources: StrPath | Sequence[StrPath], out: StrPath | None = None) -> 
     templates = Environment(loader=PackageLoader("s3t.reports", "."), autoescape=True, undefined=StrictUndefined)
     template = templates.get_template("page.html")
     write_text(
-        page, template.render(verdicts=verdicts, runs=runs, sections=sections, strips=strips.pictures, shown=shown)
+        page,
+        template.render(
+            studies=studies, verdicts=verdicts, runs=runs, sections=sections, strips=strips.pictures, shown=shown
+        ),
     )
     return page
 
@@ -75,7 +81,31 @@ def _results(root: Path) -> Iterator[tuple[Path, str]]:
             yield folder, kind
 
 
-def _run_section(name: str, folder: Path) -> Json:
+def _study_section(name: str, folder: Path) -> Json:
+    table = StudyTable.read(folder / "table.json")
+    rows = [
+        dict(zip(table["header"], row, strict=False)) | {"runs": [folder / run for run in runs]}
+        for row, runs in zip(table["rows"], table["runs"], strict=False)
+    ]
+    differences: dict[str, list[tuple[str, float, float, float, bool]]] = defaultdict(list)
+    for row in rows:
+        if row.get("Δ") is not None:
+            label, is_clear = (
+                " ".join(filter(None, [row["Row"], row.get("Model")])),
+                row["Verdict"][:4] in ("gain", "loss"),
+            )
+            differences[row["Evaluation"]].append((label, row["Δ"], row["Low"], row["High"], is_clear))
+    plots = [(title, as_uri(intervals(own, title))) for title, own in differences.items()]
+    histories = {run: Metrics.read_journal(folder / run / "metrics.jsonl") for own in table["runs"] for run in own[:1]}
+    curves = [
+        (title, as_uri(overlaid({run.rsplit("/", 2)[0]: own for run, own in histories.items()}, key, title)))
+        for key, title in CURVES.items()
+        if any(own and key in own[0] for own in histories.values())
+    ]
+    return table | {"name": name, "rows": rows, "plots": plots, "curves": curves}
+
+
+def _run_section(name: str, folder: Path, page: Path) -> Json:
     config, history = read_config(folder), Metrics.read_journal(folder / "metrics.jsonl")
     plots = [
         (title, as_uri(curve(history, key, title))) for key, title in CURVES.items() if history and key in history[0]
@@ -87,6 +117,9 @@ def _run_section(name: str, folder: Path) -> Json:
     examples, origin = folder / "examples.json", folder / "adapter" / ORIGIN
     return {
         "name": name,
+        "folder": folder,
+        "anchor": f"run-{digest(name)[:8]}",
+        "link": quote(Path(os.path.relpath(folder, page.parent.resolve())).as_posix()),
         "supervised": is_supervised(config) or (origin.exists() and AdapterOrigin.read(origin).get("supervised")),
         "facts": {key: config[key] for key in SHOWN_SETTINGS if key in config}
         | {"steps": f"{len(history)} of {config['steps']}"},

@@ -73,6 +73,20 @@ def curve(history: Sequence[Json], key: str, title: str) -> Figure:
     return figure
 
 
+def overlaid(histories: Mapping[str, Sequence[Json]], key: str, title: str) -> Figure:
+    """One metric for several runs, each as its moving average."""
+    figure, axes = panel(5, 3.2)
+    for index, (name, history) in enumerate(histories.items()):
+        if history and key in history[0]:
+            values, window = np.array([line[key] for line in history], float), max(1, len(history) // 30)
+            smooth, style = np.convolve(values, np.ones(window) / window, "valid"), ("-", "--", ":")[index // 8 % 3]
+            axes.plot(range(window, len(values) + 1), smooth, style, color=colour(index), label=literal(name, 24))
+    axes.set(title=title, xlabel="step", ylim=(0, None))
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    figure.legend(loc="outside right upper", frameon=False, fontsize=8)
+    return figure
+
+
 def scores_against(label: str, series: Series, baseline: float) -> Figure:
     """A line for each series, over the no-video baseline."""
     figure, axes = panel()
@@ -111,13 +125,14 @@ def radar(axes_names: Sequence[str], series: Mapping[str, Sequence[float]], base
     return figure
 
 
-def intervals(rows: Sequence[tuple[str, float, float, float, bool]]) -> Figure:
+def intervals(rows: Sequence[tuple[str, float, float, float, bool]], title: str = "") -> Figure:
     """Each row is a name, a difference, its interval's ends, and whether it is significant."""
-    figure, axes = panel(5, 0.9 + 0.26 * len(rows))
+    figure, axes = panel(5, 0.9 + 0.26 * len(rows) + 0.3 * bool(title))
     for place, (_, delta, low, high, significant) in enumerate(rows):
         tone = colour(0 if delta > 0 else 1) if significant else GREY
         axes.errorbar(delta, place, xerr=[[delta - low], [high - delta]], fmt="o", color=tone, ms=4)
     axes.axvline(0, color="black", lw=0.8)
+    axes.set_title(literal(title, 50), fontsize=10)
     axes.set_yticks(range(len(rows)), [literal(row[0], 30) for row in rows], fontsize=8)
     axes.set(xlabel="difference in points, 95% interval", ylim=(len(rows) - 0.5, -0.5))
     return figure

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from s3t.errors import S3TError
 from s3t.evaluation.bootstrap import Difference
 from s3t.evaluation.comparison import COMPARED_SETTINGS, Comparison, compare
-from s3t.evaluation.records import AXES, Evaluation
+from s3t.evaluation.records import AXES, Evaluation, coverage
 from s3t.reports.plots import as_uri, intervals, radar, scores_against
 from s3t.reports.tables import Table
 from s3t.storage.files import Json
@@ -102,7 +102,7 @@ def _leaderboard(evaluations: Mapping[str, Evaluation], axes: list[tuple[str, st
         summary = each.summary
         marks = {"supervised": summary.get("supervised"), "trained on these clips": summary.get("clips_trained_on")}
         label = name + "".join(f" ({mark})" for mark, applies in marks.items() if applies)
-        n = f"{summary['n']} of {summary['n'] + summary['skipped']}" if summary["skipped"] else summary["n"]
+        n = coverage(summary) or summary["n"]
         frames = " ".join(str(part) for part in (summary["frames"], summary["control"]) if part)
         table.rows.append([label, summary["score"], n, summary["unparsed"], frames, *_on_axes(summary, axes)])
     baseline = _on_axes(first, axes, "no_video_baseline")

@@ -17,6 +17,7 @@ from s3t.storage.formats import Marker
 FORMAT_VERSION = 1
 MARKER = ".s3t.json"
 LOCK = ".s3t.lock"
+WAIT_SECONDS = 300
 
 
 def cache_dir() -> Path:
@@ -40,8 +41,11 @@ def kind_of(folder: Path) -> str | None:
 
 
 @contextmanager
-def claim(folder: Path, kind: str) -> Iterator[Path]:
-    """Hold `folder` for writing. It must be new, empty, or left by the same kind of command."""
+def claim(folder: Path, kind: str, *, wait: bool = False) -> Iterator[Path]:
+    """Hold `folder` for writing. It must be new, empty, or left by the same kind of command.
+
+    If another job holds it, this is refused, unless it may `wait` a few minutes.
+    """
     if folder.exists() and not folder.is_dir():
         raise S3TError(f"{folder} is a file. Name a new or empty folder.")
     if folder.is_dir() and kind_of(folder) != kind:
@@ -51,7 +55,7 @@ def claim(folder: Path, kind: str) -> Iterator[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / LOCK)
     try:
-        lock.acquire(blocking=False)
+        lock.acquire(timeout=WAIT_SECONDS if wait else 0)
     except Timeout:
         raise S3TError(f"Another job is writing to {folder}. Wait for it, or name another folder.") from None
     try:

@@ -75,6 +75,14 @@ class ModelConfig(Stored):
     architectures: list[str] | None = None
 
 
+class WeightIndex(Stored):
+    """A sharded model's `model.safetensors.index.json`."""
+
+    remedy = "Download the model again."
+
+    weight_map: dict[str, str]
+
+
 class AdapterConfig(Stored):
     """PEFT's `adapter_config.json`."""
 
@@ -300,6 +308,8 @@ class Summary(Totals):
     protocol: str
     questions: str
     skipped: Count
+    left_out: Count = 0
+    published: Count | None = None
     groups: Groups
     model: str | None
     adapter_hash: str | None
@@ -308,6 +318,19 @@ class Summary(Totals):
     weights: str | None = None
     pixels: list[list[int]] = []
     departures: list[str] = []
+
+
+class StudyTable(Stored):
+    """A study's `table.json`."""
+
+    version = 1
+    remedy = "Delete it, and the same `s3t study` writes it again."
+
+    title: str
+    header: list[str]
+    rows: list[list[str | int | float | None]]
+    notes: list[str]
+    runs: list[list[str]]
 
 
 class EventScores(Stored):

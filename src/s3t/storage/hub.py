@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import repo_info, snapshot_download
 from huggingface_hub.errors import (
     GatedRepoError,
     HfHubHTTPError,
@@ -14,6 +14,7 @@ from huggingface_hub.errors import (
 )
 
 from s3t.errors import S3TError
+from s3t.storage.formats import WeightIndex
 
 SETTINGS_FILES = ("*.json", "*.jinja", "*.txt", "*.model", "*.py")
 WEIGHT_FILES = ("*.safetensors",)
@@ -40,7 +41,15 @@ def download(
                 local_dir=local_dir,
             )
         )
-    except (OSError, HFValidationError) as error:
+    except Exception as error:  # the client's, its HTTP library's or the disk's
+        raise S3TError(_explain(error, repo, kind, revision)) from None
+
+
+def check_reachable(repo: str, kind: str, revision: str | None) -> None:
+    """That the Hub answers, and has this repository."""
+    try:
+        repo_info(repo, repo_type=kind, revision=revision)
+    except Exception as error:
         raise S3TError(_explain(error, repo, kind, revision)) from None
 
 
@@ -58,7 +67,10 @@ def _explain(error: BaseException, repo: str, kind: str, revision: str | None) -
         )
     if isinstance(error, OSError) and error.strerror and error.filename:
         return f"The {kind} '{repo}' can't be saved to {error.filename}: {error.strerror}."
-    return f"The {kind} '{repo}' isn't downloaded and the Hub can't be reached (offline?): connect, or name a folder."
+    return (
+        f"The {kind} '{repo}' isn't wholly downloaded, and the Hub can't be reached (offline?): run `s3t fetch` where"
+        " there is a network, which resumes, or name a folder."
+    )
 
 
 def model_folder(model: str, revision: str | None = None, *, weights: bool = True) -> Path:
@@ -72,7 +84,17 @@ def model_folder(model: str, revision: str | None = None, *, weights: bool = Tru
         raise S3TError(f"'{model}' has no config.json, so it is not a transformers model. Check the name.")
     if weights and not any(folder.glob("*.safetensors")):
         raise S3TError(f"'{model}' has no .safetensors weights, and s3t unpickles nothing. Download or convert them.")
+    if weights and not has_weights(folder):
+        raise S3TError(f"'{model}' lacks some of the weight files that its index names. Fetch or copy it again.")
     return folder
+
+
+def has_weights(folder: Path) -> bool:
+    """Every file of them, so not after a download that was cut short."""
+    index = folder / "model.safetensors.index.json"
+    if (folder / "model.safetensors").exists() or not index.exists():
+        return any(folder.glob("*.safetensors"))
+    return all((folder / name).exists() for name in WeightIndex.read(index)["weight_map"].values())
 
 
 def commit_of(folder: Path) -> str | None:

@@ -14,7 +14,7 @@ from s3t.settings import DEMO_MODEL, model_settings
 from s3t.stategen.pool import generate
 from s3t.storage.files import StrPath
 from s3t.storage.folders import claim
-from s3t.studies.run import FIRST_TEST_SEED
+from s3t.studies.layout import FIRST_TEST_SEED
 from s3t.training.run import train
 
 TRAIN_CLIPS, TEST_CLIPS, FRAMES = 2, MIN_CLUSTERS, 12

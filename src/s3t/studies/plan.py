@@ -66,10 +66,19 @@ class Test(Schema):
     frames: FrameCount = 64
     control: str | None = None
     tasks: tuple[str, ...] = ()
+    preset: str = "default"
+    """Of generated clips, such as another look."""
     where: tuple[str, str] | None = None
     """Keep one group of questions, as in `[cumulative, "true"]`."""
     against: str | None = None
     """Compare each row with itself on the evaluation of this name, such as a control, instead of with the base."""
+
+    @property
+    def folder(self) -> str:
+        """Evaluations that differ only in how their records are used share it."""
+        preset = self.preset * (self.preset != "default")
+        parts = ["eval", self.benchmark, preset, *map(slug, self.tasks), str(self.frames), self.control]
+        return "-".join(filter(None, parts))
 
 
 class Plan(Schema):
@@ -83,7 +92,8 @@ class Plan(Schema):
     axes: tuple[str, ...] = ()
     """Columns for VSTAT's axes, such as count."""
     train_clips: int | None = Field(default=None, ge=1)
-    """At most, whatever the scale."""
+    test_clips: int | None = Field(default=None, ge=1)
+    """Each is the most that is generated, whatever the scale."""
     training_columns: bool = False
     baseline_columns: bool = False
     budget_map: bool = False
@@ -103,6 +113,8 @@ class Plan(Schema):
 
     @model_validator(mode="after")
     def _evaluations_connect(self) -> Self:
+        if len({test.name for test in self.evaluations}) < len(self.evaluations):
+            raise ValueError("two evaluations have one name")
         for row in (Row(name=BASE), *self.rows):
             names = {test.name for test in self.tests_of(row)}
             if row.shown and (unknown := [name for name in row.evaluations if name not in names]):

@@ -1,73 +1,100 @@
 """A study's table, from its evaluations' records."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from statistics import fmean, stdev
 
 from s3t.evaluation.bootstrap import Difference
 from s3t.evaluation.comparison import Comparison, compare
-from s3t.evaluation.records import AXES, Evaluation
+from s3t.evaluation.records import AXES, Evaluation, coverage, is_part
 from s3t.recipes import read_config
+from s3t.reports.page import report
 from s3t.reports.plots import budget_map, save_png
 from s3t.reports.tables import Cell, Table
+from s3t.storage.files import Json, write_json
+from s3t.storage.folders import claim
 from s3t.storage.formats import Metrics
-from s3t.studies.plan import Plan, Row, Test
+from s3t.studies.layout import Graph, Line, Study
+from s3t.studies.pieces import unfinished
+from s3t.studies.plan import Plan
 
+FORMAT_VERSION = 1
 PAPERS = "Paper's figure"
 NOTES = (
     "Score is the mean over seeds, and Spread their standard deviation."
     " Δ is against the base, unless the evaluation names another, with a paired 95% interval that resamples videos."
 )
 PAPERS_NOTE = (
-    "The last column is the paper's, not measured here: the real benchmark at full scale,"
+    "Paper's figure is the paper's, not measured here: the real benchmark at full scale,"
     " on LLaVA-OneVision-2-8B unless the row names another model."
 )
 TRAINING = ("d_pos", "jsd", "grad_norm")
 
 
-@dataclass(frozen=True)
-class Result:
-    """One line of the table: a row's seeds on one evaluation."""
-
-    model: str
-    row: Row
-    test: Test
-    seeds: list[Evaluation]
-    base: list[Evaluation] | None
-    """What Δ is against. None in the base's own row."""
-    runs: list[Path]
+PART_NOTE = (
+    "A score on part of a benchmark can't be set beside the paper's figure for the whole, so that is left out there."
+)
 
 
-def write_results(plan: Plan, results: Sequence[Result], folder: Path) -> Table:
-    """The table in three formats, and the map of frame budgets if the study has one."""
-    seeds = {(each.model, each.row.name, each.test.name): each.seeds for each in results}
-    results = [
-        replace(each, base=seeds[each.model, each.row.name, each.test.against]) if each.test.against else each
-        for each in results
-    ]
-    comparisons = [compare(each.base or each.seeds, each.seeds, where=each.test.where) for each in results]
-    rows = [_cells(plan, result, comparison) for result, comparison in zip(results, comparisons, strict=True)]
-    header = [name for name in rows[0] if any(row[name] is not None for row in rows)]
-    if len({result.model for result in results}) == 1:
-        header.remove("Model")
-    notes = [f"Models: {', '.join(dict.fromkeys(result.model for result in results))}.", *plan.notes, NOTES]
-    table = Table(
-        plan.title, header, [[row[name] for name in header] for row in rows], notes + [PAPERS_NOTE] * (PAPERS in header)
-    )
+def write_stored_study(study: Json, absent: Json) -> None:
+    """A study's last job."""
+    graph = Graph(Study.checked(study), absent)
+    with claim(Path(graph.study.folder), "study", wait=True):
+        write_study(graph)
+
+
+def write_study(graph: Graph) -> Table:
+    """The table in four formats, any map of frame budgets, and the page. Lines that aren't finished are named."""
+    plan, folder = graph.study.plan, Path(graph.study.folder)
+    load, todo = cache(Evaluation.load), {piece.name for piece in unfinished(graph.pieces.values())}
+    scored, rows, unscored = [], [], []
+    for line in graph.lines:
+        if any(piece.name in todo for piece in (*line.evaluations, *line.against)):
+            unscored.append(f"{line.row.name} on {line.test.name} (not finished)")
+            continue
+        seeds, against = ([load(piece.folder) for piece in side] for side in (line.evaluations, line.against))
+        if line.test.where and seeds[0].summary["skipped"] and not _has_group(seeds[0], *line.test.where):
+            unscored.append(f"{line.row.name} on {line.test.name} (all of its videos are missing)")
+            continue
+        scored.append((line, comparison := compare(against or seeds, seeds, where=line.test.where)))
+        rows.append(_cells(plan, line, seeds[0].summary, comparison))
+    header = [name for name in next(iter(rows), {}) if any(row[name] is not None for row in rows)]
+    header = [name for name in header if name != "Model" or len(graph.study.models) > 1]
+    notes = [f"Models: {', '.join(graph.study.models)}.", *plan.notes, NOTES, *[PAPERS_NOTE] * (PAPERS in header)]
+    notes += [PART_NOTE] * any(_is_part_of_benchmark(load(line.evaluations[0].folder).summary) for line, _ in scored)
+    notes += [f"Without a score: {'; '.join(unscored)}."] * bool(unscored)
+    table = Table(plan.title, header, [[row[name] for name in header] for row in rows], notes)
     table.save(folder / "table")
-    if plan.budget_map:
-        gains = {}
-        for result, comparison in zip(results, comparisons, strict=True):
-            if result.runs and (result.model, result.test) == (results[0].model, results[0].test):
-                config = read_config(result.runs[0])
-                gains[config["student_frames"], config.get("teacher_frames", 0)] = comparison.delta
+    runs = [[piece.name for piece in line.runs] for line, _ in scored]
+    write_json(folder / "table.json", {"format_version": FORMAT_VERSION, **asdict(table), "runs": runs})
+    if plan.budget_map and (gains := _gains_by_budget(scored)):
         save_png(budget_map(gains), folder / "budget-map.png")
+    report(folder)
     return table
 
 
-def _cells(plan: Plan, result: Result, comparison: Comparison) -> dict[str, Cell]:
-    test, summary, scores = result.test, result.seeds[0].summary, comparison.seed_scores_b
+def _is_part_of_benchmark(summary: Json) -> bool:
+    """Generated clips are as many as a scale asks for, and the notes say where they stand in for a benchmark."""
+    return is_part(summary) and summary["benchmark"] != "stategen"
+
+
+def _has_group(evaluation: Evaluation, group: str, value: str) -> bool:
+    return value in evaluation.summary["groups"].get(group, {})
+
+
+def _gains_by_budget(scored: Sequence[tuple[Line, Comparison]]) -> dict[tuple[int, int], float]:
+    gains = {}
+    for line, comparison in scored:
+        if line.runs and (line.model, line.test) == (scored[0][0].model, scored[0][0].test):
+            config = read_config(line.runs[0].folder)
+            gains[config["student_frames"], config.get("teacher_frames", 0)] = comparison.delta
+    return gains
+
+
+def _cells(plan: Plan, line: Line, summary: Json, comparison: Comparison) -> dict[str, Cell]:
+    test, scores = line.test, comparison.seed_scores_b
     axes = {axis.value: axis.score_b for axis in comparison.axes if axis.group in AXES}
     against_base: dict[str, Cell] = {
         "Δ": comparison.delta,
@@ -75,24 +102,24 @@ def _cells(plan: Plan, result: Result, comparison: Comparison) -> dict[str, Cell
         "High": comparison.ci_high,
         "Verdict": comparison.verdict + " (drift to the common answer)" * comparison.prior.drift,
     }
-    figures = result.row.paper if isinstance(result.row.paper, dict) else {plan.evaluations[0].name: result.row.paper}
-    by_model = figures.get(result.model) if test == plan.evaluations[0] else None
+    figures = line.row.paper if isinstance(line.row.paper, dict) else {plan.evaluations[0].name: line.row.paper}
+    by_model = figures.get(line.model) if test == plan.evaluations[0] else None
     return {
-        "Model": result.model,
-        "Row": result.row.name + " (supervised)" * bool(summary.get("supervised")),
+        "Model": line.model,
+        "Row": line.row.name + " (supervised)" * bool(summary.get("supervised") and line.row.name != "supervised"),
         "Evaluation": test.name,
-        "Data": test.benchmark + f" ({summary['skipped']} questions skipped)" * bool(summary["skipped"]),
+        "Data": test.benchmark + (f" ({part})" if (part := coverage(summary)) else ""),
         "n": comparison.n,
-        "Seeds": len(scores) if result.base else None,
+        "Seeds": len(scores) if line.against else None,
         "Score": comparison.score_b,
         "Spread": stdev(scores) if len(scores) > 1 else None,
-        **(against_base if result.base else dict.fromkeys(against_base)),
+        **(against_base if line.against else dict.fromkeys(against_base)),
         **{axis.capitalize(): axes.get(axis) for axis in plan.axes},
         "Unparsed": round(comparison.unparsed_b),
         "No-video baseline": comparison.no_video_baseline,
         **(_baseline_cells(comparison.over_baseline) if plan.baseline_columns else {}),
-        **(_training_cells(result.runs) if plan.training_columns else {}),
-        PAPERS: figures.get(test.name, by_model),
+        **(_training_cells([run.folder for run in line.runs]) if plan.training_columns else {}),
+        PAPERS: None if _is_part_of_benchmark(summary) else figures.get(test.name, by_model),
     }
 
 

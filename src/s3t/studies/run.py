@@ -1,33 +1,24 @@
 """`s3t study`: recipes × seeds × evaluations. Each piece resumes by itself, and all share the cache."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from s3t import log
-from s3t.adapters.soups import soup
-from s3t.benchmarks import BENCHMARKS, find_benchmark
-from s3t.errors import S3TError, choose
-from s3t.evaluation.answering import CONTROLS
-from s3t.evaluation.records import Evaluation
-from s3t.evaluation.run import evaluate
-from s3t.processes import Processes
-from s3t.reports.page import report
+from s3t.errors import S3TError
+from s3t.processes import Processes, world_size
 from s3t.reports.tables import Table
 from s3t.settings import ModelSettings
-from s3t.stategen.pool import generate
-from s3t.storage.files import Json, StrPath
-from s3t.storage.folders import pin
-from s3t.studies.plan import BASE, SCALES, Plan, Row, Scale, Test, load_plan, slug
-from s3t.studies.results import Result, write_results
-from s3t.training.preflight import check_launch
-from s3t.training.run import train
-from s3t.training.settings import TrainSettings
-
-FOOTAGE = "footage"
-FIRST_TEST_SEED = 100_000
+from s3t.storage.files import StrPath
+from s3t.storage.folders import claim, pin
+from s3t.studies.forecast import Forecast, forecast
+from s3t.studies.layout import Graph, Study
+from s3t.studies.pieces import Piece, unfinished
+from s3t.studies.results import write_study
+from s3t.studies.scheduling import in_slots, in_this_process, worker_slots
+from s3t.studies.slurm import Slurm
+from s3t.studies.supplies import fetch, look_for
 
 
 def study(
@@ -40,138 +31,111 @@ def study(
     data: Mapping[str, StrPath] | None = None,
     seeds: Sequence[int] = (),
     settings: Mapping[str, Any] | None = None,
+    skip_missing: bool = False,
+    workers: int | None = None,
+    slurm: Mapping[str, Any] | None = None,
+    wait: bool = True,
 ) -> Table:
     """Run a shipped study or a YAML file, and write its table and report.
 
     `data` has benchmarks' folders by name, and real training clips under "footage". Below the `paper` scale,
     held-out StateGen clips stand in for a benchmark that isn't given. `settings` apply to every run.
-    """
-    loaded, size, data = load_plan(plan), choose("scale", scale, SCALES), dict(data or {})
-    if not (models := [models] if isinstance(models, str) else models or loaded.models):
-        raise S3TError("Name the model to study with --model.")
-    for name in data:
-        choose("data name", name, {**BENCHMARKS, FOOTAGE: None})
-    loaded = _fit(loaded.model_copy(update={"seeds": tuple(seeds) or loaded.seeds}), scale, data)
-    folder = Path(out)
-    job = _Job(
-        loaded, size, Path(clips) if clips else folder / "train-clips", folder / "test-clips", data, settings or {}
-    )
-    job.check(models[0])
 
-    processes = Processes(job.settings.get("device", "auto"))
-    with processes.claim(folder, "study"):
-        processes.on_main(lambda: pin(folder, {"study": loaded.title, "scale": scale}))
-        if not clips:
-            count = min(size.train_clips, loaded.train_clips or size.train_clips)
-            processes.on_main(lambda: generate(job.clips, range(count)))
-        if "stategen" not in data and any(test.benchmark == "stategen" for test in loaded.evaluations):
-            processes.on_main(
-                lambda: generate(job.test_clips, range(FIRST_TEST_SEED, FIRST_TEST_SEED + size.test_clips))
-            )
-        homes = {model: folder / slug(model) if len(models) > 1 else folder for model in models}
-        results = [result for model, home in homes.items() for result in job.run(model, home, processes)]
-        table = processes.on_main(lambda: write_results(loaded, results, folder))
-        processes.on_main(lambda: report(folder))
+    The pieces run in this process, in `workers` processes, or as jobs with the `slurm` options. Without `wait`,
+    this returns once the jobs are submitted, with the table so far. If a piece fails, all that doesn't depend on it
+    is done before an `S3TError` names it.
+    """
+    options = {"models": models, "scale": scale, "clips": clips, "data": data, "seeds": seeds, "settings": settings}
+    chosen = Study.of(plan, out, options | {"skip_missing": skip_missing})
+    cluster, folder = None if slurm is None else Slurm(slurm), Path(out)
+    is_queued = cluster is not None and not cluster.is_local
+    if world_size() > 1 and (cluster or workers is not None):
+        raise S3TError("--workers and --slurm start their own processes. Run them without a launcher.")
+    if (is_queued and workers is not None) or not (wait or is_queued):
+        raise S3TError("--slurm doesn't go with --workers, and --no-wait goes only with --slurm.")
+    if cluster:
+        cluster.check()
+    slots = [] if workers is None else worker_slots(workers, _model_settings(chosen))
+    processes = Processes(chosen.settings.get("device", "auto"))
+    graph = Graph(chosen, processes.on_main(lambda: _gather_supplies(chosen)))
+    pieces = list(graph.pieces.values())
+    if cluster and is_queued:
+        table = _on_slurm(graph, cluster, wait=wait)
+    else:
+        with processes.claim(folder, "study"):
+            processes.on_main(lambda: _pin(chosen))
+            if cluster:
+                slots = [cluster.local_slot(folder)] * (workers or 1)
+            in_slots(unfinished(pieces), slots) if slots else in_this_process(pieces, processes)
+            table = processes.on_main(lambda: write_study(graph))
+    if wait:
+        _raise_failures(unfinished(pieces), folder)
     return table
 
 
-def _fit(plan: Plan, scale: str, data: Mapping[str, StrPath]) -> Plan:
-    """The plan as it can run with this data, with notes on what changed."""
-    notes, tests = [*plan.notes, f"Scale: {scale}."], []
-    for test in plan.evaluations:
-        if scale != "paper" and test.benchmark not in data and find_benchmark(test.benchmark).hub_id:
-            notes.append(f"Held-out StateGen clips stand in for {test.benchmark}.")
-            test = test.model_copy(update={"benchmark": "stategen", "tasks": (), "where": None})
-        tests.append(test)
-    left_out: set[str] = set()
-    for row in plan.rows:
-        if (row.footage and FOOTAGE not in data) or left_out.intersection(row.soup):
-            left_out.add(row.name)
-            notes.append(f"'{row.name}' is left out: it needs real clips, from --data footage=FOLDER.")
-    rows = tuple(row for row in plan.rows if row.name not in left_out)
-    return plan.model_copy(update={"rows": rows, "evaluations": tuple(tests), "notes": tuple(dict.fromkeys(notes))})
+def dry_run_study(
+    plan: StrPath,
+    out: StrPath | None = None,
+    *,
+    models: Sequence[str] | str = (),
+    scale: str = "paper",
+    clips: StrPath | None = None,
+    data: Mapping[str, StrPath] | None = None,
+    seeds: Sequence[int] = (),
+    settings: Mapping[str, Any] | None = None,
+    skip_missing: bool = False,
+    slurm: Mapping[str, Any] | None = None,
+) -> Forecast:
+    """What `study` would do with these arguments, what it would cost, and all that is missing."""
+    options = {"models": models, "scale": scale, "clips": clips, "data": data, "seeds": seeds, "settings": settings}
+    with TemporaryDirectory() as empty:
+        chosen = Study.of(plan, out or empty, options | {"skip_missing": skip_missing})
+        return forecast(chosen, on_gpus_elsewhere=slurm is not None and _wants_gpu(chosen) and Slurm(slurm).has_gpus)
 
 
-@dataclass(frozen=True)
-class _Job:
-    plan: Plan
-    scale: Scale
-    clips: Path
-    test_clips: Path
-    data: Mapping[str, StrPath]
-    settings: Mapping[str, Any]
+def _model_settings(chosen: Study) -> list[ModelSettings]:
+    model = chosen.models[0]
+    return [chosen.model_settings(model), *(chosen.settings_of(row, model) for row in chosen.plan.rows if not row.soup)]
 
-    def check(self, model: str) -> None:
-        """Find a mistake in the last row before the first has trained for hours."""
-        for row in self.plan.rows:
-            if not row.soup:
-                settings = TrainSettings.resolve(row.recipe, self._overrides(row), model=model, clips=self.clips)
-                settings.new_method()
-                check_launch(settings)
-        for test in self.plan.evaluations:
-            if test.control:
-                choose("control", test.control, CONTROLS)
-            if test.benchmark in self.data or test.benchmark != "stategen":
-                find_benchmark(test.benchmark).questions(self.data.get(test.benchmark), tasks=test.tasks, videos=False)
 
-    def _overrides(self, row: Row) -> Json:
-        return {"examples": 1, **row.set, **({"steps": self.scale.steps} if self.scale.steps else {}), **self.settings}
+def _wants_gpu(chosen: Study) -> bool:
+    return any(each.device != "cpu" for each in _model_settings(chosen))
 
-    def run(self, model: str, home: Path, processes: Processes) -> list[Result]:
-        shared = {key: value for key, value in self.settings.items() if key in ModelSettings.model_fields}
-        score = partial(self._evaluate, ModelSettings.build(shared, {"model": model}))
-        tests = self.plan.evaluations
-        base = {test: [score(test, home / slug(BASE), None)] for test in tests}
-        results = [
-            Result(model, Row(name=BASE, paper=self.plan.paper_base), test, base[test], None, []) for test in tests
-        ]
-        made: dict[str, dict[str, Path]] = {}
-        for row in self.plan.rows:
-            log.info("%s: %s", self.plan.title, row.name)
-            folder = home / slug(row.name)
-            if row.soup:
-                made[row.name] = processes.on_main(partial(self._soups, row, folder, made))
-            else:
-                made[row.name] = self._runs(row, folder, model)
-            adapters = list(made[row.name].values())
-            for test in self.plan.tests_of(row):
-                scores = [score(test, adapter.parent, adapter) for adapter in adapters]
-                results.append(Result(model, row, test, scores, base[test], [] if row.soup else adapters))
-        return results
 
-    def _runs(self, row: Row, folder: Path, model: str) -> dict[str, Path]:
-        clips = self.data[FOOTAGE] if row.footage else self.clips
-        start = partial(train, model, clips, recipe=row.recipe, settings=self._overrides(row))
-        seeds = (row.seeds or self.plan.seeds)[: self.scale.seeds]
-        return {f"seed-{seed}": start(folder / f"seed-{seed}" / "run", seed=seed) for seed in seeds}
+def _pin(chosen: Study) -> None:
+    pin(Path(chosen.folder), {"study": chosen.plan.title, "scale": chosen.scale})
 
-    def _soups(self, row: Row, folder: Path, made: Mapping[str, Mapping[str, Path]]) -> dict[str, Path]:
-        ingredients = [made[name] for name in row.soup]
-        pots = {
-            seed: [each[seed] for each in ingredients]
-            for seed in ingredients[0]
-            if all(seed in each for each in ingredients)
-        }
-        if row.across_seeds:
-            pots = {"all-seeds": [path for each in ingredients for path in each.values()]}
-        if not pots:
-            raise S3TError(f"The rows in the soup '{row.name}' share no seed. Give them one, or set across_seeds.")
-        for name, adapters in pots.items():
-            soup(adapters, folder / name / "soup", strength=row.strength, naive=row.naive)
-        return {name: folder / name / "soup" for name in pots}
 
-    def _evaluate(self, model: ModelSettings, test: Test, folder: Path, adapter: Path | None) -> Evaluation:
-        name = "-".join(filter(None, ["eval", test.benchmark, *map(slug, test.tasks), str(test.frames), test.control]))
-        costly = test.frames > 24 or test.benchmark != "stategen"
-        return evaluate(
-            test.benchmark,
-            self.data.get(test.benchmark, self.test_clips if test.benchmark == "stategen" else None),
-            folder / name,
-            model=model,
-            adapter=adapter,
-            frames=test.frames,
-            control=test.control,
-            tasks=test.tasks,
-            limit=self.scale.videos if costly and not test.where else None,
-            skip_missing=bool(self.settings.get("skip_bad") in (True, "true")),
+def _gather_supplies(chosen: Study) -> dict[str, int]:
+    """Fetch here what the pieces need, since their nodes may have no network. Returns the videos that are absent."""
+    (supplies := look_for(chosen)).check()
+    if supplies.to_fetch:
+        fetch(supplies.to_fetch, settings=chosen.model_settings(chosen.models[0]).model_dump(exclude_unset=True))
+        (supplies := look_for(chosen)).check()
+    return supplies.absent
+
+
+def _on_slurm(graph: Graph, cluster: Slurm, *, wait: bool) -> Table:
+    """The folder isn't held while the jobs run, so that a second command can follow the same ones."""
+    chosen, folder = graph.study, Path(graph.study.folder)
+    with claim(folder, "study", wait=True):
+        _pin(chosen)
+        if todo := unfinished(graph.pieces.values()):
+            arguments = {"study": chosen.model_dump(mode="json"), "absent": dict(graph.absent)}
+            last = Piece(chosen.folder, "table", "table", arguments, tuple(piece.name for piece in todo))
+            cluster.submit([*todo, last], wants_gpu=_wants_gpu(chosen))
+    if todo and wait:
+        log.info("Following the jobs. Ctrl-C cancels them; closing the terminal doesn't.")
+        cluster.wait(todo, last)
+    with claim(folder, "study", wait=True):
+        return write_study(graph)
+
+
+def _raise_failures(todo: Sequence[Piece], folder: Path) -> None:
+    names = {piece.name for piece in todo}
+    if failed := [piece for piece in todo if names.isdisjoint(piece.needs)]:
+        causes = "".join(f"\n\n{piece.name}: {piece.failure}\nLog: {piece.file('log')}" for piece in failed)
+        raise S3TError(
+            f"{len(failed)} of the study's pieces failed, and {len(todo) - len(failed)} that need them did not run."
+            f" The rest is in {folder / 'report.html'}. The same command tries them again.{causes}"
         )

@@ -1,16 +1,12 @@
 """Stepping, recording and saving until the run is done or told to stop."""
 
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from s3t import log
 from s3t.errors import Interrupted, S3TError
-from s3t.processes import world_size
 from s3t.progress import track
 from s3t.reports.plots import held_out_plot, save_png
+from s3t.signals import deferred_signals
 from s3t.storage.files import Json, append_line, write_lines
 from s3t.training.checkpoints import save_checkpoint
 from s3t.training.health import check_alive, symptoms
@@ -26,7 +22,10 @@ def run_steps(run: Path, trainer: Trainer, held_out: HeldOut | None) -> None:
     """A signal lets the step finish and be saved, and then raises `Interrupted`."""
     settings, state, processes = trainer.settings, trainer.state, trainer.processes
     warned: set[str] = set()
-    with trackers(run, settings, state.step, is_main=processes.is_main) as send, _deferred_signals() as signals:
+    with (
+        trackers(run, settings, state.step, is_main=processes.is_main) as send,
+        deferred_signals(may_repeat=processes.count > 1) as signals,
+    ):
 
         def evaluate() -> None:
             if held_out and settings.eval_every and state.step % settings.eval_every == 0:
@@ -75,22 +74,3 @@ def _save(run: Path, trainer: Trainer) -> None:
             f"Can't save step {trainer.state.step} in {run}: {error.strerror}. Earlier checkpoints are intact."
             " Free some disk space, and the same command resumes."
         ) from None
-
-
-@contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Let the step finish, so that it can be saved. A second Ctrl-C stops at once."""
-    received: list[int] = []
-
-    def note(number: int, _: object) -> None:
-        if number == signal.SIGINT and number in received and world_size() == 1:  # launchers repeat signals
-            raise KeyboardInterrupt
-        received.append(number)
-
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, note) for number in numbers}
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

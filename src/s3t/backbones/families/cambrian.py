@@ -56,6 +56,14 @@ class Cambrian(Family):
         """The tower, unless it is named by its id on the Hub."""
         return [Path(self.tower)] if Path(self.tower).is_dir() else []
 
+    def fetch_other_weights(self) -> None:
+        """The tower, for a checkpoint that has no copy of it."""
+        for path in self.folder.glob("[!.]*.safetensors"):
+            with safe_open(path, "pt") as file:
+                if any("vision_tower" in key for key in file.keys()):  # noqa: SIM118
+                    return
+        model_folder(self.tower)
+
     def complete(self, model: Any, missing: Collection[str]) -> set[str]:
         """A checkpoint that has no copy of its vision tower gets the one that it names."""
         wanted = {name for name in missing if name.startswith(TOWER)}

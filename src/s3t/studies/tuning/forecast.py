@@ -46,7 +46,7 @@ def _detectable(test: Share) -> str:
         return "So few test videos can detect only an adapter that mends nearly every answer. Add more."
     together = f"{most} points" if most else "mending nearly every answer"
     return (
-        f"The test would detect a gain of {least} points 80% of the time,"
+        f"The test would detect a gain of {least} points about 80% of the time,"
         f" if the adapter also spoils {SPOILED}% of the answers."
         + f" If a video's questions rise and fall together, it takes {together}."
         * (most != least)
