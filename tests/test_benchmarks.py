@@ -261,7 +261,7 @@ def test_own_questions_get_sensible_extraction(tmp_path):
         ),
         (
             count,
-            {"twenty-one": "21", "−2": "-2", "1,000": "1000", "2.50": "2.5", "3-4": "4", "someone": None, "30": "30"},
+            {"twenty-one": "21", "−2": "-2", "1,000": "1000", "2.50": "2.5", "3-4": None, "someone": None, "30": "30"},
         ),
         (
             colour,

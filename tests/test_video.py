@@ -153,8 +153,8 @@ def test_streams_joined_end_to_end(tmp_path):
 def test_sampling_decodes_only_near_the_wanted_frames(tmp_path, monkeypatch):
     from s3t.video import file
 
-    path, decoded, decode = encode(tmp_path / "a.mp4", options={"g": "4", "bf": "0"}), [], file._decode
-    monkeypatch.setattr(file, "_decode", lambda *args: (decoded.append(1) or frame for frame in decode(*args)))
+    path, decoded, decode = encode(tmp_path / "a.mp4", options={"g": "4", "bf": "0"}), [], file.decode
+    monkeypatch.setattr(file, "decode", lambda *args: (decoded.append(1) or frame for frame in decode(*args)))
     tracemalloc.start()
     open_clip(path).frames([0, 47])
     peak = tracemalloc.get_traced_memory()[1]

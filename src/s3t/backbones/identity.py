@@ -14,6 +14,7 @@ from s3t.backbones.pixels import PatchGrid
 from s3t.storage.cache import Cache
 from s3t.storage.files import digest, file_digest
 from s3t.storage.hub import SETTINGS_FILES, WEIGHT_FILES
+from s3t.video.clip import READER_VERSION
 
 LARGE_FILE = 10**8
 
@@ -35,7 +36,7 @@ def code_of(family: Family) -> str:
     files = [Path(getattr(sys.modules.get(each.__module__), "__file__", None) or "") for each in classes]
     sources = [file_digest(file) if file.is_file() else uuid.uuid4().hex for file in files]  # typed in: never reused
     names = [each.__qualname__ for each in classes]
-    return digest(names, family.settings.trust_remote_code, sources, av.__version__, PIL.__version__)
+    return digest(names, family.settings.trust_remote_code, sources, av.__version__, PIL.__version__, READER_VERSION)
 
 
 def _digest(folder: Path, patterns: Iterable[str]) -> str:

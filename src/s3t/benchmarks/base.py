@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
+from s3t.benchmarks.extraction import chosen_letter, short_phrase, stated_number, yes_or_no
 from s3t.errors import S3TError, suggestion
 from s3t.storage.datasets import download_dataset, is_fetched
 from s3t.storage.files import Json, StrPath, read_json
@@ -44,6 +45,8 @@ class Benchmark(ABC):
 
     name: ClassVar[str]
     protocol: ClassVar[str]
+    extraction: ClassVar[int] = 1
+    """The version of `extract`. Its makers' own rules stay at 1."""
     max_new_tokens: ClassVar[int]
     hub_id: ClassVar[str | None] = None
     hub_revision: ClassVar[str | None] = None
@@ -60,6 +63,16 @@ class Benchmark(ABC):
     @abstractmethod
     def extract(self, question: Question, response: str) -> str | None:
         """The answer in a reply; None if there is none."""
+
+    def own_reading(self, question: Question, response: str) -> str | None:
+        """The answer as a person would read it, whatever the benchmark's own scorer finds."""
+        if question.choices:
+            return chosen_letter(response, question.choices)
+        if question.numeric or question.form == "number":
+            return stated_number(response)
+        if question.form == "yes or no" or question.answer in ("yes", "no"):
+            return yes_or_no(response)
+        return short_phrase(response, question.answer)
 
     def credit(self, question: Question, prediction: str) -> float:
         """From 0 to 1. Exact match, unless the benchmark gives partial credit."""

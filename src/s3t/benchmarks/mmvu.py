@@ -7,7 +7,7 @@ from typing import ClassVar
 from urllib.parse import unquote
 
 from s3t.benchmarks.base import Benchmark, Question, each_row, find_file, first_existing, json_rows
-from s3t.benchmarks.extraction import chosen_letter
+from s3t.benchmarks.extraction import VERSION
 from s3t.storage.files import Json
 
 INSTRUCTION = (
@@ -20,6 +20,7 @@ class Mmvu(Benchmark):
 
     name = "mmvu"
     protocol = "authors' direct prompt, greedy; multiple-choice rows; s3t's extraction instead of a judge"
+    extraction = VERSION
     max_new_tokens = 1024
     hub_id = "yale-nlp/MMVU"
     sizes: ClassVar[Mapping[str, int]] = {"multiple-choice": 625}
@@ -32,7 +33,7 @@ class Mmvu(Benchmark):
 
     def extract(self, question: Question, response: str) -> str | None:
         """By s3t's own reading, where the authors use a judge."""
-        return chosen_letter(response, question.choices)
+        return self.own_reading(question, response)
 
 
 def _question(folder: Path, row: Json) -> Question | None:

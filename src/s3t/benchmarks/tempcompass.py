@@ -1,11 +1,13 @@
 """TempCompass with its authors' matching rules and no judge, from the Hub's Parquet or GitHub's JSON."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-from s3t.benchmarks.base import Benchmark, Question, each_row, first_existing, first_match
+from s3t.benchmarks.base import LETTERS, Benchmark, Question, each_row, first_existing, first_match
+from s3t.benchmarks.extraction import chosen_letter
 from s3t.errors import S3TError
 from s3t.storage.files import Json, read_json
 
@@ -53,6 +55,15 @@ class TempCompass(Benchmark):
             if reply == line or sentence in (reply, *after_bracket) or reply.replace(".", "") in (label, label[-1]):
                 return label[-1]
         return None
+
+    def own_reading(self, question: Question, response: str) -> str | None:
+        """Its options carry their labels, which may be numbers."""
+        if not question.choices:
+            return super().own_reading(question, response)
+        labels, texts = zip(*(re.split(r"[.:] ", f"{line}: ", maxsplit=1) for line in question.choices), strict=True)
+        lettered = re.sub(r"(?i)(?:\A|\boption )([1-9])\b", lambda match: LETTERS[int(match[1]) - 1], response.strip())
+        letter = chosen_letter(lettered, texts)
+        return letter and labels[LETTERS.index(letter)][-1]
 
 
 def _rows(file: Path) -> list[Any]:

@@ -58,6 +58,8 @@ def evaluate(
         say(f"Only {summary['n']} of {summary['n'] + summary['skipped']} questions were scored.")
     elif part := coverage(summary):
         say(f"This is not the whole benchmark ({part}).")
+    if count := summary.get("read_differently"):
+        say(f"This is its makers' scorer. Read as a person would read them, {count} replies would score differently.")
     if summary.get("supervised"):
         say("This adapter is supervised: it was trained on labels.")
     say(f"Records: {out}")

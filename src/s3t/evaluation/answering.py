@@ -5,10 +5,11 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 from random import Random
 
+from s3t import log
 from s3t.backbones.base import Backbone, Request
 from s3t.benchmarks import Benchmark, Question
 from s3t.storage.files import Json
-from s3t.video import Clip, View, uniform_grid, uniform_view
+from s3t.video import Clip, UnusableClip, View, uniform_grid, uniform_view
 
 EVERYTHING = slice(None)
 
@@ -43,11 +44,12 @@ def answer(
     *,
     done: Container[int] = (),
     share: slice = EVERYTHING,
+    skip_missing: bool = False,
 ) -> Iterator[Json]:
     """A record for each question that isn't `done`, in this process's `share` of the batches.
 
     A batch is one or a few videos with all of their questions. It is the same whatever is done, since its rounding
-    could tip an answer.
+    could tip an answer. With `skip_missing`, a video that has gone bad since it was opened gets no records.
     """
     show = CONTROLS[control] if control else uniform_view
     shown = [(show(clip, frames) if clip else None, questions) for clip, questions in videos]
@@ -56,9 +58,16 @@ def answer(
     batches = [batch for batch in batches if any(each.index not in done for _, asked in batch for each in asked)]
     model.expect([view for batch in batches for view, _ in batch if view])
     for batch in batches:
-        yield from (
-            each for each in _answer_batch(model, benchmark, batch, max_new_tokens) if each["index"] not in done
-        )
+        while batch:
+            try:
+                records, batch = _answer_batch(model, benchmark, batch, max_new_tokens), []
+            except UnusableClip as error:
+                rest = [(view, asked) for view, asked in batch if not view or view.clip.path != error.path]
+                if not skip_missing or len(rest) == len(batch):
+                    raise
+                log.warning("Leaving out the questions on %s", error)
+                records, batch = [], rest
+            yield from (each for each in records if each["index"] not in done)
 
 
 def _answer_batch(
@@ -74,16 +83,20 @@ def _answer_batch(
     ]
 
 
+def scored(benchmark: Benchmark, question: Question, response: str) -> Json:
+    """The answer that the benchmark finds in a reply, and its credit."""
+    prediction = benchmark.extract(question, response)
+    return {"score": 0.0 if prediction is None else benchmark.credit(question, prediction), "prediction": prediction}
+
+
 def record(benchmark: Benchmark, question: Question, response: str, video_hash: str | None = None) -> Json:
     """All that is stored about one reply. Every table is made from these."""
-    prediction = benchmark.extract(question, response)
     span = question.span and [time if math.isfinite(time) else None for time in question.span]
     return {
         "index": question.index,
         "prompt": question.prompt,
         "response": response,
-        "score": 0.0 if prediction is None else benchmark.credit(question, prediction),
-        "prediction": prediction,
+        **scored(benchmark, question, response),
         "answer": question.answer,
         "numeric": question.numeric,
         "question": question.text,

@@ -262,6 +262,11 @@ def _setting_notes(side_a: list[Evaluation], side_b: list[Evaluation], n: int, w
     for key in COMPARED_SETTINGS:
         if len(values := dict.fromkeys(str(summary.get(key)) for summary in summaries)) > 1:
             notes.append(f"The evaluations differ in {key}: {' and '.join(values)}.")
+    if len(versions := sorted({summary.get("extraction", 1) for summary in summaries})) > 1:
+        notes.append(
+            f"The replies were read by different versions of the extraction ({' and '.join(map(str, versions))}), which"
+            " can make a difference by itself. Score the older again with `s3t eval --responses ITS/records.jsonl`."
+        )
     if any(summary.get("clips_trained_on") for summary in summaries):
         notes.append("An adapter was trained on some of these clips, so the scores are not held out.")
     if any(summary.get("supervised") for summary in summaries):

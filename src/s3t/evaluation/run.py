@@ -14,7 +14,7 @@ from s3t.benchmarks import Benchmark, Question, find_benchmark
 from s3t.benchmarks.videos import open_videos
 from s3t.engine.loading import load_engine
 from s3t.errors import S3TError, choose
-from s3t.evaluation.answering import CONTROLS, answer, record
+from s3t.evaluation.answering import CONTROLS, answer, record, scored
 from s3t.evaluation.records import FORMAT_VERSION, RECORDS, SUMMARY, Evaluation, summarise, with_baseline
 from s3t.evaluation.responses import read_responses
 from s3t.processes import Processes
@@ -47,13 +47,26 @@ class Job:
 
     def finish(self, records: list[Json], facts: Json) -> None:
         """Write the records in order, with their summary."""
+        if not records:
+            raise S3TError("No video could be used, so there is nothing to score.")
+        # A resumed evaluation may have begun with another version of the extraction.
+        asked = {each.index: each for each in self.questions}
+        records = [each | scored(self.benchmark, asked[each["index"]], each["response"]) for each in records]
         records = with_baseline(sorted(records, key=lambda each: each["index"]))
+        facts = facts | {"extraction": self.benchmark.extraction, "read_differently": self._read_differently(records)}
         head = {"format_version": FORMAT_VERSION, **self.identity, "protocol": self.benchmark.protocol}
         skipped = {"skipped": len(self.questions) - len(records), **self.extent}
         write_lines(self.out / RECORDS, records)
         write_json(self.out / SUMMARY, head | facts | skipped | summarise(records))
         for shard in self.out.glob(SHARDS):
             shard.unlink()
+
+    def _read_differently(self, records: list[Json]) -> int:
+        asked, count = {each.index: each for each in self.questions}, 0
+        for each in records:
+            reading = self.benchmark.own_reading(question := asked[each["index"]], each["response"])
+            count += each["score"] != (0 if reading is None else self.benchmark.credit(question, reading))
+        return count
 
 
 def evaluate(
@@ -136,13 +149,14 @@ def _answered(job: Job) -> dict[int, Json]:
 
 
 def _resume(job: Job, pinned: Json) -> set[int]:
-    """Videos that were missing may have come since. Those that were there must be the same."""
+    """Videos that were missing may have come since, and others may have gone if those are skipped. None may change."""
     before = marker(job.out).get("settings", {}).get("videos", {}) if _started(job) else {}
-    has_grown = bool(before) and before.items() < pinned["videos"].items()
-    noted = pin(job.out, pinned | {"videos": before} if has_grown else pinned, started=_started(job))
-    if has_grown:
+    known = {name: each for name, each in pinned["videos"].items() if name in before}
+    same = (before | known if job.skip_missing else known) if known else pinned["videos"]
+    noted = pin(job.out, pinned | {"videos": same}, started=_started(job))
+    if same.keys() < (videos := same | pinned["videos"]).keys():
         (job.out / SUMMARY).unlink(missing_ok=True)
-        pin(job.out, noted | pinned, started=False)
+        pin(job.out, noted | {"videos": videos}, started=False)
     for shard in job.out.glob(SHARDS):
         write_lines(shard, read_journal(shard))  # without the half line that a kill may leave
     return set(_answered(job))
@@ -185,7 +199,7 @@ def answer_questions(
         facts["departures"] = departures(adapter, settings, identity["weights"], how["frames"]) if adapter else []
         model.use(adapter)
         share = slice(processes.rank, None, processes.count)
-        records = answer(model, job.benchmark, videos, **how, done=done, share=share)
+        records = answer(model, job.benchmark, videos, **how, done=done, share=share, skip_missing=job.skip_missing)
         for each in track(records, "Answering", -(-todo // processes.count)):
             append_line(job.out / SHARDS.replace("*", str(processes.rank)), each)
         processes.gather(None)

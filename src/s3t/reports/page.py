@@ -83,7 +83,7 @@ def _results(root: Path) -> Iterator[tuple[Path, str]]:
 
 def _study_section(name: str, folder: Path) -> Json:
     table = StudyTable.read(folder / "table.json")
-    rows = [
+    rows: list[Json] = [
         dict(zip(table["header"], row, strict=False)) | {"runs": [folder / run for run in runs]}
         for row, runs in zip(table["rows"], table["runs"], strict=False)
     ]

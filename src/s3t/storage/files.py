@@ -1,6 +1,5 @@
 """Reading files as people save them, and writing files that are either whole or absent."""
 
-import codecs
 import hashlib
 import json
 import os
@@ -9,11 +8,14 @@ import shutil
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from charset_normalizer import from_bytes
+
+from s3t import log
 from s3t.errors import S3TError
 
 StrPath = str | os.PathLike[str]
@@ -21,32 +23,34 @@ Json = dict[str, Any]
 
 MAX_TEXT_BYTES = 128 * 2**20
 MAX_NESTING = 32
+# What Windows and Excel write. Among all encodings, a short sheet is too often taken for a rare one.
+ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251", "gb18030", "cp932"]
 PARTIAL = ".partial-"
 
 
 def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
-    """UTF-8, UTF-16 or Windows-1252 text, with any BOM removed and line ends made `\\n`."""
+    """Without any BOM, and with line ends made `\\n`. An encoding other than UTF-8 is named in a warning."""
     if not path.is_file():
         raise S3TError(f"{path} is {'not a file' if path.exists() else 'missing'}. Check the path.")
     if (size := path.stat().st_size) > max_bytes:
         raise S3TError(f"{path} is {size / 2**20:.1f} MiB; the limit for this kind of file is {max_bytes >> 20} MiB.")
     data = path.read_bytes()
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encodings = ["utf-32"]
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif b"\0" in data[:2]:
-        encodings = ["utf-16-be" if data[0] == 0 else "utf-16-le"]
-    else:
-        encodings = ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise S3TError(f"{path} is not a text file. Save it as UTF-8.")
+    try:
+        text = data.decode("utf-8-sig")  # never left to a guess, which can mistake a short text with many symbols
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        found = from_bytes(data, cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
+        if found is None or "\0" in (text := str(found)):
+            raise S3TError(f"{path} is not a text file in an encoding that can be told. Save it as UTF-8.")
+        _say_encoding(path, found.encoding)
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+@cache
+def _say_encoding(path: Path, encoding: str) -> None:
+    name = encoding.replace("cp125", "Windows-125").replace("utf_", "UTF-")
+    log.warning("%s is not UTF-8, and is read as %s. If its text comes out wrong, save it as UTF-8.", path, name)
 
 
 def parse_json(text: str, source: object) -> Any:
@@ -68,7 +72,7 @@ def parse_json(text: str, source: object) -> Any:
 
 
 def read_json(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> Any:
-    """In any of the encodings that `read_text` takes."""
+    """In any encoding that `read_text` takes."""
     return parse_json(read_text(path, max_bytes), path)
 
 

@@ -308,6 +308,8 @@ class Summary(Totals):
     protocol: str
     questions: str
     skipped: Count
+    extraction: Positive = 1
+    read_differently: Count = 0
     left_out: Count = 0
     published: Count | None = None
     groups: Groups

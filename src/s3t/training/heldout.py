@@ -20,6 +20,7 @@ class HeldOut:
         self.benchmark = find_benchmark(settings.eval_benchmark)
         self.frames = settings.eval_frames or settings.student_frames
         self.videos = open_videos(self.benchmark.questions(settings.eval_data), skip_missing=settings.skip_bad)
+        self.skips = settings.skip_bad
         asked = [(clip.digest, each.prompt, each.answer) for clip, questions in self.videos for each in questions]
         self.identity = digest(asked, self.frames)[:16]
         if seen := sum(clip.source_digest in trained_on for clip, _ in self.videos):
@@ -28,7 +29,9 @@ class HeldOut:
     def score(self, model: Backbone, step: int, processes: Processes) -> Json:
         """The score and the no-video baseline with the adapter as it is, from every process's share of the videos."""
         share, limit = slice(processes.rank, None, processes.count), self.benchmark.max_new_tokens
-        mine = list(answer(model, self.benchmark, self.videos, self.frames, limit, share=share))
+        mine = list(
+            answer(model, self.benchmark, self.videos, self.frames, limit, share=share, skip_missing=self.skips)
+        )
         records = with_baseline([record for shard in processes.gather(mine) for record in shard])
         means = {key: 100 * fmean(record[key] for record in records) for key in ("score", "baseline")}
         return {"step": step, "n": len(records), **means, "data": self.identity}

@@ -14,6 +14,7 @@ from s3t.training.heldout import HeldOut
 from s3t.training.state import HELD_OUT, METRICS
 from s3t.training.tracking import trackers
 from s3t.training.trainer import Trainer
+from s3t.video import UnusableClip
 
 SHOWN = {"loss": "loss", "d_pos": "d_pos", "d_ref": "d_ref", "beta": "β"}
 
@@ -44,7 +45,11 @@ def run_steps(run: Path, trainer: Trainer, held_out: HeldOut | None) -> None:
             evaluate()
         steps = range(state.step + 1, settings.steps + 1)
         for step in track(steps, "Training", settings.steps, state.step, lambda: _status(state.history[-1])):
-            line = trainer.step()
+            try:
+                line = trainer.step()
+            except UnusableClip:
+                processes.on_main(lambda: _save(run, trainer) if state.journalled < state.step else None)
+                raise
             send(line)
             if processes.is_main:
                 append_line(run / METRICS, line)

@@ -1,5 +1,6 @@
 """`s3t train`: start, resume or extend the run in a folder."""
 
+import gc
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -22,7 +23,7 @@ from s3t.processes import Processes
 from s3t.recipes import FORMAT_VERSION
 from s3t.stategen.scene import COMMENT
 from s3t.storage.files import Json, StrPath, digest, write_text
-from s3t.storage.folders import pin
+from s3t.storage.folders import marker, pin
 from s3t.training.checkpoints import latest_state, restore
 from s3t.training.estimate import trainable_parameters
 from s3t.training.examples import has_examples, write_examples
@@ -33,7 +34,8 @@ from s3t.training.preparing import identity_of, prepare
 from s3t.training.settings import TrainSettings
 from s3t.training.state import State
 from s3t.training.trainer import Trainer
-from s3t.video import Clip
+from s3t.video import Clip, UnusableClip
+from s3t.video.pool import LATER_SUFFIXES
 from s3t.video.remembering import ClipIndex
 
 CLIP_INDEX = ".clips.json"
@@ -59,12 +61,23 @@ def train(
     """
     overrides = {**(settings or {}), **_names_of(parts or {})}
     resolved = TrainSettings.resolve(recipe, overrides, model=model, clips=clips, steps=steps, seed=seed)
-    method = resolved.new_method(parts)
-    pool = checked_clips(resolved, method, index := ClipIndex(Path(out, CLIP_INDEX)))
-    processes = Processes(resolved.device)
-    with processes.claim(Path(out), "run") as run:
-        _train(run, resolved, method, pool, index, processes)
-    return run
+    gone_bad: set[object] = set()
+    while True:
+        method, index = resolved.new_method(parts), ClipIndex(Path(out, CLIP_INDEX))
+        pool = [clip for clip in checked_clips(resolved, method, index) if clip.path not in gone_bad]
+        if not pool:
+            raise S3TError("Every clip has gone bad since the run began. Put them back, and the same command resumes.")
+        processes = Processes(resolved.device)
+        try:
+            with processes.claim(Path(out), "run") as run:
+                _train(run, resolved, method, pool, index, processes)
+            return run
+        except UnusableClip as error:
+            if not resolved.skip_bad or error.path not in {clip.path for clip in pool}:
+                raise
+            log.warning("Going on from the last step without %s", error)
+            gone_bad.add(error.path)
+        gc.collect()  # so that two copies of the model are never held
 
 
 def _names_of(parts: Parts) -> dict[str, str]:
@@ -81,9 +94,11 @@ def _train(
     index: ClipIndex,
     processes: Processes,
 ) -> None:
+    pinned_clips = marker(run).get("settings", {}).get("clips", {}) if _has_work(run) else {}
+    clips = _still_in_run(clips, pinned_clips, skip_bad=settings.skip_bad)
     trained_on = {clip.source_digest for clip in clips}
     held_out = HeldOut(settings, trained_on) if settings.eval_every else None
-    processes.on_main(lambda: _pin_inputs(run, settings, method, clips))
+    processes.on_main(lambda: _pin_inputs(run, settings, method, clips, pinned_clips))
     processes.on_main(lambda: index.save(run / CLIP_INDEX))
     state = processes.on_main(lambda: _state_to_resume(run, settings.steps))
 
@@ -100,6 +115,8 @@ def _train(
     if any(name.endswith(family.unadapted) for name in saved):  # begun on the general path, which adapts them all
         family.unadapted = ()
     trainer = Trainer(load_engine(family), clips, settings, method, processes)
+    if state.step and len(clips) < len(pinned_clips):  # it was trained on those that have gone too
+        trained_on.update(Adapter.load(checkpoint_path(run, state.step)).origin.get("clips", []))
     trainer.adapter.base_model = str(family.folder.resolve()) if Path(settings.model).is_dir() else settings.model
     trainer.adapter.origin |= {
         "recipe": settings.recipe,
@@ -133,14 +150,26 @@ def _has_work(run: Path) -> bool:
     return bool(kept_steps(run)) or (run / "adapter").exists()
 
 
-def _pin_inputs(run: Path, settings: TrainSettings, method: Method[Any], clips: Sequence[Clip]) -> Json:
+def _still_in_run(clips: Sequence[Clip], pinned: Json, *, skip_bad: bool) -> Sequence[Clip]:
+    """Without files of a kind that the run passed over when it began and, if bad clips are skipped, changed ones."""
+
+    def is_out(clip: Clip) -> bool:
+        if clip.name in pinned:
+            return skip_bad and pinned[clip.name] != clip.digest[:16]
+        return bool(pinned) and clip.path.suffix.lower() in LATER_SUFFIXES
+
+    kept = [clip for clip in clips if not is_out(clip)]
+    if kept and len(kept) < len(clips):
+        log.warning("Leaving out %d clips that aren't those that this run began with.", len(clips) - len(kept))
+    return kept or clips
+
+
+def _pin_inputs(run: Path, settings: TrainSettings, method: Method[Any], clips: Sequence[Clip], before: Json) -> Json:
     hashes = {clip.name: clip.digest[:16] for clip in clips}
-    inputs = {
-        "clips": hashes,
-        "clip_order": digest([clip.name for clip in clips])[:16],
-        "prepare": identity_of(method.prepare),
-    }
-    return pin(run, settings.pinned() | method.pinned() | inputs, defaults=settings.defaults(), started=_has_work(run))
+    of_clips = method.pinned() | {"clips": hashes, "clip_order": digest([clip.name for clip in clips])[:16]}
+    has_lost_clips = settings.skip_bad and hashes.items() < before.items()
+    inputs = {"prepare": identity_of(method.prepare)} | ({} if has_lost_clips else of_clips)
+    return pin(run, settings.pinned() | inputs, defaults=settings.defaults(), started=_has_work(run))
 
 
 def _adapter_step(run: Path) -> int:

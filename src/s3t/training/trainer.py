@@ -19,7 +19,7 @@ from s3t.storage.files import Json
 from s3t.training.schedule import clip_at, plan_early, turn_seed
 from s3t.training.settings import TrainSettings
 from s3t.training.state import State
-from s3t.video import Clip
+from s3t.video import Clip, UnusableClip
 
 
 class Trainer:
@@ -72,7 +72,7 @@ class Trainer:
         """Returns the step's line of metrics. A step that isn't finite changes nothing."""
         started, state, settings = time.perf_counter(), self.state, self.settings
         self.optimizer.zero_grad()
-        outcomes = self._learn(state.step + 1)
+        outcomes = self._learn_together(state.step + 1)
         norm = torch.nn.utils.get_total_norm(self._summed_gradients(), foreach=self.model.device.type != "mps")
         reports, grad_norm = self._reports(outcomes, norm)
         means = {name: fmean(report["measures"][name] for report in reports) for name in reports[0]["measures"]}
@@ -86,6 +86,17 @@ class Trainer:
         drafts = [(each["clip"], each["question"], each["answer"]) for each in reports if each["question"] is not None]
         state.add(self._line(reports, numbers, started), drafts)
         return state.history[-1]
+
+    def _learn_together(self, step: int) -> list[Outcome]:
+        """If a clip has gone bad, every process raises that, so that all can save and go on without it."""
+        outcomes, bad = [], None
+        try:
+            outcomes = self._learn(step)
+        except UnusableClip as error:
+            bad = error.path, error.cause
+        if bad := next(filter(None, self.processes.gather(bad)), None):
+            raise UnusableClip(*bad)
+        return outcomes
 
     def _learn(self, step: int) -> list[Outcome]:
         """Add this process's clips to the gradients."""

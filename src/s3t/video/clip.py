@@ -9,12 +9,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from s3t import log
 from s3t.errors import S3TError
 from s3t.storage.files import digest
 from s3t.video.stamps import stamp
 
 Frames = NDArray[np.uint8]
 
+READER_VERSION = 2  # in the keys of all that is cached about clips. Raise it when any file's frames change.
 MAX_PIXELS = 8192 * 8192
 CLOCK_TOLERANCE = 1e-3  # Matroska keeps times in milliseconds
 CHANGED = "it was changed after it was opened. Put the old one back, or run the command again."
@@ -25,7 +27,7 @@ class UnusableClip(S3TError):
 
     def __init__(self, path: object, cause: str) -> None:
         super().__init__(f"{path}: {cause}")
-        self.cause = cause
+        self.path, self.cause = path, cause
 
 
 class Clip(ABC):
@@ -98,6 +100,13 @@ class StoredClip(Clip):
 
     def __init__(self, path: Path, name: str) -> None:
         self.path, self.name, self._stamp = path, name, stamp(path)
+        self._has_warned = False
+
+    def warn_of_damage(self, what: str) -> None:
+        """Once for each clip."""
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning("%s: %s. The model gets what a player would show, such as the frame before.", self.path, what)
 
     def read(self, indices: Sequence[int], width: int, height: int) -> Iterator[Frames]:
         """Looks at the file before the first picture and before the last."""

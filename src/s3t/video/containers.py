@@ -1,6 +1,7 @@
 """What a file's bytes say before FFmpeg reads it. FFmpeg plays a cut-off file as if it were whole."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,8 +13,11 @@ TRUNCATED = "the file is truncated: its data ends early. Copy or export it again
 
 def defect(path: Path) -> str | None:
     """Why the file can't be used, with the fix. None if its bytes show nothing wrong."""
-    size = path.stat().st_size
-    with path.open("rb") as file:
+    try:
+        size, file = path.stat().st_size, path.open("rb")
+    except OSError as error:
+        return f"can't be read ({error.strerror}). Check the path."
+    with file:
         head = file.read(400)
         if not size:
             return "the file is empty (0 bytes). Copy it again."
@@ -36,7 +40,7 @@ def _checker(head: bytes) -> Callable[[BinaryIO, int], bool]:
         return lambda file, size: _read(file, max(0, size - 64), 64).rstrip(b"\0\r\n").endswith(b";")
     for offset, packet_bytes in ((0, 188), (4, 192)):
         if head[offset::packet_bytes] == b"GGG":  # MPEG-TS starts each packet with this byte
-            return lambda _, size: size % packet_bytes == 0
+            return partial(_transport_stream_is_whole, packet_bytes, offset)
     return lambda _file, _size: True
 
 
@@ -60,6 +64,12 @@ def _mp4_defect(file: BinaryIO, size: int) -> str | None:
     # Cameras append trailers that aren't boxes, so only an unfinished media box counts.
     unfinished = position > size and boxes[-1] in MP4_MEDIA_BOXES
     return TRUNCATED if unfinished or boxes[-1] == b"moof" else None
+
+
+def _transport_stream_is_whole(packet_bytes: int, offset: int, file: BinaryIO, size: int) -> bool:
+    """Recorders pad the file, so bytes after the last whole packet count only if they begin another."""
+    rest = _read(file, size - size % packet_bytes, packet_bytes)
+    return rest[offset : offset + 1] != b"G" if len(rest) > offset else not any(rest)
 
 
 def _matroska_is_whole(file: BinaryIO, size: int) -> bool:

@@ -1,192 +1,169 @@
-"""Video files. Packets are indexed without decoding, and frames are found by timestamp, never by arithmetic."""
+"""Video files. A frame is known by the packet that it comes from, so finding it never rests on its timestamp."""
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
-from itertools import pairwise
+from itertools import chain, dropwhile, islice, pairwise
 from pathlib import Path
 
 import av
 from av.container import InputContainer
-from av.stream import Disposition
 from av.video.reformatter import VideoReformatter
 
 from s3t.storage.files import file_digest
 from s3t.video.clip import Frames, StoredClip, UnusableClip, check_resolution
 from s3t.video.containers import TRUNCATED, defect
 from s3t.video.picture import Display
+from s3t.video.streams import decode, open_stream, packets_of
+from s3t.video.timeline import Packets, clock, gaps
 
-# These store no display times, or guess them, so only decoding tells the frames and their order.
+# FFmpeg guesses these formats' display times, so only decoding tells the frames and their order.
 UNTIMED_FORMATS = {"h264", "hevc", "m4v", "mpeg", "mpegvideo"}
-DECODE_ORDER_FORMATS = {"avi", "asf"}
-# FFmpeg also "plays" text, and playlists that point to other files.
-NOT_VIDEO_FORMATS = {"tty", "concat", "hls", "dash", "bin"}
-NOT_A_VIDEO = "this is not a video that FFmpeg can read. Check the file, or convert it to H.264."
+SEEK_BY_DTS = {"mpegts", "mpeg", "avi"}
 DEFAULT_RATE = 25
+CHECKED_PIXELS = 2 * 10**8  # the most that is decoded on a suspicion: a hundred frames of 1080p
+CHECKED_FOR_ORDER = 16
+Decoded = Iterator[tuple[int, av.VideoFrame]]
 
 
 class VideoFile(StoredClip):
-    """Any file that FFmpeg plays. Opening it indexes its frames, and checks that it is whole."""
+    """Any file that FFmpeg plays. Opening it checks that it is whole, and after that every frame can be read.
+
+    The container's timestamps are taken for the decoder's frames, unless a sample shows that they aren't. Then the
+    whole file is decoded once. A frame that is lost unnoticed shows the one before it, as in a player.
+    """
 
     def __init__(self, path: Path, name: str) -> None:
         super().__init__(path, name)
-        self._pts = array("q")
-        self._keyframes: list[tuple[int, int]] = []  # display time, and the time to seek to
-        with self._open(check=True) as (container, stream):
+        if cause := defect(path):
+            raise UnusableClip(path, cause)
+        with open_stream(path) as (container, stream):
             self.comment = {key.lower(): value for key, value in container.metadata.items()}.get("comment", "")
-            first = next(_decode(container, stream), None)
+            first_packet, first = next(decode(stream, enumerate(packets_of(container, stream))), (0, None))
             if first is None:
                 raise UnusableClip(path, "its video stream has no frame that decodes. Export it again.")
-            self._display = Display.of(first, stream.sample_aspect_ratio)
+            self._display = Display.of(first, container, stream)
             self.width, self.height = self._display.width, self._display.height
             check_resolution(path, self.width, self.height)
-            self._tick = stream.time_base or Fraction(1, DEFAULT_RATE)
-            self._period = 1 / Fraction(stream.guessed_rate or DEFAULT_RATE)
-            reordered = container.format.name in DECODE_ORDER_FORMATS and stream.codec_context.has_b_frames
-            timed = not (container.format.name in UNTIMED_FORMATS or reordered or first.interlaced_frame)
-        if not (timed and first.pts is not None and self._index_packets(first.pts)):
-            self._index_by_decoding()
-
-    @contextmanager
-    def _open(self, *, check: bool = False) -> Iterator[tuple[InputContainer, av.VideoStream]]:
-        opened = False
-        try:
-            if check and (cause := defect(self.path)):
-                raise UnusableClip(self.path, cause)
-            options = {"protocol_whitelist": "file"}
-            with av.open(str(self.path.absolute()), container_options=options, metadata_errors="replace") as container:
-                opened = True
-                if container.format.name in NOT_VIDEO_FORMATS:
-                    raise UnusableClip(self.path, NOT_A_VIDEO)
-                streams = [each for each in container.streams.video if not each.disposition & Disposition.attached_pic]
-                if not streams:
-                    raise UnusableClip(self.path, "it has no video stream, only audio or data. Leave it out.")
-                stream = next((each for each in streams if each.disposition & Disposition.default), streams[0])
-                if stream.codec_context is None:
-                    raise UnusableClip(self.path, NOT_A_VIDEO)
-                check_resolution(self.path, stream.codec_context.width, stream.codec_context.height)
-                yield container, stream
-        except av.FFmpegError as error:
-            damaged = f"its data is damaged ({error.strerror}). Copy or export it again."
-            raise UnusableClip(self.path, damaged if opened else NOT_A_VIDEO) from None
-        except OSError as error:
-            raise UnusableClip(self.path, f"can't be read ({error.strerror}). Check the path.") from None
-
-    def _index_packets(self, first_shown: int) -> bool:
-        """False if the packets' times can't be trusted."""
-        shown, keyframes = [], []
-        last, last_duration, decoded_at = first_shown, 0, None
-        with self._open() as (container, stream):
-            for packet in container.demux(stream):
-                if not packet.size:
-                    continue
-                if packet.is_corrupt and container.format.name != "mpegts":  # there it only marks a splice
-                    raise UnusableClip(self.path, TRUNCATED)
-                if packet.pts is None or (decoded_at is not None and (packet.dts or 0) < decoded_at):
-                    return False
-                decoded_at = packet.dts
-                if packet.is_keyframe:
-                    keyframes.append((packet.pts, packet.pts if container.format.name != "mpegts" else packet.dts or 0))
-                if not packet.is_discard and packet.pts >= first_shown:
-                    shown.append(packet.pts)
-                    if packet.pts >= last:
-                        last, last_duration = packet.pts, packet.duration or 0
-            promised = (container.duration or 0) / av.time_base if container.format.name == "flv" else 0
-            size = self.path.stat().st_size
-            if container.format.name.startswith("mov") and any(e.pos + e.size > size for e in stream.index_entries):
-                raise UnusableClip(self.path, TRUNCATED)
-            if len(container.streams) == 1 and promised > last * self._tick + 1:
-                raise UnusableClip(self.path, TRUNCATED)
-        shown.sort()
-        if not shown or any(earlier == later for earlier, later in pairwise(shown)):
-            return False
-        self._pts, self._keyframes = array("q", shown), sorted(keyframes)
-        numerator, denominator = self._tick.as_integer_ratio()
-        self.timestamps = [(pts - shown[0]) * numerator / denominator for pts in shown]
-        self.duration = float((last - shown[0]) * self._tick + (last_duration * self._tick or self._period))
+            tick, codec = stream.time_base or Fraction(1, DEFAULT_RATE), stream.codec_context
+            is_untimed, may_reorder = container.format.name in UNTIMED_FORMATS, codec.has_b_frames
+            rate = (codec.framerate if is_untimed else None) or stream.guessed_rate or DEFAULT_RATE
+        self._packets, period = self._demux(), float(1 / (rate * tick))
+        order = None if is_untimed or first.interlaced_frame else self._packets.promised(first_packet)
+        if order and self._bears_out(order, may_reorder=may_reorder):
+            stamps = [self._packets.pts[number] or 0 for number in order]
+            times, last = [float(pts - stamps[0]) for pts in stamps], self._packets.last_duration or period
+        else:
+            times, last = self._decode_all(period)
+        self.timestamps = [time * tick.numerator / tick.denominator for time in times]
+        self.duration = (times[-1] + last) * tick.numerator / tick.denominator
         if self.duration % 1 > 0.998:  # a millisecond clock ends 3 s at 2.999, which prompts would call 2
             self.duration = float(round(self.duration))
+        self._show(first, 16, 16, VideoReformatter())
+
+    def _demux(self) -> Packets:
+        packets = Packets()
+        with open_stream(self.path) as (container, stream):
+            name, size = container.format.name, self.path.stat().st_size
+            for packet in packets_of(container, stream):
+                if packet.is_corrupt and name != "mpegts":  # there it only marks a splice, or a loss on the way
+                    raise UnusableClip(self.path, TRUNCATED)
+                packets.add(packet, seeks_by_dts=name in SEEK_BY_DTS)
+            if name.startswith("mov") and any(entry.pos + entry.size > size for entry in stream.index_entries):
+                raise UnusableClip(self.path, TRUNCATED)
+            if name == "flv" and len(container.streams) == 1:
+                last = max(pts or 0 for pts in packets.pts) * (stream.time_base or 0)
+                if (container.duration or 0) / av.time_base > last + 1:
+                    raise UnusableClip(self.path, TRUNCATED)
+        return packets
+
+    def _index(self, order: Sequence[int]) -> None:
+        """Take these packets for the frames, in the order that they are shown."""
+        self._frame_of = array("q", [-1]) * len(self._packets.pts)
+        for index, number in enumerate(order):
+            self._frame_of[number] = index
+        seekable = (number for number, (_, time) in self._packets.keyframes.items() if time is not None)
+        self._keyframes = sorted((self._frame_of[each], each) for each in seekable if self._frame_of[each] >= 0)
+        self._is_counted = len(set(order)) < len(order)  # some packet gives several frames
+
+    def _bears_out(self, order: Sequence[int], *, may_reorder: bool) -> bool:
+        """Whether the decoder gives the promised frames where there is cause for doubt."""
+        self._index(order)
+        budget, starts = CHECKED_PIXELS // (self.width * self.height), [index for index, _ in self._keyframes]
+        doubted = set()
+        for late in gaps([self._packets.pts[number] or 0 for number in order]):
+            after = bisect_right(starts, late)
+            doubted.add((starts[after - 1] if after else 0, starts[after] if after < len(starts) else len(order)))
+        stretches = sorted(doubted) if sum(stop - start for start, stop in doubted) <= budget else []
+        if may_reorder and all(earlier < later for earlier, later in pairwise(order)):  # the times are decoding's
+            stretches.insert(0, (0, len(order) if len(order) <= budget else min(len(order), CHECKED_FOR_ORDER)))
+        for start, stop in stretches:
+            with open_stream(self.path) as (container, stream):
+                frames = dropwhile(lambda each: each[0] < start, self._frames_from(container, stream, start))  # noqa: B023
+                if [index for index, _ in islice(frames, stop - start)] != list(range(start, stop)):
+                    return False
         return True
 
-    def _index_by_decoding(self) -> None:
-        with self._open() as (container, stream):
-            stamps = [frame.pts for frame in _decode(container, stream)]
-        known = [pts for pts in stamps if pts is not None]
-        times = [Fraction(0)]
-        if len(known) == len(stamps) and len(set(known)) == len(known):
-            steps = [(later - earlier) * self._tick for earlier, later in pairwise(known)]
-            shuffled = sum(step < 0 for step in steps) > len(steps) / 10
-            for step in steps:  # a step backwards is a splice
-                times.append(times[-1] + (self._period if shuffled or step < 0 else step))
-        else:
-            times = [index * self._period for index in range(len(stamps))]
-        self.timestamps = [float(time) for time in times]
-        self.duration = float(times[-1] + self._period)
+    def _decode_all(self, usual_period: float) -> tuple[list[float], float]:
+        with open_stream(self.path) as (container, stream):
+            frames = [(number, each.dts) for number, each in decode(stream, enumerate(packets_of(container, stream)))]
+        self._index(order := [number for number, _ in frames])
+        return clock([self._packets.pts[number] for number in order], [dts for _, dts in frames], usual_period)
+
+    def _frames_from(self, container: InputContainer, stream: av.VideoStream, index: int) -> Decoded:
+        """Frames with their indices, from this one or an earlier one. A seek can land late, or on a false keyframe."""
+        key = 0 if self._is_counted or not index else bisect_right(self._keyframes, (index, len(self._frame_of)))
+        for _, number in self._keyframes[max(0, key - 3) : key][::-1]:
+            frames = self._indexed(decode(stream, self._packets_from(container, stream, number)))
+            if (first := next(frames, None)) and first[0] <= index:
+                yield from chain([first], frames)
+                return
+        with open_stream(self.path) as (container, stream):
+            frames = decode(stream, enumerate(packets_of(container, stream)))
+            yield from enumerate(frame for _, frame in frames) if self._is_counted else self._indexed(frames)
+
+    def _indexed(self, frames: Decoded) -> Decoded:
+        return ((self._frame_of[number], frame) for number, frame in frames if self._frame_of[number] >= 0)
+
+    def _packets_from(
+        self, container: InputContainer, stream: av.VideoStream, number: int
+    ) -> Iterator[tuple[int, av.Packet]]:
+        """With their numbers. There are none if the seek doesn't lead to that keyframe."""
+        position, time = self._packets.keyframes[number]
+        try:
+            container.seek(time or 0, stream=stream)
+        except av.FFmpegError:
+            return
+        packets = dropwhile(lambda packet: (packet.pos or 0) < position, packets_of(container, stream))
+        first = next(packets, None)
+        if first and (first.pos or 0, first.size) == (position, self._packets.sizes[number]):
+            yield from zip(range(number, len(self._frame_of)), chain([first], packets), strict=False)
 
     def _read(self, indices: Sequence[int], width: int, height: int) -> Iterator[Frames]:
-        """Seeks to keyframes where the timestamps allow, and otherwise decodes from the start."""
-        scaler = VideoReformatter()
-        frames = self._seek_frames(indices) if self._pts else self._count_frames(indices)
-        with closing(frames):
+        """Seeks whenever a keyframe lies between the last frame that was decoded and the next that is wanted."""
+        scaler, shown, ahead = VideoReformatter(), None, None
+        with open_stream(self.path) as (container, stream):
             for index in indices:
-                frame = next(frames, None)
-                if frame is None or frame.is_corrupt:
+                key = bisect_right(self._keyframes, (index, len(self._frame_of))) - 1
+                if shown is None or (key >= 0 and self._keyframes[key][0] > shown[0] and not self._is_counted):
+                    frames, shown, ahead = self._frames_from(container, stream, index), None, None
+                while (shown is None or shown[0] < index) and (ahead := ahead or next(frames, None)):
+                    if shown and ahead[0] > index:
+                        break
+                    shown, ahead = ahead, None
+                if shown is None:
                     raise UnusableClip(self.path, f"frame {index} is damaged or missing. Copy or export it again.")
-                yield self._display.show(frame, width, height, scaler)
+                if shown[0] != index or shown[1].is_corrupt:
+                    self.warn_of_damage(f"frame {index} is damaged or not coded")
+                yield self._show(shown[1], width, height, scaler)
 
-    def _count_frames(self, indices: Sequence[int]) -> Generator[av.VideoFrame]:
-        wanted = set(indices)
-        with self._open() as (container, stream):
-            yield from (frame for index, frame in enumerate(_decode(container, stream)) if index in wanted)
-
-    def _seek_frames(self, indices: Sequence[int]) -> Generator[av.VideoFrame]:
-        targets = [self._pts[index] for index in indices]
-        with self._open() as (container, stream):
-            frames, position = _decode(container, stream), self._pts[0]
-            for done, target in enumerate(targets):
-                key = bisect_right(self._keyframes, target, key=lambda keyframe: keyframe[0]) - 1
-                frame = None
-                if key < 0 or self._keyframes[key][0] <= position:
-                    frame = _advance(frames, target)
-                # A seek can land late, and an open GOP needs the keyframe before.
-                for _, seek_to in self._keyframes[max(0, key - 2) : key + 1][::-1]:
-                    if frame is None:
-                        container.seek(seek_to, stream=stream)
-                        frames = _decode(container, stream)
-                        frame = _advance(frames, target)
-                if frame is None:
-                    yield from self._scan_for(targets[done:])
-                    return
-                position = target
-                yield frame
-
-    def _scan_for(self, targets: Sequence[int]) -> Iterator[av.VideoFrame]:
-        with self._open() as (container, stream):
-            frames = _decode(container, stream)
-            for target in targets:
-                if (frame := _advance(frames, target)) is None:
-                    return
-                yield frame
+    def _show(self, frame: av.VideoFrame, width: int, height: int, scaler: VideoReformatter) -> Frames:
+        try:
+            return self._display.show(frame, width, height, scaler)
+        except (av.FFmpegError, OSError):
+            cause = f"FFmpeg can't convert its colours ({frame.format.name}, matrix {frame.colorspace}) to RGB."
+            raise UnusableClip(self.path, f"{cause} Export it again as BT.709.") from None
 
     def _content_hash(self) -> str:
         return file_digest(self.path)
-
-
-def _decode(container: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
-    started = False
-    for packet in container.demux(stream):
-        try:
-            frames = stream.decode(packet)
-        except av.InvalidDataError:
-            if started:
-                raise
-            continue  # a recording can begin between keyframes
-        started = started or bool(frames)
-        yield from frames
-
-
-def _advance(frames: Iterator[av.VideoFrame], target: int) -> av.VideoFrame | None:
-    frame = next((frame for frame in frames if frame.pts is not None and frame.pts >= target), None)
-    return frame if frame is not None and frame.pts == target else None

@@ -1,7 +1,9 @@
 """Finding and opening the clips of a folder or a list file."""
 
+import mimetypes
 import os
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,17 +16,35 @@ from s3t.errors import S3TError, listing
 from s3t.progress import track
 from s3t.schema import Schema
 from s3t.storage.files import StrPath, digest
-from s3t.video.clip import CLOCK_TOLERANCE, Clip, UnusableClip
+from s3t.video.clip import CLOCK_TOLERANCE, READER_VERSION, Clip, UnusableClip
 from s3t.video.file import VideoFile
 from s3t.video.folder import FrameFolder, is_picture, natural_order
 from s3t.video.listfile import Entry, read_list
 from s3t.video.remembering import ClipIndex
 from s3t.video.stamps import stamp
+from s3t.video.streams import plays
 
-VIDEO_SUFFIXES = {
+LATER_SUFFIXES = {
+    ".264",
+    ".265",
+    ".avc",
+    ".f4v",
+    ".dav",
+    ".m2v",
+    ".m2t",
+    ".mjpeg",
+    ".mjpg",
+    ".qt",
+    ".rm",
+    ".rmvb",
+    ".nut",
+}
+"""Those that the first release passed over, so that its runs don't have them."""
+VIDEO_SUFFIXES = LATER_SUFFIXES | {
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".vob", ".gif"),
     *(".flv", ".wmv", ".asf", ".ogv", ".3gp", ".3g2", ".mxf", ".y4m", ".h264", ".h265", ".hevc", ".ivf", ".dv"),
 }
+PROBED_FOR_A_SUFFIX = 20
 SIDE_FOLDERS = {"__macosx", "@eadir", "$recycle.bin", "system volume information"}
 
 
@@ -74,7 +94,9 @@ def scan(source: StrPath, settings: PoolSettings, index: ClipIndex | None = None
 
     for entry in track(entries, "Checking clips", len(entries)):
         try:
-            key = digest(entry.name, entry.span, stamp(entry.path), entry.fps or settings.fps, settings.window)[:32]
+            key = digest(
+                READER_VERSION, entry.name, entry.span, stamp(entry.path), entry.fps or settings.fps, settings.window
+            )[:32]
             pool.clips += index.clips(key, entry.path, partial(look, entry)) if index else look(entry)
         except UnusableClip as error:
             pool.unusable.append((entry.name, error.cause))
@@ -115,14 +137,14 @@ def _entries(source: Path, settings: PoolSettings) -> Iterator[Entry]:
     if source.is_dir():
         found = (Entry(path, path.relative_to(source).as_posix()) for path in _walk(source, settings))
         yield from sorted(found, key=lambda entry: natural_order(entry.name))
-    elif source.suffix.lower() in VIDEO_SUFFIXES:
+    elif source.suffix.lower() in VIDEO_SUFFIXES or _is_other_video(source):
         yield Entry(source, source.name)
     else:
         yield from read_list(source)
 
 
 def _walk(root: Path, settings: PoolSettings) -> Iterator[Path]:
-    visited = set()
+    visited, others = set(), defaultdict[str, list[Path]](list)
     for folder, subfolders, files in os.walk(root, followlinks=True):
         if (real := os.path.realpath(folder)) in visited:
             subfolders.clear()
@@ -131,5 +153,19 @@ def _walk(root: Path, settings: PoolSettings) -> Iterator[Path]:
         subfolders[:] = sorted(name for name in subfolders if name[0] != "." and name.lower() not in SIDE_FOLDERS)
         videos = [name for name in files if name[0] != "." and Path(name).suffix.lower() in VIDEO_SUFFIXES]
         yield from (Path(folder, name) for name in videos)
+        for name in set(files).difference(videos):
+            others[Path(name).suffix.lower()] += [Path(folder, name)] * (name[0] != ".")
         if settings.fps and not videos and sum(map(is_picture, files)) > 1:  # else they are posters and thumbnails
             yield Path(folder)
+    # Not taken unasked, since cameras' previews (.lrv) and unfinished downloads play too.
+    for suffix, paths in others.items():
+        if example := next(filter(_is_other_video, sorted(paths)[:PROBED_FOR_A_SUFFIX]), None):
+            log.warning(
+                "Passing over %d files that end in '%s', though %s plays. To use them, name them in a list file.",
+                *(len(paths), suffix, example),
+            )
+
+
+def _is_other_video(path: Path) -> bool:
+    kind = mimetypes.guess_type(path.name)[0] or ""
+    return not kind.startswith(("text/", "image/", "audio/", "application/json")) and path.is_file() and plays(path)

@@ -1,0 +1,64 @@
+"""Opening a file's video stream with FFmpeg, and decoding it as a player does."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import av
+from av.codec.context import Flags
+from av.container import InputContainer
+from av.stream import Disposition
+
+from s3t.video.clip import UnusableClip, check_resolution
+
+# FFmpeg also "plays" text, and playlists that point to other files.
+NOT_VIDEO_FORMATS = {"tty", "concat", "hls", "dash", "bin"}
+NOT_A_VIDEO = "this is not a video that FFmpeg can read. Check the file, or convert it to H.264."
+
+
+@contextmanager
+def open_stream(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+    """The stream that a player would choose. FFmpeg's errors become `UnusableClip`."""
+    opened = False
+    try:
+        options = {"protocol_whitelist": "file"}
+        with av.open(str(path.absolute()), container_options=options, metadata_errors="replace") as container:
+            opened = True
+            if container.format.name in NOT_VIDEO_FORMATS:
+                raise UnusableClip(path, NOT_A_VIDEO)
+            streams = [each for each in container.streams.video if not each.disposition & Disposition.attached_pic]
+            if not streams:
+                raise UnusableClip(path, "it has no video stream, only audio or data. Leave it out.")
+            stream = next((each for each in streams if each.disposition & Disposition.default), streams[0])
+            if stream.codec_context is None:
+                raise UnusableClip(path, NOT_A_VIDEO)
+            check_resolution(path, stream.codec_context.width, stream.codec_context.height)
+            stream.codec_context.flags |= Flags.unaligned  # or a crop on the left is rounded down
+            yield container, stream
+    except av.FFmpegError as error:
+        damaged = f"its data is damaged ({error.strerror}). Copy or export it again."
+        raise UnusableClip(path, damaged if opened else NOT_A_VIDEO) from None
+    except OSError as error:
+        raise UnusableClip(path, f"can't be read ({error.strerror}). Check the path.") from None
+
+
+def plays(path: Path) -> bool:
+    """Whether a file holds video, whatever its name."""
+    with suppress(UnusableClip), open_stream(path) as (container, stream):
+        return not container.format.name.endswith(("_pipe", "image2")) and stream.codec_context.width > 0
+    return False
+
+
+def packets_of(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Packet]:
+    """Those with data, from wherever the container stands."""
+    return (packet for packet in container.demux(stream) if packet.size)
+
+
+def decode(stream: av.VideoStream, packets: Iterable[tuple[int, av.Packet]]) -> Iterator[tuple[int, av.VideoFrame]]:
+    """Each frame with the number of the packet that it came from. A packet that doesn't decode gives none."""
+    for number, packet in packets:
+        packet.pts = number  # the decoder hands it on to the frame
+        with suppress(av.FFmpegError):
+            yield from ((frame.pts or 0, frame) for frame in stream.decode(packet))
+    with suppress(av.FFmpegError):
+        yield from ((frame.pts or 0, frame) for frame in stream.decode(None))
