@@ -45,7 +45,7 @@ PreemptMode=REQUEUE
 KillWait=60
 ReturnToService=2
 NodeName=$node NodeAddr=127.0.0.1 CPUs=$(nproc --all) RealMemory=$(awk '/MemTotal/ { print int($2 / 1024) }' /proc/meminfo)
-PartitionName=main Nodes=ALL Default=YES PriorityTier=1
+PartitionName=main Nodes=ALL Default=YES PriorityTier=1 GraceTime=30
 PartitionName=urgent Nodes=ALL PriorityTier=2
 END
 
@@ -55,7 +55,7 @@ munged --force --key-file "$folder/munge.key" --socket "$folder/munge.socket" --
 slurmctld >&2
 slurmd >&2
 for _ in $(seq 30); do
-    if sinfo --noheader --format=%T 2> /dev/null | grep -q '^idle$'; then
+    if sinfo --noheader --format=%T 2> /dev/null | grep -qE '^(idle|mixed|allocated|completing)$'; then
         printf 'export SLURM_CONF=%q\n' "$SLURM_CONF"
         exit
     fi

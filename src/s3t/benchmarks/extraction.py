@@ -38,8 +38,8 @@ REJECTS = r"(?i)\b(?:wrong|incorrect|false|impossible|unlikely|(?:is|are|does|do
 CLAUSE_END = r"[.,;!?](?:\s|\Z)|\n|\s-\s|\b(?:but|because|since|so|therefore)\b|[。，；但]"
 UNIT = r"(?:frames?|s|sec|seconds?|minutes?)\b"
 NOT_COUNTS = (
-    r"\d+:\d\d(?::\d\d)?(?:\.\d+)?",
-    r"\d+(?:st|nd|rd|th)\b",
+    r"(?<!\d)\d+:\d\d(?::\d\d)?(?:\.\d+)?",
+    r"(?<!\d)\d+(?:st|nd|rd|th)\b",
     r"\b(?:each|this|that|the|no|which|every|another|any|other)(?: \w+)? ones?\b",
     rf"\b(?:step|frame|second|t ?=|#) ?{NUMBER}",
     rf"\b(?:out of|of|among|from)(?: the| all| these| those)? {NUMBER}",
@@ -73,7 +73,7 @@ def numbers(reply: str) -> list[str]:
 def _read(reply: str, reader: Callable[[str], str | None]) -> str | None:
     """Give `reader` the part of the reply that states its last answer."""
     text = re.split(rf"(?i)</{THOUGHT}>", reply)[-1]
-    text = re.split(rf"(?i)<{THOUGHT}>", text)[0] or re.split(rf"(?i)<{THOUGHT}>", reply)[0]
+    text = re.split(rf"(?i)<{THOUGHT}>", text if text.strip() else reply)[0]
     for mark in MARKS:
         if marked := re.findall(mark, text):
             return reader(re.split(SAYS_ANSWER, plain(marked[-1]).strip("\"'"))[-1])
@@ -157,7 +157,7 @@ def _letter(text: str, options: dict[str, str], letters: str) -> str | None:
     if (whole := number(words(text)) or words(text)) in options:
         return options[whole]
     opening = re.match(rf"(?i:\W*({letter})\W*\Z)|[(\[]?({letter}|(?i:{letter})(?=[.)\]]))(?:[.):\],\n]|\s-)(.*)", text)
-    is_list = len(re.findall(rf"(?m)^\W*{letter}[.):]", text)) > 1
+    is_list = len(re.findall(rf"(?m)^[^\w\n]*{letter}[.):]", text)) > 1
     goes_on = rf"\W*(?:(?:or|and)\W+)?{letter}\b(?! [a-z])|\W*is (?:wrong|not|incorrect)"
     if opening and not is_list and not re.match(goes_on, opening[3] or ""):
         return (opening[1] or opening[2]).upper()

@@ -3,6 +3,7 @@
 import getpass
 import re
 import shutil
+import signal
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,7 @@ from typing import Any
 
 from s3t import log
 from s3t.errors import Interrupted, S3TError, first_line
+from s3t.signals import deferred_signals
 from s3t.storage.files import Json, digest
 from s3t.studies.pieces import JOBS, Piece
 from s3t.studies.scheduling import Slot, announce
@@ -111,22 +113,24 @@ class Slurm:
     def wait(self, pieces: Sequence[Piece], table: Piece) -> None:
         """Until none is in the queue. Ctrl-C cancels them; if this process dies in any other way, they go on."""
         left, pause = [*pieces, table], 0.5
-        try:
-            while left:
-                time.sleep(pause := min(MAX_POLL_SECONDS, 1.1 * pause))
+        with deferred_signals() as signals:
+            while left and not signals:
+                next_look = time.monotonic() + (pause := min(MAX_POLL_SECONDS, 1.1 * pause))
+                while time.monotonic() < next_look and not signals:
+                    time.sleep(0.1)
                 with suppress(S3TError):  # a busy controller doesn't always answer
                     queue = _queue()
                     for piece in [piece for piece in left if _job_name(piece) not in queue]:
                         left.remove(piece)
                         if piece is not table:
                             announce(piece, sum(each not in left for each in pieces), len(pieces))
-        except KeyboardInterrupt:
+        if signal.SIGINT in signals:
             queue = _queue()
             if jobs := [queue[name] for name in map(_job_name, reversed(left)) if name in queue]:
                 _ask("scancel", *jobs)
-            raise Interrupted(
-                f"Cancelled {len(jobs)} jobs. Running ones save first. The same command resumes.", 2
-            ) from None
+            raise Interrupted(f"Cancelled {len(jobs)} jobs, which save first. The same command resumes.", signal.SIGINT)
+        if signals:
+            raise Interrupted("The jobs go on. The same command follows them again.", signals[0])
 
 
 def _job_name(piece: Piece) -> str:

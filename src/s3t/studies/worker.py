@@ -14,7 +14,6 @@ from s3t import progress
 from s3t.errors import Interrupted
 from s3t.studies.pieces import Piece
 
-KILL_WAIT = 120  # seconds
 STOPPED = (-signal.SIGTERM, 128 + signal.SIGTERM)
 
 
@@ -61,8 +60,8 @@ class SlurmTask:
     def __call__(self) -> None:
         self.worker = Worker(piece := Piece.load(self.spec))
         self.worker.wait()
-        if self.worker.process.returncode in STOPPED:
-            time.sleep(KILL_WAIT)  # Slurm is pre-empting the job, and requeues it only if it is still there
+        if self.worker.process.returncode in STOPPED and _job_is_running():
+            signal.raise_signal(signal.SIGUSR2)  # in a pre-emption's grace time. submitit requeues the job on this.
         if self.worker.process.returncode:
             sys.exit(f"{piece.name} did not finish. Its log is {piece.file('log')}")
 
@@ -74,6 +73,12 @@ class SlurmTask:
             self.worker.cancel()
             self.worker.wait()
         return DelayedSubmission(SlurmTask(self.spec))
+
+
+def _job_is_running() -> bool:
+    """False once Slurm has cancelled or requeued it."""
+    job = os.environ.get("SLURM_JOB_ID")
+    return bool(job) and subprocess.getoutput(f"squeue --noheader --format=%T --jobs={int(job or 0)}") == "RUNNING"
 
 
 def _stop_when_orphaned() -> None:

@@ -2,7 +2,7 @@
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from fractions import Fraction
 from itertools import chain, dropwhile, islice, pairwise
 from pathlib import Path
@@ -48,6 +48,7 @@ class VideoFile(StoredClip):
             check_resolution(path, self.width, self.height)
             tick, codec = stream.time_base or Fraction(1, DEFAULT_RATE), stream.codec_context
             is_untimed, may_reorder = container.format.name in UNTIMED_FORMATS, codec.has_b_frames
+            self._may_hurry = may_reorder and codec.name == "h264"
             rate = (codec.framerate if is_untimed else None) or stream.guessed_rate or DEFAULT_RATE
         self._packets, period = self._demux(), float(1 / (rate * tick))
         order = None if is_untimed or first.interlaced_frame else self._packets.promised(first_packet)
@@ -111,11 +112,14 @@ class VideoFile(StoredClip):
         self._index(order := [number for number, _ in frames])
         return clock([self._packets.pts[number] for number in order], [dts for _, dts in frames], usual_period)
 
-    def _frames_from(self, container: InputContainer, stream: av.VideoStream, index: int) -> Decoded:
+    def _frames_from(
+        self, container: InputContainer, stream: av.VideoStream, index: int, wanted: Container[int] | None = None
+    ) -> Decoded:
         """Frames with their indices, from this one or an earlier one. A seek can land late, or on a false keyframe."""
+        is_wanted = None if wanted is None else lambda number: self._frame_of[number] in wanted
         key = 0 if self._is_counted or not index else bisect_right(self._keyframes, (index, len(self._frame_of)))
         for _, number in self._keyframes[max(0, key - 3) : key][::-1]:
-            frames = self._indexed(decode(stream, self._packets_from(container, stream, number)))
+            frames = self._indexed(decode(stream, self._packets_from(container, stream, number), is_wanted))
             if (first := next(frames, None)) and first[0] <= index:
                 yield from chain([first], frames)
                 return
@@ -142,21 +146,30 @@ class VideoFile(StoredClip):
 
     def _read(self, indices: Sequence[int], width: int, height: int) -> Iterator[Frames]:
         """Seeks whenever a keyframe lies between the last frame that was decoded and the next that is wanted."""
-        scaler, shown, ahead = VideoReformatter(), None, None
+        scaler = VideoReformatter()
+        for index, found, frame in self._find(indices, hurries=self._may_hurry and not self._is_counted):
+            if found != index or frame.is_corrupt:
+                self.warn_of_damage(f"frame {index} is damaged or not coded")
+            yield self._show(frame, width, height, scaler)
+
+    def _find(self, indices: Sequence[int], *, hurries: bool) -> Iterator[tuple[int, int, av.VideoFrame]]:
+        """For each index, the last frame up to it. If it `hurries`, frames that no other needs aren't decoded."""
+        wanted, shown, ahead = set(indices) if hurries else None, None, None
         with open_stream(self.path) as (container, stream):
-            for index in indices:
+            for done, index in enumerate(indices):
                 key = bisect_right(self._keyframes, (index, len(self._frame_of))) - 1
                 if shown is None or (key >= 0 and self._keyframes[key][0] > shown[0] and not self._is_counted):
-                    frames, shown, ahead = self._frames_from(container, stream, index), None, None
+                    frames, shown, ahead = self._frames_from(container, stream, index, wanted), None, None
                 while (shown is None or shown[0] < index) and (ahead := ahead or next(frames, None)):
                     if shown and ahead[0] > index:
                         break
                     shown, ahead = ahead, None
+                if hurries and (shown is None or shown[0] != index or shown[1].is_corrupt):
+                    yield from self._find(indices[done:], hurries=False)
+                    return
                 if shown is None:
                     raise UnusableClip(self.path, f"frame {index} is damaged or missing. Copy or export it again.")
-                if shown[0] != index or shown[1].is_corrupt:
-                    self.warn_of_damage(f"frame {index} is damaged or not coded")
-                yield self._show(shown[1], width, height, scaler)
+                yield index, *shown
 
     def _show(self, frame: av.VideoFrame, width: int, height: int, scaler: VideoReformatter) -> Frames:
         try:

@@ -1,6 +1,6 @@
 """Opening a file's video stream with FFmpeg, and decoding it as a player does."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -54,9 +54,13 @@ def packets_of(container: InputContainer, stream: av.VideoStream) -> Iterator[av
     return (packet for packet in container.demux(stream) if packet.size)
 
 
-def decode(stream: av.VideoStream, packets: Iterable[tuple[int, av.Packet]]) -> Iterator[tuple[int, av.VideoFrame]]:
+def decode(
+    stream: av.VideoStream, packets: Iterable[tuple[int, av.Packet]], is_wanted: Callable[[int], bool] | None = None
+) -> Iterator[tuple[int, av.VideoFrame]]:
     """Each frame with the number of the packet that it came from. A packet that doesn't decode gives none."""
     for number, packet in packets:
+        if is_wanted:
+            stream.codec_context.skip_frame = "DEFAULT" if is_wanted(number) else "NONREF"
         packet.pts = number  # the decoder hands it on to the frame
         with suppress(av.FFmpegError):
             yield from ((frame.pts or 0, frame) for frame in stream.decode(packet))
