@@ -26,8 +26,10 @@ SAYS_ANSWER = (
     r"(?i)(?:\b(?:answer|(?:correct|best) (?:option|choice))(?:(?: is| would be| should be| must be)\b[ :]*| ?[:=])"
     r"|(?:答案|正确选项)(?:是|为|应该是|:):?)\s*"
 )
-TAKES_BACK = r"(?i)\b(?:wait|correction|scratch that|on second thoughts?|my mistake|i was wrong)\b|等等|更正"
-REPHRASES = r"(?i)\b(?:actually|i mean|sorry)\b|其实"
+TAKES_BACK = (
+    r"(?i)\b(?:wait(?=[,.!:]| no\b| -)|correction:|scratch that|on second thoughts?|my mistake|i was wrong)|等等|更正"
+)
+REPHRASES = r"(?i)\b(?:actually|i mean|sorry)\b|(?<=[.,] )no, (?=(?:it is |it's )?(?:\d|(?-i:[A-E])\b))|其实"
 GIVES_UP = (
     r"(?i)\b(?:(?:can ?not|can't|unable to|impossible to|no way to|hard to|difficult to|don't|do not)"
     r" (?:be )?(?:tell|say|know|determine|answer|count|sure)|no idea|not sure|not certain|unclear|unsure)"
@@ -42,11 +44,14 @@ NOT_COUNTS = (
     r"(?<!\d)\d+(?:st|nd|rd|th)\b",
     r"\b(?:each|this|that|the|no|which|every|another|any|other)(?: \w+)? ones?\b",
     rf"\b(?:step|frame|second|t ?=|#) ?{NUMBER}",
-    rf"\b(?:out of|of|among|from)(?: the| all| these| those)? {NUMBER}",
+    rf"\b(?:(?:out of|among|(?<=\d )of)|(?:of|among) (?:the|all|these|those)) {NUMBER}",
     rf"\b(?:at|after|in|within|over|across|during)(?: the| these| all| about)? {NUMBER}[ -]?{UNIT}",
-    r"\bat once\b",
+    r"\bat once\b|\bonce (?:the|a|it|he|she|they)\b",
+    r"第[\d一二三四五六七八九十百]+|(?<!\d)\d+ ?[秒帧]",
 )
-BOUNDS = rf"\b(?:(?:more|less|fewer) than|at least|at most|over|under|up to) {NUMBER}|or more|or fewer|至少|超过"
+BOUNDS = (
+    rf"\b(?:(?:more|less|fewer) than|at least|at most|(?:are|were) (?:over|under)|up to) {NUMBER}|or more|or fewer|half of|至少|超过"
+)
 
 
 def plain(text: str) -> str:
@@ -117,10 +122,11 @@ def _number(text: str) -> str | None:
         return number(opening[1])
     if totals := re.findall(rf"(?:total(?: of| is)?:? |= ?|一共有?|总共有?)({NUMBER})\D{{0,20}}\Z", text):
         return number(totals[-1])
+    if re.search(BOUNDS, text):
+        return None
     for pattern in NOT_COUNTS:
         text = re.sub(pattern, " ", text)
-    text = re.sub(r"\bthere (?:are|is|were|was) no\b(?! (?:more|other|way))", "0", _affirmed(text))
-    return None if re.search(BOUNDS, text) else _only(numbers(text))
+    return _only(numbers(re.sub(r"\bthere (?:are|is|were|was) no\b(?! (?:more|other|way))", "0", _affirmed(text))))
 
 
 def yes_or_no(reply: str) -> str | None:

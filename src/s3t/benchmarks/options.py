@@ -70,15 +70,22 @@ def take_options(cells: Json) -> Options | None:
         options = _from_cell(cells.pop("choices"))
     elif (names := max(columns.values(), key=len, default={})) and len(names) > 1:
         options = _keyed({key: cells.pop(name) for key, name in names.items()})
-    elif inline:
+    elif inline and _is_meant(inline, cells):
         cells["question"] = stem
         return _lettered(inline.items())
     else:
         _check_none_is_overlooked(cells)
         return None
-    if inline and [words(text) for text in inline.values()] != [words(text) for text in options.texts]:
-        raise ValueError("the question lists other options than the row's own, or in another order. Keep one list")
+    listed, own = ([words(text) for text in texts] for texts in (inline.values(), options.texts))
+    if listed != own and sorted(listed) == sorted(own):
+        raise ValueError("the question lists the row's options in another order. Keep one list")
     return options
+
+
+def _is_meant(inline: dict[str, str], cells: Json) -> bool:
+    """Labels within a line may be part of the question, as in "Does it go from (A) the table to (B) the sink?"."""
+    answer, is_list = str(cells.get("answer", "A")), re.search(r"\n\W*[Bb][.):]", str(cells["question"]))
+    return bool(is_list or re.fullmatch("[A-Za-z]", answer) or Options(inline).named_by(answer))
 
 
 def _check_none_is_overlooked(cells: Json) -> None:

@@ -44,7 +44,8 @@ def kind_of(folder: Path) -> str | None:
 def claim(folder: Path, kind: str, *, wait: bool = False) -> Iterator[Path]:
     """Hold `folder` for writing. It must be new, empty, or left by the same kind of command.
 
-    If another job holds it, this is refused, unless it may `wait` a few minutes.
+    If another job holds it, this is refused, unless it may `wait` a few minutes. Then other jobs may be
+    at work in its subfolders.
     """
     if folder.exists() and not folder.is_dir():
         raise S3TError(f"{folder} is a file. Name a new or empty folder.")
@@ -59,7 +60,7 @@ def claim(folder: Path, kind: str, *, wait: bool = False) -> Iterator[Path]:
     except Timeout:
         raise S3TError(f"Another job is writing to {folder}. Wait for it, or name another folder.") from None
     try:
-        for leftover in [*folder.glob(f"{PARTIAL}*"), *folder.glob(f"*/{PARTIAL}*")]:
+        for leftover in [*folder.glob(f"{PARTIAL}*"), *(() if wait else folder.glob(f"*/{PARTIAL}*"))]:
             if leftover.parent == folder or kind_of(leftover.parent) is None:
                 remove(leftover)
         if kind_of(folder) is None:

@@ -18,7 +18,7 @@ from s3t.studies.pieces import Piece, unfinished
 from s3t.studies.results import write_study
 from s3t.studies.scheduling import in_slots, in_this_process, worker_slots
 from s3t.studies.slurm import Slurm
-from s3t.studies.supplies import fetch, look_for
+from s3t.studies.supplies import fetch, fetch_model, look_for
 
 
 def study(
@@ -109,8 +109,10 @@ def _pin(chosen: Study) -> None:
 def _gather_supplies(chosen: Study) -> dict[str, int]:
     """Fetch here what the pieces need, since their nodes may have no network. Returns the videos that are absent."""
     (supplies := look_for(chosen)).check()
-    if supplies.to_fetch:
-        fetch(supplies.to_fetch, settings=chosen.model_settings(chosen.models[0]).model_dump(exclude_unset=True))
+    for model in chosen.models:
+        fetch_model(model, chosen.model_settings(model).model_dump(exclude_unset=True))
+    if benchmarks := [name for name in supplies.to_fetch if name not in chosen.models]:
+        fetch(benchmarks)
         (supplies := look_for(chosen)).check()
     return supplies.absent
 

@@ -110,13 +110,14 @@ def fetch(
     for number, name in enumerate(wanted := list(dict.fromkeys(wanted)), 1):
         log.info("[%d/%d] Fetching %s", number, len(wanted), name)
         with found.noting():
-            folders[name] = _fetch_benchmark(BENCHMARKS[name]) if name in BENCHMARKS else _fetch_model(name, settings)
+            folders[name] = _fetch_benchmark(BENCHMARKS[name]) if name in BENCHMARKS else fetch_model(name, settings)
     if found.missing:
         raise S3TError(f"Not everything was fetched. The same command resumes.{listing(found.missing, 100)}")
     return folders
 
 
-def _fetch_model(name: str, settings: Mapping[str, Any] | None) -> Path:
+def fetch_model(name: str, settings: Mapping[str, Any] | None) -> Path:
+    """For whatever device, since this machine need not have it."""
     if "/" not in name and not Path(name).is_dir():
         choose("benchmark or study", name, {**BENCHMARKS, **SHIPPED})
     own = {key: value for key, value in (settings or {}).items() if key not in ("device", "device_map")}
@@ -127,6 +128,8 @@ def _fetch_benchmark(benchmark: Benchmark) -> Path:
     if benchmark.hub_id is None:
         raise S3TError(f"There is nothing to fetch for {benchmark.name}: its clips are your own, or generated.")
     questions = benchmark.questions(None)
+    if not benchmark.is_fetched:
+        check_reachable(benchmark.hub_id, "dataset", benchmark.hub_revision)
     if absent := [each for each in questions if not each.path.exists()]:
         log.warning("%s", benchmark.describe_absent(absent, questions))
     return benchmark.home

@@ -20,6 +20,7 @@ from s3t.video.timeline import Packets, clock, gaps
 
 # FFmpeg guesses these formats' display times, so only decoding tells the frames and their order.
 UNTIMED_FORMATS = {"h264", "hevc", "m4v", "mpeg", "mpegvideo"}
+DECODE_ORDER_FORMATS = {"avi", "asf"}
 SEEK_BY_DTS = {"mpegts", "mpeg", "avi"}
 DEFAULT_RATE = 25
 CHECKED_PIXELS = 2 * 10**8  # the most that is decoded on a suspicion: a hundred frames of 1080p
@@ -47,7 +48,8 @@ class VideoFile(StoredClip):
             self.width, self.height = self._display.width, self._display.height
             check_resolution(path, self.width, self.height)
             tick, codec = stream.time_base or Fraction(1, DEFAULT_RATE), stream.codec_context
-            is_untimed, may_reorder = container.format.name in UNTIMED_FORMATS, codec.has_b_frames
+            kind, may_reorder = container.format.name, codec.has_b_frames
+            is_untimed = kind in UNTIMED_FORMATS or (may_reorder and kind in DECODE_ORDER_FORMATS)
             self._may_hurry = may_reorder and codec.name == "h264"
             rate = (codec.framerate if is_untimed else None) or stream.guessed_rate or DEFAULT_RATE
         self._packets, period = self._demux(), float(1 / (rate * tick))

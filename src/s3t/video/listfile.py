@@ -70,12 +70,20 @@ def read_list(path: Path) -> list[Entry]:
             entries.append(entry_of(row, path.parent))
         except ValueError as error:
             raise S3TError(f"{row.place}: {error}.") from None
-    if entries and not any(os.path.exists(entry.path) for entry in entries):  # noqa: PTH110, a name can be too long
+    if len(entries) + is_table > 1 and not any(_exists(entry.path) for entry in entries):
         raise S3TError(
             f"{path} is not a list of paths that exist: the first would be {entries[0].path}. Paths are relative to"
             " the list, one on each line or in a column called video. Move the list, or name the videos' folder."
         )
     return list(dict.fromkeys(entries)) if is_table else entries  # annotations name a video once for each caption
+
+
+def _exists(path: Path) -> bool:
+    return os.path.exists(path)  # noqa: PTH110 (a line can be too long to be a name, and `Path.exists` raises then)
+
+
+def _is_header(line: str) -> bool:
+    return bool(re.fullmatch(r"(?i)(path|video|clip|file\w*)( [a-z_]+)+", line))
 
 
 def _is_plain(sheet: Sheet) -> bool:
@@ -88,8 +96,8 @@ def _lines(sheet: Sheet) -> Iterator[Row]:
     for number, raw in enumerate(sheet.text.split("\n"), 1):
         line = raw.strip().rstrip(",;\t ")
         name, rest = _path_and_rest(line, root)
-        exists = os.path.exists(locate(name, root))  # noqa: PTH110
-        if not line or (not exists and (line.startswith("#") or HEADER.fullmatch(line))):
+        exists = _exists(locate(name, root))
+        if not line or (not exists and (line.startswith("#") or HEADER.fullmatch(line) or _is_header(line))):
             continue
         cells, place = {"video": name}, f"{sheet.path}, line {number}"
         times = re.split(r"\s*;\s*" if ";" in rest else r"\s*\t\s*" if "\t" in rest else GAP, rest.replace('"', ""))
@@ -110,7 +118,7 @@ def _path_and_rest(line: str, root: Path) -> tuple[str, str]:
     for end, start in gaps[:MAX_WORDS_AFTER_PATH]:
         path = locate(name := line[:end].strip('"'), root)
         # Words after a folder's name are more likely the rest of a missing file's.
-        if name and (os.path.isfile(path) or (os.path.isdir(path) and not re.search(r"\.[A-Za-z]", line[start:]))):  # noqa: PTH112, PTH113
+        if name and _exists(path) and (path.is_file() or not re.search(r"\.[A-Za-z]", line[start:])):
             return name, line[start:]
     is_timed = len(gaps) > 2 and re.fullmatch(rf'"?{TIME}"?{GAP}"?{TIME}"?', line[gaps[2][1] :])
     return (line[: gaps[2][0]].strip('"'), line[gaps[2][1] :]) if is_timed else (line.strip('"'), "")

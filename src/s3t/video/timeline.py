@@ -43,7 +43,7 @@ class Packets:
     def promised(self, first_shown: int) -> list[int] | None:
         """The packets that should give frames, by their timestamps. None if those can't be believed."""
         pts = [each for each in self.pts if each is not None]
-        if len(pts) < len(self.pts) or self.runs_backwards or len(set(pts)) < 0.9 * len(pts):
+        if len(pts) < len(self.pts) or self.runs_backwards or len(set(pts)) < len(pts):
             return None
         shown = (number for number in range(len(pts)) if number not in self.hidden and pts[number] >= pts[first_shown])
         return sorted(shown, key=pts.__getitem__) or None
