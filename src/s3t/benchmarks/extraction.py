@@ -50,7 +50,8 @@ NOT_COUNTS = (
     r"第[\d一二三四五六七八九十百]+|(?<!\d)\d+ ?[秒帧]",
 )
 BOUNDS = (
-    rf"\b(?:(?:more|less|fewer) than|at least|at most|(?:are|were) (?:over|under)|up to) {NUMBER}|or more|or fewer|half of|至少|超过"
+    rf"\b(?:(?:more|less|fewer) than|at least|at most|(?:are|were) (?:over|under)|up to) {NUMBER}"
+    r"|or more|or fewer|half of|至少|超过"
 )
 
 

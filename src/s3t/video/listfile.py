@@ -19,7 +19,7 @@ PATH_COLUMNS = ("video_path", "video_file", "video_name", "videos", "file_name",
 COLUMNS = dict.fromkeys((*PATH_COLUMNS, "path", "paths", "file", "files", "clip", "clips"), "video") | WINDOW_COLUMNS
 GAP = r"[\s,;]+"
 HEADER = re.compile(rf'^"?(path|video|clip|file)s?"?({GAP}"?start\w*"?{GAP}"?end\w*"?)?$', re.IGNORECASE | re.MULTILINE)
-MAX_WORDS_AFTER_PATH = 32
+HEADER_WITHIN, MAX_WORDS_AFTER_PATH = 10_000, 32
 
 
 @dataclass(frozen=True)
@@ -88,23 +88,25 @@ def _is_header(line: str) -> bool:
 
 def _is_plain(sheet: Sheet) -> bool:
     """Under a header of path, start and end alone, lines may have any separator, and comments."""
-    return not sheet.is_json and bool(HEADER.search(sheet.text[:10_000]))
+    return not sheet.is_json and bool(HEADER.search(sheet.text[:HEADER_WITHIN]))
 
 
 def _lines(sheet: Sheet) -> Iterator[Row]:
     root, has_labels = sheet.path.parent, False
+    header = HEADER.search(sheet.text[:HEADER_WITHIN])
+    has_times, above = bool(header and header[2]), sheet.text.count("\n", 0, header.start()) if header else 0
     for number, raw in enumerate(sheet.text.split("\n"), 1):
         line = raw.strip().rstrip(",;\t ")
         name, rest = _path_and_rest(line, root)
-        exists = _exists(locate(name, root))
-        if not line or (not exists and (line.startswith("#") or HEADER.fullmatch(line) or _is_header(line))):
+        is_comment = line.startswith("#") or number <= above or HEADER.fullmatch(line) or _is_header(line)
+        if not line or (is_comment and not _exists(locate(name, root))):
             continue
         cells, place = {"video": name}, f"{sheet.path}, line {number}"
         times = re.split(r"\s*;\s*" if ";" in rest else r"\s*\t\s*" if "\t" in rest else GAP, rest.replace('"', ""))
         is_timed = all(re.fullmatch(TIME, time) for time in times)
-        if is_timed and len(times) > 2:
-            raise S3TError(f"{place} has {len(times)} numbers after its path. Keep a start and an end, or none.")
-        if is_timed and len(times) == 2 and not _counts_frames(locate(name, root), times[0]):
+        if rest and ((has_times and len(times) != 2) or (is_timed and len(times) > 2)):
+            raise S3TError(f"{place} has '{rest}' after its path. Write a start and an end, or neither.")
+        if len(times) == 2 and (has_times or (is_timed and not _counts_frames(locate(name, root), times[0]))):
             cells |= {"start": times[0], "end": times[1]}
         elif rest and not has_labels:
             has_labels = True

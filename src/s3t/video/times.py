@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 
 TIME = r"\d+(?::[0-5]?\d){0,2}(?:[.,]\d+)?"
 WINDOW_COLUMNS = {
@@ -14,8 +15,11 @@ WINDOW_COLUMNS = {
 
 def seconds(written: object) -> float:
     """From seconds or [H:]MM:SS, with a decimal point or comma."""
-    text = f"{written:f}" if isinstance(written, float) else str(written).strip()
-    if not (match := re.fullmatch(rf"({TIME})\s*(?:s|sec|seconds?)?", "0" * text.startswith(".") + text)):
+    text = str(written).strip()
+    with suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    if not (match := re.fullmatch(rf"({TIME})\s*(?:s|sec|seconds?)?", text)):
         raise ValueError(f"'{text}' is not a time. Write seconds, as in 12.5, or a clock time, as in 1:05 or 0:01:05")
     parts = reversed(match[1].replace(",", ".").split(":"))
     return round(sum(float(part) * 60.0**place for place, part in enumerate(parts)), 9)
