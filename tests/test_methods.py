@@ -112,7 +112,7 @@ def test_supervised_learns_its_answers_and_says_that_it_saw_them(cli, model, she
     assert (summary["score"], summary["supervised"], summary["clips_trained_on"]) == (100, True, 2)
     assert s3t.soup([tmp_path / "run"], tmp_path / "soup").origin["supervised"] is True
     assert "Training: run (supervised: it read labels)" in s3t.report(tmp_path).read_text(encoding="utf-8")
-    assert "**supervised**" in (s3t.export(tmp_path / "run", tmp_path / "merged").folder / "README.md").read_text()
+    assert "it is supervised" in (s3t.export(tmp_path / "run", tmp_path / "merged").folder / "README.md").read_text()
 
 
 def test_supervised_takes_stategens_questions_on_the_clips_that_are_named(train, generated, held_out, tmp_path):

@@ -75,8 +75,8 @@ def _facts(origin: Json) -> Json:
 
 def _frames(origin: Json) -> str:
     if "frames" in origin:
-        return f"{origin['frames']} frames, evenly spaced: it finds them by position"
+        return f"Show the model {origin['frames']} frames, evenly spaced: it finds them by position"
     if origin.get("verdict"):
-        return f"{origin['verdict']['frames']} frames, evenly spaced, as in its test"
+        return f"Show the model {origin['verdict']['frames']} frames, evenly spaced, as in its test"
     trained = f" It was trained on {origin['student_frames']}." if "student_frames" in origin else ""
     return f"Any number, evenly spaced. The paper evaluates at 64 frames.{trained}"
