@@ -119,7 +119,8 @@ def radar(axes_names: Sequence[str], series: Mapping[str, Sequence[float]], base
         axes.plot(angles, [*scores, scores[0]], color=colour(index), label=literal(name, 30))
     axes.set_xticks(angles[:-1] % (2 * np.pi), [literal(name, 16) for name in axes_names])
     axes.set(xlim=(0, 2 * np.pi), ylim=(0, None))
-    axes.tick_params(axis="x", pad=12)
+    for label, across in zip(axes.get_xticklabels(), np.cos(angles), strict=False):
+        label.set_horizontalalignment("left" if across > 0.3 else "right" if across < -0.3 else "center")
     axes.tick_params(axis="y", labelsize=7, labelcolor=GREY)
     figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=8)
     return figure
