@@ -128,7 +128,7 @@ def fitted(plan: Plan, scale: str, data: Mapping[str, StrPath]) -> Plan:
     for test in plan.evaluations:
         if scale != "paper" and test.benchmark not in data and find_benchmark(test.benchmark).hub_id:
             notes.append(f"Held-out StateGen clips stand in for {test.benchmark}.")
-            test = test.model_copy(update={"benchmark": "stategen", "tasks": (), "where": None})
+            test = test.model_copy(update={"benchmark": "stategen", "tasks": (), "where": None, "is_stand_in": True})
         tests.append(test)
     left_out: set[str] = set()
     for row in plan.rows:
@@ -154,7 +154,8 @@ class Graph:
 
     def _add(self, kind: str, name: Path, arguments: Json, needs: list[Piece], also: object = None) -> Piece:
         arguments = arguments | {"out": str(self.study.folder / name)}
-        inputs = digest(arguments, [each.inputs for each in needs], also)[:16]
+        # A recipe counts by its settings, since its path depends on where s3t is installed.
+        inputs = digest(arguments | {"recipe": None}, [each.inputs for each in needs], also)[:16]
         piece = Piece(self.study.folder, name.as_posix(), kind, arguments, tuple(each.name for each in needs), inputs)
         return self.pieces.setdefault(piece.name, piece)
 

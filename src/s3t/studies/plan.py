@@ -68,6 +68,8 @@ class Test(Schema):
     tasks: tuple[str, ...] = ()
     preset: str = "default"
     """Of generated clips, such as another look."""
+    is_stand_in: bool = False
+    """The study sets it, where generated clips take a benchmark's place."""
     where: tuple[str, str] | None = None
     """Keep one group of questions, as in `[cumulative, "true"]`."""
     against: str | None = None

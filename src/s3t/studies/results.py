@@ -108,7 +108,9 @@ def _cells(plan: Plan, line: Line, summary: Json, comparison: Comparison) -> dic
         "Model": line.model,
         "Row": line.row.name + " (supervised)" * bool(summary.get("supervised") and line.row.name != "supervised"),
         "Evaluation": test.name,
-        "Data": test.benchmark + (f" ({part})" if (part := coverage(summary)) else ""),
+        "Data": test.benchmark
+        + " as a stand-in" * test.is_stand_in
+        + (f" ({part})" if (part := coverage(summary)) else ""),
         "n": comparison.n,
         "Seeds": len(scores) if line.against else None,
         "Score": comparison.score_b,
