@@ -50,7 +50,7 @@ class VideoFile(StoredClip):
             tick, codec = stream.time_base or Fraction(1, DEFAULT_RATE), stream.codec_context
             kind, may_reorder = container.format.name, codec.has_b_frames
             is_untimed = kind in UNTIMED_FORMATS or (may_reorder and kind in DECODE_ORDER_FORMATS)
-            self._may_hurry = may_reorder and codec.name == "h264"
+            self._may_hurry = bool(may_reorder) and codec.name == "h264"
             rate = (codec.framerate if is_untimed else None) or stream.guessed_rate or DEFAULT_RATE
         self._packets, period = self._demux(), float(1 / (rate * tick))
         order = None if is_untimed or first.interlaced_frame else self._packets.promised(first_packet)
@@ -99,8 +99,11 @@ class VideoFile(StoredClip):
             after = bisect_right(starts, late)
             doubted.add((starts[after - 1] if after else 0, starts[after] if after < len(starts) else len(order)))
         stretches = sorted(doubted) if sum(stop - start for start, stop in doubted) <= budget else []
-        if may_reorder and all(earlier < later for earlier, later in pairwise(order)):  # the times are decoding's
-            stretches.insert(0, (0, len(order) if len(order) <= budget else min(len(order), CHECKED_FOR_ORDER)))
+        self._may_hurry &= not stretches  # how a loss is concealed depends on which frames were decoded
+        if may_reorder:
+            in_decoding_order = all(earlier < later for earlier, later in pairwise(order))
+            is_whole = in_decoding_order and len(order) <= budget
+            stretches.insert(0, (0, len(order) if is_whole else min(len(order), CHECKED_FOR_ORDER)))
         for start, stop in stretches:
             with open_stream(self.path) as (container, stream):
                 frames = dropwhile(lambda each: each[0] < start, self._frames_from(container, stream, start))  # noqa: B023
