@@ -75,6 +75,7 @@ def test_a_study_runs_resumes_and_labels_its_table(model, generated, held_out, t
     assert s3t.study(tmp_path / "plan.yaml", out, **options) == table
 
 
+@pytest.mark.slow
 def test_a_row_can_be_compared_with_its_own_control(model, held_out, tmp_path):
     (tmp_path / "plan.yaml").write_text("""
         train_clips: 1

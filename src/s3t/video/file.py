@@ -15,7 +15,7 @@ from s3t.storage.files import file_digest
 from s3t.video.clip import Frames, StoredClip, UnusableClip, check_resolution
 from s3t.video.containers import TRUNCATED, defect
 from s3t.video.picture import Display
-from s3t.video.streams import decode, open_stream, packets_of
+from s3t.video.streams import Packet, decode, open_stream, packets_of
 from s3t.video.timeline import Packets, clock, gaps
 
 # FFmpeg guesses these formats' display times, so only decoding tells the frames and their order.
@@ -137,7 +137,7 @@ class VideoFile(StoredClip):
 
     def _packets_from(
         self, container: InputContainer, stream: av.VideoStream, number: int
-    ) -> Iterator[tuple[int, av.Packet]]:
+    ) -> Iterator[tuple[int, Packet]]:
         """With their numbers. There are none if the seek doesn't lead to that keyframe."""
         position, time = self._packets.keyframes[number]
         try:

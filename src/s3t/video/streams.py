@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import av
 from av.codec.context import Flags
@@ -11,6 +12,7 @@ from av.stream import Disposition
 
 from s3t.video.clip import UnusableClip, check_resolution
 
+Packet: TypeAlias = "av.Packet[Any]"
 # FFmpeg also "plays" text, and playlists that point to other files.
 NOT_VIDEO_FORMATS = {"tty", "concat", "hls", "dash", "bin"}
 NOT_A_VIDEO = "this is not a video that FFmpeg can read. Check the file, or convert it to H.264."
@@ -49,13 +51,13 @@ def plays(path: Path) -> bool:
     return False
 
 
-def packets_of(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Packet]:
+def packets_of(container: InputContainer, stream: av.VideoStream) -> Iterator[Packet]:
     """Those with data, from wherever the container stands."""
     return (packet for packet in container.demux(stream) if packet.size)
 
 
 def decode(
-    stream: av.VideoStream, packets: Iterable[tuple[int, av.Packet]], is_wanted: Callable[[int], bool] | None = None
+    stream: av.VideoStream, packets: Iterable[tuple[int, Packet]], is_wanted: Callable[[int], bool] | None = None
 ) -> Iterator[tuple[int, av.VideoFrame]]:
     """Each frame with the number of the packet that it came from. A packet that doesn't decode gives none."""
     for number, packet in packets:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-import av
 import numpy as np
+
+from s3t.video.streams import Packet
 
 Stamps = Sequence[int | None]
 
@@ -26,7 +27,7 @@ class Packets:
     _last_pts: float = -np.inf
     _last_dts: float = -np.inf
 
-    def add(self, packet: av.Packet, *, seeks_by_dts: bool) -> None:
+    def add(self, packet: Packet, *, seeks_by_dts: bool) -> None:
         """The next one."""
         pts, dts, number = packet.pts, packet.dts, len(self.pts)
         self.pts.append(pts)
