@@ -28,11 +28,14 @@ def show(visible: bool = True) -> None:
 
 def show_with_messages() -> None:
     """Set a process up as the command does: bars and messages in the first of a job's processes, and little else."""
+    warned: set[str] = set()  # a study or `tune` reads the same settings many times
 
     class ToConsole(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             is_warning = record.levelno >= logging.WARNING
-            console.print("Warning: " * is_warning + printable(record.getMessage()), style="yellow" * is_warning)
+            if (message := printable(record.getMessage())) not in warned:
+                console.print("Warning: " * is_warning + message, style="yellow" * is_warning)
+            warned.update([message] * is_warning)
 
     show(os.environ.get("RANK", "0") == "0")
     log.handlers, log.propagate = [ToConsole()], False
