@@ -59,6 +59,10 @@ def as_uri(figure: Figure) -> str:
     return f"data:image/png;base64,{base64.b64encode(_png(figure)).decode()}"
 
 
+def _moving_average(values: np.ndarray, window: int) -> np.ndarray:
+    return np.convolve(values, np.ones(window) / window, "valid")
+
+
 def curve(history: Sequence[Json], key: str, title: str) -> Figure:
     """One metric against the step. A long run also gets its moving average."""
     figure, axes = panel(4, 2.5)
@@ -67,7 +71,7 @@ def curve(history: Sequence[Json], key: str, title: str) -> Figure:
     window = len(steps) // 30
     axes.plot(steps, values, ".-" if len(steps) < 60 else "-", color=colour(0), alpha=0.3 if window > 1 else 1, lw=1)
     if window > 1:
-        axes.plot(steps[window - 1 :], np.convolve(values, np.ones(window) / window, "valid"), color=colour(0))
+        axes.plot(steps[window - 1 :], _moving_average(values, window), color=colour(0))
     axes.set(title=title, xlabel="step", ylim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     return figure
@@ -79,7 +83,7 @@ def overlaid(histories: Mapping[str, Sequence[Json]], key: str, title: str) -> F
     for index, (name, history) in enumerate(histories.items()):
         if history and key in history[0]:
             values, window = np.array([line[key] for line in history], float), max(1, len(history) // 30)
-            smooth, style = np.convolve(values, np.ones(window) / window, "valid"), ("-", "--", ":")[index // 8 % 3]
+            smooth, style = _moving_average(values, window), ("-", "--", ":")[index // 8 % 3]
             axes.plot(range(window, len(values) + 1), smooth, style, color=colour(index), label=literal(name, 24))
     axes.set(title=title, xlabel="step", ylim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))

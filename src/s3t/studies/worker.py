@@ -88,9 +88,8 @@ def _stop_when_orphaned() -> None:
 
 def main(spec: str) -> int:
     """The exit status. A failure's message is already in the log."""
-    signal.signal(
-        signal.SIGUSR2, signal.SIG_IGN
-    )  # Slurm's warning goes to every process, and is the parent's to act on
+    # Slurm's warning goes to every process, and is the parent's to act on.
+    signal.signal(signal.SIGUSR2, signal.SIG_IGN)
     threading.Thread(target=_stop_when_orphaned, daemon=True).start()
     progress.show_with_messages()
     try:

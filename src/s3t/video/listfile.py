@@ -60,11 +60,12 @@ def entry_of(row: Row, root: Path) -> Entry:
 def read_list(path: Path) -> list[Entry]:
     """Paths are relative to the file."""
     sheet, entries = Sheet(path, COLUMNS), []
-    if sheet.header(["youtube_id"]) and not sheet.header(["video"]):
+    names_videos = bool(sheet.header(["video"]))
+    if not names_videos and sheet.header(["youtube_id"]):
         raise S3TError(
             f"{path} is not a list of paths: it names YouTube ids, as Kinetics does. Name the videos' folder."
         )
-    is_table = sheet.is_json or bool(sheet.header(["video"]))
+    is_table = sheet.is_json or names_videos
     for row in sheet.rows(["video"]) if is_table and not _is_plain(sheet) else _lines(sheet):
         try:
             entries.append(entry_of(row, path.parent))

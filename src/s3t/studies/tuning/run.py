@@ -13,7 +13,7 @@ from s3t.evaluation.comparison import compare
 from s3t.evaluation.records import Evaluation
 from s3t.evaluation.run import Job, answer_questions
 from s3t.processes import Processes
-from s3t.reports.page import report
+from s3t.reports.page import VERDICT, report
 from s3t.schema import merge
 from s3t.storage.files import Json, StrPath, digest, remove, write_json
 from s3t.storage.folders import pin
@@ -112,5 +112,5 @@ def _publish(verdict: Verdict, choice: str, folder: Path) -> None:
         adapter.save(verdict.adapter)
     else:
         remove(folder / "adapter")
-    write_json(folder / "verdict.json", verdict.to_json())
+    write_json(folder / VERDICT, verdict.to_json())
     report(folder)
