@@ -1,9 +1,11 @@
 """The protocol between a method and a model: show it views, then decode or score answers. `engine` implements it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
+from string import digits
 from typing import Any, NamedTuple
 
 import torch
@@ -11,9 +13,13 @@ from torch import Tensor
 
 from s3t.adapters.adapter import Adapter
 from s3t.backbones.family import Family
+from s3t.backbones.spellings import Spellings, Tokens
 from s3t.errors import S3TError
 from s3t.storage.files import Json
 from s3t.video import View
+
+Options = Sequence[str] | Mapping[str, Sequence[str]]
+"""The valid answers to a closed question, or each of them with its spellings."""
 
 
 class Role(Enum):
@@ -42,6 +48,18 @@ class Request(NamedTuple):
     question: str
     answer: Sequence[int] = ()
     """The tokens to score. In decoding they are a draft: a good one saves time, and a bad one changes nothing."""
+    start: str = ""
+    """A forced start of the reply. Decoding and scoring go on from it."""
+
+
+class Choice(NamedTuple):
+    """One closed question about one reading."""
+
+    reading: Reading
+    question: str
+    options: Options
+    start: str = ""
+    """A forced start of the reply, such as "Answer:"."""
 
 
 class Backbone(ABC):
@@ -79,8 +97,20 @@ class Backbone(ABC):
         """Show the model each view, with the adapter as it is now. Readings made together can share passes."""
 
     @abstractmethod
-    def decode_many(self, requests: Sequence[Request], max_tokens: int) -> list[list[int]]:
-        """Each request's greedy answer, with its end token, within `max_tokens` and the context."""
+    def decode_many(
+        self,
+        requests: Sequence[Request],
+        max_tokens: int,
+        *,
+        stop: Sequence[str] = (),
+        temperature: float = 0,
+        seed: int = 0,
+    ) -> list[list[int]]:
+        """Each request's answer, with its end token, within `max_tokens` and the context.
+
+        An answer also ends with the token that completes one of the `stop` strings. At a `temperature` of 0 it is
+        greedy. Otherwise it is sampled, and follows from `seed` and the request's index in the list.
+        """
 
     @abstractmethod
     def score_many(self, requests: Sequence[Request]) -> list[Tensor]:
@@ -98,9 +128,57 @@ class Backbone(ABC):
         """The logits that predict each token of `answer`: tokens × vocabulary."""
         return self.score_many([Request(reading, question, answer)])[0]
 
-    def reply(self, reading: Reading, question: str, max_tokens: int) -> str:
-        """The greedy answer as text."""
-        return self.text(self.decode(reading, question, max_tokens))
+    def reply(
+        self,
+        reading: Reading,
+        question: str,
+        max_tokens: int,
+        *,
+        start: str = "",
+        stop: Sequence[str] = (),
+        temperature: float = 0,
+        seed: int = 0,
+    ) -> str:
+        """The answer as text, from after its forced `start` to before the first of the `stop` strings."""
+        request = Request(reading, question, start=start)
+        (tokens,) = self.decode_many([request], max_tokens, stop=stop, temperature=temperature, seed=seed)
+        text = str(self.tokenizer.decode(tokens, skip_special_tokens=True))
+        stops_at = [text.index(each) for each in stop_strings(stop) if each in text]
+        return text[: min(stops_at, default=len(text))].strip()
+
+    def log_probabilities_many(self, requests: Sequence[Request]) -> list[Tensor]:
+        """For each request, the log-probability of each token of its answer. A student's have gradients."""
+        if not all(request.answer for request in requests):
+            raise S3TError("An empty text has no tokens to score.")
+        found = []
+        for request, logits in zip(requests, self.score_many(requests), strict=True):
+            answer = torch.tensor(request.answer).to(logits.device)
+            found.append(logits.float().log_softmax(-1).gather(1, answer[:, None])[:, 0])
+        return found
+
+    def log_probabilities(self, reading: Reading, question: str, text: str, start: str = "") -> Tensor:
+        """The log-probability of each token of `text`, as the reply or as what follows its `start`."""
+        tokens = self._encoded(text) if start else self.opening_tokens(text)
+        return self.log_probabilities_many([Request(reading, question, tokens, start)])[0]
+
+    def probabilities_many(self, choices: Sequence[Choice]) -> list[dict[str, float]]:
+        """For each choice, the probability that the reply goes on with each option.
+
+        An option's spellings are summed, each with and without a space before it. Nothing is normalised, so the
+        total shows how well the options suit the question.
+        """
+        spellings = [Spellings(self._spelled(choice.options), self._digits) for choice in choices]
+        requests = [
+            Request(choice.reading, choice.question, answer, choice.start.rstrip(" "))
+            for choice, own in zip(choices, spellings, strict=True)
+            for answer in own.answers
+        ]
+        logits = iter(self.score_many(requests))
+        return [own.probabilities([next(logits) for _ in own.answers]) for own in spellings]
+
+    def probabilities(self, reading: Reading, question: str, options: Options, start: str = "") -> dict[str, float]:
+        """`probabilities_many` for one question."""
+        return self.probabilities_many([Choice(reading, question, options, start)])[0]
 
     def text(self, tokens: Sequence[int]) -> str:
         """An answer without its special tokens or the space around it."""
@@ -108,11 +186,11 @@ class Backbone(ABC):
 
     def tokens(self, answer: str) -> list[int]:
         """A written answer as the model would say it, with its end token."""
-        space = " " * self.family.render("").endswith(":")  # SmolVLM2 answers straight after "Assistant:"
-        return [
-            *self.tokenizer.encode(space + self.family.as_text(answer), add_special_tokens=False),
-            self.end_tokens[0],
-        ]
+        return [*self.opening_tokens(answer), self.end_tokens[0]]
+
+    def opening_tokens(self, text: str) -> list[int]:
+        """The tokens with which the model would begin a reply with this text."""
+        return self._encoded(self._reply_prefix + text.removeprefix(self._reply_prefix)) if text else []
 
     def room(self, prompt_tokens: int, needed: int = 1) -> int:
         """How many answer tokens fit after the prompt."""
@@ -122,3 +200,36 @@ class Backbone(ABC):
                 f" {self.context}. Use fewer frames, a lower max_pixels or a shorter question."
             )
         return self.context - prompt_tokens
+
+    def _encoded(self, text: str) -> list[int]:
+        return list(self.tokenizer.encode(self.family.as_text(text), add_special_tokens=False))
+
+    def _spelled(self, options: Options) -> dict[str, set[Tokens]]:
+        if isinstance(options, str) or not options:
+            raise S3TError(f"The options must be a list of texts, or a mapping to their spellings, not {options!r}.")
+        spelled: dict[str, set[Tokens]] = {}
+        for option in dict.fromkeys(options):
+            given = options[option] if isinstance(options, Mapping) else option
+            spellings = [each.strip() for each in ([given] if isinstance(given, str) else given)]
+            if not spellings or not all(spellings):
+                raise S3TError(f"The option {option!r} has an empty spelling, or none.")
+            own = {tuple(self._encoded(space + spelling)) for spelling in spellings for space in ("", " ")}
+            if rivals := [other for other, theirs in spelled.items() if own & theirs]:
+                raise S3TError(f"The options {rivals[0]!r} and {option!r} share a spelling. Give each its own.")
+            spelled[option] = own
+        return spelled
+
+    @cached_property
+    def _reply_prefix(self) -> str:
+        """SmolVLM2 answers straight after "Assistant:", so its replies begin with a space."""
+        return " " if self.family.render("").endswith(":") else ""
+
+    @cached_property
+    def _digits(self) -> set[int]:
+        """The tokens that begin with a digit."""
+        return {index for token, index in self.tokenizer.get_vocab().items() if token[:1] in set(digits)}
+
+
+def stop_strings(stop: Sequence[str]) -> list[str]:
+    """A lone string is one stop string, and not a list of letters. Empty ones are left out."""
+    return [each for each in ([stop] if isinstance(stop, str) else stop) if each]

@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,7 @@ import torch
 
 from s3t import log
 from s3t.adapters.adapter import Adapter, Factors
-from s3t.backbones.base import Backbone, Reading, Role
+from s3t.backbones.base import Backbone, Reading, Role, stop_strings
 from s3t.backbones.family import Family
 from s3t.backbones.hardware import blamed_on_files
 from s3t.engine.devices import device_of
@@ -92,6 +92,16 @@ class Engine(Backbone):
                 " so views would differ in more than time. Use smaller footage or fewer frames."
             )
         return inputs
+
+    def stop_check(self, stop: Sequence[str]) -> Callable[[Sequence[int]], bool]:
+        """A function that says whether an answer's tokens hold one of the `stop` strings."""
+        strings = stop_strings(stop)
+
+        def has_stopped(tokens: Sequence[int]) -> bool:
+            text = self.tokenizer.decode(list(tokens), skip_special_tokens=True) if strings else ""
+            return any(each in text for each in strings)
+
+        return has_stopped
 
     def watched(self, answers: list[list[int]]) -> list[list[int]]:
         """The same answers. The first time that one is a thought, it warns."""

@@ -1,9 +1,9 @@
-"""Greedy decoding of many answers at once, over buffers that are allocated once and written in place.
+"""Decoding of many answers at once, over buffers that are allocated once and written in place.
 
 A step reads nothing back to the host and changes no shape, so `cuda.graphs` can capture it as it is.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 from typing import NamedTuple, Self
@@ -20,6 +20,7 @@ from s3t.engine.devices import to_device
 from s3t.engine.drafts import GAP, guess
 from s3t.engine.language import LanguageModel
 from s3t.engine.lora import Lora, Updates
+from s3t.engine.sampling import Sampling, with_noise
 
 CONTEXT = 128  # tokens of the draft and the answer so far that guesses are looked up in
 HIDDEN = -30_000.0  # the bias on a key that can't be seen. Unlike -inf, it gives no NaN where all are hidden.
@@ -58,6 +59,10 @@ class Start:
     draft: Sequence[int]
     limit: int
     """How many more tokens to decode, at most."""
+    sampling: Sampling | None = None
+    """None means greedy. Answers that are decoded together have one temperature."""
+    has_stopped: Callable[[Sequence[int]], bool] = lambda _: False
+    """Whether a whole answer holds a stop string."""
 
 
 class BlockInputs(NamedTuple):
@@ -101,6 +106,9 @@ class Decoder:
             self.count, self.limit, self.first_position, self.draft_column = self.counters
             self.past = torch.zeros(rows, capacity, dtype=torch.bool)
             """The keys that each row could see at its start."""
+            self.temperature = torch.ones(())
+            self.seeds, self.first_index = torch.zeros(2, rows, 1, dtype=torch.long)
+            """For sampling: each row's seed, and the index in its answer of its first new token."""
             self.slots, self.columns = torch.arange(capacity), torch.arange(width)
             self.table_rows = torch.arange(rows)[:, None] * (room + width)
             self.first_slot = self.table_rows + capacity - rows * (room + width)
@@ -110,6 +118,7 @@ class Decoder:
         self.states: list[State] = []
         """Each recurrent block's, for all rows. A state can't take a wrong guess back, so it needs a `width` of 1."""
         self.places = model.places()
+        self.samples = False
 
     @torch.no_grad()
     def decode(self, starts: Sequence[Start], ends: Tensor, banned: Tensor) -> list[list[int]]:
@@ -118,10 +127,14 @@ class Decoder:
         for steps in self.bursts():
             for _ in range(steps):
                 self.advance()
-            counts, limits, *columns = torch.cat([self.counters[:2], self.texts[:, CONTEXT:].T]).tolist()
-            if counts == limits:
+            state = torch.cat([self.count[:, None], self.limit[:, None], self.texts[:, CONTEXT:]], 1).tolist()
+            answers, is_done = [], True
+            for start, (count, limit, *tokens) in zip(starts, state, strict=False):
+                answers.append(tokens[:count])
+                is_done &= count == limit or start.has_stopped([*start.answer, *answers[-1]])
+            if is_done:
                 break
-        return [[column[row] for column in columns[: counts[row]]] for row in range(len(starts))]
+        return answers
 
     def bursts(self) -> Iterator[int]:
         """How many steps to take between looks at whether all rows have ended."""
@@ -148,11 +161,22 @@ class Decoder:
         for buffer, values in ((self.texts, texts), (self.counters, counters), (self.past, past)):
             buffer.copy_(to_device(values, buffer.device))
         padded = [*starts, *[starts[0]] * (rows - len(starts))]
+        self._load_sampling(padded)
         self._load_states(padded)
         tables = self.model.angles([each.next_position + len(each.own) + torch.arange(room + width) for each in padded])
         self.tables = self.tables or tables
         for kept, new in {id(kept): (kept, new) for kept, new in zip(self.tables, tables, strict=True)}.values():
             _overwrite(kept, new)
+
+    def _load_sampling(self, starts: Sequence[Start]) -> None:
+        samplings = [start.sampling for start in starts if start.sampling]
+        self.samples = bool(samplings)
+        if self.samples:
+            seeds = torch.tensor([[each.seed] for each in samplings])
+            first_index = torch.tensor([[len(start.answer)] for start in starts])
+            self.temperature.fill_(samplings[0].temperature)
+            self.seeds.copy_(to_device(seeds, self.seeds.device))
+            self.first_index.copy_(to_device(first_index, self.seeds.device))
 
     def _load_states(self, starts: Sequence[Start]) -> None:
         """Each row's own tokens are mixed again from its video's state, which reads no weights to speak of."""
@@ -188,7 +212,10 @@ class Decoder:
             guessed = guess(self.texts, last, self.draft_column + self.count, self.shape.width - 1)
             tokens = torch.cat([tokens, guessed], 1)
         logits = self._forward(tokens.clamp(min=0).flatten(), places)
-        choices = logits.index_fill(1, self.banned, -torch.inf).argmax(1).view(tokens.shape)
+        scores = logits.index_fill(1, self.banned, -torch.inf).view(*tokens.shape, -1)  # rows × width × vocabulary
+        if self.samples:
+            scores = with_noise(scores, self.temperature, self.seeds, self.first_index + places)
+        choices = scores.argmax(-1)
 
         self.texts.scatter_(1, CONTEXT + places, choices)
         is_end = (choices[..., None] == self.ends).any(-1)

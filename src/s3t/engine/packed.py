@@ -22,6 +22,7 @@ from s3t.engine.keys_values import KeysValues
 from s3t.engine.language import LanguageModel
 from s3t.engine.lora import Lora
 from s3t.engine.passes import Output, Pass, Segment, Video
+from s3t.engine.sampling import samplings, with_noise
 from s3t.engine.vision import Vision
 from s3t.errors import S3TError
 from s3t.storage.cache import Cache, Tensors
@@ -97,13 +98,21 @@ class PackedEngine(Engine):
                 found |= zip(batch, self.language.logits(hidden, reading.lora).split(lengths), strict=True)
         return [found[place] for place in range(len(texts))]
 
-    def decode_many(self, requests: Sequence[Request], max_tokens: int) -> list[list[int]]:
+    def decode_many(
+        self,
+        requests: Sequence[Request],
+        max_tokens: int,
+        *,
+        stop: Sequence[str] = (),
+        temperature: float = 0,
+        seed: int = 0,
+    ) -> list[list[int]]:
         """One pass reads the questions and checks the drafts. Answers that it doesn't end are decoded side by side."""
-        answers = []
-        for request in requests:
-            reading, question = self.text_of(Request(request.reading, request.question))
+        answers, has_stopped = [], self.stop_check(stop)
+        for request, sampling in zip(requests, samplings(temperature, seed, len(requests)), strict=True):
+            reading, question = self.text_of(request._replace(answer=()))
             limit = min(max_tokens, self.room(reading.past.length + len(question)))
-            answers.append(Answer(question, request.answer, limit, self.end_tokens))
+            answers.append(Answer(question, request.answer, limit, self.end_tokens, has_stopped, sampling))
         readings, room = [_prefix(request.reading) for request in requests], FIRST_ROOM
         while unfinished := [place for place, answer in enumerate(answers) if not answer.is_finished]:
             texts = [(reading, answer.text()) for reading, answer in zip(readings, answers, strict=True)]
@@ -113,10 +122,10 @@ class PackedEngine(Engine):
         return self.watched([answer.tokens for answer in answers])
 
     def text_of(self, request: Request) -> Text:
-        """The tokens after the video: the rest of the prompt, and the answer without its last token."""
+        """The tokens after the video: the rest of the prompt, any forced start, and all but the answer's last one."""
         reading = _prefix(request.reading)
         prompt = reading.rest.replace(QUESTION, self.family.as_text(request.question))
-        tokens = self.tokenizer.encode(prompt, add_special_tokens=False)
+        tokens = self.tokenizer.encode(prompt, add_special_tokens=False) + self.opening_tokens(request.start)
         self.room(reading.past.length + len(tokens), max(1, len(request.answer)))
         return reading, (*tokens, *request.answer[:-1])
 
@@ -208,7 +217,7 @@ class PackedEngine(Engine):
             output = self.run(texts)
             logits = self.language.logits(output.last_rows(lengths), first.lora)
             by_answer = logits.split(lengths)
-        choices = iter(self._choices(logits.detach()))
+        choices = iter(self._choices(_scores(logits.detach(), answers, lengths)))
         traces = dict(zip(dict.fromkeys(reading for reading, _ in texts), output.traces, strict=True))
         starts, offsets = {}, {reading: reading.past.length for reading in traces}
         for (reading, text), answer, own in zip(texts, answers, by_answer, strict=True):
@@ -223,7 +232,7 @@ class PackedEngine(Engine):
             begun = list(starts.values())
             decoder = self.kernels.for_decoding(self.language, first.lora).decoder(self.language, first.lora, begun)
             for answer, tokens in zip(starts, decoder.decode(begun, self._ends, self._banned), strict=True):
-                answer.tokens += tokens
+                answer.extend(tokens)
 
     def _choices(self, logits: Tensor) -> list[int]:
         """NaN would decode as token 0, and be scored as a wrong answer. In training it only skips the step."""
@@ -244,6 +253,17 @@ def packed(model: Backbone) -> PackedEngine:
 def _prefix(reading: Reading) -> Prefix:
     assert isinstance(reading, Prefix), "a reading belongs to the model that made it"
     return reading
+
+
+def _scores(logits: Tensor, answers: Sequence[Answer], lengths: Sequence[int]) -> Tensor:
+    """What the next tokens are the argmax of. `logits` has `lengths` rows for each answer."""
+    scores = []
+    for answer, own in zip(answers, logits.split(list(lengths)), strict=True):
+        if answer.sampling is None:
+            return logits
+        indices = len(answer.tokens) + torch.arange(len(own), device=own.device)
+        scores.append(with_noise(own, answer.sampling.temperature, answer.sampling.seed, indices))
+    return torch.cat(scores)
 
 
 def _batches(texts: Sequence[Text], places: Sequence[int]) -> Iterator[list[int]]:

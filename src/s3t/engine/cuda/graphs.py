@@ -117,7 +117,7 @@ class Graphs:
 
     def __init__(self, model: LanguageModel, halves: Halves) -> None:
         self.model, self.halves = model, halves
-        self._decoders: dict[DecoderShape, GraphDecoder] = {}
+        self._decoders: dict[tuple[DecoderShape, bool], GraphDecoder] = {}
         self._buffers: Layers = ()
         self._lora = NO_LORA
 
@@ -137,10 +137,11 @@ class Graphs:
             self._decoders.clear()
             self._buffers = ()  # freed before the larger ones are made
             self._buffers = buffers_like(starts[0].trace.keys_values, shape.capacity)
-        decoder = self._decoders.pop(shape, None) or GraphDecoder(
+        key = shape, starts[0].sampling is not None
+        decoder = self._decoders.pop(key, None) or GraphDecoder(
             self.model, self._lora, shape, self._buffers, self.halves
         )
-        self._decoders = dict([*self._decoders.items(), (shape, decoder)][-MOST_GRAPHS:])
+        self._decoders = dict([*self._decoders.items(), (key, decoder)][-MOST_GRAPHS:])
         return decoder
 
 
