@@ -8,9 +8,11 @@ from pydantic import BeforeValidator, Field
 from s3t.schema import Schema
 
 DEMO_MODEL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
-SHORT_DTYPES = {"fp32": "float32", "bf16": "bfloat16"}
+SHORT_DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 
-Dtype = Annotated[Literal["auto", "float32", "bfloat16"], BeforeValidator(lambda v: SHORT_DTYPES.get(str(v), v))]
+Dtype = Annotated[
+    Literal["auto", "float32", "bfloat16", "float16"], BeforeValidator(lambda name: SHORT_DTYPES.get(str(name), name))
+]
 
 
 class ModelSettings(Schema):

@@ -30,6 +30,10 @@ class Role(Enum):
     REFERENCE = "adapter off"
 
 
+class RedoStep(Exception):
+    """The engine has left the path that the student's passes took. Clear the gradients, and run the step again."""
+
+
 @dataclass(eq=False)
 class Reading:
     """A model that has been shown a view, or no video at all. It can be asked any number of questions, in any order."""
@@ -87,6 +91,10 @@ class Backbone(ABC):
         """Say which views come next, in order, so that they are decoded in the background. It changes no result."""
 
     @abstractmethod
+    def expect_dropout(self, seeds: Sequence[int]) -> None:
+        """Say which dropout seeds come next, so that their masks are drawn in the background. It changes no result."""
+
+    @abstractmethod
     def views_at_once(self, frames: int) -> int:
         """How many views of this many frames are worth passing to `prefill_many` together."""
 
@@ -115,6 +123,10 @@ class Backbone(ABC):
     @abstractmethod
     def score_many(self, requests: Sequence[Request]) -> list[Tensor]:
         """For each request, the logits that predict its answer: tokens × vocabulary. A student's have gradients."""
+
+    def backward(self, loss: Tensor) -> None:
+        """Add the loss's gradients to the adapter's. It raises `RedoStep` if the loss must be computed again."""
+        loss.backward()
 
     def prefill(self, view: View | None, role: Role = Role.TEACHER, dropout_seed: int = 0) -> Reading:
         """Show the model one view, or no video for None."""

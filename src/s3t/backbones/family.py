@@ -36,6 +36,8 @@ class Family:
     """How the paths end of linear layers in the blocks that get no LoRA, such as routers."""
     both_ways_needs_a_window: ClassVar[bool] = False
     """Whether `sees_both_ways` holds only in blocks with a sliding window, and only within it."""
+    float16_fault: ClassVar[str | None] = None
+    """Why its models can't run in float16, if they can't."""
     own_model: ClassVar[Any] = None
     """A class from `models/`, for a model that transformers lacks."""
 

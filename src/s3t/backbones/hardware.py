@@ -5,11 +5,10 @@ from contextlib import contextmanager
 
 import torch
 
-from s3t.errors import S3TError, first_line
+from s3t.backbones.failures import is_out_of_memory
+from s3t.errors import S3TError
 from s3t.processes import world_size
 from s3t.settings import ModelSettings
-
-OUT_OF_MEMORY_SIGNS = ("out of memory", "can't allocate memory", "not enough memory", "std::bad_alloc")
 
 
 def choose_device(settings: ModelSettings) -> torch.device:
@@ -24,17 +23,27 @@ def choose_device(settings: ModelSettings) -> torch.device:
     return torch.device("cuda", torch.cuda.current_device()) if name == "cuda" else device
 
 
-def choose_dtype(settings: ModelSettings, device: torch.device) -> torch.dtype:
-    """`auto` is bf16 where the hardware has it, and fp32 elsewhere."""
+def choose_dtype(settings: ModelSettings, device: torch.device, float16_fault: str | None = None) -> torch.dtype:
+    """`auto` is bf16 where the hardware has it, float16 on other CUDA cards, and fp32 elsewhere.
+
+    `float16_fault` is the family's reason not to run in float16, if it has one.
+    """
+    if settings.dtype == "float16" and float16_fault:
+        raise S3TError(f"'{settings.model}' can't run in float16: {float16_fault}. Set dtype=bfloat16 or float32.")
     if settings.dtype != "auto":
-        return torch.float32 if settings.dtype == "float32" else torch.bfloat16
+        dtype: torch.dtype = getattr(torch, settings.dtype)
+        return dtype
+    if has_bf16(device):
+        return torch.bfloat16
+    return torch.float16 if device.type == "cuda" and not float16_fault else torch.float32
+
+
+def has_bf16(device: torch.device) -> bool:
+    """Whether its hardware computes in bf16. Elsewhere PyTorch emulates it."""
     if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    elif device.type == "mps":
-        native = torch.backends.mps.is_macos_or_newer(14, 0)
-    else:
-        native = cpu_has_bf16()
-    return torch.bfloat16 if native else torch.float32
+        with torch.cuda.device(device):
+            return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.backends.mps.is_macos_or_newer(14, 0) if device.type == "mps" else cpu_has_bf16()
 
 
 def cpu_has_bf16() -> bool:
@@ -45,25 +54,6 @@ def cpu_has_bf16() -> bool:
 def dtype_name(dtype: torch.dtype) -> str:
     """As the settings spell it."""
     return str(dtype).removeprefix("torch.")
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    """On the host or on a device. PyTorch has no one type for it."""
-    says_so = any(sign in str(error).lower() for sign in OUT_OF_MEMORY_SIGNS)
-    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and says_so)
-
-
-@contextmanager
-def blamed_on_files(what: str) -> Iterator[None]:
-    """Turn an error inside transformers into a user's one. Over a damaged file it raises every kind."""
-    try:
-        yield
-    except Exception as error:
-        if isinstance(error, S3TError) or is_out_of_memory(error):
-            raise
-        raise S3TError(
-            f"{what}: {first_line(error)}. Check its config, tokenizer and processor files, or download it again."
-        ) from error
 
 
 @contextmanager

@@ -8,9 +8,11 @@ from typing import Any
 import torch
 from transformers import AutoModelForImageTextToText, BitsAndBytesConfig
 
+from s3t.backbones.failures import named_failure
 from s3t.backbones.families import load_family
 from s3t.backbones.family import Family
-from s3t.backbones.hardware import blamed_on_files, choose_device, choose_dtype, dtype_name
+from s3t.backbones.hardware import choose_device, choose_dtype, dtype_name
+from s3t.backbones.hub_kernels import import_bitsandbytes, local_implementations
 from s3t.backbones.identity import settings_digest, weights_digest
 from s3t.errors import S3TError, listing
 from s3t.settings import ModelSettings
@@ -26,10 +28,11 @@ def open_family(settings: ModelSettings) -> Family:
 
 def fetch(settings: ModelSettings) -> Family:
     """Download the weights too, once the small files show that the model can be used."""
-    choose_device(settings)
+    device = choose_device(settings)
     family = open_family(settings)
+    choose_dtype(settings, device, family.float16_fault)
     model_folder(settings.model, commit_of(family.folder) or settings.revision)
-    with blamed_on_files(f"Can't read the weights of '{settings.model}'"):
+    with named_failure(f"Can't read the weights of '{settings.model}'"):
         family.fetch_other_weights()
     return family
 
@@ -40,7 +43,7 @@ def identify(family: Family) -> Json:
     return {
         "weights": weights_digest(family.folder),
         "files": "".join([settings_digest(family.folder), *map(weights_digest, family.other_weights())]),
-        "dtype": dtype_name(choose_dtype(settings, choose_device(settings))),
+        "dtype": dtype_name(choose_dtype(settings, choose_device(settings), family.float16_fault)),
         **settings.model_dump(include={"quantize", "max_pixels", "frame_route"}),
     }
 
@@ -56,14 +59,14 @@ def pin_model(folder: Path, identity: Json) -> Json:
 def load_model(family: Family, dtype: torch.dtype, device: torch.device) -> Any:
     """transformers' model. A checkpoint that lacks weights is refused, since they would be random."""
     settings = family.settings
-    options: Json = {"device_map": settings.device_map or {"": device}}
-    if settings.attention != "auto":
-        options["attn_implementation"] = settings.attention
+    options: Json = {"device_map": settings.device_map or {"": device}, **local_implementations(settings)}
+    if settings.quantize or hasattr(family.config, "quantization_config"):
+        import_bitsandbytes()
     if family.model_class is family.own_model:
         options["config"] = deepcopy(family.config)
     if settings.quantize:
         options["quantization_config"] = _four_bits(family, dtype)
-    with blamed_on_files(f"Can't load '{settings.model}'"):
+    with named_failure(f"Can't load '{settings.model}'"):
         loaded: Any = family.model_class.from_pretrained(
             family.folder,
             dtype=dtype,
@@ -87,12 +90,12 @@ def load_model(family: Family, dtype: torch.dtype, device: torch.device) -> Any:
 
 def skeleton(family: Family) -> Any:
     """The model's shapes, without weights."""
-    with blamed_on_files(f"Can't build '{family.settings.model}'"), torch.device("meta"):
+    config = deepcopy(family.config)
+    config._attn_implementation = config._experts_implementation = None  # see `local_implementations`
+    with named_failure(f"Can't build '{family.settings.model}'"), torch.device("meta"):
         if family.model_class is family.own_model:
-            return family.own_model(deepcopy(family.config))
-        return AutoModelForImageTextToText.from_config(
-            family.config, trust_remote_code=family.settings.trust_remote_code
-        )
+            return family.own_model(config)
+        return AutoModelForImageTextToText.from_config(config, trust_remote_code=family.settings.trust_remote_code)
 
 
 def _four_bits(family: Family, dtype: torch.dtype) -> BitsAndBytesConfig:

@@ -7,15 +7,18 @@ from functools import cached_property
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from s3t import log
 from s3t.adapters.adapter import Adapter, Factors
 from s3t.backbones.base import Backbone, Reading, Role, stop_strings
+from s3t.backbones.failures import named_failure
 from s3t.backbones.family import Family
-from s3t.backbones.hardware import blamed_on_files
-from s3t.engine.devices import device_of
+from s3t.engine.devices import device_of, pinned
+from s3t.engine.dropout import Dropout, coin_flips
 from s3t.engine.encoding import QUESTION
-from s3t.engine.lora import NO_LORA, Lora
+from s3t.engine.lora import NO_LORA, Group, Lora
+from s3t.engine.prefetching import Prefetcher
 from s3t.errors import S3TError
 from s3t.storage.cache import Tensors
 from s3t.storage.files import Json
@@ -32,6 +35,7 @@ THINKS = (
 # A mark that opens a thought, which no mark closes straight after
 THOUGHT = re.compile(r"(<think>|<\|channel>thought|◁think▷|\[THINK\])(?!\s*(</think>|<channel\|>|◁/think▷|\[/THINK\]))")
 THOUGHT_TOKENS = 24
+DRAWS_AHEAD = 4  # of dropout's coin flips, which take 2 MB each
 
 
 class Engine(Backbone):
@@ -41,6 +45,9 @@ class Engine(Backbone):
         super().__init__(model, family, facts)
         self.is_quiet = False
         """Whether the sizes of views go unlogged."""
+        self.joins: Sequence[Group] = ()
+        """The groups of layers that run as one."""
+        self._coin_flips = Prefetcher(self._draw_coin_flips, workers=1, depth=DRAWS_AHEAD)
         self._thinks = False
         self._announced: set[int] = set()
         self._frame_sizes: dict[tuple[int, int], tuple[int, int]] = {}
@@ -59,12 +66,25 @@ class Engine(Backbone):
         """Whether the adapter in use has tensors that take gradients."""
         return bool(self.adapter and any(each.requires_grad for each in self.adapter.tensors().values()))
 
-    def lora(self, role: Role, dropout_seed: int = 0) -> Lora:
-        """The adapter as this role runs it: a copy of its present values, in the model's dtype."""
-        if self.adapter is None or role is Role.REFERENCE:
+    def expect_dropout(self, seeds: Sequence[int]) -> None:
+        """A draw takes some 20 ms, during which a GPU would have nothing to do."""
+        if self.adapter and self.adapter.dropout:
+            self._coin_flips.expect([(self.adapter.dropout, seed) for seed in seeds])
+
+    def lora(self, role: Role, dropout_seed: int = 0, *, joined: bool = True) -> Lora:
+        """The adapter as this role runs it. Unless it is `joined`, each layer has an update of its own."""
+        adapter, dropout = self.adapter, None
+        if adapter is None or not adapter.factors or role is Role.REFERENCE:
             return NO_LORA
+        if role is Role.STUDENT and adapter.dropout:
+            flips = self._coin_flips.take((adapter.dropout, dropout_seed))
+            like = next(iter(adapter.factors.values())).a.new_empty(0, dtype=self.model.dtype)
+            dropout = Dropout.draw(adapter.dropout, dropout_seed, list(adapter.factors), like, flips)
         with torch.set_grad_enabled(role is Role.STUDENT):
-            return Lora.of(self.adapter, self.model.dtype, dropout_seed if role is Role.STUDENT else None)
+            return Lora(adapter, self.model.dtype, dropout, self.joins if joined else ())
+
+    def _draw_coin_flips(self, key: tuple[float, int]) -> Tensor:
+        return pinned(coin_flips(*key), self.device)
 
     def prefill_many(
         self, views: Sequence[View | None], role: Role = Role.TEACHER, dropout_seed: int = 0
@@ -82,7 +102,7 @@ class Engine(Backbone):
 
     def process(self, view: View, question: str) -> Tensors:
         """The processor's output, once it is known to have the frame size of this footage's other views."""
-        with blamed_on_files(f"The processor of '{self.family.settings.model}' fails on {view.clip.name}"):
+        with named_failure(f"The processor of '{self.family.settings.model}' fails on {view.clip.name}"):
             inputs = self.family.process(view, question)
         self.family.check_size(inputs)
         size = self.family.frame_size(inputs)

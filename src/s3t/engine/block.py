@@ -4,17 +4,22 @@ Each half works on any rows, whichever sequences they belong to, and takes its L
 copy of it serves every layer, length and role. `blocks/` has the variants that other families need.
 """
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 from s3t.engine.devices import device_of
 from s3t.engine.dropout import Positions
-from s3t.engine.lora import LoraLinear, Updates
+from s3t.engine.joining import can_be_joined, join
+from s3t.engine.lora import Group, LoraLinear, Updates, joined_name
 
 Angles = tuple[Tensor, Tensor]
 """The rotary cosines and sines: tokens × the part of a head's width that turns."""
+
+QKV = ("q_proj", "k_proj", "v_proj")
+GATE_UP = ("gate_proj", "up_proj")
 
 
 class Block(nn.Module):
@@ -38,6 +43,20 @@ class Block(nn.Module):
         self.device = device_of(stock)
         self.take_attention(stock)
         self.take_feed_forward(stock)
+
+    def shared_inputs(self) -> list[Group]:
+        """The groups of linear layers that it passes to `together`."""
+        return [QKV, GATE_UP]
+
+    def join_projections(self) -> list[Group]:
+        """Add a wide layer for each of `shared_inputs` that can have one, and return those groups."""
+        joined = []
+        for group in self.shared_inputs():
+            layers: list[Any] = [self.linears[name].base for name in group if name in self.linears]
+            if len(layers) == len(group) and can_be_joined(layers):
+                self.linears[joined_name(group)] = LoraLinear(join(layers))
+                joined.append(group)
+        return joined
 
     def take_attention(self, stock: Any) -> None:
         """Keep what the attention needs besides its linear layers."""
@@ -73,13 +92,15 @@ class Block(nn.Module):
     def heads(self, kinds: str, hidden: Tensor, positions: Positions, updates: Updates) -> list[Tensor]:
         """The projections named by the letters of `kinds`, split into heads and not yet rotated."""
         inputs = hidden if self.norm_after else self.normalize(self.attention_norm, hidden)
-        projected = []
-        for kind in kinds:
-            output = self.linear(f"{kind}_proj", inputs, positions, updates)
-            if (norm := {"q": self.q_norm, "k": self.k_norm}.get(kind)) is not None:  # over each head, or over all
-                output = norm(output.unflatten(-1, (-1, norm.weight.shape[0]))).flatten(-2)
-            projected.append(output.unflatten(-1, (-1, self.head_width)))
-        return projected
+        outputs = self.together(tuple(f"{kind}_proj" for kind in kinds), inputs, positions, updates)
+        return [self.as_heads(kind, output) for kind, output in zip(kinds, outputs, strict=True)]
+
+    def as_heads(self, kind: str, output: Tensor) -> Tensor:
+        """The output of the projection "q", "k" or "v", after its norm if it has one: tokens × heads × head width."""
+        if (norm := {"q": self.q_norm, "k": self.k_norm}.get(kind)) is not None:  # over each head, or over all
+            output = norm(torch.unflatten(output, -1, (-1, norm.weight.shape[0]))).flatten(-2)
+        # A view of a wide layer's output would keep all of it alive in the KV cache.
+        return torch.unflatten(output, -1, (-1, self.head_width)).contiguous()
 
     def carried(self, hidden: Tensor, positions: Positions, updates: Updates) -> list[Tensor]:
         """What `project` would carry to `finish`, without the rest."""
@@ -91,7 +112,7 @@ class Block(nn.Module):
 
     def feed_forward(self, inputs: Tensor, positions: Positions, updates: Updates) -> Tensor:
         """Without its norm and its residual."""
-        gate, up = (self.linear(name, inputs, positions, updates) for name in ("gate_proj", "up_proj"))
+        gate, up = self.together(GATE_UP, inputs, positions, updates)
         return self.linear("down_proj", self.gated(gate, up), positions, updates)
 
     def normalize(self, norm: nn.Module, hidden: Tensor) -> Tensor:
@@ -123,3 +144,11 @@ class Block(nn.Module):
         """One of the block's linear layers, with its update if it has one."""
         output: Tensor = self.linears[name](inputs, updates.get(name), positions)
         return output
+
+    def together(self, group: Group, inputs: Tensor, positions: Positions, updates: Updates) -> Sequence[Tensor]:
+        """Several linear layers on one input. They run as one wide layer if they have one update between them."""
+        wide = joined_name(group)
+        if wide not in updates:
+            return [self.linear(name, inputs, positions, updates) for name in group]
+        sizes = [cast(nn.Linear, self.linears[name].base).out_features for name in group]
+        return torch.split(self.linear(wide, inputs, positions, updates), sizes, -1)

@@ -1,6 +1,6 @@
 """The plain path: what the engine calls to do its arithmetic. `cpu/` and `cuda/` replace parts of it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 from torch import Tensor, nn
@@ -15,6 +15,9 @@ from s3t.storage.cache import Tensors
 
 DRAFT_WIDTH = 12
 
+Encode = Callable[["Kernels", Lora, Tensors], Tensors]
+"""One pass of the vision side, from pixels to features."""
+
 
 class Kernels:
     """Eager PyTorch, on any device. A result's bits don't depend on what was cached or asked before it."""
@@ -23,18 +26,24 @@ class Kernels:
     block_type = Block
     joins_passes = False
     """Whether a view's first questions go through the blocks with its video. That rounds unlike two passes."""
+    joins_projections = False
+    """Whether linear layers that share an input run as one."""
 
     def for_passes(self, model: LanguageModel, lora: Lora) -> "Kernels":
         """The kernels to use for passes with this kind of `Lora`. This and the next two let a subclass step aside."""
         return self
 
-    def for_frames(self, lora: Lora, encode: Callable[["Kernels", Lora], Tensors]) -> "Kernels":
-        """Those for the vision side, which is about to run `encode`."""
+    def for_frames(self, lora: Lora, layers: Collection[str], encode: Encode, pixels: Tensors) -> "Kernels":
+        """Those for the vision side, whose adapted layers are `layers`, and which is about to encode `pixels`."""
         return self
 
     def for_decoding(self, model: LanguageModel, lora: Lora) -> "Kernels":
         """Those for decoding."""
         return self
+
+    def backward(self, loss: Tensor) -> None:
+        """The backward pass through whichever kernels the `for_` methods handed out."""
+        loss.backward()
 
     def project(
         self, block: Block, hidden: Tensor, cos: Tensor, sin: Tensor, positions: Positions, updates: Updates

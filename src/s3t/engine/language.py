@@ -14,7 +14,7 @@ from s3t.engine.blocks.gemma import LayerInputs
 from s3t.engine.blocks.qwen3_5 import RecurrentBlock
 from s3t.engine.devices import device_of, to_device
 from s3t.engine.dropout import Positions
-from s3t.engine.lora import Lora, LoraLinear, Updates
+from s3t.engine.lora import Group, Lora, LoraLinear, Updates, joined_name
 
 
 class LanguageModel:
@@ -38,6 +38,15 @@ class LanguageModel:
             for ours, theirs in zip(self.blocks, stock, strict=True)
         ]
         """Of each block's projections in the model, by their short names."""
+        self.joins: list[Group] = []
+        """The paths of each group of projections that can run as one layer."""
+
+    def join_projections(self) -> None:
+        """Let projections that share an input run as one, under a `Lora` that is made with `joins`."""
+        for block, paths in zip(self.blocks, self.paths, strict=True):
+            for group in block.join_projections():
+                self.joins.append(tuple(paths[name] for name in group))
+                paths[joined_name(group)] = joined_name(self.joins[-1])
 
     def adaptable(self) -> set[str]:
         """The paths of the layers whose updates are applied here. Any others belong to the vision side."""

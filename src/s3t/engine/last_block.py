@@ -117,7 +117,7 @@ class LastBlock:
         answers = {key: value[rows] for key, value in text.items()}
 
         with torch.set_grad_enabled(role is Role.STUDENT):
-            lora = self.model.lora(role, dropout_seed)
+            lora = self.model.lora(role, dropout_seed, joined=False)
             updates = self.language.updates(lora)[-1]
             queries = self._project(answers, "q", updates)[0] * self.block.scale
             to_video, from_video, video_total = _attend(queries, *self._project(video, "kv", updates))

@@ -10,7 +10,7 @@ import s3t
 from s3t import log
 from s3t.backbones.families.other import Other
 from s3t.backbones.family import Family
-from s3t.backbones.hardware import choose_device, choose_dtype
+from s3t.backbones.hardware import choose_device, choose_dtype, has_bf16
 from s3t.backbones.loading import fetch, identify, load_model
 from s3t.engine.base import Engine
 from s3t.engine.cpu.kernels import tune_for_cpu
@@ -35,7 +35,13 @@ def load_engine(source: ModelSettings | Family) -> Engine:
     family = source if isinstance(source, Family) else fetch(source)
     device = choose_device(family.settings)
     gc.collect()  # a study loads model after model, and the last one's weights may be held by cycles alone
-    return assemble(load_model(family, choose_dtype(family.settings, device), device), family, identify(family))
+    dtype = choose_dtype(family.settings, device, family.float16_fault)
+    if device.type == "cuda" and not has_bf16(device):
+        if dtype == torch.bfloat16:
+            log.warning("This card only emulates bfloat16, slowly and with more memory. Set dtype=auto.")
+        elif family.float16_fault and family.settings.dtype == "auto":
+            log.warning("This card has no bfloat16, and %s. Using float32, at twice the memory.", family.float16_fault)
+    return assemble(load_model(family, dtype, device), family, identify(family))
 
 
 def uses_fast_path(settings: ModelSettings, device: torch.device) -> bool:
@@ -78,4 +84,4 @@ def _for_device(model: Any, family: Family) -> tuple[Kernels, Cache]:
     from s3t.engine.cuda.cache import BackgroundCache  # the compiler takes seconds to import
     from s3t.engine.cuda.kernels import FastKernels
 
-    return FastKernels(family, model.dtype), BackgroundCache(family.settings.cache)
+    return FastKernels(family), BackgroundCache(family.settings.cache)

@@ -16,6 +16,7 @@ QUESTION_TOKENS = 80
 USUAL_PATCH = 14
 LOGIT_COPIES = 16  # in fp32, within two divergences and their backward pass
 DELTA_RULE_COPIES = 14  # of a recurrent block's values in fp32, as PyTorch runs it in chunks
+JOINED_GROWTH = 1.5  # of an adapter's copy whose projections are joined, since each B is then block-diagonal
 NF4_BYTES = 0.52  # a weight, with its share of the scales
 
 
@@ -65,17 +66,24 @@ class Footprint:
         """By cause, for a student's pass with its backward pass, and a pass over each other view."""
         tokens = self.student.tokens + answer_tokens + more_tokens
         others = sum(view.tokens + answer_tokens for view in self.views[1:])
-        activations = self._activations(tokens, vision=False)
+        activations, recomputed = self._activations(tokens, vision=False)
         if self.trains_vision:
-            activations += self._activations(self._patches(self.student), vision=True)
+            in_vision, recomputed_in_vision = self._activations(self._patches(self.student), vision=True)
+            activations += in_vision
+            recomputed = max(recomputed, recomputed_in_vision)
+        # The student's, the decoder's and the reference's. The backward pass keeps another for a missed draft.
+        student_copies = 3 if self.family.settings.gradient_checkpointing else 4
+        keys_values = self._keys_values(student_copies * tokens + others)
+        # By the backward pass, only the decoder's keys and values are left.
+        recomputed -= keys_values - self._keys_values(tokens)
+        copy_size = self.item_size * (JOINED_GROWTH if self.is_fast and not self.family.settings.quantize else 1)
         return {
             "weights": self._weights(),
             # Values, gradients and two moments; then the student's, teacher's and decoder's copies.
-            "adapter and optimizer": self.trainable * (16 + 3 * self.item_size),
+            "adapter and optimizer": self.trainable * (16 + 3 * copy_size),
             "activations": activations,
-            "the largest pass": self._working_memory(max(view.tokens for view in self.views)),
-            # The student's, their copy for a missed draft, the decoder's and the reference's; then the teachers'.
-            "keys and values": self._keys_values(4 * tokens + others),
+            "the largest pass": max(self._working_memory(max(view.tokens for view in self.views)), recomputed),
+            "keys and values": keys_values,
             "logits": LOGIT_COPIES * 4 * answer_tokens * self._text.vocab_size,
             "runtime": RUNTIME_BYTES.get(self.device_type, RUNTIME_BYTES["other"]),
         }
@@ -149,15 +157,15 @@ class Footprint:
         widest = max(layer.out_features for layer in layers)
         return float(tokens * 4 * (widest + self._text.hidden_size) * self.item_size)
 
-    def _activations(self, tokens: int, *, vision: bool) -> float:
-        """What the backward pass keeps."""
+    def _activations(self, tokens: int, *, vision: bool) -> tuple[float, float]:
+        """What is kept for the backward pass, and what that pass makes again for one block under checkpointing."""
         family, settings = self.family, self.family.settings
         blocks = family.vision_blocks(self.shapes) if vision else family.language_blocks(self.shapes)
         is_compiled = self.is_fast and not (settings.quantize or family.has_experts)
         kept = [self._kept(each, is_compiled and (not vision or family.has_plain_vision_blocks)) for each in blocks]
         if settings.gradient_checkpointing:
-            return float(tokens * (2 * max(kept) + len(blocks) * _width(blocks[0]) * self.item_size))
-        return float(tokens * sum(kept))
+            return tokens * len(blocks) * _width(blocks[0]) * self.item_size, 2 * tokens * max(kept)
+        return tokens * sum(kept), 0
 
     def _kept(self, block: nn.Module, is_compiled: bool) -> int:
         """For one token. Compiled blocks keep the products' outputs, and make the rest again."""
@@ -174,7 +182,7 @@ class Footprint:
             chosen = getattr(self._text, "num_experts_per_tok", None) or getattr(self._text, "top_k_experts", 1)
             other += size * chosen * (2 * width + 4 * getattr(experts, "intermediate_dim", width))
         if is_compiled:
-            return int(size * (sum(outputs) + width + normed) + other)
+            return int(size * (sum(outputs) + 2 * width + normed) + other)
         gated = max(outputs) * (outputs.count(max(outputs)) - 1)  # the gate's activation
         return int(size * (sum(inputs) + sum(outputs) + gated) + 4 * (2 * width + normed) + other)  # norms' in fp32
 

@@ -63,6 +63,9 @@ class PackedEngine(Engine):
         super().__init__(model, family, facts)
         self.kernels, self.cache = kernels, cache
         self.language = LanguageModel(model, family, kernels.block_type)
+        if kernels.joins_projections:
+            self.language.join_projections()
+        self.joins = self.language.joins
         scope = digest(
             {key: value for key, value in facts.items() if key not in ("model", "revision")}, code_of(family)
         )
@@ -121,6 +124,10 @@ class PackedEngine(Engine):
             room *= 4
         return self.watched([answer.tokens for answer in answers])
 
+    def backward(self, loss: Tensor) -> None:
+        """The fast path may fail here, or may have failed since the forward pass."""
+        self.kernels.backward(loss)
+
     def text_of(self, request: Request) -> Text:
         """The tokens after the video: the rest of the prompt, any forced start, and all but the answer's last one."""
         reading = _prefix(request.reading)
@@ -169,9 +176,9 @@ class PackedEngine(Engine):
         lora = self.vision.part_of(lora)
 
         def encode(pixels: Tensors) -> Tensors:
-            run = partial(self.vision.encode, pixels=pixels)
             with torch.set_grad_enabled(torch.is_grad_enabled() and any(each.requires_grad for each in lora.stacks)):
-                return run(self.kernels.for_frames(lora, run), lora)
+                kernels = self.kernels.for_frames(lora, self.vision.adapted_layers(lora), self.vision.encode, pixels)
+                return self.vision.encode(kernels, lora, pixels)
 
         return encoding.features(encode, variant, self.vision.frames_per_batch)
 

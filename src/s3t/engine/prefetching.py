@@ -1,6 +1,6 @@
-"""Preparing views in background threads while the model works on earlier ones."""
+"""Preparing inputs in background threads while the model works on earlier ones."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
 from itertools import islice
 from typing import Generic, TypeVar
@@ -8,33 +8,34 @@ from typing import Generic, TypeVar
 import torch
 
 from s3t.engine.threads import background_threads
-from s3t.video import View
 
+Key = TypeVar("Key", bound=Hashable)
 T = TypeVar("T")
 
 
-class Prefetcher(Generic[T]):
-    """Keeps the first `depth` of the expected views prepared, which bounds the memory that their pixels take."""
+class Prefetcher(Generic[Key, T]):
+    """Keeps the first `depth` of the expected inputs prepared, which bounds the memory that they take."""
 
-    def __init__(self, prepare: Callable[[View], T], workers: int, depth: int) -> None:
+    def __init__(self, prepare: Callable[[Key], T], workers: int, depth: int) -> None:
         self._prepare, self._depth = prepare, depth
         self._threads = background_threads(workers, "s3t-prefetch", max(1, torch.get_num_threads() // (2 * workers)))
-        self._expected: dict[View, Future[T] | None] = {}
+        self._expected: dict[Key, Future[T] | None] = {}
 
-    def expect(self, views: Sequence[View]) -> None:
-        """Replace the list of views to come. Work on those that stay on it is kept."""
-        before, self._expected = self._expected, {view: self._expected.get(view) for view in views}
-        for view, future in before.items():
-            if future and view not in self._expected:
+    def expect(self, keys: Sequence[Key]) -> None:
+        """Replace the list of inputs to come. Work on those that stay on it is kept."""
+        before = self._expected
+        self._expected = {key: before.get(key) for key in keys}
+        for key, future in before.items():
+            if future and key not in self._expected:
                 future.cancel()
         self._top_up()
 
-    def take(self, view: View) -> T | None:
-        """The view, once it is prepared. None if it wasn't expected, or failed: the caller meets that error."""
-        future = self._expected.pop(view, None)
+    def take(self, key: Key) -> T | None:
+        """The input, once it is prepared. None if it wasn't expected, or failed: the caller meets that error."""
+        future = self._expected.pop(key, None)
         self._top_up()
         return future.result() if future and future.exception() is None else None
 
     def _top_up(self) -> None:
-        for view, future in list(islice(self._expected.items(), self._depth)):
-            self._expected[view] = future or self._threads.submit(self._prepare, view)
+        for key, future in list(islice(self._expected.items(), self._depth)):
+            self._expected[key] = future or self._threads.submit(self._prepare, key)

@@ -33,6 +33,11 @@ def check_sight(engine: Engine) -> None:
     engine.is_quiet, clip = True, _Swatches()
     readings = [engine.prefill(View(clip, (index,), (0.0,), 1.0, (0,), recurs=False)) for index in range(2)]
     red, blue = (engine.score_many([Request(each, "Colour?", [0])])[0] for each in readings)
+    if red.dtype == torch.float16 and not torch.cat([red, blue]).isfinite().all():
+        raise S3TError(
+            f"'{engine.family.settings.model}' gives logits that aren't finite in float16, whose range ends at 65,504."
+            " Set dtype=float32, or bfloat16 on a card that has it."
+        )
     if torch.equal(red, blue):
         raise S3TError(
             f"'{engine.family.settings.model}' gives the same logits for different pictures, so it doesn't see the"

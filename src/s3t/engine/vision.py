@@ -64,7 +64,11 @@ class Vision:
 
     def part_of(self, lora: Lora) -> Lora:
         """`lora` if it reaches the vision side. If not, every role encodes alike."""
-        return NO_LORA if lora.updates.keys() <= self._language_layers else lora
+        return lora if self.adapted_layers(lora) else NO_LORA
+
+    def adapted_layers(self, lora: Lora) -> set[str]:
+        """The paths of the layers on the vision side that `lora` updates."""
+        return lora.updates.keys() - self._language_layers
 
     def encode(self, kernels: Kernels, lora: Lora, pixels: Tensors) -> Tensors:
         """One pass of the encoder and the projector."""

@@ -13,7 +13,7 @@ from huggingface_hub.errors import (
     RevisionNotFoundError,
 )
 
-from s3t.errors import S3TError
+from s3t.errors import S3TError, first_line
 from s3t.storage.formats import WeightIndex
 
 SETTINGS_FILES = ("*.json", "*.jinja", "*.txt", "*.model", "*.py")
@@ -69,7 +69,7 @@ def _explain(error: BaseException, repo: str, kind: str, revision: str | None) -
         return f"The {kind} '{repo}' can't be saved to {error.filename}: {error.strerror}."
     return (
         f"The {kind} '{repo}' isn't wholly downloaded, and the Hub can't be reached (offline?): run `s3t fetch` where"
-        " there is a network, which resumes, or name a folder."
+        f" there is a network, which resumes, or name a folder. The client said: {first_line(error)}."
     )
 
 

@@ -8,8 +8,9 @@ from typing import Any, cast
 import torch
 
 from s3t.backbones.base import Backbone
+from s3t.backbones.failures import named_failure
 from s3t.backbones.family import Family
-from s3t.backbones.hardware import blamed_on_files, choose_device, choose_dtype, dtype_name
+from s3t.backbones.hardware import choose_device, choose_dtype, dtype_name
 from s3t.backbones.loading import open_family, skeleton
 from s3t.engine.loading import uses_fast_path
 from s3t.engine.memory import Footprint, ViewFacts
@@ -62,7 +63,7 @@ class Sizer:
     def __init__(self, settings: ModelSettings, device: torch.device) -> None:
         self.family, self.device = open_family(settings), device
         is_elsewhere = device.type == "cuda" and not torch.cuda.is_available() and settings.dtype == "auto"
-        self.dtype = torch.bfloat16 if is_elsewhere else choose_dtype(settings, device)
+        self.dtype = torch.bfloat16 if is_elsewhere else choose_dtype(settings, device, self.family.float16_fault)
         self.shapes, self._describe = skeleton(self.family), cache(partial(_describe, self.family))
 
     def run(self, settings: TrainSettings, method: Method[Any], pool: Sequence[Clip], clips: int) -> Plan:
@@ -122,7 +123,7 @@ def trainable_parameters(family: Family, model: torch.nn.Module, method: Method[
 
 
 def _describe(family: Family, role: str, view: View, question: str) -> ViewFacts:
-    with blamed_on_files(f"The processor of '{family.settings.model}' fails on {view.clip.name}"):
+    with named_failure(f"The processor of '{family.settings.model}' fails on {view.clip.name}"):
         inputs = family.process(view, family.as_text(question))
     family.check_size(inputs)
     ids = inputs["input_ids"][0]

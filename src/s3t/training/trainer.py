@@ -2,24 +2,47 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from s3t.adapters.adapter import Adapter
-from s3t.backbones.base import Backbone
+from s3t.backbones.base import Backbone, RedoStep
 from s3t.errors import S3TError, listing
 from s3t.method.base import Method, Outcome, Plan, Step
 from s3t.method.turn import Turn
 from s3t.processes import Processes
 from s3t.storage.files import Json
+from s3t.training.loss_scale import loss_scales
 from s3t.training.schedule import clip_at, plan_early, turn_seed
 from s3t.training.settings import TrainSettings
 from s3t.training.state import State
 from s3t.video import Clip, UnusableClip
+
+T = TypeVar("T")
+Turns = Sequence[tuple[Turn[Any], Plan]]
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    """One try at a step's gradients, over all processes."""
+
+    reports: list[Json]
+    """One for each clip."""
+    means: dict[str, float]
+    """Of the loss and the other measures."""
+    norm: Tensor
+    grad_norm: float
+    """The same number, on the host."""
+
+    @property
+    def is_finite(self) -> bool:
+        return math.isfinite(self.means["loss"]) and math.isfinite(self.grad_norm)
 
 
 class Trainer:
@@ -71,49 +94,85 @@ class Trainer:
     def step(self) -> Json:
         """Returns the step's line of metrics. A step that isn't finite changes nothing."""
         started, state, settings = time.perf_counter(), self.state, self.settings
-        self.optimizer.zero_grad()
-        outcomes = self._learn_together(state.step + 1)
-        norm = torch.nn.utils.get_total_norm(self._summed_gradients(), foreach=self.model.device.type != "mps")
-        reports, grad_norm = self._reports(outcomes, norm)
-        means = {name: fmean(report["measures"][name] for report in reports) for name in reports[0]["measures"]}
+        step = state.step + 1
+        turns = self._on_every_process(lambda: self._plan(step))
+        if self.model.model.dtype == torch.float16:
+            attempt, scale = self._attempt_with_loss_scaling(step, turns)
+            scaling = {"loss_scale": scale}
+        else:
+            attempt, scaling = self._attempt(step, turns), {}
 
-        if was_taken := math.isfinite(means["loss"]) and math.isfinite(grad_norm):
-            torch.nn.utils.clip_grads_with_norm_(self.parameters, settings.optimizer.grad_clip, norm)
+        if attempt.is_finite:
+            torch.nn.utils.clip_grads_with_norm_(self.parameters, settings.optimizer.grad_clip, attempt.norm)
             self.optimizer.param_groups[0]["lr"] = settings.optimizer.lr_at(state.step)
             with self.method.around_update():
                 self.optimizer.step()
-        numbers = means | self.method.after_step(means, was_taken=was_taken) | {"grad_norm": grad_norm}
-        drafts = [(each["clip"], each["question"], each["answer"]) for each in reports if each["question"] is not None]
-        state.add(self._line(reports, numbers, started), drafts)
+        numbers = attempt.means | self.method.after_step(attempt.means, was_taken=attempt.is_finite)
+        numbers |= {"grad_norm": attempt.grad_norm, **scaling}
+        with_drafts = [report for report in attempt.reports if report["question"] is not None]
+        drafts = [(report["clip"], report["question"], report["answer"]) for report in with_drafts]
+        state.add(self._line(attempt.reports, numbers, started), drafts)
         return state.history[-1]
 
-    def _learn_together(self, step: int) -> list[Outcome]:
+    def _attempt_with_loss_scaling(self, step: int, turns: Turns) -> tuple[_Attempt, float]:
+        """A step whose gradients overflow is tried again at a lower scale, so no clip loses its turn."""
+        scales = list(loss_scales(self.state.history))
+        for scale in scales:
+            attempt = self._attempt(step, turns, scale)
+            if attempt.is_finite:
+                return attempt, scale
+            if not math.isfinite(attempt.means["loss"]):
+                break
+        return attempt, scales[0]  # the scale wasn't the cause
+
+    def _attempt(self, step: int, turns: Turns, loss_scale: float = 1) -> _Attempt:
+        """Set the adapter's gradients to this step's."""
+        outcomes = self._on_every_process(lambda: self._learn(step, turns, loss_scale))
+        gradients = self._summed_gradients()
+        if loss_scale != 1:
+            torch._foreach_div_(gradients, loss_scale)
+        norm = torch.nn.utils.get_total_norm(gradients, foreach=self.model.device.type != "mps")
+        reports, grad_norm = self._reports(outcomes, norm)
+        means = {name: fmean(report["measures"][name] for report in reports) for name in reports[0]["measures"]}
+        return _Attempt(reports, means, norm, grad_norm)
+
+    def _on_every_process(self, work: Callable[[], list[T]]) -> list[T]:
         """If a clip has gone bad, every process raises that, so that all can save and go on without it."""
-        outcomes, bad = [], None
+        results, bad = [], None
         try:
-            outcomes = self._learn(step)
+            results = work()
         except UnusableClip as error:
             bad = error.path, error.cause
         if bad := next(filter(None, self.processes.gather(bad)), None):
             raise UnusableClip(*bad)
-        return outcomes
+        return results
 
-    def _learn(self, step: int) -> list[Outcome]:
-        """Add this process's clips to the gradients."""
-        turns = self._plan(step) if self.method.steps_read_clips else []
+    def _learn(self, step: int, turns: Turns, loss_scale: float) -> list[Outcome]:
+        """The gradients of this process's clips."""
+        with suppress(RedoStep):
+            return self._backpropagate(step, turns, loss_scale)
+        return self._backpropagate(step, turns, loss_scale)
+
+    def _backpropagate(self, step: int, turns: Turns, loss_scale: float) -> list[Outcome]:
+        self.optimizer.zero_grad()
         outcomes: list[Outcome] = []
         for group in self.method.losses(Step(self.turn(step).seed, self.slots, turns)):
             total = torch.stack([outcome.loss for outcome in group]).sum()
-            (total / self.settings.clips_per_step).backward()
+            self.model.backward(total / (self.settings.clips_per_step / loss_scale))
             outcomes += group
         return outcomes
 
     def _plan(self, step: int) -> list[tuple[Turn[Any], Plan]]:
-        """This step's turns with their plans. The engine is told of their views, and of the next step's."""
+        """This step's turns with their plans. The engine is told of their views and seeds, and of the next step's."""
+        if not self.method.steps_read_clips:
+            self.model.expect_dropout([self.turn(each).seed for each in (step, step + 1)])
+            return []
         turns = {slot: self.turn(step, slot) for slot in self.slots}
+        upcoming = {slot: self.turn(step + 1, slot) for slot in self.slots if step < self.settings.steps}
+        self.model.expect_dropout([turn.seed for turn in (*turns.values(), *upcoming.values())])
+
         planned = [(turn, self._planned.get(slot) or self.method.plan(turn)) for slot, turn in turns.items()]
-        upcoming = self.slots if step < self.settings.steps else ()
-        self._planned = {slot: plan_early(self.method, self.turn(step + 1, slot)) for slot in upcoming}
+        self._planned = {slot: plan_early(self.method, turn) for slot, turn in upcoming.items()}
         plans = [*(plan for _, plan in planned), *filter(None, self._planned.values())]
         self.model.expect([view for plan in plans for view in (*plan.teachers, plan.student)])
         return planned

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from transformers import CONFIG_MAPPING, AutoConfig
 
+from s3t.backbones.failures import named_failure
 from s3t.backbones.families.cambrian import Cambrian
 from s3t.backbones.families.gemma4 import Gemma4, Gemma4Unified
 from s3t.backbones.families.glm import Glm4V
@@ -15,7 +16,6 @@ from s3t.backbones.families.other import Other
 from s3t.backbones.families.qwen import Qwen3VL, Qwen25VL, Qwen35
 from s3t.backbones.families.smolvlm import SmolVLM
 from s3t.backbones.family import Family
-from s3t.backbones.hardware import blamed_on_files
 from s3t.errors import S3TError
 from s3t.settings import ModelSettings
 from s3t.storage.formats import ModelConfig
@@ -60,11 +60,13 @@ def load_family(folder: Path, settings: ModelSettings) -> Family:
     settings = settings.model_copy(update={"trust_remote_code": settings.trust_remote_code and has_code})
     if settings.frame_route != "video" and kind != "llava_onevision2":
         raise S3TError("frame_route is a setting of LLaVA-OneVision-2 alone. Leave it out for this model.")
-    with blamed_on_files(f"Can't load '{settings.model}' ({kind}) as a model that takes video"):
+    model = f"'{settings.model}' ({kind})"
+    with named_failure(f"Can't load the config of {model}"):
         if chosen.own_model and not settings.trust_remote_code:
             config = chosen.own_model.config_class.from_pretrained(folder)
         else:
             config = AutoConfig.from_pretrained(folder, trust_remote_code=settings.trust_remote_code)
+    with named_failure(f"Can't load the tokenizer and processor of {model}, as a model that takes video"):
         family = chosen(folder, config, settings)
         family.render("")
     return family

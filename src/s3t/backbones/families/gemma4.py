@@ -23,6 +23,7 @@ class Gemma4(Family):
     unadapted: tuple[str, ...] = ("router.proj", "per_layer_input_gate", "per_layer_projection")
     frames_are_independent = True
     both_ways_needs_a_window = True
+    float16_fault = "Gemma 4's feed-forward overflows float16"  # github.com/unslothai/unsloth/pull/5092
 
     def process(self, view: View, question: str) -> Tensors:
         """With the largest budget that `max_pixels` allows, or else the checkpoint's."""

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from s3t.engine.block import Block
+from s3t.engine.block import GATE_UP, QKV, Block
 from s3t.engine.dropout import Positions
-from s3t.engine.lora import LoraLinear, Update, Updates
+from s3t.engine.lora import Group, LoraLinear, Update, Updates
 
 
 class GemmaBlock(Block):
@@ -20,6 +20,11 @@ class GemmaBlock(Block):
         super().take_attention(stock)
         self.window, self.borrows_keys = stock.self_attn.sliding_window, stock.self_attn.is_kv_shared_layer
         self.v_norm: Any = getattr(stock.self_attn, "v_norm", None)
+        self.projections = QKV[:1] if self.borrows_keys else tuple(name for name in QKV if name in self.linears)
+
+    def shared_inputs(self) -> list[Group]:
+        """The attention may have just one or two projections."""
+        return [self.projections, GATE_UP]
 
     def take_feed_forward(self, stock: Any) -> None:
         """Experts, where there are any, work beside the dense feed-forward and not in its place."""
@@ -33,16 +38,12 @@ class GemmaBlock(Block):
         self, hidden: Tensor, cos: Tensor, sin: Tensor, positions: Positions, updates: Updates
     ) -> tuple[Tensor, ...]:
         """Only the queries, if it borrows its keys. Without a `v_proj`, keys and values come from one projection."""
-        inputs = self.attention_norm(hidden)
-
-        def heads(name: str) -> Tensor:
-            return torch.unflatten(self.linear(name, inputs, positions, updates), -1, (-1, self.head_width))
-
-        queries = self.rotate(self.q_norm(heads("q_proj")), cos, sin)
+        outputs = self.together(self.projections, self.attention_norm(hidden), positions, updates)
+        heads = [torch.unflatten(output, -1, (-1, self.head_width)) for output in outputs]
+        queries = self.rotate(self.q_norm(heads[0]), cos, sin)
         if self.borrows_keys:
             return (queries,)
-        keys = heads("k_proj")
-        values = heads("v_proj") if "v_proj" in self.linears else keys
+        keys, values = heads[1], heads[-1]
         return queries, self.rotate(self.k_norm(keys), cos, sin), self.v_norm(values)
 
     def finish(

@@ -8,10 +8,13 @@ from torch import Tensor
 from torch.nn.functional import silu, softplus
 from torch.nn.utils.rnn import pad_sequence
 
+from s3t.engine.block import GATE_UP, QKV
 from s3t.engine.blocks.experts import ExpertsBlock
 from s3t.engine.devices import to_device
 from s3t.engine.dropout import Positions
-from s3t.engine.lora import Updates
+from s3t.engine.lora import Group, Updates
+
+RECURRENT_INPUTS = ("in_proj_qkv", "in_proj_b", "in_proj_a", "in_proj_z")
 
 
 class GatedAttentionBlock(ExpertsBlock):
@@ -21,8 +24,9 @@ class GatedAttentionBlock(ExpertsBlock):
         self, hidden: Tensor, cos: Tensor, sin: Tensor, positions: Positions, updates: Updates
     ) -> tuple[Tensor, ...]:
         """The gates are carried."""
-        queries, gates = self._queries_and_gates(hidden, positions, updates)
-        keys, values = self.heads("kv", hidden, positions, updates)
+        queries_and_gates, keys, values = self.together(QKV, self.attention_norm(hidden), positions, updates)
+        queries, gates = self._apart(queries_and_gates)
+        keys, values = self.as_heads("k", keys), self.as_heads("v", values)
         return self.rotate(queries, cos, sin), self.rotate(keys, cos, sin), values, gates
 
     def heads(self, kinds: str, hidden: Tensor, positions: Positions, updates: Updates) -> list[Tensor]:
@@ -39,8 +43,10 @@ class GatedAttentionBlock(ExpertsBlock):
         return super().attention_output(attended * carried[0].sigmoid(), positions, updates)
 
     def _queries_and_gates(self, hidden: Tensor, positions: Positions, updates: Updates) -> tuple[Tensor, Tensor]:
-        both = self.linear("q_proj", self.attention_norm(hidden), positions, updates)
-        queries, gates = both.unflatten(-1, (-1, 2, self.head_width)).unbind(-2)
+        return self._apart(self.linear("q_proj", self.attention_norm(hidden), positions, updates))
+
+    def _apart(self, queries_and_gates: Tensor) -> tuple[Tensor, Tensor]:
+        queries, gates = torch.unflatten(queries_and_gates, -1, (-1, 2, self.head_width)).unbind(-2)
         return self.q_norm(queries), gates.flatten(-2)
 
 
@@ -66,12 +72,15 @@ class RecurrentBlock(ExpertsBlock):
         self.in_chunks = modeling_qwen3_5.torch_chunk_gated_delta_rule
         self.token_by_token = modeling_qwen3_5.torch_recurrent_gated_delta_rule
 
+    def shared_inputs(self) -> list[Group]:
+        """Four projections take the place of the attention's three."""
+        return [RECURRENT_INPUTS, GATE_UP]
+
     def project(
         self, hidden: Tensor, cos: Tensor, sin: Tensor, positions: Positions, updates: Updates
     ) -> tuple[Tensor, ...]:
         """Each token's inputs to `mix`, and the output gates, which are carried."""
-        inputs = self.attention_norm(hidden)
-        *mixed, gates = (self.linear(f"in_proj_{part}", inputs, positions, updates) for part in ("qkv", "b", "a", "z"))
+        *mixed, gates = self.together(RECURRENT_INPUTS, self.attention_norm(hidden), positions, updates)
         return torch.cat(mixed, -1), gates
 
     def attention_output(self, attended: Tensor, positions: Positions, updates: Updates, *carried: Tensor) -> Tensor:

@@ -8,11 +8,13 @@
 | A decoding step                        | That one too, on chunks of the keys, joined after it |
 """
 
+from functools import cache
+
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.bias import causal_lower_right
-from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.nn.functional import scaled_dot_product_attention
 
 from s3t.engine import attention
 from s3t.engine.attention import ANY_SHAPE, AttentionMask, Packing
@@ -26,12 +28,12 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, scale: float, mask: At
     """Like `attention.attend`, which gets every pass that the causal kernels can't take."""
     is_causal = mask is None or (isinstance(mask, Packing) and mask.is_causal)
     generation = torch.cuda.get_device_capability(queries.device)[0] if queries.is_cuda else 0
-    if not is_causal or generation < 8 or queries.dtype != torch.bfloat16 or queries.shape[-1] > WIDEST_HEAD:
+    if not is_causal or generation < 8 or queries.dtype == torch.float32 or queries.shape[-1] > WIDEST_HEAD:
         return attention.attend(queries, keys, values, scale, mask)
     length, backends, tensors = len(queries), ANY_SHAPE, [queries, keys, values]
     if mask is None and generation >= 9 and length >= CUDNN_FROM:
         backends = [SDPBackend.CUDNN_ATTENTION, *ANY_SHAPE]
-        tensors = [pad(each, (0, 0, 0, 0, 0, -length % CUDNN_BUCKET)) for each in tensors]  # no real query sees these
+        tensors = [_padded(each) for each in tensors]
     queries, keys, values = (each[None].transpose(1, 2) for each in tensors)
     bias = None if mask is None else causal_lower_right(length, keys.shape[2])
     with sdpa_kernel(backends, set_priority=True):
@@ -39,6 +41,21 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, scale: float, mask: At
             queries, keys, values, bias, is_causal=mask is None, scale=scale, enable_gqa=True
         )
     return output.transpose(1, 2).flatten(0, 1)[:length].flatten(1)
+
+
+def _padded(heads: Tensor) -> Tensor:
+    """With rows of zeros at the end, which no real query sees. `pad` would take two launches, and one more backward."""
+    zeros = _zeros(heads.shape[1:], heads.dtype, heads.device)
+    padded = torch.cat([heads, zeros[: -len(heads) % CUDNN_BUCKET]])
+    if padded.requires_grad:
+        # The backward pass keeps `padded`, and the KV cache keeps `heads`. Let one copy in memory serve both.
+        heads.data = padded.data[: len(heads)]
+    return padded
+
+
+@cache
+def _zeros(row_shape: torch.Size, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.zeros(CUDNN_BUCKET, *row_shape, dtype=dtype, device=device)
 
 
 def attend_in_chunks(

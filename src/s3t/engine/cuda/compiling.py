@@ -10,6 +10,7 @@ from torch import Tensor
 from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
 from torch._inductor.runtime.cache_dir_utils import default_cache_dir
 
+from s3t.backbones.failures import is_out_of_memory
 from s3t.storage.cache import compiler_dir
 
 MOST_VARIANTS = 64  # of one function in a process: each model, rank and role has its own
@@ -38,7 +39,10 @@ class Compiler:
             if self.enabled:
                 try:
                     return compiled(*arguments, **options)
-                except (TorchDynamoException, FailOnRecompileLimitHit) as error:
+                # A RuntimeError may come from launching a generated kernel. If not, the eager call raises it again.
+                except (TorchDynamoException, FailOnRecompileLimitHit, RuntimeError) as error:
+                    if is_out_of_memory(error):  # eager code would need more
+                        raise
                     self.enabled = False
                     self.on_failure(error)
             return function(*arguments, **options)
@@ -50,3 +54,9 @@ def any_length(*tensors: Tensor) -> None:
     """One compiled variant will serve every size of their first axis."""
     for tensor in tensors:
         torch._dynamo.maybe_mark_dynamic(tensor, 0)
+
+
+def any_shape(*tensors: Tensor) -> None:
+    """One compiled variant will serve every size of all their axes but the last, which holds the features."""
+    for tensor in tensors:
+        torch._dynamo.maybe_mark_dynamic(tensor, list(range(tensor.ndim - 1)))

@@ -1,6 +1,6 @@
 """The fast path's kernels. Each kind of work is tried against the plain path before it is first done."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache, partial
 from typing import Any
@@ -11,21 +11,28 @@ from torch.nn.attention import sdpa_kernel
 from torch.utils._pytree import tree_leaves
 
 from s3t import log
+from s3t.backbones.base import RedoStep
+from s3t.backbones.failures import is_out_of_memory
 from s3t.backbones.family import Family
 from s3t.engine.attention import ANY_SHAPE, AttentionMask
 from s3t.engine.block import Block
-from s3t.engine.cuda import attention, self_check
-from s3t.engine.cuda.compiling import Compiler, any_length
+from s3t.engine.cuda import attention, self_check, trials
+from s3t.engine.cuda.capturing import Capturer
+from s3t.engine.cuda.compiling import Compiler, any_length, any_shape
 from s3t.engine.cuda.graphs import Graphs, compile_halves
+from s3t.engine.cuda.self_check import Results, Run
 from s3t.engine.decoding import Decoder, Start
 from s3t.engine.dropout import Positions
-from s3t.engine.kernels import Kernels
+from s3t.engine.kernels import Encode, Kernels
 from s3t.engine.language import LanguageModel
 from s3t.engine.lora import Lora, LoraLinear, Updates
 from s3t.engine.stock import Forward, without_hooks, wrapped
+from s3t.errors import first_line
 from s3t.storage.cache import Tensors
 
 PLAIN = Kernels()
+
+Trial = Callable[[Run], Results]
 
 
 class FastKernels(Kernels):
@@ -33,15 +40,18 @@ class FastKernels(Kernels):
 
     name = "fast"
     joins_passes = True
+    joins_projections = True
 
-    def __init__(self, family: Family, dtype: torch.dtype) -> None:
-        self.dtype, self.has_failed = dtype, False
+    def __init__(self, family: Family) -> None:
+        self.has_failed = False
+        self._has_run_with_gradients = False
         # bitsandbytes' layers each hold a state of their own, so compiling them would take a variant for every block.
         # Experts take a number of rows that only the device knows, so they can be neither compiled nor captured.
         self._has_experts = family.has_experts
         compiler = Compiler(self._fail, enabled=not (family.settings.quantize or family.has_experts))
         self._project, self._finish = compiler(PLAIN.project), compiler(PLAIN.finish)
         self._halves = compile_halves(compiler)
+        self._capturer = Capturer()
         self._graphs: Graphs | None = None
         self._compiles_vision = family.has_plain_vision_blocks
         self._vision_forward = cache(partial(compiler, fullgraph=False))
@@ -49,22 +59,50 @@ class FastKernels(Kernels):
 
     def for_passes(self, model: LanguageModel, lora: Lora) -> Kernels:
         """The trial compiles what these passes will need."""
-        return self._after_trial("passes", lora, partial(self_check.passes, model.abridged()))
 
-    def for_frames(self, lora: Lora, encode: Callable[[Kernels, Lora], Tensors]) -> Kernels:
+        def trial() -> Trial:
+            short = model.abridged()
+            return partial(trials.passes, short, trials.RandomAdapter(lora, short.adaptable()), self)
+
+        return self._after_trial("passes", lora, trial)
+
+    def for_frames(self, lora: Lora, layers: Collection[str], encode: Encode, pixels: Tensors) -> Kernels:
         """The trial encodes the same frames."""
-        return self._after_trial("frames", lora, partial(self_check.frames, encode))
 
+        def trial() -> Trial:
+            return partial(trials.frames, encode, pixels, trials.RandomAdapter(lora, layers), self)
+
+        return self._after_trial("frames", lora, trial)
+
+    @torch.no_grad()
     def for_decoding(self, model: LanguageModel, lora: Lora) -> Kernels:
         """The trial captures a graph of its own."""
 
-        def trial(lora: Lora, kernels: Kernels) -> list[Tensor]:
+        def trial() -> Trial:
             short = model.abridged()
-            make = partial(PLAIN.decoder, short) if kernels is PLAIN else Graphs(short, self._halves).decoder
-            return self_check.decoding(short, lora, partial(make, lora))
+            adapters = [trials.RandomAdapter(lora, short.adaptable(), seed) for seed in range(2)]
+            return partial(trials.decoding, short, adapters, Graphs(short, self._halves, self._capturer))
 
-        with torch.no_grad():
-            return PLAIN if self._has_experts else self._after_trial("decoding", lora, trial)
+        return PLAIN if self._has_experts else self._after_trial("decoding", lora, trial)
+
+    def backward(self, loss: Tensor) -> None:
+        """Raises `RedoStep` if the fast path has failed since it began this loss, or fails now.
+
+        Gradient checkpointing would otherwise run blocks again on another path, which saves other tensors.
+        """
+        if not self._has_run_with_gradients:
+            return super().backward(loss)
+        if not self.has_failed:
+            try:
+                super().backward(loss)
+            except Exception as error:  # if it isn't the fast path's, the step meets it again on the plain one
+                if is_out_of_memory(error):
+                    raise
+                self._fail(error)
+        if self.has_failed:
+            self._has_run_with_gradients = False
+            raise RedoStep
+        return None
 
     def project(
         self, block: Block, hidden: Tensor, cos: Tensor, sin: Tensor, positions: Positions, updates: Updates
@@ -76,7 +114,13 @@ class FastKernels(Kernels):
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scale: float, mask: AttentionMask | None) -> Tensor:
         """See `cuda.attention` for the choice of kernel."""
-        return attention.attend(queries, keys, values, scale, mask)
+        try:
+            return attention.attend(queries, keys, values, scale, mask)
+        except RuntimeError as error:  # cuDNN may have no plan for a length that the trial didn't have
+            if is_out_of_memory(error):
+                raise
+            self._fail(error)
+        return super().attend(queries, keys, values, scale, mask)
 
     def finish(
         self, block: Block, hidden: Tensor, attended: Tensor, positions: Positions, updates: Updates, *carried: Tensor
@@ -90,7 +134,7 @@ class FastKernels(Kernels):
 
     def decoder(self, model: LanguageModel, lora: Lora, starts: Sequence[Start]) -> Decoder:
         """One that was captured earlier, if its shape has been seen."""
-        self._graphs = self._graphs or Graphs(model, self._halves)
+        self._graphs = self._graphs or Graphs(model, self._halves, self._capturer)
         return self._graphs.decoder(lora, starts)
 
     def encoding(self, blocks: Sequence[nn.Module]) -> AbstractContextManager[None]:
@@ -106,26 +150,31 @@ class FastKernels(Kernels):
                     return forward(hidden, *arguments, **options)
                 hidden = _like_any_other(hidden.contiguous(), is_adapted)
                 others = (each for each in tree_leaves((arguments, options)) if isinstance(each, Tensor))
-                any_length(hidden, *(each for each in others if each.shape[:1] == hidden.shape[:1]))
+                any_shape(hidden, *(each for each in others if each.shape[:1] == hidden.shape[:1]))
                 with without_hooks(list(block.children())):
                     return self._vision_forward(type(block).forward)(block, hidden, *arguments, **options)
 
         return run
 
-    def _after_trial(self, work: str, lora: Lora, trial: Callable[[Lora, Kernels], list[Tensor]]) -> Kernels:
+    def _after_trial(self, work: str, lora: Lora, make_trial: Callable[[], Trial]) -> Kernels:
         kind = work, lora.kind, torch.is_grad_enabled()
         if not self.has_failed and kind not in self._tried:
             if not self._tried:
                 log.info("Compiling the fast path and checking it. Later runs reuse the compiled code.")
+            self._try(make_trial())
             self._tried.add(kind)
-            random = self_check.randomised(lora)
-            expected = trial(random, PLAIN)
-            try:
-                if cause := self_check.disagreement(trial(random, self), expected, self.dtype):
-                    self._fail(cause)
-            except Exception as error:  # whatever a driver, a compiler or a kernel raises, the plain path has just run
-                self._fail(error)
-        return PLAIN if self.has_failed else self
+        if self.has_failed:
+            return PLAIN
+        self._has_run_with_gradients |= torch.is_grad_enabled()
+        return self
+
+    def _try(self, trial: Trial) -> None:
+        check = self_check.checker(trial, has_experts=self._has_experts)
+        try:
+            if cause := check():
+                self._fail(cause)
+        except Exception as error:  # whatever a driver, a compiler or a kernel raises, the plain path has just run
+            self._fail(error)
 
     def _fail(self, cause: Exception | str) -> None:
         if not self.has_failed:
@@ -133,7 +182,7 @@ class FastKernels(Kernels):
             log.warning(
                 "The fast path can't be used here (%s). Going on with the plain path, which is slower."
                 " --set fast_path=false skips the attempt.",
-                (str(cause).strip() or type(cause).__name__).splitlines()[0][:200],
+                cause if isinstance(cause, str) else first_line(cause),
             )
         self.has_failed, self._graphs = True, None
 

@@ -1,4 +1,4 @@
-description: "LLaVA-OneVision-2-8B on one 80 GB GPU. Not yet run on a GPU."
+description: "LLaVA-OneVision-2-8B on one 80 GB GPU. Not yet run on a real GPU."
 paper_row: "Table 1, S³T"
 model: lmms-lab-encoder/LLaVA-OneVision-2-8B-Instruct
 dtype: bfloat16
