@@ -1,4 +1,7 @@
-"""`make bench`: s3t against the literal algorithm, on the same clips in the same run."""
+"""`make bench`: s3t against the literal algorithm, on the same clips in the same run.
+
+On a simulated card it counts a step's work instead, and gives no times. `--shape 8b` takes one if there is no GPU.
+"""
 
 import argparse
 import os
@@ -6,15 +9,19 @@ import tempfile
 import time
 from pathlib import Path
 
+import torch
+
 import s3t
-from bench import literal_side, s3t_side
+from bench import counts, literal_side, s3t_side
 from bench.job import Job
-from bench.shapes import write_settings
+from bench.shapes import SHAPES, write_settings
 from bench.timing import in_new_process
 from s3t.backbones.hardware import choose_device
-from s3t.cli.common import say_table
+from s3t.cli.common import say_table, settings_from
 from s3t.settings import DEMO_MODEL, ModelSettings
 from s3t.storage.files import read_json, write_json
+from tests.simulated_gpu.card import IS_SIMULATED
+from tests.simulated_gpu.launch import ARCHITECTURES
 
 TIMES = {
     "warm_step": ("Step on a clip seen before, as they came", "warm_step"),
@@ -45,8 +52,35 @@ def main():
     parser.add_argument("--dtype", default="auto")
     parser.add_argument("--fast-path", default="auto", help="true, false or auto")
     parser.add_argument("--out", type=Path, default=Path(__file__).parent.parent / "bench.json")
-    options, started = parser.parse_args(), time.perf_counter()
+    simulated = parser.add_argument_group("a simulated card")
+    simulated.add_argument("--simulate", type=int, choices=ARCHITECTURES, metavar="SM", help="75, 80, 89 or 90")
+    simulated.add_argument("--gb", type=float, help="its memory, 80 by default")
+    simulated.add_argument("--set", action="append", metavar="KEY=VALUE", help="over the recipe `paper`")
+    options = parser.parse_args()
 
+    if options.simulate or IS_SIMULATED or (options.shape == "8b" and not torch.cuda.is_available()):
+        if not options.shape:
+            parser.error("a simulated card needs --shape")
+        count(options)
+    elif options.set or options.gb:
+        parser.error("--set and --gb are for a simulated card")
+    else:
+        measure(options)
+
+
+def count(options):
+    sm, gigabytes = 90, 80
+    if IS_SIMULATED:
+        card = torch.cuda.get_device_properties()
+        sm, gigabytes = 10 * card.major + card.minor, card.total_memory / 1e9
+    shape = options.shape if options.shape in SHAPES else str(Path(options.shape).resolve())
+    values = {"dtype": options.dtype, "fast_path": options.fast_path} | settings_from(options.set)
+    result = counts.count_on_simulated_card(shape, values, options.simulate or sm, options.gb or gigabytes, options.out)
+    counts.show(result, options.shape)
+
+
+def measure(options):
+    started = time.perf_counter()
     with tempfile.TemporaryDirectory() as scratch:
         os.environ |= {"S3T_CACHE_DIR": f"{scratch}/cache", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
         model = f"{scratch}/model" if options.shape else options.model

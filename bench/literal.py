@@ -74,11 +74,15 @@ class LiteralTrainer:
         whole = inputs | {key: torch.cat([inputs[key], tail[None]], 1) for key, tail in tails.items() if key in inputs}
         return self.model(**whole, use_cache=False).logits[0, ids.shape[1] - 1 : -1]
 
+    def answer(self, inputs, max_tokens):
+        self.model.eval()
+        return generate(self.model, inputs, max_tokens, self.banned)
+
     def step(self, clip, student_frames=12, teacher_frames=24, max_tokens=48):
         sparse, dense = self.view(clip, student_frames), self.view(clip, teacher_frames)
-        self.model.eval()
         with torch.no_grad():
-            answer = generate(self.model, sparse, max_tokens, self.banned)
+            answer = self.answer(sparse, max_tokens)
+            self.model.eval()
             teacher = self.score(dense, answer)
             with self.model.disable_adapter():
                 reference = self.score(sparse, answer)

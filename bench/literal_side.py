@@ -23,7 +23,7 @@ def measure(job):
     if job.is_random:
         model = random_model(settings.model, device, dtype)
     else:
-        model = AutoModelForImageTextToText.from_pretrained(settings.model, dtype=dtype).to(device)
+        model = AutoModelForImageTextToText.from_pretrained(settings.model, dtype=dtype, use_kernels=False).to(device)
     make_inputs = partial(stock_inputs, AutoProcessor.from_pretrained(settings.model))
     torch.manual_seed(0)
     trainer, seconds, lines, rates = (

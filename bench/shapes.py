@@ -81,11 +81,31 @@ def write_settings(shape, folder):
     processor.save_pretrained(folder)
 
 
-def random_model(folder, device, dtype):
+def random_model(folder, device, dtype, four_bits=False):
     """The same weights in every process, made on the device: the 8B's would take minutes to go through a disk."""
     torch.manual_seed(0)
-    with torch.device(device):
-        return hf.AutoModelForImageTextToText.from_config(hf.AutoConfig.from_pretrained(folder), dtype=dtype)
+    config = hf.AutoConfig.from_pretrained(folder)
+    with torch.device("meta" if four_bits else device):
+        model = hf.AutoModelForImageTextToText.from_config(config, dtype=dtype)
+    return quantized(model, device) if four_bits else model
+
+
+def quantized(skeleton, device):
+    """With the language blocks in NF4, as `quantize=4bit` loads them. The 16-bit weights are never all there."""
+    import bitsandbytes as bnb
+
+    blocks = skeleton.model.language_model.layers
+    layers = {name: layer for name, layer in blocks.named_modules() if isinstance(layer, torch.nn.Linear)}
+    for name in layers:
+        blocks.set_submodule(name, torch.nn.Identity())
+    model = skeleton.to_empty(device=device)
+    model.init_weights()
+    for name, layer in layers.items():
+        weight = torch.empty_like(layer.weight, device=device).normal_(0, layer.in_features**-0.5)
+        small = bnb.nn.Linear4bit(layer.in_features, layer.out_features, False, model.dtype, True, "nf4", device="meta")
+        small.weight = bnb.nn.Params4bit(weight, False, quant_type="nf4", module=small).to(device)
+        blocks.set_submodule(name, small)
+    return model
 
 
 def write_shape(shape, folder, device):

@@ -10,6 +10,10 @@ import torch
 
 from s3t.storage.files import read_json, write_json
 
+# A GPU needs larger ones than other devices to reach its ceilings.
+MATRIX_SIDES = {"cuda": 8192}
+COPIED_FLOATS = {"cuda": 2**29}
+
 
 def in_new_process(work, *arguments):
     """So that one side neither tunes nor bloats the other."""
@@ -29,14 +33,14 @@ def timed(work, *arguments):
 
 def matrix_gflops(device, dtype):
     """The best of three large products."""
-    side = 8192 if device.type == "cuda" else 2048
+    side = MATRIX_SIDES.get(device.type, 2048)
     matrix = torch.randn(side, side, device=device, dtype=dtype)
     return 2 * side**3 / min(timed(torch.mm, matrix, matrix) for _ in range(3)) / 1e9
 
 
 def bytes_per_second(device):
     """Read plus written, in the best of five large copies."""
-    source = torch.rand(2**29 if device.type == "cuda" else 2**26, device=device)
+    source = torch.rand(COPIED_FLOATS.get(device.type, 2**26), device=device)
     target = torch.zeros_like(source)
     return 2 * source.nbytes / min(timed(target.copy_, source) for _ in range(5))
 
