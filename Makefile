@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 OLDEST := .venv-oldest
+SIMULATED := $(BIN)/python -m tests.simulated_gpu
 
-.PHONY: setup demo test test-oldest lint bench
+.PHONY: setup demo test test-gpu test-oldest lint bench
 
 setup: $(READY)
 
@@ -17,8 +18,19 @@ demo: $(READY)
 	$(BIN)/s3t demo
 
 test: $(READY)
-	$(BIN)/pytest -n 2 -m 'not real and not slow'
-	$(BIN)/pytest -m real
+	$(BIN)/pytest -n 2 -m 'not real and not slow and not gpu'
+	$(BIN)/pytest -m 'real and not gpu'
+
+# On a real card if there is one, and else on a simulated T4, A100 and H100. Those have no network.
+test-gpu: $(READY)
+	$(BIN)/python -c 'import s3t.settings as s, s3t.storage.hub as hub; hub.model_folder(s.DEMO_MODEL)'
+	if $(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'; then \
+	    $(BIN)/pytest -m 'gpu or one_card'; \
+	else \
+	    $(SIMULATED) --sm 75 -- -m pytest -n 2 -m 'gpu and not one_card and not real' && \
+	    $(SIMULATED) --sm 80 -- -m pytest -n 2 -m 'gpu and not one_card and not real' && \
+	    $(SIMULATED) --sm 90 -- -m pytest -n 2 -m 'gpu or one_card'; \
+	fi
 
 # Each dependency at its lower bound in pyproject.toml
 test-oldest:

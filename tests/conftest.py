@@ -30,6 +30,16 @@ QUICK |= {"lora.rank": 4, "optimizer.lr": 1e-3}
 QUICK_FLAGS = [word for key, value in QUICK.items() for word in ("--set", f"{key}={value}")]
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and DEVICE.type != "cuda":
+        pytest.skip("needs a CUDA card: `make test-gpu` simulates one")
+
+
+def card_dtype():
+    """What `dtype=auto` must mean on this card."""
+    return "bfloat16" if torch.cuda.get_device_capability() >= (8, 0) else "float16"
+
+
 def lines(path):
     return [json.loads(line) for line in Path(path).read_text().splitlines()]
 
@@ -68,7 +78,8 @@ def cold_cache(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def checkpoint(tmp_path_factory):
-    return functools.cache(lambda family, seed=0: tiny.write(family, tmp_path_factory.mktemp(family), seed))
+    offset = 1000 * int(os.environ.get("S3T_TEST_SEED", "0"))  # other weights, to find tests that depend on luck
+    return functools.cache(lambda family, seed=0: tiny.write(family, tmp_path_factory.mktemp(family), offset + seed))
 
 
 @pytest.fixture(scope="session")

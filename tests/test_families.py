@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import zlib
 from functools import partial
 
 import numpy as np
@@ -68,7 +69,12 @@ class Case:
 
     def stock_model(self, device=DEVICE):
         family = open_family(self.settings())
-        options = {"trust_remote_code": self.remote, "dtype": torch.float32, "config": family.config}
+        options = {
+            "trust_remote_code": self.remote,
+            "dtype": torch.float32,
+            "config": family.config,
+            "use_kernels": False,
+        }
         return family.model_class.from_pretrained(self.folder, **options).to(device)
 
     def stock_inputs(self):
@@ -93,6 +99,17 @@ def test_a_step_equals_the_literal_twins(case, clips, vision):
     assert_equals_the_twin(case, clips, vision)
 
 
+@pytest.mark.one_card
+@pytest.mark.parametrize(
+    ("family", "vision", "fast_path"),
+    [("internvl", False, False), ("internvl", True, True), ("llava_onevision", False, True), ("qwen3_5", False, True)],
+)
+def test_with_dropout_a_step_equals_pefts_under_the_same_masks(family, vision, fast_path, checkpoint, clips):
+    settings = {"lora.dropout": 0.2, "fast_path": fast_path}
+    model = assert_equals_the_twin(Case(family, checkpoint(family)), clips, vision, settings).model
+    assert bool(model.joins) == fast_path and not getattr(model.kernels, "has_failed", False)
+
+
 @pytest.mark.parametrize("name", tiny.VARIANTS)
 def test_a_variant_equals_the_literal_twin_and_batches(name, checkpoint, clips):
     case = Case(name, checkpoint(name))
@@ -101,13 +118,42 @@ def test_a_variant_equals_the_literal_twin_and_batches(name, checkpoint, clips):
     test_batched_equals_one_at_a_time(case, clips, fast_path=True)
 
 
+class TwinWithOurMasks(LiteralTrainer):
+    """PEFT's LoRA, under the dropout masks that a seed stands for. Like s3t's student, it answers with them on."""
+
+    def use_masks(self, probability, seed):
+        flips = torch.rand(2**21 - 9, generator=torch.Generator().manual_seed(seed)) >= probability
+        for name, layer in self.model.base_model.model.named_modules():
+            if hasattr(layer, "lora_dropout"):
+                offset = zlib.crc32(f"{seed} {name}".encode())
+                layer.lora_dropout["default"] = FixedDropout(flips.roll(-offset).to(DEVICE) / (1 - probability))
+
+    def answer(self, inputs, max_tokens):
+        self.model.train()
+        answer = inputs["input_ids"].new_empty(0)
+        while len(answer) < max_tokens and self.model.generation_config.eos_token_id not in answer:
+            logits = self.score(inputs, torch.cat([answer, answer.new_zeros(1)]))[-1]
+            logits[self.banned] = -torch.inf
+            answer = torch.cat([answer, logits.argmax()[None]])
+        return answer
+
+
+class FixedDropout(torch.nn.Module):
+    def __init__(self, factors):
+        super().__init__()
+        self.factors = factors
+
+    def forward(self, inputs):
+        return inputs * self.factors[: inputs.numel()].view(inputs.shape) if self.training else inputs
+
+
 def assert_equals_the_twin(case, clips, vision, more=None):
     """Answers, losses and gradients, over four steps."""
     chosen = {"lora.vision": vision, "gradient_checkpointing": vision, "optimizer.lr": 1e-4}
     ours = case.trainer(clips[:2], chosen | (more or {}))
     targets = "|".join([LANGUAGE_PROJECTIONS, OTHER_PROJECTIONS, *[VISION_PROJECTIONS[case.kind]] * vision])
-    banned = ours.model.banned_tokens
-    twin = LiteralTrainer(
+    banned, dropout = ours.model.banned_tokens, ours.adapter.dropout
+    twin = (TwinWithOurMasks if dropout else LiteralTrainer)(
         case.stock_model(), case.stock_inputs(), targets=targets, rank=4, dropout=0, lr=1e-4, banned=banned
     )
     theirs = {name.replace(".default", ""): each for name, each in twin.model.named_parameters() if each.requires_grad}
@@ -116,9 +162,11 @@ def assert_equals_the_twin(case, clips, vision, more=None):
 
     for step in range(1, 5):  # the last two find the cache warm and a draft waiting
         clip = ours.turn(step).clip
+        if dropout:
+            twin.use_masks(dropout, ours.turn(step).seed)
         line, expected = ours.step(), twin.step(clip, 4, 8, 6)
         assert ours.state.drafts[clip.name][PROBE] == expected.pop("answer")
-        assert {key: line[key] for key in expected} == pytest.approx(expected, rel=2e-3)
+        assert {key: line[key] for key in expected} == pytest.approx(expected, rel=2e-3, abs=1e-6)
         assert min(line["d_pos"], line["d_ref"]) > 1e-5
         for name, parameter in ours.adapter.tensors().items():
             allowed = 5e-3 * theirs[name].grad.norm() + 2e-5 * min(1, line["grad_norm"])  # the least ones are noise

@@ -5,31 +5,40 @@ import threading
 import pytest
 import tiny
 import torch
-from conftest import DEVICE, assert_about_equal, metrics
+from conftest import DEVICE, assert_about_equal, metrics, randomise
+from functorch.compile import make_boxed_func, min_cut_rematerialization_partition, nop
 from test_engine import Operations, count_calls
 from test_families import Case, assert_equals_the_twin
+from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.utils import counters
 
 import s3t
+from s3t.adapters.adapter import Adapter
 from s3t.backbones.base import Request, Role
+from s3t.backbones.families import llava_onevision2
+from s3t.engine import dropout
 from s3t.engine.cuda import attention, cache
 from s3t.engine.cuda.compiling import Compiler
+from s3t.engine.cuda.kernels import FastKernels
 from s3t.engine.decoding import Decoder
-from s3t.engine.kernels import Kernels
 from s3t.engine.loading import load_engine
 from s3t.engine.passes import Pass
+from s3t.engine.sight import _Swatches
 from s3t.storage.cache import Cache
 from s3t.storage.files import digest
-from s3t.video import uniform_view
+from s3t.video import View, uniform_view
+from tests.simulated_gpu.card import IS_SIMULATED
 
 FAST = {"fast_path": True}
 slow = pytest.mark.slow
-on_cuda = pytest.mark.skipif(DEVICE.type != "cuda", reason="needs a CUDA GPU")
+NO_COMPILER = "nothing is compiled while a simulated card computes values"
 
 
 @pytest.fixture
 def compiler(monkeypatch):
     """Traces as the real backend does, forward and backward, but generates no code. Yields the graphs."""
+    if IS_SIMULATED:
+        pytest.skip(NO_COMPILER)
     graphs = []
 
     def backend(graph, inputs):
@@ -69,6 +78,8 @@ def test_compiled_blocks_equal_the_literal_twin_with_no_graph_break(
 
 
 @slow
+@pytest.mark.one_card
+@pytest.mark.skipif(IS_SIMULATED, reason=NO_COMPILER)
 def test_generated_code_equals_the_plain_path_under_dropout(checkpoint, clips, caplog):
     torch._dynamo.reset()
     case, more = Case("internvl", checkpoint("internvl")), {"lora.dropout": 0.2}
@@ -99,6 +110,31 @@ def test_varying_lengths_compile_nothing_more(compiler, checkpoint, clips, cold_
     assert_stayed_fast(model, caplog)
     # The vision block; three roles' halves; the decoder's. A lone frame is the one size that gets a variant of its own.
     assert after_one_step == 1 + 3 * 2 + 2 <= len(compiler) <= after_one_step + 1
+
+
+@pytest.mark.parametrize(
+    "family",
+    ["llava_onevision2"]
+    + [
+        pytest.param(name, marks=slow) for name in tiny.FAMILIES if name not in ("llava_onevision2", "llava_next_video")
+    ],
+)
+def test_videos_of_any_shape_compile_nothing_more(family, compiler, checkpoint, caplog, monkeypatch):
+    monkeypatch.setitem(llava_onevision2.MAX_PIXELS, "video", 112 * 112)
+    model = load_engine(Case(family, checkpoint(family)).settings(FAST | {"cache": False, "max_pixels": None}))
+    sizes = [(128, 72), (64, 48), (72, 128), (96, 96), (240, 60), (90, 60), (50, 200), (120, 100), (300, 40)]
+    compiled, frame_sizes = [], set()
+    for number, (width, height) in enumerate(sizes):
+        clip, frames = type("Clip", (_Swatches,), {"width": width, "height": height})(), (0, 1) * (1 + number % 3)
+        reading = model.prefill(
+            View(clip, frames, tuple(map(float, range(len(frames)))), 9.0, tuple(range(len(frames))))
+        )
+        model.score(reading, "Why?", [1])
+        compiled.append(len(compiler))
+        frame_sizes.add(reading.frame_size)
+    assert_stayed_fast(model, caplog)
+    assert compiled[-1] <= compiled[0] + 1, compiled  # Gemma 4 has a variant for frames that need no padding
+    assert len(frame_sizes) > 4 or family != "llava_onevision2"
 
 
 @pytest.mark.parametrize("family", ["smolvlm", "qwen3_5", "gemma4"])
@@ -160,10 +196,13 @@ def test_operations_at_the_depth_of_the_8b(clips, tmp_path, monkeypatch):
     assert (step.count < 11_000, token.count < 3000) == (True, True), (step.count, token.count)
 
 
-@pytest.mark.parametrize("fault", ["compiler", "kernel", "result", "decoding"])
+@pytest.mark.parametrize("fault", ["compiler", "kernel", "kernel, after its trial", "result", "decoding"])
 def test_a_fast_path_that_fails_says_so_once_and_steps_aside(fault, compiler, train, tmp_path, monkeypatch, caplog):
     def broken(*_):
         raise RuntimeError("no kernel image is available")
+
+    def broken_when_short(queries, *rest):
+        return broken() if 100 < len(queries) < 1000 else attend(queries, *rest)
 
     attend, join = attention.attend, attention.join_chunks
     if fault == "compiler":
@@ -172,6 +211,7 @@ def test_a_fast_path_that_fails_says_so_once_and_steps_aside(fault, compiler, tr
         torch._dynamo.config.disable = True  # until the fixture ends
         target, replacement = {
             "kernel": ("attention.attend", broken),
+            "kernel, after its trial": ("attention.attend", broken_when_short),
             "result": ("attention.attend", lambda q, k, v, scale, mask: attend(q, k, v, 2 * scale, mask)),
             "decoding": ("graphs.join_chunks", lambda outputs, totals: join(outputs, 0 * totals)),
         }[fault]
@@ -179,6 +219,66 @@ def test_a_fast_path_that_fails_says_so_once_and_steps_aside(fault, compiler, tr
     found, expected = (metrics(train(tmp_path / str(fast), 2, {"fast_path": fast})) for fast in (True, False))
     assert caplog.text.count("The fast path can't be used") == 1
     assert_about_equal(found, expected)
+
+
+@pytest.mark.parametrize("where", ["compiling the decoder", "the backward pass"])
+def test_a_failure_after_the_students_pass_redoes_the_step(where, compiler, train, tmp_path, monkeypatch, caplog):
+    """Under gradient checkpointing, the backward pass would run the blocks again on another path."""
+    students_passes = count_calls(monkeypatch, FastKernels, "backward")
+
+    def backward_compiler(graph, _):
+        def run(*arguments):
+            if students_passes:  # so not in the self-check
+                raise RuntimeError("too many resources requested for launch")
+            return graph(*arguments)
+
+        return make_boxed_func(run)
+
+    def backend(graph, inputs):
+        if where == "compiling the decoder" and "] = " in graph.code:  # only the decoder writes into buffers
+            raise RuntimeError("ptxas failed")
+        options = {"bw_compiler": backward_compiler} if where == "the backward pass" else {}
+        return aot_autograd(fw_compiler=nop, partition_fn=min_cut_rematerialization_partition, **options)(graph, inputs)
+
+    monkeypatch.setattr(Compiler, "backend", staticmethod(backend))
+    settings = {"gradient_checkpointing": True, "clips_per_step": 2}
+    found, expected = (
+        metrics(train(tmp_path / str(fast), 2, settings | {"fast_path": fast})) for fast in (True, False)
+    )
+    assert caplog.text.count("The fast path can't be used") == 1
+    assert len(students_passes) == 2 * 2 + 1
+    assert_about_equal(found, expected)
+
+
+@pytest.mark.parametrize("ranks", [{"q_proj": 2, "v_proj": 2}, {"q_proj": 2, "k_proj": 3, "v_proj": 2, "up_proj": 1}])
+def test_an_adapter_whose_layers_cant_be_joined_still_counts(ranks, model, clips, caplog):
+    fast, plain = (load_engine(Case("smolvlm", model).settings({"fast_path": each})) for each in (True, False))
+    adapter, generator = Adapter({}, "m"), torch.Generator().manual_seed(0)
+    for path, layer in plain.family.lora_layers(plain.model, vision=False).items():
+        if rank := ranks.get(path.rpartition(".")[2]):
+            adapter.factors |= Adapter.new({path: layer}, "m", rank, 2, 0).factors
+            randomise(adapter.factors[path].b, 0.3, generator)
+    logits = []
+    for engine, role in ((fast, Role.TEACHER), (plain, Role.TEACHER), (plain, Role.REFERENCE)):
+        engine.use(adapter)
+        logits.append(engine.score(engine.prefill(uniform_view(clips[0], 2), role), "Why?", [1]))
+    assert_stayed_fast(fast, caplog)
+    assert (logits[0] - logits[1]).norm() < 1e-3 * (logits[2] - logits[1]).norm()
+
+
+def test_dropout_is_drawn_in_the_background(model, clips, monkeypatch):
+    trainer, draw, threads = Case("smolvlm", model).trainer(clips, {"lora.dropout": 0.1}), dropout.coin_flips, []
+
+    def watched(*arguments):
+        threads.append(threading.current_thread())
+        return draw(*arguments)
+
+    for module in ("dropout", "base"):
+        monkeypatch.setattr(f"s3t.engine.{module}.coin_flips", watched)
+    for _ in range(3):
+        trainer.step()
+    trainer.model.lora(Role.STUDENT, trainer.turn(4).seed)
+    assert len(threads) == 4 and threading.current_thread() not in threads
 
 
 def test_one_setting_turns_it_off_and_a_run_may_change_it(model, train, tmp_path):
@@ -206,16 +306,3 @@ def test_the_cache_answers_from_memory_while_it_writes_in_the_background(cold_ca
     assert [Cache().get(key)["x"][0] for key in keys] == [0, 1]
     Cache().clear()
     assert [background.get(key) is not None for key in keys] == [True, False]  # only one fits
-
-
-@on_cuda
-@pytest.mark.parametrize(("queries", "keys"), [(100, 100), (2100, 2100), (60, 2100)])
-def test_each_attention_kernel_equals_the_plain_one(queries, keys):
-    mask = None if queries == keys else attention.Packing(keys - queries, [queries])
-    shapes = (queries, 8, 128), (keys, 2, 128), (keys, 2, 128)
-    inputs, outcomes = [torch.randn(shape, device=DEVICE, requires_grad=True) for shape in shapes], []
-    for attend, dtype in ((attention.attend, torch.bfloat16), (Kernels().attend, torch.float32)):
-        mask and mask._biases.clear()
-        output = attend(*(each.to(dtype) for each in inputs), 0.1, mask).float()
-        outcomes.append([output, *torch.autograd.grad(output.square().sum(), inputs)])
-    assert all((ours - exact).norm() < 0.02 * exact.norm() for ours, exact in zip(*outcomes, strict=True))

@@ -166,7 +166,7 @@ def test_the_count_adapter_follows_the_count(checkpoint, clips, family):
     trainer = trainer_for(checkpoint(family), clips, OV2 if family == "llava_onevision2" else {})
     ((name, count),) = trainer.method.count_adapter.factors.items()
     stills = [views.still(clip, end) for clip in clips for end in views.frames_read(clip, 2)]
-    shifts = [float(count.a @ pooled_features(trainer.model, each)["attention"]) for each in stills]
+    shifts = [float(count.a.cpu() @ pooled_features(trainer.model, each)["attention"]) for each in stills]
     assert name.rpartition(".")[2] in ("out_proj", "proj", "projection_layer", "o_proj")
     assert np.corrcoef(shifts, [read for ends in READINGS for read, _ in ends])[0, 1] > 0.6
 
@@ -277,6 +277,15 @@ def test_the_ledger_needs_no_logs_and_resumes_exactly(train, generated, tmp_path
     assert (weights(parts), metrics(parts)) == (weights(whole), metrics(whole))
     with pytest.raises(s3t.S3TError, match="no StateGen log"):
         train(tmp_path / "true", recipe="ledger-true-counts", clips=bare)
+
+
+@pytest.mark.gpu
+@pytest.mark.one_card
+def test_a_card_trains_it_as_the_cpu_does(model, clips):
+    on_card, on_cpu = (trainer_for(model, clips, {"device": device}) for device in ("cuda", "cpu"))
+    assert on_card.method.whitening.matrices.keys() == on_cpu.method.whitening.matrices.keys()
+    for _ in range(3):
+        assert on_card.step()["loss"] == pytest.approx(on_cpu.step()["loss"], rel=5e-3)
 
 
 def test_the_report_marks_true_counts_as_supervised(train, tmp_path):
