@@ -30,7 +30,7 @@ def footage(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def tuned(model, footage, tmp_path_factory):
-    settings = QUICK | {"optimizer.lr": 0.02, "keep_every": 30}
+    settings = QUICK | {"optimizer.lr": 0.004, "keep_every": 30}
     arguments = model, footage / "clips", footage / "sheet.csv", tmp_path_factory.mktemp("tuned")
     before = os.umask(0o002)
     try:
