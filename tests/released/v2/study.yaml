@@ -1,0 +1,3 @@
+title: Released
+evaluations: [{name: Mine, benchmark: custom, frames: 2}]
+rows: [{name: plain}]

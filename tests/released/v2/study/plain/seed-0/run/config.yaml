@@ -1,0 +1,74 @@
+format_version: 1
+model: ../v1/model
+revision: null
+dtype: float32
+device: cpu
+device_map: null
+attention: auto
+quantize: null
+gradient_checkpointing: false
+max_pixels: null
+frame_route: video
+cache: true
+fast_path: auto
+fps: null
+window: null
+skip_bad: false
+method: paper
+student_frames: 2
+max_answer_tokens: 2
+subject: null
+clips_per_step: 1
+lora:
+  rank: 2
+  alpha: 64.0
+  dropout: 0.05
+  vision: false
+clips: clips
+recipe: paper
+steps: 2
+seed: 0
+optimizer:
+  lr: 0.005
+  weight_decay: 0.01
+  grad_clip: 1.0
+  half_life: null
+  hold: 0
+checkpoint_every: 50
+keep_last: 2
+keep_every: 1000
+eval_every: null
+eval_data: null
+eval_benchmark: stategen
+eval_frames: null
+examples: 0
+trackers: []
+anchor:
+  beta: 0.05
+  kappa: 0.06
+  eta: 0.05
+  c: 3.0
+  beta_min: 0.001
+  beta_max: 5.0
+teacher_frames: 4
+student_view: uniform
+teacher_view: stretch
+probe_schedule: full-state
+answer: student
+objective: jsd
+probe: null
+change_probes: []
+teacher_scales:
+- 16
+- 32
+- 48
+budget:
+  low: 0.004
+  high: 0.007
+  window: 20
+  stride: 4
+  min_frames: 16
+  max_frames: 48
+detector:
+  frames: 40
+  window: 2

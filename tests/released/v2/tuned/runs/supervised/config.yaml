@@ -1,0 +1,48 @@
+# Supervised: this run reads labels.
+format_version: 1
+model: ../v1/model
+revision: null
+dtype: float32
+device: cpu
+device_map: null
+attention: auto
+quantize: null
+gradient_checkpointing: false
+max_pixels: null
+frame_route: video
+cache: true
+fast_path: auto
+fps: null
+window: null
+skip_bad: false
+method: supervised
+student_frames: 2
+max_answer_tokens: 48
+subject: null
+clips_per_step: 1
+lora:
+  rank: 2
+  alpha: 64.0
+  dropout: 0.05
+  vision: false
+clips: tuned/labelled-clips.jsonl
+recipe: supervised
+steps: 40
+seed: 0
+optimizer:
+  lr: 0.005
+  weight_decay: 0.01
+  grad_clip: 1.0
+  half_life: null
+  hold: 0
+checkpoint_every: 50
+keep_last: 2
+keep_every: 1000
+eval_every: null
+eval_data: null
+eval_benchmark: stategen
+eval_frames: null
+examples: 0
+trackers: []
+questions: sheet.csv
+questions_per_clip: 16
