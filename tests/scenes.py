@@ -3,7 +3,7 @@
 import av
 import numpy as np
 
-COLOURS = {"red": (230, 30, 30), "blue": (30, 30, 230)}
+COLOURS = {"red": (230, 30, 30), "blue": (30, 30, 230), "green": (30, 230, 30)}
 
 
 def write_video(path, frames, fps=4, codec="libx264", **options):
@@ -41,9 +41,9 @@ def lamp_frames(colours, seed):
     return frames
 
 
-def write_lamps(folder, count):
-    """Write two-second clips whose lamp is red or blue by turns, and return each one's colour by its file's name."""
-    colours = {f"{number:02d}.mp4": list(COLOURS)[number % 2] for number in range(count)}
+def write_lamps(folder, count, palette=("red", "blue")):
+    """Write two-second clips whose lamps take these colours by turns, and return the colours by file name."""
+    colours = {f"{number:02d}.mp4": palette[number % len(palette)] for number in range(count)}
     for seed, (name, colour) in enumerate(colours.items()):
         write_video(folder / name, lamp_frames([colour] * 8, seed))
     return colours

@@ -58,6 +58,11 @@ class Clip(ABC):
         """The hash of the whole recording, if this clip is a part of one."""
         return self.digest
 
+    @property
+    def recording(self) -> "Clip":
+        """The whole recording, if this clip is a part of one, and otherwise the clip itself."""
+        return self
+
     def frames(self, indices: Iterable[int], max_side: int | None = None) -> Frames:
         """uint8 RGB, k × H × W × 3, in the order asked for, shrunk to `max_side` if they are larger."""
         wanted = np.array([int(index) for index in indices], dtype=np.int64)
@@ -157,6 +162,11 @@ class Span(Clip):
     def source_digest(self) -> str:
         """The whole recording's."""
         return self.source.source_digest
+
+    @property
+    def recording(self) -> Clip:
+        """The clip that it was cut from, or the one that that was cut from."""
+        return self.source.recording
 
     def whereabouts(self) -> dict[str, float]:
         """Its window in the whole recording."""

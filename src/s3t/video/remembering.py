@@ -77,6 +77,13 @@ class _Remembered(Clip):
     def source_digest(self) -> str:
         return str(self._facts["source_digest"])
 
+    @property
+    def recording(self) -> Clip:
+        return self._opened().recording
+
+    def whereabouts(self) -> dict[str, float]:
+        return self._opened().whereabouts()
+
     def read(self, indices: Sequence[int], width: int, height: int) -> Iterator[Frames]:
         return self._opened().read(indices, width, height)
 
