@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from s3t.benchmarks.extraction import chosen_letter, short_phrase, stated_number, yes_or_no
 from s3t.errors import S3TError, suggestion
@@ -13,7 +13,11 @@ from s3t.storage.datasets import download_dataset, is_fetched
 from s3t.storage.files import Json, StrPath, read_json
 from s3t.storage.folders import cache_dir
 
+if TYPE_CHECKING:
+    from s3t.benchmarks.columns import Columns
+
 LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+ROOM_TO_FINISH = 512  # new tokens for a reply to a user's own question
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,18 @@ class Question:
     index: int = -1
     form: str = ""
     """The kind of answer that the prompt asks for, in a user's own sheet."""
+    block: str | None = None
+    """The stretch of time that it is resampled with, where a recording is split by time."""
+
+    @property
+    def wants_number(self) -> bool:
+        """Whether the prompt asks for a number."""
+        return self.numeric or self.form == "number"
+
+    @property
+    def wants_yes_or_no(self) -> bool:
+        """Whether the prompt asks for yes or no."""
+        return self.form == "yes or no" or self.answer in ("yes", "no")
 
 
 class Benchmark(ABC):
@@ -48,6 +64,8 @@ class Benchmark(ABC):
     extraction: ClassVar[int] = 1
     """The version of `extract`. Its makers' own rules stay at 1."""
     max_new_tokens: ClassVar[int]
+    completes_answers: ClassVar[bool] = False
+    """Whether the model completes "Answer:" after a reply that was cut off or unread. No published protocol does."""
     hub_id: ClassVar[str | None] = None
     hub_revision: ClassVar[str | None] = None
     subset_tasks: ClassVar[tuple[str, ...]] = ()
@@ -64,13 +82,19 @@ class Benchmark(ABC):
     def extract(self, question: Question, response: str) -> str | None:
         """The answer in a reply; None if there is none."""
 
+    def with_columns(self, columns: "Columns | None") -> Self:
+        """This benchmark, reading the named columns for their roles. Only a user's own sheet has any to choose."""
+        if columns:
+            raise S3TError(f"--column is for your own sheet, and {self.name} has a fixed layout. Leave it out.")
+        return self
+
     def own_reading(self, question: Question, response: str) -> str | None:
         """The answer as a person would read it, whatever the benchmark's own scorer finds."""
         if question.choices:
             return chosen_letter(response, question.choices)
-        if question.numeric or question.form == "number":
+        if question.wants_number:
             return stated_number(response)
-        if question.form == "yes or no" or question.answer in ("yes", "no"):
+        if question.wants_yes_or_no:
             return yes_or_no(response)
         return short_phrase(response, question.answer)
 

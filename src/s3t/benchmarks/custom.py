@@ -2,29 +2,22 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
+from typing import Self
 
-from s3t.benchmarks.base import LETTERS, Benchmark, Question, find_file
-from s3t.benchmarks.extraction import VERSION, words
-from s3t.benchmarks.numerals import number
-from s3t.benchmarks.options import NAMES, Options, take_options
+from s3t import log
+from s3t.benchmarks.base import LETTERS, ROOM_TO_FINISH, Benchmark, Question, find_file
+from s3t.benchmarks.columns import Columns, QuestionSheet
+from s3t.benchmarks.extraction import VERSION
+from s3t.benchmarks.keys import free_answer
+from s3t.benchmarks.options import Options, take_options
+from s3t.benchmarks.prepared import is_prepared, read_prepared
 from s3t.errors import S3TError
-from s3t.storage.tables import Row, Sheet
+from s3t.storage.tables import Row
 from s3t.video.listfile import entry_of
-from s3t.video.times import WINDOW_COLUMNS
 
-REQUIRED = ("video", "question", "answer")
-ALIASES = {"video_path": "video", "video_file": "video"} | dict.fromkeys(NAMES, "choices") | WINDOW_COLUMNS
-NOT_GROUPS = {*REQUIRED, "id", "index", "fps", "start", "end"}
-YES_NO = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
+FIRST_LIMIT = 64  # of new tokens, in folders that earlier releases began
 WANTED = {"number": "a single number", "yes or no": "yes or no", "text": "a word or a short phrase"}
-# Where the answer doesn't settle it, a question's wording tells what to ask for.
-OPENINGS = {
-    "number": r"(.* )?(how many|how often|what is the (total )?number)\b",
-    "yes or no": r"(is|are|was|were|do|does|did|has|have|had|can|could|will|would)\b(?!.* or )",
-    "text": "",
-}
 
 
 class Custom(Benchmark):
@@ -33,23 +26,46 @@ class Custom(Benchmark):
     name = "custom"
     protocol = "s3t's prompt and extraction; exact match"
     extraction = VERSION
-    max_new_tokens = 64
-    required: tuple[str, ...] = REQUIRED
+    max_new_tokens = ROOM_TO_FINISH
+    completes_answers = True
+    required: tuple[str, ...] = ("video", "question", "answer")
+
+    def __init__(self, columns: Columns | None = None) -> None:
+        self.columns = columns or {}
+
+    def with_columns(self, columns: Columns | None) -> Self:
+        """A reader that takes these columns for these roles."""
+        return type(self)(columns)
 
     def read(self, data: Path, subset_tasks: Sequence[str]) -> Iterator[Question]:
         """A row that could be misread is refused, with its place."""
-        file, rows = find_file(data, *(f"questions.{ending}" for ending in ("csv", "tsv", "json", "jsonl"))), []
-        for row in Sheet(file, ALIASES).rows(self.required):
-            with _blaming(row):
-                if missing := [name for name in self.required if name not in row.cells]:
-                    raise ValueError(f"'{missing[0]}' is empty or missing")
-                if nested := [name for name in ("question", "answer") if isinstance(row.cells.get(name), list | dict)]:
-                    raise ValueError(f"'{nested[0]}' must be one value, not a list or an object")
+        file = find_file(data, *(f"questions.{ending}" for ending in ("csv", "tsv", "json", "jsonl")))
+        if is_prepared(file):
+            yield from read_prepared(file)
+            return
+        sheet = QuestionSheet(file, self.required, self.columns)
+        rows: list[tuple[Row, Options | None]] = []
+        groups: list[dict[str, str]] = []
+        option_keys: set[str] = set()
+        for written in sheet.rows:
+            with written.blamed():
+                row = sheet.resolve(written)
+                self._check(row)
+                keys = set(row.cells)
                 rows.append((row, take_options(row.cells)))
+                option_keys |= keys.difference(row.cells)
+                groups.append(sheet.groups(written, row))
+        log.info("%s", sheet.describe(option_keys, groups))
         first_index = _first_index([(row, options) for row, options in rows if options and "answer" in row.cells])
-        for row, options in rows:
-            with _blaming(row):
-                yield _question(row, options, first_index, file.parent)
+        for (row, options), own_groups in zip(rows, groups, strict=True):
+            with row.blamed():
+                yield _question(row, options, first_index, own_groups, file.parent)
+
+    def _check(self, row: Row) -> None:
+        if missing := [name for name in self.required if name not in row.cells]:
+            raise ValueError(f"'{missing[0]}' is empty or missing. Fill it in, or pass --column {missing[0]}=NAME")
+        if nested := [name for name in ("question", "answer") if isinstance(row.cells.get(name), list | dict)]:
+            raise ValueError(f"'{nested[0]}' must be one value, not a list or an object")
 
     def identify(self, question: Question) -> tuple[object, ...]:
         """With its window, if it has one."""
@@ -66,14 +82,6 @@ class Unanswered(Custom):
     required = ("video", "question")
 
 
-@contextmanager
-def _blaming(row: Row) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise S3TError(f"{row.place}: {error}.") from None
-
-
 def _index(row: Row) -> int | None:
     match = re.fullmatch(r"(\d{1,2})(?:[.,]0+)?", str(row.cells["answer"]))
     return int(match[1]) if match else None
@@ -84,7 +92,7 @@ def _first_index(rows: Sequence[tuple[Row, Options]]) -> int | None:
     indexed = [(row, options, index) for row, options in rows if (index := _index(row)) is not None]
     as_text = []
     for row, options, index in indexed:
-        with _blaming(row):
+        with row.blamed():
             as_text.append(options.named_by(str(index)))
     if all(as_text):
         return None
@@ -100,16 +108,16 @@ def _first_index(rows: Sequence[tuple[Row, Options]]) -> int | None:
     return fitting[0] if fitting else None
 
 
-def _question(row: Row, options: Options | None, first_index: int | None, root: Path) -> Question:
+def _question(
+    row: Row, options: Options | None, first_index: int | None, groups: dict[str, str], root: Path
+) -> Question:
     clip, text = entry_of(row, root), str(row.cells["question"]).replace("\N{NO-BREAK SPACE}", " ")
     if options:
         text += "".join(f"\n({letter}) {choice}" for letter, choice in zip(LETTERS, options.texts, strict=False))
         answer, form = _right_letter(row, options, first_index), f"{len(options.texts)} choices"
     else:
-        answer, form = _free_answer(str(row.unambiguous("answer") if "answer" in row.cells else ""), text)
+        answer, form = free_answer(str(row.unambiguous("answer") if "answer" in row.cells else ""), text)
     wanted = WANTED.get(form, "the option's letter")
-    cells = ((name, cell) for name, cell in row.cells.items() if not isinstance(cell, list | dict))
-    groups = {name: str(cell) for name, cell in cells if name not in NOT_GROUPS}
     return Question(
         video=clip.name,
         path=clip.path,
@@ -133,17 +141,3 @@ def _right_letter(row: Row, options: Options, first_index: int | None) -> str:
     if letter is None:
         raise ValueError(f"the answer '{answer}' is neither one of the choices nor the letter of one")
     return letter
-
-
-def _free_answer(given: str, question: str) -> tuple[str, str]:
-    """The answer in the form that extraction gives, and that form's name."""
-    asked_for = next(form for form, opening in OPENINGS.items() if re.match(opening, words(question)))
-    value = number(re.sub(r"^([-+]?\d+),(\d+)$", r"\1.\2", given.replace("−", "-")))
-    if not given:
-        return "", asked_for
-    # "None" is a number only where one is asked for, and "3/4" may be a date or a score.
-    if value is not None and (asked_for == "number" or not re.fullmatch(r"(?i)none|(a )?half|\d+/\d+", given)):
-        return value, "number"
-    if words(given) in YES_NO:
-        return YES_NO[words(given)], "yes or no"
-    return words(given), "text"

@@ -11,7 +11,7 @@ from string import ascii_uppercase
 
 from s3t.benchmarks.numerals import NUMBER, number
 
-VERSION = 2
+VERSION = 3
 """Stored with scores. Raise it when any reply would be read otherwise."""
 
 THOUGHT = r"(?:think|thinking|thought|reasoning|analysis)"
@@ -53,6 +53,7 @@ BOUNDS = (
     rf"\b(?:(?:more|less|fewer) than|at least|at most|(?:are|were) (?:over|under)|up to) {NUMBER}"
     r"|or more|or fewer|half of|至少|超过"
 )
+ABBREVIATIONS = {"y": "yes", "t": "yes", "1": "yes", "n": "no", "f": "no", "0": "no"}
 
 
 def plain(text: str) -> str:
@@ -136,6 +137,8 @@ def yes_or_no(reply: str) -> str | None:
 
 
 def _yes_or_no(text: str) -> str | None:
+    if alone := ABBREVIATIONS.get(number(words(text)) or words(text)):
+        return alone
     forms = {"yes": r"yes|yeah|yep|true|是的?|对|有", "no": r"no|nope|false|not true|不是?|否|没有"}
     subject = r"(?: (?:it|he|she|they|there|the|that|this|i|we)\b.*)?"
     clauses = [words(clause) for clause in re.split(rf"{CLAUSE_END}|:", text)]

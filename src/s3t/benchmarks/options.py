@@ -97,7 +97,10 @@ def _check_none_is_overlooked(cells: Json) -> None:
         )
         is_meant = is_list and (re.fullmatch("[A-Ja-j]", answer) or (isinstance(cell, list) and answer in cell))
         if name not in ("video", "question", "answer") and (is_meant or (is_telling and (is_list or "distr" in name))):
-            raise ValueError(f"'{name}' seems to hold options. Put them all in a column called choices, or remove it")
+            raise ValueError(
+                f"'{name}' seems to hold options. Put them all in a column called choices, or pass --column"
+                " choices=NAME or --column group=NAME"
+            )
 
 
 def _inline(text: str) -> tuple[str, dict[str, str]]:

@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,14 @@ class Row:
     cells: Json
     separator: str = ""
 
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Turn a `ValueError` into a message that names this row."""
+        try:
+            yield
+        except ValueError as error:
+            raise S3TError(f"{self.place}: {error}.") from None
+
     def unambiguous(self, name: str) -> Any:
         """The cell, unless it is a number that one country would read as a thousand times another's."""
         cell, marks = self.cells.get(name), ",." if self.separator == ";" else ","
@@ -36,6 +45,11 @@ class Row:
         return cell
 
 
+def column_key(name: str) -> str:
+    """A column's name as rows have it: in lower case, with underscores between its words."""
+    return re.sub(r"[\s_-]+", "_", name.strip().strip("\ufeff").lower())
+
+
 class Sheet:
     """A file that may be a table. `aliases` are other names for its columns."""
 
@@ -45,13 +59,25 @@ class Sheet:
         self.path, self.aliases, self.text = path, aliases, read_text(path)
         is_named_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson")
         self.is_json = is_named_json or bool(re.match(r'\s*(\[\s*)?\{\s*"', self.text))
+        self.columns: dict[str, list[str]] = {}
+        """The columns of the rows that have been read: for each name in the rows, its spellings in the file."""
+
+    def names(self) -> list[str]:
+        """The names of its columns, before it is known which line is the header. Some may be other cells."""
+        if self.is_json:
+            return list(dict.fromkeys(key for _, cells in self._json_rows("video") for key, _ in cells))
+        lines = self.text.split("\n", MAX_ROWS_ABOVE_HEADER)[:MAX_ROWS_ABOVE_HEADER]
+        header = self.header(["video"]) or self.header(["question"])
+        if header:
+            return _split(lines[header[0]], header[1])
+        return [name for line in lines for name in _split(line, max(SEPARATORS, key=line.count))]
 
     def header(self, required: Collection[str]) -> tuple[int, str] | None:
         """How many lines are above the first that names these columns, and its separator."""
         lines = self.text.split("\n", MAX_ROWS_ABOVE_HEADER)[:MAX_ROWS_ABOVE_HEADER]
         for skipped, line in enumerate(lines):
             for separator in sorted(SEPARATORS, key=line.count, reverse=True):
-                if set(required) <= {self._name(cell.strip(" \"'")) for cell in line.split(separator)}:
+                if set(required) <= {self._name(name) for name in _split(line, separator)}:
                     return skipped, separator
         return None
 
@@ -62,21 +88,28 @@ class Sheet:
         elif header := self.header(required):
             found, separator = self._csv_rows(*header), header[1]
         else:
-            raise S3TError(f"{self.path} has no header row with the columns {', '.join(required)}. Add or rename them.")
+            raise S3TError(
+                f"{self.path} has no header row with the columns {', '.join(required)}. Add or rename them, or name"
+                " yours with --column ROLE=NAME."
+            )
         for place, cells in found:
             row = Row(f"{self.path}, {place}", {}, separator)
             for key, cell in cells:
+                name = self._name(key)
+                spellings = self.columns.setdefault(name, [])
+                if key.strip() not in spellings:
+                    spellings.append(key.strip())
                 cell = cell.strip() if isinstance(cell, str) else cell
                 if re.search("[\ud800-\udfff]", json.dumps([key, cell], ensure_ascii=False)):
                     raise S3TError(f"{row.place}: {key!a} holds half of an emoji or a rare letter. Retype it.")
                 is_empty = cell in (None, "", []) or cell != cell  # pandas writes an empty cell as NaN
-                if not is_empty and row.cells.setdefault(self._name(key), cell) != cell:
-                    raise S3TError(f"{row.place}: two columns mean '{self._name(key)}'. Rename one.")
+                if not is_empty and row.cells.setdefault(name, cell) != cell:
+                    raise S3TError(f"{row.place}: two columns mean '{name}'. Rename one.")
             if row.cells:
                 yield row
 
     def _name(self, key: str) -> str:
-        name = re.sub(r"[\s_-]+", "_", key.strip().strip("\ufeff").lower())
+        name = column_key(key)
         return self.aliases.get(name, name)
 
     def _json_rows(self, first_column: str) -> Iterator[tuple[str, Cells]]:
@@ -111,6 +144,10 @@ class Sheet:
             raise S3TError(
                 f"{self.path}, row {skipped + start + 1}: {error}. Close the quote, and double any inside a cell."
             ) from None
+
+
+def _split(line: str, separator: str) -> list[str]:
+    return [cell.strip(" \"'") for cell in line.split(separator)]
 
 
 def _is_row(line: str, separator: str, columns: int) -> bool:

@@ -14,6 +14,7 @@ from s3t.storage.tables import Row, Sheet
 from s3t.video.clip import Clip
 from s3t.video.folder import is_picture
 from s3t.video.times import TIME, WINDOW_COLUMNS, window
+from s3t.video.windows import find_window
 
 PATH_COLUMNS = ("video_path", "video_file", "video_name", "videos", "file_name", "filename", "file_path", "filepath")
 COLUMNS = dict.fromkeys((*PATH_COLUMNS, "path", "paths", "file", "files", "clip", "clips"), "video") | WINDOW_COLUMNS
@@ -66,17 +67,28 @@ def read_list(path: Path) -> list[Entry]:
             f"{path} is not a list of paths: it names YouTube ids, as Kinetics does. Name the videos' folder."
         )
     is_table = sheet.is_json or names_videos
-    for row in sheet.rows(["video"]) if is_table and not _is_plain(sheet) else _lines(sheet):
-        try:
+    rows = _table_rows(sheet) if is_table and not _is_plain(sheet) else _lines(sheet)
+    for row in rows:
+        with row.blamed():
             entries.append(entry_of(row, path.parent))
-        except ValueError as error:
-            raise S3TError(f"{row.place}: {error}.") from None
     if len(entries) + is_table > 1 and not any(_exists(entry.path) for entry in entries):
         raise S3TError(
             f"{path} is not a list of paths that exist: the first would be {entries[0].path}. Paths are relative to"
             " the list, one on each line or in a column called video. Move the list, or name the videos' folder."
         )
     return list(dict.fromkeys(entries)) if is_table else entries  # annotations name a video once for each caption
+
+
+def _table_rows(sheet: Sheet) -> Iterator[Row]:
+    rows = list(sheet.rows(["video"]))
+    columns = find_window(rows, {key: names[0] for key, names in sheet.columns.items() if key != "video"})
+    if columns.doubtful:
+        names = ", ".join(f"'{column.written}'" for column in columns.doubtful)
+        log.warning("%s: passing over %s. For a window, give start and end in seconds.", sheet.path, names)
+    for row in rows:
+        with row.blamed():
+            timed = columns.applied_to(row)
+        yield timed
 
 
 def _exists(path: Path) -> bool:

@@ -31,5 +31,5 @@ def window(start: object | None, end: object | None) -> tuple[float, float] | No
         return None
     span = 0.0 if start is None else seconds(start), math.inf if end is None else seconds(end)
     if span[0] >= span[1]:
-        raise ValueError(f"the start ({start or 0}) must come before the end ({end})")
+        raise ValueError(f"the start ({span[0]:g}) must come before the end ({span[1]:g})")
     return span
