@@ -27,6 +27,9 @@ for _name in ("s3t:evaluate", "s3t:ask"):
     next(each for each in INTERFACE["names"][_name]["parameters"] if each[0] == "frames")[2] = "None"
 for _name in ("eval", "ask"):
     INTERFACE["commands"][_name]["--frames"][1] = "None"
+# `ask` cut replies off after 128 tokens.
+next(each for each in INTERFACE["names"]["s3t:ask"]["parameters"] if each[0] == "max_new_tokens")[2] = "512"
+INTERFACE["commands"]["ask"]["--max-new-tokens"][1] = "512"
 
 
 @pytest.fixture(autouse=True)

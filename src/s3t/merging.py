@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 from s3t import log
 from s3t.adapters.adapter import Adapter
 from s3t.adapters.cards import CARD, card
+from s3t.adapters.exports import write_export_origin
 from s3t.adapters.locating import load_adapter
 from s3t.adapters.needs import base_of, departures
 from s3t.backbones.family import Family
@@ -68,6 +69,7 @@ def export(adapter: StrPath, out: StrPath, *, model: Model | None = None) -> Exp
             for source in (path for pattern in SETTINGS_FILES for path in family.folder.glob(pattern)):
                 if source.name not in MODEL_FILES and not source.name.startswith("."):
                     shutil.copyfile(source, draft / source.name)
+            write_export_origin(draft, lora.origin)
             write_text(draft / CARD, _model_card(lora, result, family))
             follow_umask(draft)
     if surviving < 0.9:

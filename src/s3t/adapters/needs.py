@@ -4,6 +4,7 @@ from s3t import log
 from s3t.adapters.adapter import Adapter
 from s3t.errors import S3TError
 from s3t.settings import Model, ModelSettings, model_settings
+from s3t.storage.files import Json
 
 INPUT_SETTINGS = ("max_pixels", "frame_route")
 USUAL_FRAMES = 64
@@ -12,22 +13,25 @@ USUAL_FRAMES = 64
 def base_of(adapter: Adapter | None, model: Model | None) -> ModelSettings:
     """The model that was named, or else the adapter's own base. Input settings that weren't given are the adapter's."""
     if model is not None:
-        given = model_settings(model).model_dump(exclude_unset=True)
+        settings = model_settings(model)
     elif adapter is not None and adapter.base_model:
-        given = {"model": adapter.base_model, "revision": adapter.origin.get("revision")}
+        settings = ModelSettings.build({"model": adapter.base_model, "revision": adapter.origin.get("revision")})
     else:
         raise S3TError("Name a model with --model: a hub id or a folder.")
-    origin, usual = adapter.origin if adapter else {}, ModelSettings.defaults()
-    return ModelSettings.build(
-        {key: origin[key] for key in INPUT_SETTINGS if origin.get(key, usual[key]) != usual[key]}, given
-    )
+    return with_inputs_of(adapter.origin if adapter else {}, settings)
 
 
-def frames_for(adapter: Adapter | None, frames: int | None) -> int:
-    """The number that was asked for, or else the one that the adapter needs or was tested at, or else 64."""
-    origin = adapter.origin if adapter else {}
-    usual = origin.get("frames") or (origin.get("verdict") or {}).get("frames", USUAL_FRAMES)
-    return int(usual) if frames is None else frames
+def with_inputs_of(origin: Json, settings: ModelSettings) -> ModelSettings:
+    """Fill in the input settings that weren't given with those that an adapter was trained with."""
+    usual = ModelSettings.defaults()
+    trained_with = {key: origin[key] for key in INPUT_SETTINGS if origin.get(key, usual[key]) != usual[key]}
+    return ModelSettings.build(trained_with, settings.model_dump(exclude_unset=True))
+
+
+def tested_frames(origin: Json) -> int | None:
+    """The number of frames that an adapter needs, or else the number that it was tested at."""
+    frames: int | None = origin.get("frames") or (origin.get("verdict") or {}).get("frames")
+    return frames
 
 
 def departures(adapter: Adapter, settings: ModelSettings, weights: str, frames: int | None = None) -> list[str]:

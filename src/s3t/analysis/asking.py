@@ -3,12 +3,14 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from s3t import log
 from s3t.adapters.locating import load_adapter
-from s3t.adapters.needs import base_of, departures, frames_for
 from s3t.backbones.base import Role
 from s3t.backbones.hardware import memory_advice
+from s3t.benchmarks.base import ROOM_TO_FINISH
 from s3t.engine.loading import load_engine
 from s3t.errors import S3TError
+from s3t.evaluation.loading import Setup
 from s3t.progress import track
 from s3t.reports.plots import save_png
 from s3t.reports.timelines import prefix_plot
@@ -40,7 +42,7 @@ def ask(
     frames: int | None = None,
     prefixes: int | None = None,
     plot: StrPath | None = None,
-    max_new_tokens: int = 128,
+    max_new_tokens: int = ROOM_TO_FINISH,
     fps: float | None = None,
 ) -> list[Reply]:
     """One reply, by the adapter if there is one. With `prefixes`, base and adapter both answer on each."""
@@ -51,20 +53,24 @@ def ask(
     if plot:
         check_picture_path(Path(plot))
     lora = load_adapter(adapter) if adapter is not None else None
-    frames = frames_for(lora, frames)
-    clip, count = open_clip(video, fps), prefixes or 1
+    clip = open_clip(video, fps)
+    setup = Setup.of(model, lora)
+    frames = setup.frames if frames is None else frames
+    count = prefixes or 1
     views = [_beginning(clip, -(-clip.num_frames * part // count), frames) for part in range(1, count + 1)]
-    backbone = load_engine(settings := base_of(lora, model))
+    backbone = load_engine(setup.settings)
 
     def replies(label: str) -> list[str | None]:
         shown = track(views, label, count) if prefixes else views
-        return [backbone.reply(backbone.prefill(view, Role.TEACHER), question, max_new_tokens) for view in shown]
+        answers = [backbone.decode(backbone.prefill(view, Role.TEACHER), question, max_new_tokens) for view in shown]
+        if any(tokens[-1] not in backbone.end_tokens for tokens in answers):
+            log.warning("A reply was cut off. --max-new-tokens gives it more room.")
+        return [backbone.text(tokens) for tokens in answers]
 
     nothing: list[str | None] = [None] * count
     base, adapted = replies("Base") if prefixes or not lora else nothing, nothing
     if lora:
-        departures(lora, settings, backbone.facts["weights"], frames)
-        backbone.use(lora)
+        setup.apply_adapter(backbone, frames)
         adapted = replies("Adapter")
     if plot:
         series = {

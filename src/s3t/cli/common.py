@@ -20,12 +20,21 @@ AdapterOption = Annotated[str | None, Option(metavar="A", help="A PEFT folder, a
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated.")]
 Trust = Annotated[bool, Option("--trust-remote-code", help="Run the code that comes with the checkpoint.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-Frames = Annotated[int | None, Option(help="How many the model is shown: 64, unless the adapter needs another number.")]
+Frames = Annotated[int | None, Option(help="How many the model is shown: 64, or an adapter's or export's own.")]
 Fps = Annotated[float | None, Option(help="The rate of folders of frames.")]
 Window = Annotated[float | None, Option(help="Cut recordings into clips of this many seconds.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="List unusable clips and go on without them.")]
 SkipMissing = Annotated[bool, Option("--skip-missing", help="Leave out the questions on videos that can't be used.")]
 Questions = Annotated[Path, Option(metavar="FILE", help="A sheet, or StateGen's questions.json.")]
+Column = Annotated[
+    list[str] | None,
+    Option(
+        "--column",
+        metavar="ROLE=NAME",
+        help="Take the sheet's column NAME as video, question, answer, choices, start, end, duration, window, fps,"
+        " task or group. May be repeated.",
+    ),
+]
 Subject = Annotated[str | None, Option(help='What the probe asks about, such as "cups".')]
 
 
@@ -35,6 +44,17 @@ def settings_from(assignments: list[str] | None, **flags: object) -> dict[str, A
 
     given = {key: value for key, value in flags.items() if value is not None and value is not False}
     return parse_assignments(assignments or []) | given
+
+
+def columns_from(assignments: list[str] | None) -> dict[str, list[str]]:
+    """The names that `--column` gives to each role."""
+    columns: dict[str, list[str]] = {}
+    for assignment in assignments or []:
+        role, _, name = assignment.partition("=")
+        if not name.strip():
+            raise S3TError(f"--column needs ROLE=NAME, as in start=offset, and not '{assignment}'.")
+        columns.setdefault(role.strip().lower(), []).append(name)
+    return columns
 
 
 def model_from(model: str | None, adapter: str | None, values: dict[str, Any]) -> "ModelSettings | None":

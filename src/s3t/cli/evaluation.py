@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import s3t
 from s3t.cli import common
-from s3t.cli.common import model_from, say, say_json, say_table, settings_from
+from s3t.cli.common import columns_from, model_from, say, say_json, say_table, settings_from
 
 if TYPE_CHECKING:
     from s3t.evaluation.bootstrap import Difference
@@ -29,6 +29,7 @@ def evaluate(
     subset_tasks: Annotated[str, Option(help="The tasks of VSTAT's cumulative-state YouTube subset.")] = "",
     limit: Annotated[int | None, Option(help="Only this many videos, spread through the file.")] = None,
     skip_missing: Annotated[bool, Option("--skip-missing", help="Leave out missing videos or replies.")] = False,
+    column: common.Column = None,
     assignments: common.Set = None,
     trust_remote_code: common.Trust = False,
 ) -> None:
@@ -49,11 +50,18 @@ def evaluate(
         subset_tasks=subset_tasks.replace(",", " ").split(),
         limit=limit,
         skip_missing=skip_missing,
+        columns=columns_from(column),
     ).summary
     groups = {f"{name}: {value}": each for name, values in summary["groups"].items() for value, each in values.items()}
-    keys = ("n", "score", "no_video_baseline", "unparsed")
-    rows = ([name, *(each[key] for key in keys)] for name, each in (groups | {"All": summary}).items())
-    say_table(["Questions", "n", "Score", "No-video baseline", "Unparsed"], rows)
+    titles = {"n": "n", "score": "Score", "no_video_baseline": "No-video baseline", "unparsed": "Unparsed"}
+    if summary.get("counts_read"):
+        titles |= {"mean_absolute_error": "Count MAE", "bias": "Count bias"}
+    rows = ([name, *(each[key] for key in titles)] for name, each in (groups | {"All": summary}).items())
+    say_table(["Questions", *titles.values()], rows)
+    if summary.get("cut_off"):
+        say(f"{summary['cut_off']} replies were cut off at {summary['max_new_tokens']} tokens.")
+    if summary.get("completed"):
+        say(f'The model completed "Answer:" after {summary["completed"]} replies that were cut off or unread.')
     if summary["skipped"]:
         say(f"Only {summary['n']} of {summary['n'] + summary['skipped']} questions were scored.")
     elif part := coverage(summary):
@@ -71,8 +79,9 @@ def predict(
     model: common.ModelOrBase = None,
     adapter: common.AdapterOption = None,
     frames: common.Frames = None,
-    max_new_tokens: Annotated[int | None, Option(help="By default, 64.")] = None,
+    max_new_tokens: Annotated[int | None, Option(help="By default, 512.")] = None,
     skip_missing: common.SkipMissing = False,
+    column: common.Column = None,
     assignments: common.Set = None,
     trust_remote_code: common.Trust = False,
 ) -> None:
@@ -85,6 +94,7 @@ def predict(
         frames=frames,
         max_new_tokens=max_new_tokens,
         skip_missing=skip_missing,
+        columns=columns_from(column),
     )
     say(f"{len(replies)} replies: {out}")
 
@@ -118,6 +128,10 @@ def compare(
     say(
         "", result.sentence, *result.notes, f"Unparsed replies: {result.unparsed_a:g} in A, {result.unparsed_b:g} in B."
     )
+    for side, counts in (("A", result.counts_a), ("B", result.counts_b)):
+        if counts["counts_read"]:
+            error, bias = counts["mean_absolute_error"], counts["bias"]
+            say(f"Counts in {side}: mean absolute error {error:.2f}, bias {bias:+.2f}.")
 
 
 def _cells(difference: "Difference") -> list[object]:

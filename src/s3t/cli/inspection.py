@@ -25,7 +25,7 @@ def ask(
     frames: common.Frames = None,
     prefixes: Annotated[int | None, Option(help="Ask on this many growing prefixes, and plot the answers.")] = None,
     out: Annotated[Path, Option(metavar="PNG", help="Where that plot goes.")] = Path("prefixes.png"),
-    max_new_tokens: int = 128,
+    max_new_tokens: int = 512,
     fps: common.Fps = None,
     assignments: common.Set = None,
     trust_remote_code: common.Trust = False,

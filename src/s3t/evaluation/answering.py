@@ -1,6 +1,5 @@
 """Putting questions to a model, all of a video's at once."""
 
-import math
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 from random import Random
@@ -8,6 +7,8 @@ from random import Random
 from s3t import log
 from s3t.backbones.base import Backbone, Request
 from s3t.benchmarks import Benchmark, Question
+from s3t.evaluation.completing import complete_answers, is_closed
+from s3t.evaluation.responses import Response, stored_span
 from s3t.storage.files import Json
 from s3t.video import Clip, UnusableClip, View, uniform_grid, uniform_view
 
@@ -42,6 +43,7 @@ def answer(
     max_new_tokens: int,
     control: str | None = None,
     *,
+    completes_answers: bool | None = None,
     done: Container[int] = (),
     share: slice = EVERYTHING,
     skip_missing: bool = False,
@@ -50,7 +52,9 @@ def answer(
 
     A batch is one or a few videos with all of their questions. It is the same whatever is done, since its rounding
     could tip an answer. With `skip_missing`, a video that has gone bad since it was opened gets no records.
+    Unless `completes_answers` is given, the benchmark says whether the model is asked to complete "Answer:".
     """
+    completes = benchmark.completes_answers if completes_answers is None else completes_answers
     show = CONTROLS[control] if control else uniform_view
     shown = [(show(clip, frames) if clip else None, questions) for clip, questions in videos]
     size = model.views_at_once(max((len(view.indices) for view, _ in shown if view), default=1))
@@ -60,7 +64,8 @@ def answer(
     for batch in batches:
         while batch:
             try:
-                records, batch = _answer_batch(model, benchmark, batch, max_new_tokens), []
+                records = _answer_batch(model, benchmark, batch, max_new_tokens, completes)
+                batch = []
             except UnusableClip as error:
                 rest = [(view, asked) for view, asked in batch if not view or view.clip.path != error.path]
                 if not skip_missing or len(rest) == len(batch):
@@ -71,31 +76,58 @@ def answer(
 
 
 def _answer_batch(
-    model: Backbone, benchmark: Benchmark, batch: Sequence[tuple[View | None, Sequence[Question]]], max_new_tokens: int
+    model: Backbone,
+    benchmark: Benchmark,
+    batch: Sequence[tuple[View | None, Sequence[Question]]],
+    max_new_tokens: int,
+    completes_answers: bool,
 ) -> list[Json]:
-    readings = zip(model.prefill_many([view for view, _ in batch]), batch, strict=True)
-    asked = [(reading, question) for reading, (_, questions) in readings for question in questions]
-    replies = model.decode_many([Request(reading, question.prompt) for reading, question in asked], max_new_tokens)
-    return [
-        record(benchmark, question, model.text(tokens), reading.view.clip.source_digest if reading.view else None)
-        | {"frames": len(reading.view.indices) if reading.view else 0, "pixels": reading.frame_size}
-        for (reading, question), tokens in zip(asked, replies, strict=True)
+    questions: list[Question] = []
+    requests: list[Request] = []
+    for reading, (_, asked) in zip(model.prefill_many([view for view, _ in batch]), batch, strict=True):
+        questions += asked
+        requests += [Request(reading, question.prompt) for question in asked]
+    replies = model.decode_many(requests, max_new_tokens)
+    texts = [model.text(tokens) for tokens in replies]
+    cut_off = [not tokens or tokens[-1] not in model.end_tokens for tokens in replies]
+
+    unsettled = [
+        place
+        for place, question in enumerate(questions)
+        if completes_answers
+        and is_closed(question)
+        and (cut_off[place] or benchmark.extract(question, texts[place]) is None)
     ]
+    answers = complete_answers(model, [(questions[place], requests[place], replies[place]) for place in unsettled])
+    completions = dict(zip(unsettled, answers, strict=True))
+
+    records = []
+    for place, (question, request) in enumerate(zip(questions, requests, strict=True)):
+        view = request.reading.view
+        response = Response(texts[place], completions.get(place))
+        shown = {"frames": len(view.indices) if view else 0, "pixels": request.reading.frame_size}
+        video_hash = view.clip.source_digest if view else None
+        records.append(record(benchmark, question, response, video_hash) | shown | {"cut_off": cut_off[place]})
+    return records
 
 
-def scored(benchmark: Benchmark, question: Question, response: str) -> Json:
-    """The answer that the benchmark finds in a reply, and its credit."""
-    prediction = benchmark.extract(question, response)
-    return {"score": 0.0 if prediction is None else benchmark.credit(question, prediction), "prediction": prediction}
+def scored(benchmark: Benchmark, question: Question, response: Response) -> Json:
+    """The answer that the benchmark finds in a reply, its credit, and how it was read."""
+    completed = None if response.completion is None else benchmark.extract(question, response.completion)
+    prediction = completed or benchmark.extract(question, response.text)
+    if prediction is None:
+        return {"score": 0.0, "prediction": None, "read_by": None}
+    read_by = "model" if completed else "rules"
+    return {"score": benchmark.credit(question, prediction), "prediction": prediction, "read_by": read_by}
 
 
-def record(benchmark: Benchmark, question: Question, response: str, video_hash: str | None = None) -> Json:
+def record(benchmark: Benchmark, question: Question, response: Response, video_hash: str | None = None) -> Json:
     """All that is stored about one reply. Every table is made from these."""
-    span = question.span and [time if math.isfinite(time) else None for time in question.span]
     return {
         "index": question.index,
         "prompt": question.prompt,
-        "response": response,
+        "response": response.text,
+        "completion": response.completion,
         **scored(benchmark, question, response),
         "answer": question.answer,
         "numeric": question.numeric,
@@ -103,6 +135,7 @@ def record(benchmark: Benchmark, question: Question, response: str, video_hash: 
         "task": question.task,
         "groups": dict(question.groups),
         "video": question.video,
-        "clip": {"path": str(question.path.absolute()), "span": span, "fps": question.fps}
+        **({"block": question.block} if question.block else {}),
+        "clip": {"path": str(question.path.absolute()), "span": stored_span(question), "fps": question.fps}
         | ({"digest": video_hash[:16]} if video_hash else {}),
     }

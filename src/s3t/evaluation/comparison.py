@@ -10,7 +10,16 @@ from statistics import fmean, stdev
 from s3t.benchmarks import BENCHMARKS
 from s3t.errors import S3TError
 from s3t.evaluation.bootstrap import ALPHA, MIN_CLUSTERS, Difference, holm, paired_difference
-from s3t.evaluation.records import AXES, Evaluation, by_group, coverage, grouped, with_baseline
+from s3t.evaluation.records import (
+    AXES,
+    Evaluation,
+    by_group,
+    cluster_of,
+    count_errors,
+    coverage,
+    grouped,
+    with_baseline,
+)
 from s3t.storage.files import Json, StrPath
 
 Side = StrPath | Evaluation | Sequence[StrPath | Evaluation]
@@ -65,6 +74,9 @@ class Comparison(Difference):
     axes: list[Axis]
     prior: PriorSplit
     notes: list[str]
+    counts_a: Json
+    counts_b: Json
+    """Each side's `mean_absolute_error` and `bias`, over its `counts_read`."""
 
     @property
     def sentence(self) -> str:
@@ -89,9 +101,8 @@ def compare(a: Side, b: Side, *, by_item: bool = False, where: tuple[str, str] |
 
     def difference(rows: Sequence[Json], of: Callable[[Json], float] = _gain) -> Difference:
         seeds = [_seed_scores(rows, side) for side in "ab"] if of is _gain else []
-        return paired_difference(
-            [of(row) for row in rows], [row["index" if by_item else "video"] for row in rows], seeds
-        )
+        clusters = [row["index"] if by_item else cluster_of(row) for row in rows]
+        return paired_difference([of(row) for row in rows], clusters, seeds)
 
     overall, prior = difference(pairs), _prior_split(pairs, difference)
     scores = _scores(pairs)
@@ -103,7 +114,9 @@ def compare(a: Side, b: Side, *, by_item: bool = False, where: tuple[str, str] |
         unparsed_b=_unparsed(pairs, "b"),
         seed_scores_a=[100 * score for score in _seed_scores(pairs, "a")],
         seed_scores_b=[100 * score for score in _seed_scores(pairs, "b")],
-        clustered_by="item" if by_item else "video",
+        counts_a=count_errors([record for row in pairs for record in row["a"]]),
+        counts_b=count_errors([record for row in pairs for record in row["b"]]),
+        clustered_by="item" if by_item else "block" if any("block" in row for row in pairs) else "video",
         axes=_axes(pairs, difference),
         prior=prior,
         notes=_statistical_notes(overall, prior, scores, pairs) + _setting_notes(side_a, side_b, len(pairs), where),

@@ -1,18 +1,24 @@
 """`s3t predict`: replies to a sheet that needs no answers."""
 
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from s3t.benchmarks import benchmark_of_file
+from s3t.adapters.locating import load_adapter
+from s3t.benchmarks import Question, benchmark_of_file
+from s3t.benchmarks.columns import Columns
 from s3t.benchmarks.custom import Custom, Unanswered
 from s3t.errors import S3TError
 from s3t.evaluation.records import Evaluation
+from s3t.evaluation.responses import stored_span
 from s3t.evaluation.run import Job, answer_questions
 from s3t.processes import Processes
-from s3t.settings import Model
-from s3t.storage.files import Json, StrPath, read_journal, remove, write_lines
+from s3t.settings import Model, model_settings
+from s3t.storage.files import Json, StrPath, digest, file_digest, read_journal, remove, write_lines
 
-KEPT = ("index", "response", "prediction", "video", "question")
+FIELDS = ("index", "response", "prediction", "video", "question", "span")
+LATER_FIELDS = ("read_by", "completion", "video_hash", "answered_by")
 
 
 def predict(
@@ -24,24 +30,41 @@ def predict(
     frames: int | None = None,
     max_new_tokens: int | None = None,
     skip_missing: bool = False,
+    columns: Columns | None = None,
 ) -> list[Json]:
     """Write a JSON line for each question, which `evaluate` takes as `responses`, and return them.
 
-    Until the last is answered, the work lies in a folder beside `out`, from which the same call resumes.
+    Until the last is answered, the work lies in a folder beside `out`, from which the same call resumes. A file that
+    is there already is replaced only by the same model's replies to the same questions.
     """
     file = Path(out)
-    if file.exists() and not _holds_replies(file):
-        raise S3TError(f"{file} exists and `s3t predict` did not write it. Name another file with --out.")
+    earlier = _earlier_replies(file)
     if max_new_tokens is not None and max_new_tokens < 1:
         raise S3TError("--max-new-tokens must be at least 1.")
     benchmark = benchmark_of_file(Path(questions))
-    benchmark = Unanswered() if isinstance(benchmark, Custom) else benchmark
-    job = Job(benchmark, benchmark.questions(questions), file.with_name(f"{file.name}.unfinished"), skip_missing)
+    benchmark = (Unanswered() if isinstance(benchmark, Custom) else benchmark).with_columns(columns)
+    asked = benchmark.questions(questions)
+    answered_by = _answered_by(model, adapter, frames)
+    if any(line.get("answered_by", answered_by) != answered_by for line in earlier):
+        raise S3TError(
+            f"{file} holds replies from another model, adapter or number of frames. Name another file with --out, or"
+            " delete that one."
+        )
+    if earlier:
+        _check_none_is_lost(file, earlier, [_about(question) for question in asked])
+
+    job = Job(benchmark, asked, file.with_name(f"{file.name}.unfinished"), skip_missing)
     answer_questions(job, model, adapter, frames, max_new_tokens=max_new_tokens)
 
     def finish() -> list[Json]:
-        records = Evaluation.load(job.out).records
-        lines = [{key: record[key] for key in KEPT} | {"span": record["clip"]["span"]} for record in records]
+        by_index = {question.index: question for question in asked}
+        lines = [
+            {key: record.get(key) for key in ("index", "response", "prediction", "read_by", "completion")}
+            | _about(by_index[record["index"]])
+            | {"answered_by": answered_by}
+            for record in Evaluation.load(job.out).records
+        ]
+        _check_none_is_lost(file, _earlier_replies(file), lines)  # a video may have been skipped this time
         write_lines(file, lines)
         remove(job.out)
         return lines
@@ -49,8 +72,42 @@ def predict(
     return Processes().on_main(finish)
 
 
-def _holds_replies(file: Path) -> bool:
+def _about(question: Question) -> Json:
+    """The fields of a line that say what was asked."""
+    video_hash = file_digest(question.path)[:16] if question.path.is_file() else None
+    return {"video": question.video, "question": question.text, "span": stored_span(question), "video_hash": video_hash}
+
+
+def _answered_by(model: Model | None, adapter: StrPath | None, frames: int | None) -> str:
+    """A hash of the model's name, the adapter's weights and the frames that were asked for."""
+    lora = None if adapter is None else load_adapter(adapter)
+    name = model_settings(model).model if model is not None else lora and lora.base_model
+    if name and Path(name).is_dir():
+        name = str(Path(name).resolve())
+    return digest(name, lora and lora.digest(), frames)[:16]
+
+
+def _earlier_replies(file: Path) -> list[Json]:
+    """The lines that `predict` wrote to this file. A file with anything else in it is refused."""
+    if not file.exists() or (file.is_file() and not file.stat().st_size):
+        return []
     with suppress(S3TError, OSError):
         lines = read_journal(file)
-        return not file.stat().st_size or (bool(lines) and all(line.keys() == {*KEPT, "span"} for line in lines))
-    return False
+        if lines and all({*FIELDS} <= line.keys() <= {*FIELDS, *LATER_FIELDS} for line in lines):
+            return lines
+    raise S3TError(f"{file} exists and `s3t predict` did not write it. Name another file with --out.")
+
+
+def _check_none_is_lost(file: Path, earlier: Sequence[Json], coming: Sequence[Json]) -> None:
+    """Refuse to replace replies to questions that aren't asked again."""
+    has_hashes = all("video_hash" in line for line in earlier)
+    keys = ["video", "question", "span", *(["video_hash"] if has_hashes else [])]
+
+    def count(lines: Iterable[Json]) -> Counter[str]:
+        return Counter(digest([line[key] for key in keys]) for line in lines)
+
+    if lost := (count(earlier) - count(coming)).total():
+        raise S3TError(
+            f"{file} holds replies to another sheet: {lost} of them are to other questions or videos, and would be"
+            " lost. Name another file with --out, or delete that one."
+        )

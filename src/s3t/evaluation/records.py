@@ -1,6 +1,7 @@
 """A record for each question, and the summary that follows from them."""
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Self
 
+from s3t.benchmarks.columns import MAX_GROUP_VALUES
 from s3t.errors import S3TError
 from s3t.storage.files import Json, StrPath, parse_json_lines, read_text
 from s3t.storage.folders import marker
@@ -18,7 +20,7 @@ from s3t.vstat_protocol import TOLERANCES, mean_relative_accuracy
 FORMAT_VERSION = 1
 RECORDS, SUMMARY = "records.jsonl", "summary.json"
 AXES = {"element": ("count", "location", "attribute"), "structure": ("atomic", "sequence", "set", "dictionary")}
-MAX_GROUP_VALUES = 50  # a column with more is an identifier or a note
+COUNT = re.compile(r"-?\d{1,15}(\.\d+)?")  # a longer run of digits is a model that loops
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,11 @@ def grouped(records: Iterable[Json], key: Callable[[Json], str | None]) -> dict[
     return dict(groups)
 
 
+def cluster_of(record: Json) -> str:
+    """What a question is resampled with: its block of time if it has one, and else its video."""
+    return str(record.get("block") or record["video"])
+
+
 def by_group(records: Sequence[Json]) -> dict[str, dict[str, list[Json]]]:
     """Records by grouping and value, with VSTAT's axes in the paper's order."""
     result = {}
@@ -74,13 +81,15 @@ def by_group(records: Sequence[Json]) -> dict[str, dict[str, list[Json]]]:
     return result
 
 
-def _credit(constant: str, answer: str, numeric: bool) -> float:
+def constant_credit(constant: str, answer: str, numeric: bool) -> float:
+    """What a guess earns on a question with this right answer."""
     if numeric and constant.removeprefix("-").isdecimal():
         return mean_relative_accuracy(int(constant), int(answer))
     return float(constant == answer)
 
 
-def _best_constant(records: Sequence[Json]) -> str:
+def best_constant(records: Sequence[Json]) -> str:
+    """The one answer that would score most on these questions."""
     answers: Counter[tuple[str, bool]] = Counter((record["answer"], record["numeric"]) for record in records)
     candidates = {answer for answer, _ in answers}
     targets = [int(answer) for answer, numeric in answers if numeric]
@@ -89,17 +98,19 @@ def _best_constant(records: Sequence[Json]) -> str:
     # Partial credit changes only at a tolerance's edge, so the best integer is next to one.
     edges = {target * (1 + side * tolerance) for target in targets for tolerance in TOLERANCES for side in (-1, 1)}
     candidates |= {str(math.floor(edge) + step) for edge in edges for step in (-1, 0, 1)}
-    return max(sorted(candidates), key=lambda guess: sum(_credit(guess, *key) * n for key, n in answers.items()))
+    return max(
+        sorted(candidates), key=lambda guess: sum(constant_credit(guess, *key) * n for key, n in answers.items())
+    )
 
 
 def with_baseline(records: Sequence[Json]) -> list[Json]:
     """Add what the best constant answer for each task, which needs no video, scores on each question."""
-    constants = {task: _best_constant(group) for task, group in grouped(records, lambda each: each["task"]).items()}
+    constants = {task: best_constant(group) for task, group in grouped(records, lambda each: each["task"]).items()}
     return [
         record
         | {
             "constant": (best := constants[record["task"]]),
-            "baseline": _credit(best, record["answer"], record["numeric"]),
+            "baseline": constant_credit(best, record["answer"], record["numeric"]),
         }
         for record in records
     ]
@@ -112,6 +123,24 @@ def totals(records: Sequence[Json]) -> Json:
         "score": 100 * fmean(record["score"] for record in records),
         "no_video_baseline": 100 * fmean(record["baseline"] for record in records),
         "unparsed": sum(record["prediction"] is None for record in records),
+        **count_errors(records),
+    }
+
+
+def count_errors(records: Sequence[Json]) -> Json:
+    """How far off the numbers are, over the questions whose answer and prediction are both numbers.
+
+    The bias is the mean of prediction minus answer, so it is above 0 for a model that counts too many.
+    """
+    errors = [
+        float(record["prediction"]) - float(record["answer"])
+        for record in records
+        if COUNT.fullmatch(record["answer"]) and COUNT.fullmatch(record["prediction"] or "")
+    ]
+    return {
+        "counts_read": len(errors),
+        "mean_absolute_error": fmean(map(abs, errors)) if errors else None,
+        "bias": fmean(errors) if errors else None,
     }
 
 
@@ -121,6 +150,8 @@ def summarise(records: Sequence[Json]) -> Json:
     groups = by_group(records) | {"task": grouped(records, lambda record: record["task"])}
     return totals(records) | {
         "videos": len({record["video"] for record in records}),
+        "cut_off": sum(bool(record.get("cut_off")) for record in records),
+        "completed": sum(record.get("read_by") == "model" for record in records),
         "empty": len(records) - len(answered),
         "score_without_empty": 100 * fmean(answered) if answered else None,
         "pixels": sorted({tuple(record["pixels"]) for record in records if record.get("pixels")}),

@@ -7,16 +7,17 @@ from pathlib import Path
 import s3t
 from s3t import log
 from s3t.adapters.locating import load_adapter
-from s3t.adapters.needs import base_of, departures, frames_for
 from s3t.backbones.hardware import memory_advice
 from s3t.backbones.loading import fetch, identify, pin_model
 from s3t.benchmarks import Benchmark, Question, find_benchmark
+from s3t.benchmarks.columns import Columns
 from s3t.benchmarks.videos import open_videos
 from s3t.engine.loading import load_engine
 from s3t.errors import S3TError, choose
 from s3t.evaluation.answering import CONTROLS, answer, record, scored
+from s3t.evaluation.loading import Setup
 from s3t.evaluation.records import FORMAT_VERSION, RECORDS, SUMMARY, Evaluation, summarise, with_baseline
-from s3t.evaluation.responses import read_responses
+from s3t.evaluation.responses import Response, read_responses
 from s3t.processes import Processes
 from s3t.progress import track
 from s3t.settings import Model
@@ -38,6 +39,8 @@ class Job:
     skip_missing: bool
     extent: Json = field(default_factory=dict)
     """How many questions a limit left out, and how many the makers publish."""
+    is_held_out: bool = False
+    """True where the caller has split recordings by time, so that sharing one with the training is no leak."""
 
     @property
     def identity(self) -> Json:
@@ -51,10 +54,16 @@ class Job:
             raise S3TError("No video could be used, so there is nothing to score.")
         # A resumed evaluation may have begun with another version of the extraction.
         asked = {each.index: each for each in self.questions}
-        records = [each | scored(self.benchmark, asked[each["index"]], each["response"]) for each in records]
+        records = [
+            each | scored(self.benchmark, asked[each["index"]], Response(each["response"], each.get("completion")))
+            for each in records
+        ]
         records = with_baseline(sorted(records, key=lambda each: each["index"]))
         facts = facts | {"extraction": self.benchmark.extraction, "read_differently": self._read_differently(records)}
-        head = {"format_version": FORMAT_VERSION, **self.identity, "protocol": self.benchmark.protocol}
+        protocol = self.benchmark.protocol
+        if facts.get("completes_answers") and not self.benchmark.completes_answers:
+            protocol += ", but with unfinished answers completed"
+        head = {"format_version": FORMAT_VERSION, **self.identity, "protocol": protocol}
         skipped = {"skipped": len(self.questions) - len(records), **self.extent}
         write_lines(self.out / RECORDS, records)
         write_json(self.out / SUMMARY, head | facts | skipped | summarise(records))
@@ -62,9 +71,13 @@ class Job:
             shard.unlink()
 
     def _read_differently(self, records: list[Json]) -> int:
-        asked, count = {each.index: each for each in self.questions}, 0
+        asked = {each.index: each for each in self.questions}
+        count = 0
         for each in records:
-            reading = self.benchmark.own_reading(question := asked[each["index"]], each["response"])
+            if each["read_by"] == "model":
+                continue
+            question = asked[each["index"]]
+            reading = self.benchmark.own_reading(question, each["response"])
             count += each["score"] != (0 if reading is None else self.benchmark.credit(question, reading))
         return count
 
@@ -84,13 +97,17 @@ def evaluate(
     subset_tasks: Sequence[str] = (),
     limit: int | None = None,
     skip_missing: bool = False,
+    columns: Columns | None = None,
+    complete_answers: bool | None = None,
 ) -> Evaluation:
     """Score a model, or `responses` made elsewhere. Without `data`, the benchmark is downloaded.
 
     `tasks` keeps only those tasks, and `limit` only that many videos, spread through the file. `subset_tasks`
-    defines VSTAT's cumulative-state YouTube subset. `frames` are 64, unless the adapter needs another number.
+    defines VSTAT's cumulative-state YouTube subset. `frames` are 64, unless an adapter or an export has its own.
+    `columns` names a sheet's columns by role. With `complete_answers`, which is the default for a sheet, the model
+    completes "Answer:" after a reply that was cut off or can't be read.
     """
-    chosen = find_benchmark(benchmark)
+    chosen = find_benchmark(benchmark).with_columns(columns)
     if responses is not None and (model or adapter or control):
         raise S3TError("--responses scores replies made elsewhere, so it takes no --model, --adapter or --control.")
     if responses is None and model is None and adapter is None:
@@ -99,17 +116,20 @@ def evaluate(
         raise S3TError("--max-new-tokens and --limit must be at least 1.")
     if control:
         choose("control", control, CONTROLS)
-    uniform_grid(1, frames_for(None if adapter is None else load_adapter(adapter), frames))  # before any download
+    if frames is not None:
+        uniform_grid(1, frames)  # before any download
+    if adapter is not None:
+        load_adapter(adapter)
     needs_videos = responses is None and control != "blind"
     questions = chosen.questions(data, tasks=tasks, subset_tasks=subset_tasks, videos=needs_videos)
     sample = sample_videos(questions, limit)
     extent = {"left_out": len(questions) - len(sample), "published": chosen.published_size(tasks)}
     job = Job(chosen, sample, Path(out), skip_missing, extent)
     if responses is not None:
-        known = {question.index for question in (chosen.questions(data, videos=False) if tasks else questions)}
-        _score_responses(job, read_responses(Path(responses), known, job.questions, skip_missing))
+        whole = chosen.questions(data, videos=False) if tasks else questions
+        _score_responses(job, read_responses(Path(responses), whole, job.questions, skip_missing))
     else:
-        answer_questions(job, model, adapter, frames, control, max_new_tokens)
+        answer_questions(job, model, adapter, frames, control, max_new_tokens, complete_answers)
     return Evaluation.load(out)
 
 
@@ -128,19 +148,29 @@ def _by_video(questions: list[Question]) -> list[list[Question]]:
     return list(groups.values())
 
 
-def _score_responses(job: Job, replies: dict[int, str]) -> None:
+def _score_responses(job: Job, replies: dict[int, Response]) -> None:
     answered = [each for each in job.questions if each.index in replies]
     hashes = {path: file_digest(path) for path in {each.path for each in answered} if path.is_file()}
     records = [record(job.benchmark, each, replies[each.index], hashes.get(each.path)) for each in answered]
     unknown = dict.fromkeys(("model", "revision", "adapter", "adapter_hash", "frames", "control", "max_new_tokens"))
+    said = {index: [each.text, each.completion] if each.completion else each.text for index, each in replies.items()}
     processes = Processes()
     with processes.claim(job.out, "evaluation"):
-        processes.on_main(lambda: pin(job.out, job.identity | {"replies": digest(replies)[:16]}, started=_started(job)))
+        processes.on_main(
+            lambda: pin(job.out, job.identity | {"replies": digest(said)[:16]}, started=has_records(job.out))
+        )
         processes.on_main(lambda: job.finish(records, unknown | {"versions": {"s3t": s3t.__version__}}))
 
 
-def _started(job: Job) -> bool:
-    return any(job.out.glob("records*.jsonl"))
+def has_records(folder: Path) -> bool:
+    """Whether an evaluation's folder holds any replies."""
+    return any(folder.glob("records*.jsonl"))
+
+
+def predates_completion(folder: Path) -> bool:
+    """Whether an evaluation was begun when replies had a lower limit, and answers were never completed."""
+    pinned = marker(folder).get("settings", {})
+    return has_records(folder) and "max_new_tokens" in pinned and "completes_answers" not in pinned
 
 
 def _answered(job: Job) -> dict[int, Json]:
@@ -150,16 +180,29 @@ def _answered(job: Job) -> dict[int, Json]:
 
 def _resume(job: Job, pinned: Json) -> set[int]:
     """Videos that were missing may have come since, and others may have gone if those are skipped. None may change."""
-    before = marker(job.out).get("settings", {}).get("videos", {}) if _started(job) else {}
+    before = marker(job.out).get("settings", {}).get("videos", {}) if has_records(job.out) else {}
     known = {name: each for name, each in pinned["videos"].items() if name in before}
     same = (before | known if job.skip_missing else known) if known else pinned["videos"]
-    noted = pin(job.out, pinned | {"videos": same}, started=_started(job))
+    defaults = {"completes_answers": False}
+    noted = pin(job.out, pinned | {"videos": same}, defaults=defaults, started=has_records(job.out))
     if same.keys() < (videos := same | pinned["videos"]).keys():
         (job.out / SUMMARY).unlink(missing_ok=True)
         pin(job.out, noted | {"videos": videos}, started=False)
     for shard in job.out.glob(SHARDS):
         write_lines(shard, read_journal(shard))  # without the half line that a kill may leave
     return set(_answered(job))
+
+
+def _defaults(job: Job, setup: Setup) -> Json:
+    """How questions are put unless the caller says otherwise. A folder keeps the defaults that it was begun with."""
+    if predates_completion(job.out):
+        pinned = marker(job.out)["settings"]
+        return {"frames": pinned["frames"], "max_new_tokens": pinned["max_new_tokens"], "completes_answers": False}
+    return {
+        "frames": setup.frames,
+        "max_new_tokens": job.benchmark.max_new_tokens,
+        "completes_answers": job.benchmark.completes_answers,
+    }
 
 
 @memory_advice()
@@ -170,34 +213,36 @@ def answer_questions(
     frames: int | None,
     control: str | None = None,
     max_new_tokens: int | None = None,
+    completes_answers: bool | None = None,
 ) -> None:
     """Put the job's questions to a model, and finish its folder."""
     adapter = None if adapter_source is None else load_adapter(adapter_source)
-    settings, frames = base_of(adapter, base), frames_for(adapter, frames)
-    how: Json = {"frames": frames, "control": control, "max_new_tokens": max_new_tokens or job.benchmark.max_new_tokens}
     videos: Sequence[tuple[Clip | None, list[Question]]] = [(None, each) for each in _by_video(job.questions)]
-    if how["control"] != "blind" or (job.skip_missing and any(each.path.exists() for each in job.questions)):
+    if control != "blind" or (job.skip_missing and any(each.path.exists() for each in job.questions)):
         videos = open_videos(job.questions, skip_missing=job.skip_missing, benchmark=job.benchmark)
+    setup = Setup.of(base, adapter)
+    given = {"frames": frames, "max_new_tokens": max_new_tokens, "completes_answers": completes_answers}
+    how: Json = _defaults(job, setup) | {key: value for key, value in given.items() if value is not None}
+    how["control"] = control
     clips = [clip for clip, _ in videos if clip]
-    origin = adapter.origin if adapter else {}
-    trained_on = set(origin.get("clips", []))
-    if seen := sum(clip.source_digest in trained_on for clip in clips):
+    trained_on = {clip for origin in setup.origins for clip in origin.get("clips", [])}
+    seen = 0 if job.is_held_out else sum(clip.source_digest in trained_on for clip in clips)
+    if seen:
         log.warning("The adapter was trained on %d of these %d clips, so this score is not held out.", seen, len(clips))
-    facts = how | {"adapter_hash": adapter and adapter.digest()}
+    facts: Json = how | {"adapter_hash": adapter and adapter.digest()}
     pinned = job.identity | facts | {"replies": "by a model", "videos": {clip.name: clip.digest[:16] for clip in clips}}
 
-    processes = Processes(settings.device)
+    processes = Processes(setup.settings.device)
     with processes.claim(job.out, "evaluation"):
         done = processes.on_main(lambda: _resume(job, pinned))
-        family = fetch(settings)
+        family = fetch(setup.settings)
         identity = identify(family)
         processes.on_main(lambda: pin_model(job.out, identity))
         todo = sum(each.index not in done for _, questions in videos for each in questions)
         if not todo and (job.out / SUMMARY).exists():
             return
         model = load_engine(family)
-        facts["departures"] = departures(adapter, settings, identity["weights"], how["frames"]) if adapter else []
-        model.use(adapter)
+        facts["departures"] = setup.apply_adapter(model, how["frames"])
         share = slice(processes.rank, None, processes.count)
         records = answer(model, job.benchmark, videos, **how, done=done, share=share, skip_missing=job.skip_missing)
         for each in track(records, "Answering", -(-todo // processes.count)):
@@ -206,7 +251,7 @@ def answer_questions(
         facts |= {
             **model.facts,
             "adapter": adapter_source and str(adapter_source),
-            "supervised": bool(origin.get("supervised")),
+            "supervised": any(origin.get("supervised") for origin in setup.origins),
             "clips_trained_on": seen,
             "max_new_tokens": min(how["max_new_tokens"], model.context),
         }

@@ -40,6 +40,16 @@ def kind_of(folder: Path) -> str | None:
     return marker(folder).get("kind")
 
 
+def check_claimable(folder: Path, kind: str) -> None:
+    """Refuse a folder unless it is new, empty, or left by the same kind of command."""
+    if folder.exists() and not folder.is_dir():
+        raise S3TError(f"{folder} is a file. Name a new or empty folder.")
+    if folder.is_dir() and kind_of(folder) != kind:
+        visible = (path for path in folder.iterdir() if not path.name.startswith((PARTIAL, LOCK, ".DS_Store")))
+        if any(visible):
+            raise S3TError(f"{folder} is not empty and is not an s3t {kind} folder. Name a new or empty folder.")
+
+
 @contextmanager
 def claim(folder: Path, kind: str, *, wait: bool = False) -> Iterator[Path]:
     """Hold `folder` for writing. It must be new, empty, or left by the same kind of command.
@@ -47,12 +57,7 @@ def claim(folder: Path, kind: str, *, wait: bool = False) -> Iterator[Path]:
     If another job holds it, this is refused, unless it may `wait` a few minutes. Then other jobs may be
     at work in its subfolders.
     """
-    if folder.exists() and not folder.is_dir():
-        raise S3TError(f"{folder} is a file. Name a new or empty folder.")
-    if folder.is_dir() and kind_of(folder) != kind:
-        visible = (path for path in folder.iterdir() if not path.name.startswith((PARTIAL, LOCK, ".DS_Store")))
-        if any(visible):
-            raise S3TError(f"{folder} is not empty and is not an s3t {kind} folder. Name a new or empty folder.")
+    check_claimable(folder, kind)
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / LOCK)
     try:
@@ -78,8 +83,16 @@ def pin(
     A setting that the folder predates counts as its value in `defaults`, so a new setting's default must keep
     the old behaviour.
     """
-    stored = marker(folder)
-    pinned: Json = stored.get("settings", {}) if started else {}
+    pinned = check_pinned(folder, settings, defaults=defaults, started=started)
+    write_json(folder / MARKER, marker(folder) | {"settings": pinned})
+    return pinned
+
+
+def check_pinned(
+    folder: Path, settings: Mapping[str, Any], *, defaults: Mapping[str, Any] | None = None, started: bool = True
+) -> Json:
+    """Refuse what `pin` would refuse, and return what it would note, without writing anything."""
+    pinned: Json = marker(folder).get("settings", {}) if started else {}
     settings, defaults = json.loads(json.dumps([settings, defaults or {}]))
     before = _over(defaults, pinned) if pinned else {}
     shared = [key for key in settings if key in before]
@@ -87,9 +100,7 @@ def pin(
         raise S3TError(
             f"{folder} was made with other settings. Use the same ones, or another folder.{listing(changes)}"
         )
-    pinned |= {key: value for key, value in settings.items() if key not in shared}
-    write_json(folder / MARKER, stored | {"settings": pinned})
-    return pinned
+    return pinned | {key: value for key, value in settings.items() if key not in shared}
 
 
 def _over(defaults: Json, values: Json) -> Json:

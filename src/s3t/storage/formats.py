@@ -57,6 +57,8 @@ class Pinned(Stored):
 
     videos: dict[str, str] = {}
     model: dict[str, Any] = {}
+    frames: Positive = 1
+    max_new_tokens: Positive = 1
 
 
 class Marker(Stored):
@@ -116,10 +118,20 @@ class Candidate(Stored):
     score: float
 
 
-class StoredVerdict(Claim):
-    """`verdict.json`."""
+class StoredRival(Stored):
+    """What an adapter was compared with in its test, and the adapter's lead over it."""
 
-    version = 1
+    name: str
+    score: float
+    delta: float
+    ci_low: float
+    ci_high: float
+
+
+class StoredVerdict(Claim):
+    """`verdict.json`. Version 1 compared the adapter with the base alone, and has none of the fields with defaults."""
+
+    version = 2
     remedy = "Delete it, and the same `s3t tune` writes it again."
 
     recommended: Literal["adapter", "base"]
@@ -129,6 +141,16 @@ class StoredVerdict(Claim):
     training_videos: list[str]
     validation_videos: list[str]
     test_videos: list[str]
+    adapter_score: float
+    base_score: float
+    delta: float
+    ci_low: float
+    ci_high: float
+    judged_by: str = ""
+    split_by: Literal["recording", "time"] = "recording"
+    best_guess: StoredRival | None = None
+    best_mix: StoredRival | None = None
+    two_ends: StoredRival | None = None
 
 
 class AdapterOrigin(Stored):
@@ -268,6 +290,7 @@ class Reply(Stored):
     video: str
     clip: RecordedClip
     pixels: list[int] | None = None
+    completion: str | None = None
 
     @model_validator(mode="after")
     def _number_is_whole(self) -> Self:

@@ -1,0 +1,28 @@
+"""What an exported model remembers of the adapter that was merged into it."""
+
+import re
+from pathlib import Path
+
+from s3t.adapters.adapter import FORMAT_VERSION
+from s3t.adapters.cards import CARD
+from s3t.storage.files import Json, write_json
+from s3t.storage.folders import kind_of
+from s3t.storage.formats import AdapterOrigin
+
+EXPORT_ORIGIN = "s3t_export.json"
+
+
+def write_export_origin(folder: Path, origin: Json) -> None:
+    """Store the adapter's origin beside the merged weights."""
+    write_json(folder / EXPORT_ORIGIN, origin | {"format_version": FORMAT_VERSION})
+
+
+def read_export_origin(folder: Path) -> Json:
+    """The origin of the adapter in a model's folder. It is empty for a model that s3t didn't export."""
+    if (folder / EXPORT_ORIGIN).is_file():
+        return AdapterOrigin.read(folder / EXPORT_ORIGIN)
+    if (folder / CARD).is_file() and kind_of(folder) == "export":  # earlier exports have their frames in the card alone
+        card = (folder / CARD).read_text("utf-8", "replace")
+        if match := re.search(r"\| Frames to use \| Show the model (\d+) frames", card):
+            return {"frames": int(match[1])}
+    return {}

@@ -1,0 +1,87 @@
+"""Asking the model for its answer to a closed question, when its reply was cut off or can't be read.
+
+The model goes on from its own reply and "Answer:". Nothing here looks at the right answer.
+"""
+
+import re
+from collections.abc import Sequence
+
+from s3t.backbones.base import Backbone, Choice, Request
+from s3t.benchmarks import Question
+from s3t.benchmarks.base import LETTERS
+from s3t.benchmarks.extraction import THOUGHT, plain
+from s3t.benchmarks.numerals import NUMBER, number
+
+CUE = "Answer:"
+NUMBER_TOKENS = 8
+LARGEST_NUMBER_TOKEN = 999  # some tokenizers have a token for each group of up to three digits
+SPARE_TOKENS = 64  # of the context, for the cue, the answer, and the chat template around the question
+YES_OR_NO = {"yes": ["Yes", "yes"], "no": ["No", "no"]}
+
+
+def is_closed(question: Question) -> bool:
+    """Whether the answer must be an option, a number, or yes or no."""
+    return bool(question.choices) or question.wants_number or question.wants_yes_or_no
+
+
+def complete_answers(model: Backbone, asked: Sequence[tuple[Question, Request, Sequence[int]]]) -> list[str]:
+    """Return a valid answer to each closed question, given its request and the tokens of its reply."""
+    questions = [question for question, _, _ in asked]
+    requests = [request._replace(start=_start(model, request, reply)) for _, request, reply in asked]
+    counted = [place for place, question in enumerate(questions) if question.wants_number]
+    listed = [place for place, question in enumerate(questions) if not question.wants_number]
+    answers: dict[int, str] = {}
+    if counted:
+        answers.update(zip(counted, _numbers(model, [requests[place] for place in counted]), strict=True))
+    if listed:
+        choices = [_choice(questions[place], requests[place]) for place in listed]
+        for place, probabilities in zip(listed, model.probabilities_many(choices), strict=True):
+            answers[place] = max(probabilities, key=probabilities.__getitem__)
+    return [answers[place] for place in range(len(asked))]
+
+
+def _start(model: Backbone, request: Request, reply: Sequence[int]) -> str:
+    """As much of the reply as the context has room for, with any reasoning closed, and then the cue."""
+    question_tokens = len(model.tokenizer.encode(request.question, add_special_tokens=False))
+    room = max(0, model.context - request.reading.tokens - question_tokens - SPARE_TOKENS)
+    text = model.text(reply[:room])
+    while len(model.tokenizer.encode(text, add_special_tokens=False)) > room:  # broken characters take more tokens
+        text = text[: len(text) * 3 // 4]
+    tags = re.findall(rf"(?i)<(/?)({THOUGHT})>", text)
+    if tags and not tags[-1][0]:
+        text += f"\n</{tags[-1][1]}>"
+    return f"{text}\n{CUE}".lstrip()
+
+
+def _choice(question: Question, request: Request) -> Choice:
+    letters = {letter: [letter, f"({letter}"] for letter in LETTERS[: len(question.choices)]}
+    return Choice(request.reading, request.question, letters or YES_OR_NO, request.start)
+
+
+def _numbers(model: Backbone, requests: Sequence[Request]) -> list[str]:
+    """Numbers can't all be listed, so the model writes one. Where it writes something else, it must begin a digit."""
+    written = model.decode_many(requests, NUMBER_TOKENS, stop=["\n"])
+    leading = [re.match(NUMBER, plain(model.text(tokens)).lower().lstrip("( ")) for tokens in written]
+    found = {place: value for place, match in enumerate(leading) if match and (value := number(match[0]))}
+    if rest := [place for place in range(len(requests)) if place not in found]:
+        found.update(zip(rest, _forced_numbers(model, [requests[place] for place in rest]), strict=True))
+    return [found[place] for place in range(len(requests))]
+
+
+def _forced_numbers(model: Backbone, requests: Sequence[Request]) -> list[str]:
+    """The likeliest token that is a number, and any digits with which the model then goes on."""
+    number_tokens = {
+        token: text
+        for text in map(str, range(LARGEST_NUMBER_TOKEN + 1))
+        if (token := model.tokenizer.convert_tokens_to_ids(text)) not in (None, model.tokenizer.unk_token_id)
+    }
+    token_ids = list(number_tokens)
+    # Scoring any one token gives the logits that follow the start.
+    spaced = [request._replace(start=f"{request.start} ", answer=token_ids[:1]) for request in requests]
+    openings = [number_tokens[token_ids[int(logits[0, token_ids].argmax())]] for logits in model.score_many(spaced)]
+    begun = [
+        request._replace(start=f"{request.start} {opening}")
+        for request, opening in zip(requests, openings, strict=True)
+    ]
+    endings = [model.tokenizer.decode(tokens) for tokens in model.decode_many(begun, NUMBER_TOKENS, stop=[" ", "\n"])]
+    return [opening + re.split("[^0-9]", ending)[0] for opening, ending in zip(openings, endings, strict=True)]
