@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from s3t.backbones.base import Request as Request
     from s3t.backbones.base import Role as Role
     from s3t.evaluation.comparison import compare as compare
+    from s3t.evaluation.loading import load as load
     from s3t.evaluation.predicting import predict as predict
     from s3t.evaluation.run import evaluate as evaluate
     from s3t.merging import export as export
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from s3t.studies.run import dry_run_study as dry_run_study
     from s3t.studies.run import study as study
     from s3t.studies.supplies import fetch as fetch
+    from s3t.studies.tuning.run import dry_run_tune as dry_run_tune
     from s3t.studies.tuning.run import tune as tune
     from s3t.training.estimate import dry_run as dry_run
     from s3t.training.run import train as train
@@ -58,6 +60,7 @@ _HOMES = {
     "diagnose": "analysis.diagnosis",
     "dry_run": "training.estimate",
     "dry_run_study": "studies.run",
+    "dry_run_tune": "studies.tuning.run",
     "evaluate": "evaluation.run",
     "export": "merging",
     "fetch": "studies.supplies",
@@ -65,6 +68,7 @@ _HOMES = {
     "generate": "stategen.pool",
     "jsd": "method.divergences",
     "list_recipes": "recipes",
+    "load": "evaluation.loading",
     "predict": "evaluation.predicting",
     "register_method": "method.registry",
     "report": "reports.page",

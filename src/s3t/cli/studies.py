@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import s3t
 from s3t.cli import common
-from s3t.cli.common import Set, Trust, say, say_json, say_table, settings_from
+from s3t.cli.common import Set, Trust, columns_from, say, say_json, say_table, settings_from
 from s3t.errors import S3TError, listing
 
 if TYPE_CHECKING:
@@ -25,6 +25,9 @@ def tune(
     frames: Annotated[
         int | None, Option(help="Shown with a question: 64, unless a recipe needs another number.")
     ] = None,
+    max_new_tokens: Annotated[int | None, Option(help="For each reply. By default, 512.")] = None,
+    column: common.Column = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Stop after the split and the forecast.")] = False,
     assignments: Set = None,
     subject: common.Subject = None,
     fps: common.Fps = None,
@@ -34,9 +37,18 @@ def tune(
 ) -> None:
     """From your clips and questions to a verdict."""
     flags = {"subject": subject, "fps": fps, "window": window, "skip_bad": skip_bad}
-    settings = settings_from(assignments, trust_remote_code=trust_remote_code, **flags)
-    names = [name.strip() for name in recipes.split(",") if name.strip()]
-    verdict = s3t.tune(model, clips, questions, out, recipes=names, steps=steps, frames=frames, settings=settings)
+    options: dict[str, Any] = {
+        "recipes": [name.strip() for name in recipes.split(",") if name.strip()],
+        "steps": steps,
+        "frames": frames,
+        "settings": settings_from(assignments, trust_remote_code=trust_remote_code, **flags),
+        "max_new_tokens": max_new_tokens,
+        "columns": columns_from(column),
+    }
+    if dry_run:
+        say(*s3t.dry_run_tune(model, clips, questions, out, **options).lines)
+        return
+    verdict = s3t.tune(model, clips, questions, out, **options)
     rows = ([each["name"], each["score"], "chosen" * (each["name"] == verdict.choice)] for each in verdict.candidates)
     say_table(["On the validation videos", "Score", ""], [["base", verdict.base_on_validation, ""], *rows])
     say("", verdict.sentence, *verdict.notes)

@@ -8,14 +8,16 @@ from dataclasses import dataclass, field
 from s3t.errors import S3TError
 from s3t.evaluation.bootstrap import Difference
 from s3t.evaluation.comparison import COMPARED_SETTINGS, Comparison, compare
-from s3t.evaluation.records import AXES, Evaluation, coverage
+from s3t.evaluation.records import AXES, Evaluation, count_errors, coverage
 from s3t.reports.plots import as_uri, intervals, radar, scores_against
 from s3t.reports.tables import Table
 from s3t.storage.files import Json
+from s3t.storage.folders import kind_of
 from s3t.video import Clip, open_clip, uniform_view
 from s3t.video.sheet import data_uri, strip
 
 MAX_FLIPS, MAX_STRIPS, MAX_RADAR_LINES, MAX_DETAILED = 2000, 100, 6, 8
+COUNT_COLUMNS = {"Count MAE": "mean_absolute_error", "Count bias": "bias"}
 
 
 @dataclass
@@ -80,7 +82,7 @@ def score_section(evaluations: Mapping[str, Evaluation], strips: Strips) -> Scor
     if by_frames := _by_frames(evaluations):
         plots.append(("Score against frames", as_uri(scores_against("frames", by_frames, first["no_video_baseline"]))))
 
-    pairs = _pairs(evaluations)
+    pairs = _pairs({name: each for name, each in evaluations.items() if not _is_tunes_control(each)})
     contrasts = [Contrast(f"{b} against {a}", compare(evaluations[a], evaluations[b])) for a, b in pairs]
     for contrast, (a, b) in zip(contrasts[:MAX_DETAILED], pairs, strict=False):
         _add_detail(contrast, evaluations[a], evaluations[b], strips)
@@ -90,13 +92,20 @@ def score_section(evaluations: Mapping[str, Evaluation], strips: Strips) -> Scor
     return ScoreSection(_leaderboard(evaluations, axes), plots, contrasts)
 
 
+def _is_tunes_control(evaluation: Evaluation) -> bool:
+    """The verdict's own table compares these with the adapter."""
+    return bool(evaluation.summary["control"]) and kind_of(evaluation.folder.absolute().parent.parent) == "tune"
+
+
 def _on_axes(summary: Json, axes: list[tuple[str, str]], key: str = "score") -> list[float]:
     return [summary["groups"].get(group, {}).get(value, {}).get(key) for group, value in axes]
 
 
 def _leaderboard(evaluations: Mapping[str, Evaluation], axes: list[tuple[str, str]]) -> Table:
     first = next(iter(evaluations.values())).summary
-    header = ["Evaluation", "Score", "n", "Unparsed", "Frames", *(value for _, value in axes)]
+    counts = {name: count_errors(each.records) for name, each in evaluations.items()}
+    count_columns = COUNT_COLUMNS if any(each["counts_read"] for each in counts.values()) else {}
+    header = ["Evaluation", "Score", "n", "Unparsed", "Frames", *(value for _, value in axes), *count_columns]
     table = Table(f"{first['benchmark']} ({first['protocol']})", header)
     for name, each in sorted(evaluations.items(), key=lambda item: -item[1].summary["score"]):
         summary = each.summary
@@ -104,9 +113,11 @@ def _leaderboard(evaluations: Mapping[str, Evaluation], axes: list[tuple[str, st
         label = name + "".join(f" ({mark})" for mark, applies in marks.items() if applies)
         n = coverage(summary) or summary["n"]
         frames = " ".join(str(part) for part in (summary["frames"], summary["control"]) if part)
-        table.rows.append([label, summary["score"], n, summary["unparsed"], frames, *_on_axes(summary, axes)])
+        errors = [counts[name][key] for key in count_columns.values()]
+        table.rows.append([label, summary["score"], n, summary["unparsed"], frames, *_on_axes(summary, axes), *errors])
     baseline = _on_axes(first, axes, "no_video_baseline")
-    table.rows.append(["No-video baseline", first["no_video_baseline"], first["n"], None, None, *baseline])
+    blanks = [None] * len(count_columns)
+    table.rows.append(["No-video baseline", first["no_video_baseline"], first["n"], None, None, *baseline, *blanks])
     return table
 
 

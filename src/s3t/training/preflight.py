@@ -1,16 +1,20 @@
 """What is checked before any model is downloaded."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from s3t import log
 from s3t.errors import S3TError, listing
 from s3t.method.base import Method
+from s3t.method.registry import takes_questions
 from s3t.processes import world_size
 from s3t.training.settings import TrainSettings
 from s3t.training.tracking import check_installed
-from s3t.video import Clip, load_pool
+from s3t.video import Clip, PoolSettings, load_pool
 from s3t.video.checking import duplicates
 from s3t.video.remembering import ClipIndex
+
+LONGEST_WHOLE_CLIP = 600  # in seconds. Twelve frames of it are nearly a minute apart.
 
 
 def check_launch(settings: TrainSettings) -> None:
@@ -23,10 +27,28 @@ def check_launch(settings: TrainSettings) -> None:
     check_installed(settings)
 
 
-def checked_clips(settings: TrainSettings, method: Method[Any], index: ClipIndex | None = None) -> list[Clip]:
+def check_lengths(clips: Sequence[Clip], settings: PoolSettings) -> None:
+    """Refuse long recordings that nobody has given a window, since a few frames of one show no change."""
+    if settings.window is not None:
+        return
+    too_long = [clip for clip in clips if clip.duration > LONGEST_WHOLE_CLIP and "start" not in clip.whereabouts()]
+    if too_long:
+        lengths = [f"{clip.name}: {clip.duration / 60:.0f} min" for clip in too_long]
+        raise S3TError(
+            f"{len(too_long)} clips last over {LONGEST_WHOLE_CLIP // 60} minutes, and a few frames of one teach"
+            " nothing. Pass --window 20 to cut them into clips of 20 seconds (in a study: --set window=20). A window"
+            f" longer than a clip keeps it whole.{listing(lengths)}"
+        )
+
+
+def checked_clips(
+    settings: TrainSettings, method: Method[Any], index: ClipIndex | None = None, *, checks_lengths: bool = True
+) -> list[Clip]:
     """The clips that the method will train on, once they and the launch have passed every check."""
     check_launch(settings)
     clips = method.choose_clips(None if settings.clips is None else load_pool(settings.clips, settings, index))
+    if checks_lengths and not takes_questions({"method": settings.method}):  # there the questions set the windows
+        check_lengths(clips, settings)
     if groups := duplicates(clips):
         log.warning("These clips are duplicates:%s", listing([" = ".join(group) for group in groups]))
     if settings.supervised:

@@ -41,7 +41,6 @@ from s3t.video.remembering import ClipIndex
 CLIP_INDEX = ".clips.json"
 
 
-@memory_advice()
 def train(
     model: StrPath | None,
     clips: StrPath | None,
@@ -61,15 +60,23 @@ def train(
     """
     overrides = {**(settings or {}), **_names_of(parts or {})}
     resolved = TrainSettings.resolve(recipe, overrides, model=model, clips=clips, steps=steps, seed=seed)
+    return train_with(resolved, Path(out), parts)
+
+
+@memory_advice()
+def train_with(resolved: TrainSettings, out: Path, parts: Parts | None = None, *, checks_lengths: bool = True) -> Path:
+    """`train`, for settings that are resolved already. A run that has begun keeps its clips, however long they are."""
+    checks_lengths = checks_lengths and not _has_work(out)
     gone_bad: set[object] = set()
     while True:
-        method, index = resolved.new_method(parts), ClipIndex(Path(out, CLIP_INDEX))
-        pool = [clip for clip in checked_clips(resolved, method, index) if clip.path not in gone_bad]
+        method, index = resolved.new_method(parts), ClipIndex(out / CLIP_INDEX)
+        clips = checked_clips(resolved, method, index, checks_lengths=checks_lengths)
+        pool = [clip for clip in clips if clip.path not in gone_bad]
         if not pool:
             raise S3TError("Every clip has gone bad since the run began. Put them back, and the same command resumes.")
         processes = Processes(resolved.device)
         try:
-            with processes.claim(Path(out), "run") as run:
+            with processes.claim(out, "run") as run:
                 _train(run, resolved, method, pool, index, processes)
             return run
         except UnusableClip as error:

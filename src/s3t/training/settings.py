@@ -1,8 +1,10 @@
 """Everything that a run can be told. The defaults are the paper's."""
 
 import math
+import os
 from collections.abc import Mapping
 from functools import cache
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -92,8 +94,12 @@ class TrainSettings(MethodSettings, PoolSettings, ModelSettings):
 
     @property
     def supervised(self) -> bool:
-        """Whether the run reads labels."""
-        return is_supervised(self.model_dump())
+        """Whether the run reads labels: its method says so, or is given a question file."""
+        values = self.model_dump()
+        questions = values.get("questions")
+        # `Path.exists` raises for text that is too long to be a name.
+        has_question_file = isinstance(questions, str | Path) and os.path.exists(questions)  # noqa: PTH110
+        return is_supervised(values) or has_question_file
 
     def of_model(self) -> ModelSettings:
         """The model's own, for evaluating it as it was trained."""

@@ -90,7 +90,7 @@ def scan(source: StrPath, settings: PoolSettings, index: ClipIndex | None = None
         if entry.path not in opened:
             opened[entry.path] = _open_checked(entry, settings)
         whole = opened[entry.path]
-        return _windows(whole.between(*entry.span) if entry.span else whole, settings.window)
+        return cut_into_windows(whole.between(*entry.span) if entry.span else whole, settings.window)
 
     for entry in track(entries, "Checking clips", len(entries)):
         try:
@@ -126,7 +126,8 @@ def _open_checked(entry: Entry, settings: PoolSettings) -> Clip:
     return clip
 
 
-def _windows(clip: Clip, seconds: float | None) -> list[Clip]:
+def cut_into_windows(clip: Clip, seconds: float | None) -> list[Clip]:
+    """Windows of this length, without a shorter rest. A clip that is shorter than one stays whole."""
     if seconds is None:
         return [clip]
     count = int((clip.duration + CLOCK_TOLERANCE) // seconds)

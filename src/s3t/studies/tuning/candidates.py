@@ -17,7 +17,9 @@ from s3t.training.preflight import check_launch
 from s3t.training.settings import TrainSettings
 
 CHECKPOINTS = 3
-CLIPS, LABELLED_CLIPS = "training-clips.jsonl", "labelled-clips.jsonl"
+CLIPS = "training-clips.jsonl"
+LABELLED_CLIPS = "labelled-clips.jsonl"
+LABELLED_QUESTIONS = "labelled-questions.jsonl"
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Soup:
 
 
 def plan_runs(
-    recipes: Sequence[StrPath], questions: Path, out: Path, settings: Mapping[str, Any], frames: int | None
+    recipes: Sequence[StrPath], out: Path, settings: Mapping[str, Any], frames: int | None
 ) -> tuple[list[Run], int]:
     """The runs, and the number of frames that every candidate and the base are shown."""
     runs = []
@@ -73,7 +75,7 @@ def plan_runs(
         recipe, overrides = load_recipe(source), merge(settings, {"window": None})  # the lists hold the windows
         overrides.pop("questions", None)
         if takes_questions(merge(recipe.settings, overrides)):
-            overrides["questions"] = str(questions)
+            overrides["questions"] = str(out / LABELLED_QUESTIONS)
         overrides["clips"] = str(out / (LABELLED_CLIPS if "questions" in overrides else CLIPS))
         run = Run(out / "runs" / slug(recipe.name), source, overrides)
         overrides["keep_every"] = run.settings.keep_every or -(-run.settings.steps // CHECKPOINTS)

@@ -1,19 +1,17 @@
-"""The decision. One candidate is chosen on the validation videos, and only that one meets the test videos.
+"""The verdict as it is stored and said."""
 
-So there is one test, on videos that had no say in the choice, and its error rate doesn't grow with the candidates.
-"""
-
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-from s3t.evaluation.bootstrap import Difference
-from s3t.evaluation.comparison import Comparison
+from s3t.evaluation.records import Evaluation
 from s3t.storage.files import Json
+from s3t.studies.tuning.decision import Decision, Reason, Rival, choose, decide
 from s3t.studies.tuning.split import Split
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+JUDGED_BY_ANSWERS = "the answers in the question file"
 
 
 @dataclass(frozen=True)
@@ -40,6 +38,14 @@ class Verdict:
     test_videos: list[str]
     adapter: Path | None
     report: Path
+    reason: Reason
+    judged_by: str
+    """Where the right answers came from."""
+    split_by: Literal["recording", "time"]
+    best_guess: Json
+    """This and the next two have a `name`, a `score`, and the adapter's lead as `delta`, `ci_low` and `ci_high`."""
+    best_mix: Json
+    two_ends: Json
 
     def to_json(self) -> Json:
         """Without the two paths, so that the folder can move."""
@@ -47,60 +53,104 @@ class Verdict:
         return {"format_version": FORMAT_VERSION} | fields
 
 
-def choose(validation_scores: Mapping[str, float]) -> str:
-    """The best candidate, or the first of those that tie."""
-    return max(validation_scores, key=validation_scores.__getitem__)
+@dataclass(frozen=True)
+class Evidence:
+    """The scores on the validation videos, and the evaluations on the test videos."""
+
+    candidates: Mapping[str, float]
+    base_on_validation: float
+    base: Evaluation
+    adapter: Evaluation
+    blind: Evaluation
+    """The adapter without any video."""
+    ends: Evaluation
+    """The adapter on the first and last frames alone."""
 
 
-def is_recommended(on_test: Difference) -> bool:
-    """Only if the whole 95% interval is above 0."""
-    return on_test.verdict == "gain"
-
-
-def decide(test: Comparison, scores: Mapping[str, float], base: float, split: Split, frames: int, out: Path) -> Verdict:
-    """From the choice against the base on the test videos, and each one's score on the validation videos."""
-    recommended = is_recommended(test)
+def verdict_of(evidence: Evidence, split: Split, frames: int, out: Path, caveats: Sequence[str] = ()) -> Verdict:
+    """Apply the rule, and put its outcome into words. `caveats` are added to the notes."""
+    records = evidence.adapter.records
+    elsewhere = [
+        {"prompt": question.prompt, "answer": question.answer, "numeric": question.numeric}
+        for question in [*split.labelled.questions, *split.validation.questions]
+    ]
+    decision = decide(records, evidence.base.records, evidence.blind.records, elsewhere)
+    ends_scores = [record["score"] for record in evidence.ends.records]
+    ends = Rival.of("the adapter on the two end frames alone", ends_scores, records)
+    score = evidence.adapter.summary["score"]
+    is_recommended = decision.reason == "gain"
     return Verdict(
-        recommended="adapter" if recommended else "base",
-        sentence=_sentence(test),
-        notes=_notes(test),
-        choice=choose(scores),
-        delta=test.delta,
-        ci_low=test.ci_low,
-        ci_high=test.ci_high,
-        base_score=test.score_a,
-        adapter_score=test.score_b,
-        no_video_baseline=test.no_video_baseline,
-        n=test.n,
+        recommended="adapter" if is_recommended else "base",
+        reason=decision.reason,
+        judged_by=JUDGED_BY_ANSWERS,
+        sentence=_sentence(decision, score, split),
+        notes=[*_notes(decision, ends, split), *caveats],
+        choice=choose(evidence.candidates),
+        delta=decision.base.lead.delta,
+        ci_low=decision.base.lead.ci_low,
+        ci_high=decision.base.lead.ci_high,
+        base_score=decision.base.score,
+        adapter_score=score,
+        no_video_baseline=evidence.adapter.summary["no_video_baseline"],
+        best_guess=decision.guess.to_json(),
+        best_mix=decision.mix.to_json(),
+        two_ends=ends.to_json(),
+        n=len(records),
         frames=frames,
-        candidates=[{"name": name, "score": score} for name, score in scores.items()],
-        base_on_validation=base,
+        candidates=[{"name": name, "score": each} for name, each in evidence.candidates.items()],
+        base_on_validation=evidence.base_on_validation,
+        split_by="recording" if split.gap is None else "time",
         training_videos=split.labelled.names,
         validation_videos=split.validation.names,
         test_videos=split.test.names,
-        adapter=out / "adapter" if recommended else None,
+        adapter=out / "adapter" if is_recommended else None,
         report=out / "report.html",
     )
 
 
-def _sentence(test: Comparison) -> str:
+def _lead(rival: Rival) -> str:
+    return f"{rival.lead.delta:+.1f} points, 95% interval {rival.lead.ci_low:+.1f} to {rival.lead.ci_high:+.1f}"
+
+
+def _sentence(decision: Decision, score: float, split: Split) -> str:
+    base = decision.base
     figures = (
-        f"{test.score_b:.1f} against the base model's {test.score_a:.1f} on {test.clusters} test videos"
-        f" ({test.delta:+.1f} points, 95% interval {test.ci_low:+.1f} to {test.ci_high:+.1f})"
+        f"{score:.1f} against the base model's {base.score:.1f} on {base.lead.clusters} test {split.unit}"
+        f" ({_lead(base)})"
     )
-    if is_recommended(test):
-        return f"Use the adapter: it scored {figures}."
-    why = "which is worse" if test.verdict == "loss" else "which doesn't show that it helps"
-    return f"Keep the base model: the best adapter scored {figures}, {why}."
+    if decision.reason == "gain":
+        return f"Use the adapter: it scored {figures}, and beat the best guess without the video."
+    why = {
+        "worse_than_base": "which is worse",
+        "no_gain_over_base": "which doesn't show that it helps",
+        "no_gain_over_guess": "but it isn't shown to beat a guess that needs no video",
+        "no_gain_over_mix": "but guessing where the base model is weak could gain as much",
+    }
+    return f"Keep the base model: the best adapter scored {figures}, {why[decision.reason]}."
 
 
-def _notes(test: Comparison) -> list[str]:
-    notes = []
-    if test.verdict == "undetectable" and test.detectable:
-        notes.append(f"A gain of under {test.detectable:.0f} points could be missed with this many videos.")
-    if is_recommended(test) and test.over_baseline.verdict != "gain":
+def _notes(decision: Decision, ends: Rival, split: Split) -> list[str]:
+    guess, mix = decision.guess, decision.mix
+    notes = [f"The best guess without the video, {guess.name}, scores {guess.score:.1f} (the adapter: {_lead(guess)})."]
+    if decision.reason == "no_gain_over_mix":
+        notes.append(f"Taking {mix.name}, scores {mix.score:.1f} (the adapter: {_lead(mix)}).")
+    if decision.reason == "no_gain_over_base" and decision.base.lead.detectable:
         notes.append(
-            f"It is not shown to beat always giving the commonest answer, which scores {test.no_video_baseline:.1f}"
-            " without the video. The gain may come from learning the answers' form."
+            f"A gain of under {decision.base.lead.detectable:.0f} points could be missed with so few {split.unit}."
+        )
+    notes.append(_about_the_middle(ends))
+    if split.gap is not None:
+        count = len(split.recordings)
+        these = "this recording" if count == 1 else f"these recordings ({count})"
+        notes.append(
+            f"The verdict is about {these}: the test is on other stretches of time in the same footage, at least"
+            f" {split.gap:g} s from any that was trained on. It doesn't show how the adapter does on other footage."
         )
     return notes
+
+
+def _about_the_middle(ends: Rival) -> str:
+    figures = f"on the two end frames alone, the adapter scores {ends.score:.1f} (with all frames: {_lead(ends)})"
+    if ends.is_beaten:
+        return f"The middle of the video helps: {figures}."
+    return f"The middle of the video adds nothing that this test can show: {figures}."

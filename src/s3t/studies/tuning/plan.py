@@ -1,0 +1,119 @@
+"""All that `tune` settles before it writes anything: the runs, the split, and how the questions are put."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from s3t.benchmarks import Benchmark, benchmark_of_file
+from s3t.benchmarks.base import ROOM_TO_FINISH
+from s3t.benchmarks.columns import Columns
+from s3t.benchmarks.custom import FIRST_LIMIT, Custom
+from s3t.benchmarks.videos import Videos, open_videos
+from s3t.errors import S3TError
+from s3t.storage.files import Json, StrPath
+from s3t.studies.tuning.candidates import Run, Soup, plan_runs, plan_soups
+from s3t.studies.tuning.folder import check_folder, experiment, predates_copies
+from s3t.studies.tuning.split import Split, leaked_copies, split
+from s3t.training.preflight import check_lengths
+from s3t.video import Clip, PoolSettings, load_pool, uniform_grid
+from s3t.video.copies import find_copies
+from s3t.video.pool import cut_into_windows
+
+
+@dataclass(frozen=True)
+class TunePlan:
+    """One experiment, checked against its folder."""
+
+    benchmark: Benchmark
+    runs: list[Run]
+    soups: dict[str, Soup]
+    shares: Split
+    frames: int
+    max_new_tokens: int
+    completes_answers: bool
+    caveats: list[str]
+    """What the verdict must say about a folder that an earlier release began."""
+
+    @property
+    def needs_labels(self) -> bool:
+        """Whether any recipe learns from the question file."""
+        return any(run.needs_labels for run in self.runs)
+
+    @property
+    def candidates(self) -> dict[str, str]:
+        """Where each candidate's adapter will be, by its name."""
+        checkpoints = {name: source for run in self.runs for name, source in run.checkpoints.items()}
+        return checkpoints | {name: str(soup.folder) for name, soup in self.soups.items()}
+
+    @property
+    def pinned(self) -> Json:
+        """The settings that its folder is held to."""
+        answering = {"frames": self.frames} | (
+            {"max_new_tokens": self.max_new_tokens} if self.completes_answers else {}
+        )
+        return experiment(self.shares, list(self.candidates), answering, needs_labels=self.needs_labels)
+
+
+def plan_tune(
+    clips: StrPath,
+    questions: Path,
+    folder: Path,
+    *,
+    recipes: Sequence[StrPath],
+    settings: Mapping[str, Any],
+    frames: int | None,
+    max_new_tokens: int | None,
+    columns: Columns | None,
+) -> TunePlan:
+    """Read and check every input, and split the footage. Nothing is written."""
+    runs, frames = plan_runs(recipes, folder, settings, frames)
+    uniform_grid(1, frames)
+    if max_new_tokens is not None and max_new_tokens < 1:
+        raise S3TError("--max-new-tokens must be at least 1.")
+    pool_settings = PoolSettings.build({key: settings[key] for key in PoolSettings.model_fields if key in settings})
+    benchmark = benchmark_of_file(questions).with_columns(columns)
+    videos = open_videos(benchmark.questions(questions), skip_missing=pool_settings.skip_bad)
+    is_sheet = bool(columns) and Path(clips).resolve() == questions.resolve()  # a list of clips has no --column
+    pool = _pool_of(videos, pool_settings) if is_sheet else load_pool(clips, pool_settings)
+
+    is_older = predates_copies(folder)
+    copies = find_copies([clip for clip, _ in videos], pool)
+    shares = split(
+        pool,
+        videos,
+        runs[0].settings.seed,
+        needs_labels=any(run.needs_labels for run in runs),
+        copies=None if is_older else copies,
+        window=pool_settings.window,
+    )
+    if not all(run.needs_labels for run in runs):
+        if not shares.clips:
+            raise S3TError(f"Every clip of {clips} is needed for choosing and testing. Add clips to train on.")
+        if not is_older:
+            check_lengths(shares.clips, pool_settings)
+
+    limit = max_new_tokens or ROOM_TO_FINISH
+    caveats = []
+    if is_older:
+        limit = FIRST_LIMIT if isinstance(benchmark, Custom) else benchmark.max_new_tokens
+        if max_new_tokens not in (None, limit):
+            raise S3TError(f"{folder} was begun with a limit of {limit} new tokens. Keep that, or use another folder.")
+        caveats = _caveats(limit, leaked_copies(shares, copies))
+    plan = TunePlan(benchmark, runs, plan_soups(runs, folder), shares, frames, limit, not is_older, caveats)
+    check_folder(folder, plan.pinned)
+    return plan
+
+
+def _pool_of(videos: Videos, settings: PoolSettings) -> list[Clip]:
+    return [window for clip, _ in videos for window in cut_into_windows(clip, settings.window)]
+
+
+def _caveats(limit: int, leaks: int) -> list[str]:
+    caveats = [f"An earlier release began this folder, so replies were cut off at {limit} tokens, and not completed."]
+    if leaks:
+        caveats.append(
+            f"Its split is not held out: {leaks} of the test videos have a copy among those for training or"
+            " validation. Run `s3t tune` into a new folder before you act on this verdict."
+        )
+    return caveats
