@@ -53,7 +53,7 @@ class Forecast:
 def forecast(study: Study, *, on_gpus_elsewhere: bool) -> Forecast:
     """Nothing is written to the study's folder."""
     supplies = look_for(study)
-    graph, basis = Graph(study, supplies.absent), "There is no estimate without a model."
+    graph, basis = Graph(study), "There is no estimate without a model."
     device = torch.device("cuda") if on_gpus_elsewhere else choose_device(study.model_settings(study.models[0]))
     rows: dict[str, Json] = {}
     by_data: dict[str, Cost] = {}

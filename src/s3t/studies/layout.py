@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from pydantic import Field
+
 from s3t.benchmarks import BENCHMARKS, find_benchmark
+from s3t.benchmarks.custom import FIRST_LIMIT
 from s3t.errors import S3TError, choose
 from s3t.evaluation.answering import CONTROLS
 from s3t.method.registry import takes_questions
@@ -139,12 +142,24 @@ def fitted(plan: Plan, scale: str, data: Mapping[str, StrPath]) -> Plan:
     return plan.model_copy(update={"rows": rows, "evaluations": tuple(tests), "notes": tuple(dict.fromkeys(notes))})
 
 
+class Inputs(Schema):
+    """The state of the user's files when the study was started. A finished piece is checked again if they change."""
+
+    models: dict[str, str] = Field(default_factory=dict)
+    training: dict[str, str] = Field(default_factory=dict)
+    """By a row's name: its clips, and any question file."""
+    evaluations: dict[str, str] = Field(default_factory=dict)
+    """By an evaluation's folder: its questions and videos, including those that are missing."""
+    predates_completion: bool = False
+    """Whether an earlier release began to score a sheet here. The other rows must then be scored as it did."""
+
+
 class Graph:
     """Work that several lines share is one piece. Each piece comes after those that it needs."""
 
-    def __init__(self, study: Study, absent: Mapping[str, int] | None = None) -> None:
-        """`absent` counts each evaluation's missing videos, so that it is taken up again when some arrive."""
-        self.study, self.absent = study, absent or {}
+    def __init__(self, study: Study, inputs: Inputs | None = None) -> None:
+        self.study = study
+        self.inputs = inputs or Inputs()
         self.pieces: dict[str, Piece] = {}
         self.rows: dict[str, Row] = {}
         """Of the runs, by their names."""
@@ -191,9 +206,10 @@ class Graph:
         study, runs = self.study, {}
         needs = [] if study.own_clips(row) else [self._clips(TRAIN_CLIPS, 0, study.train_clips)]
         arguments = {"model": model, "clips": study.own_clips(row) or str(needs[0].folder), "recipe": row.recipe}
+        also = [load_recipe(row.recipe).settings, self.inputs.models.get(model), self.inputs.training.get(row.name)]
         for seed in (row.seeds or study.plan.seeds)[: SCALES[study.scale].seeds]:
             own = arguments | {"seed": seed, "settings": study.overrides(row)}
-            run = self._add("run", folder / f"seed-{seed}" / "run", own, needs, load_recipe(row.recipe).settings)
+            run = self._add("run", folder / f"seed-{seed}" / "run", own, needs, also)
             runs[f"seed-{seed}"], self.rows[run.name] = run, row
         return runs
 
@@ -227,6 +243,9 @@ class Graph:
             "limit": study.limit(test),
             "skip_missing": study.skips_missing,
         }
-        piece = self._add("evaluation", folder / test.folder, arguments, needs, self.absent.get(test.folder, 0))
+        if self.inputs.predates_completion and test.benchmark == "custom":
+            arguments |= {"max_new_tokens": FIRST_LIMIT, "complete_answers": False}
+        also = [self.inputs.models.get(model), self.inputs.evaluations.get(test.folder)]
+        piece = self._add("evaluation", folder / test.folder, arguments, needs, also)
         self.tests[piece.name] = test
         return piece

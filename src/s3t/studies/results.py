@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from statistics import fmean, stdev
 
+from s3t import log
 from s3t.evaluation.bootstrap import Difference
 from s3t.evaluation.comparison import Comparison, compare
 from s3t.evaluation.records import AXES, Evaluation, coverage, is_part
@@ -15,8 +16,9 @@ from s3t.reports.plots import budget_map, save_png
 from s3t.reports.tables import Cell, Table
 from s3t.storage.files import Json, write_json
 from s3t.storage.folders import claim
-from s3t.storage.formats import Metrics
-from s3t.studies.layout import Graph, Line, Study
+from s3t.storage.formats import Metrics, StudyTable
+from s3t.studies.layout import Graph, Inputs, Line, Study
+from s3t.studies.leaks import is_held_out
 from s3t.studies.pieces import unfinished
 from s3t.studies.plan import Plan
 
@@ -36,19 +38,34 @@ TRAINING = ("d_pos", "jsd", "grad_norm")
 PART_NOTE = (
     "A score on part of a benchmark can't be set beside the paper's figure for the whole, so that is left out there."
 )
+NOT_HELD_OUT = "not held out"
+LEAK_NOTE = (
+    f"A row that is {NOT_HELD_OUT} trained on videos or answers that it is scored on, so its Δ shows nothing about new"
+    " videos. Score it on others."
+)
+COUNTS_NOTE = "Count MAE and bias are the mean absolute and the mean signed error of the numbers that could be read."
 
 
-def write_stored_study(study: Json, absent: Json) -> None:
+def write_stored_study(study: Json, inputs: Json) -> None:
     """A study's last job."""
-    graph = Graph(Study.checked(study), absent)
+    graph = Graph(Study.checked(study), Inputs.checked(inputs))
     with claim(Path(graph.study.folder), "study", wait=True):
         write_study(graph)
 
 
 def write_study(graph: Graph) -> Table:
-    """The table in four formats, any map of frame budgets, and the page. Lines that aren't finished are named."""
+    """The table in four formats, any map of frame budgets, and the page. Lines that aren't finished are named.
+
+    While any results that were finished once are refused, or wait to be checked, the last table stays as it is.
+    """
     plan, folder = graph.study.plan, Path(graph.study.folder)
-    load, todo = cache(Evaluation.load), {piece.name for piece in unfinished(graph.pieces.values())}
+    waiting = unfinished(graph.pieces.values())
+    if (folder / "table.json").exists() and any(piece.has_result for piece in waiting):
+        log.warning("The table in %s is left as it was, since not all of its results could be confirmed.", folder)
+        stored = StudyTable.read(folder / "table.json")
+        return Table(stored["title"], stored["header"], stored["rows"], stored["notes"])
+    load = cache(Evaluation.load)
+    todo = {piece.name for piece in waiting}
     scored, rows, unscored = [], [], []
     for line in graph.lines:
         if any(piece.name in todo for piece in (*line.evaluations, *line.against)):
@@ -60,10 +77,14 @@ def write_study(graph: Graph) -> Table:
             continue
         scored.append((line, comparison := compare(against or seeds, seeds, where=line.test.where)))
         rows.append(_cells(plan, line, seeds[0].summary, comparison))
+        if not all(is_held_out(graph, piece, load(piece.folder)) for piece in line.evaluations):
+            rows[-1]["Verdict"] = NOT_HELD_OUT
     header = [name for name in next(iter(rows), {}) if any(row[name] is not None for row in rows)]
     header = [name for name in header if name != "Model" or len(graph.study.models) > 1]
     notes = [f"Models: {', '.join(graph.study.models)}.", *plan.notes, NOTES, *[PAPERS_NOTE] * (PAPERS in header)]
     notes += [PART_NOTE] * any(_is_part_of_benchmark(load(line.evaluations[0].folder).summary) for line, _ in scored)
+    notes += [LEAK_NOTE] * any(row["Verdict"] == NOT_HELD_OUT for row in rows)
+    notes += [COUNTS_NOTE] * ("Count MAE" in header)
     notes += [f"Without a score: {'; '.join(unscored)}."] * bool(unscored)
     table = Table(plan.title, header, [[row[name] for name in header] for row in rows], notes)
     table.save(folder / "table")
@@ -118,6 +139,8 @@ def _cells(plan: Plan, line: Line, summary: Json, comparison: Comparison) -> dic
         **(against_base if line.against else dict.fromkeys(against_base)),
         **{axis.capitalize(): axes.get(axis) for axis in plan.axes},
         "Unparsed": round(comparison.unparsed_b),
+        "Count MAE": comparison.counts_b["mean_absolute_error"],
+        "Count bias": comparison.counts_b["bias"],
         "No-video baseline": comparison.no_video_baseline,
         **(_baseline_cells(comparison.over_baseline) if plan.baseline_columns else {}),
         **(_training_cells([run.folder for run in line.runs]) if plan.training_columns else {}),

@@ -13,7 +13,8 @@ from s3t.settings import ModelSettings
 from s3t.storage.files import StrPath
 from s3t.storage.folders import claim, pin
 from s3t.studies.forecast import Forecast, forecast
-from s3t.studies.layout import Graph, Study
+from s3t.studies.inputs import check_questions, take_stock
+from s3t.studies.layout import Graph, Inputs, Study
 from s3t.studies.pieces import Piece, unfinished
 from s3t.studies.results import write_study
 from s3t.studies.scheduling import in_slots, in_this_process, worker_slots
@@ -106,15 +107,16 @@ def _pin(chosen: Study) -> None:
     pin(Path(chosen.folder), {"study": chosen.plan.title, "scale": chosen.scale})
 
 
-def _gather_supplies(chosen: Study) -> dict[str, int]:
-    """Fetch here what the pieces need, since their nodes may have no network. Returns the videos that are absent."""
+def _gather_supplies(chosen: Study) -> Inputs:
+    """Fetch here what the pieces need, since their nodes may have no network."""
     (supplies := look_for(chosen)).check()
+    check_questions(chosen, supplies)
     for model in chosen.models:
         fetch_model(model, chosen.model_settings(model).model_dump(exclude_unset=True))
     if benchmarks := [name for name in supplies.to_fetch if name not in chosen.models]:
         fetch(benchmarks)
         (supplies := look_for(chosen)).check()
-    return supplies.absent
+    return take_stock(chosen, supplies)
 
 
 def _on_slurm(graph: Graph, cluster: Slurm, *, wait: bool) -> Table:
@@ -123,7 +125,7 @@ def _on_slurm(graph: Graph, cluster: Slurm, *, wait: bool) -> Table:
     with claim(folder, "study", wait=True):
         _pin(chosen)
         if todo := unfinished(graph.pieces.values()):
-            arguments = {"study": chosen.model_dump(mode="json"), "absent": dict(graph.absent)}
+            arguments = {"study": chosen.model_dump(mode="json"), "inputs": graph.inputs.model_dump(mode="json")}
             last = Piece(chosen.folder, "table", "table", arguments, tuple(piece.name for piece in todo))
             cluster.submit([*todo, last], wants_gpu=_wants_gpu(chosen))
     if todo and wait:

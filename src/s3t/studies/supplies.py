@@ -28,8 +28,7 @@ class Supplies:
     to_fetch: list[str] = field(default_factory=list)
     """Names that are on the Hub, and not yet here."""
     questions: dict[str, list[Question]] = field(default_factory=dict)
-    absent: dict[str, int] = field(default_factory=dict)
-    """Videos that will be skipped. This and `questions` are by an evaluation's folder."""
+    """By an evaluation's folder."""
     pools: dict[str, list[Clip]] = field(default_factory=dict)
     """The user's own training clips, by their path."""
 
@@ -78,7 +77,6 @@ def _look_for_videos(study: Study, test: Test, found: Supplies) -> None:
         check_reachable(str(benchmark.hub_id), "dataset", benchmark.hub_revision)
         found.to_fetch += [benchmark.name] * (benchmark.name not in found.to_fetch)
         absent = [each for each in absent if not benchmark.is_on_hub(each)]
-    found.absent[test.folder] = len({each.video for each in absent})
     if absent and (not study.skips_missing or len(absent) == len(questions)):
         way_out = " Or pass --skip-missing, for a score on the rest." * (len(absent) < len(questions))
         raise S3TError(benchmark.describe_absent(absent, questions) + way_out)

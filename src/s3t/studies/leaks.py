@@ -1,0 +1,52 @@
+"""Whether a line of a study's table was scored on what its adapter trained on."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from s3t.benchmarks import benchmark_of_file
+from s3t.errors import S3TError
+from s3t.evaluation.records import Evaluation
+from s3t.method.registry import BUILT_IN
+from s3t.recipes import read_config
+from s3t.studies.layout import Graph
+from s3t.studies.pieces import Piece
+
+SHEET_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl")
+
+
+def is_held_out(graph: Graph, piece: Piece, evaluation: Evaluation) -> bool:
+    """False if the adapter trained on any of the evaluation's videos, or could read any of its answers."""
+    if evaluation.summary.get("clips_trained_on"):
+        return False
+    if not evaluation.summary.get("supervised"):
+        return True
+    scored = {Path(record["clip"]["path"]).resolve() for record in evaluation.records}
+    return all(scored.isdisjoint(_labelled_videos(run)) for run in _runs_behind(graph, piece))
+
+
+def _runs_behind(graph: Graph, piece: Piece) -> Iterator[Piece]:
+    """The run that made a piece's adapter, or the runs that went into its soup."""
+    for name in piece.needs:
+        needed = graph.pieces[name]
+        yield from [needed] if needed.kind == "run" else _runs_behind(graph, needed)
+
+
+def _labelled_videos(run: Piece) -> set[Path]:
+    """The videos of every question file in the settings of a user's own method, which may have read all of it.
+
+    The built-in methods use the labels of their training clips alone.
+    """
+    config = read_config(run.folder)
+    videos: set[Path] = set()
+    if config["method"] in BUILT_IN:
+        return videos
+    for key, value in config.items():
+        # `Path.exists` raises for text that is too long to be a name.
+        if key in ("clips", "eval_data") or not isinstance(value, str) or not os.path.exists(value):  # noqa: PTH110
+            continue
+        if key == "questions" or Path(value).suffix.lower() in SHEET_SUFFIXES:
+            with suppress(S3TError):  # it is some other kind of table
+                videos |= {each.path.resolve() for each in benchmark_of_file(Path(value)).questions(value)}
+    return videos
