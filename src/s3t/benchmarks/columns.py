@@ -35,7 +35,7 @@ class QuestionSheet:
         self._chosen = _chosen_keys(columns)
         self._sheet = Sheet(path, _aliases(self._chosen))
         self._check_chosen_exist()
-        self.rows = list(self._sheet.rows(required))
+        self.rows = [_checked(row, required) for row in self._sheet.rows(required)]
         settled = {*KEY_OF_ROLE.values(), *IDENTIFIERS}.difference(WINDOW_KEYS)
         open_columns = {
             key: names[0]
@@ -101,6 +101,15 @@ class QuestionSheet:
             " has both times. If not, keep each as a group with --column group=NAME. For a command without"
             " --column, call the window's columns start and end, or rename these."
         )
+
+
+def _checked(row: Row, required: Sequence[str]) -> Row:
+    with row.blamed():
+        if missing := [name for name in required if name not in row.cells]:
+            raise ValueError(f"'{missing[0]}' is empty or missing. Fill it in, or pass --column {missing[0]}=NAME")
+        if nested := [name for name in ("question", "answer") if isinstance(row.cells.get(name), list | dict)]:
+            raise ValueError(f"'{nested[0]}' must be one value, not a list or an object")
+    return row
 
 
 def _chosen_keys(columns: Columns) -> dict[str, str]:

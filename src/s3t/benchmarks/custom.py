@@ -50,7 +50,6 @@ class Custom(Benchmark):
         for written in sheet.rows:
             with written.blamed():
                 row = sheet.resolve(written)
-                self._check(row)
                 keys = set(row.cells)
                 rows.append((row, take_options(row.cells)))
                 option_keys |= keys.difference(row.cells)
@@ -60,12 +59,6 @@ class Custom(Benchmark):
         for (row, options), own_groups in zip(rows, groups, strict=True):
             with row.blamed():
                 yield _question(row, options, first_index, own_groups, file.parent)
-
-    def _check(self, row: Row) -> None:
-        if missing := [name for name in self.required if name not in row.cells]:
-            raise ValueError(f"'{missing[0]}' is empty or missing. Fill it in, or pass --column {missing[0]}=NAME")
-        if nested := [name for name in ("question", "answer") if isinstance(row.cells.get(name), list | dict)]:
-            raise ValueError(f"'{nested[0]}' must be one value, not a list or an object")
 
     def identify(self, question: Question) -> tuple[object, ...]:
         """With its window, if it has one."""
