@@ -28,10 +28,11 @@ SHAPES = {
 WORDS = ["Frame from ", "video", " the ", " balls", "color", " may ", " and ", " seconds", "objects", "answer"]
 
 
-def template(video):
+def template(video, image):
     return (
         "{% for m in messages %}<|im_start|>{{ m.role }}\n{% for c in m.content %}"
-        f"{{% if c.type == 'video' %}}{video}{{% else %}}{{{{ c.text }}}}{{% endif %}}"
+        f"{{% if c.type == 'video' %}}{video}{{% elif c.type == 'image' %}}{image}"
+        "{% else %}{{ c.text }}{% endif %}"
         "{% endfor %}<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant{{ '\n' }}{% endif %}"
     )
 
@@ -71,7 +72,7 @@ def internvl(language=None, vision=None, side=32, patch=8):
         image_seq_length=per_frame,
         tie_word_embeddings=False,
     )
-    return config, hf.InternVLProcessor(images, tokens, videos, per_frame, template("<video>\n"))
+    return config, hf.InternVLProcessor(images, tokens, videos, per_frame, template("<video>\n", "<IMG_CONTEXT>\n"))
 
 
 def write_settings(shape, folder):

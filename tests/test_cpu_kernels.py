@@ -23,6 +23,11 @@ pytestmark = pytest.mark.skipif(not native.library(), reason="needs AVX-512 BF16
 ON_CPU = {"device": "cpu", "dtype": "bf16"}
 
 
+@pytest.fixture(autouse=True)
+def without_amx(monkeypatch):
+    monkeypatch.setattr("s3t.engine.cpu.kernels.cpu_has_amx", lambda: False)
+
+
 def random(*shape):
     return torch.randn(*shape).bfloat16().requires_grad_()
 
@@ -123,12 +128,13 @@ def test_gelu():
     assert torch.allclose(blocks.gelu_tanh(x).float(), gelu(x.float(), approximate="tanh"), rtol=0.01, atol=1e-5)
 
 
-@pytest.mark.parametrize("vision", [False, True])
-def test_a_tuned_step_is_as_close_to_the_fp32_twin_as_stock_bf16(wide, clips, vision):
+@pytest.mark.parametrize(("vision", "amx"), [(False, False), (True, False), (True, True)])
+def test_a_tuned_step_is_as_close_to_the_fp32_twin_as_stock_bf16(wide, clips, vision, amx, monkeypatch):
+    monkeypatch.setattr("s3t.engine.cpu.kernels.cpu_has_amx", lambda: amx)
     case, errors = Case("smolvlm", wide), {}
     for kernel in ("auto", "sdpa"):
         ours = case.trainer(clips[:1], ON_CPU | {"attention": kernel, "lora.vision": vision, "max_answer_tokens": 2})
-        assert (ours.model.facts["attention"] == "s3t-cpu") == (kernel == "auto")
+        assert ours.model.facts["engine"] == ("plain" if kernel == "sdpa" else "cpu-amx" if amx else "cpu")
         targets = LANGUAGE_PROJECTIONS + f"|{VISION_PROJECTIONS['smolvlm']}" * vision
         twin = LiteralTrainer(case.stock_model("cpu"), case.stock_inputs(), targets=targets, rank=4, dropout=0)
         set_peft_model_state_dict(twin.model, ours.adapter.tensors())

@@ -82,7 +82,7 @@ def test_options_sum_their_spellings_and_exclude_each_other(asked):
 def test_many_choices_share_one_pass(backbone, clips, monkeypatch):
     reading = backbone.prefill(uniform_view(clips[0], 2))
     choices = [Choice(reading, f"Which{' one' * count}?", list("ABCD")) for count in range(5)]
-    alone = [backbone.probabilities(*choice) for choice in choices]
+    alone = [backbone.probabilities(reading, choice.question, choice.options) for choice in choices]
     passes = count_calls(monkeypatch, Pass, "run")
     assert backbone.probabilities_many(choices) == [pytest.approx(each, rel=1e-3) for each in alone]
     assert len(passes) == 1

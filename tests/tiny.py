@@ -15,7 +15,8 @@ from s3t.backbones.models.cambrian import CambrianQwenConfig, CambrianQwenForCau
 from s3t.backbones.models.llava_onevision2 import LlavaOnevision2Config, LlavaOnevision2ForConditionalGeneration
 
 QWEN_TOKENS = ["<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"]
-QWEN_VIDEO = "<|vision_start|><|video_pad|><|vision_end|>"
+QWEN_TEMPLATE = template("<|vision_start|><|video_pad|><|vision_end|>", "<|vision_start|><|image_pad|><|vision_end|>")
+TILINGS = [[32, 32], [32, 64], [64, 32], [64, 64]]
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
 ENDS = {"start": "begin", "end": "end"}
 GEMMA_LAYERS = ["sliding_attention", "full_attention"]
@@ -33,7 +34,7 @@ def smolvlm(vision_shape=None, **text_shape):
     tokens = tokenizer(["<fake_token_around_image>", "<image>", "<global-img>", "<video>"], "<end_of_utterance>")
     sizes = {"size": {"longest_edge": 64}, "max_image_size": {"longest_edge": 32}}
     processor = hf.SmolVLMProcessor(
-        hf.SmolVLMImageProcessor(**sizes), tokens, hf.SmolVLMVideoProcessor(**sizes), 4, template("<video>")
+        hf.SmolVLMImageProcessor(**sizes), tokens, hf.SmolVLMVideoProcessor(**sizes), 4, template("<video>", "<image>")
     )
     config = hf.SmolVLMConfig(
         text_config=text(tokens, model_type="llama", **text_shape),
@@ -48,17 +49,18 @@ def smolvlm(vision_shape=None, **text_shape):
 def llava_onevision():
     tokens, size = tokenizer(["<image>", "<video>"]), {"height": 32, "width": 32}
     processor = hf.LlavaOnevisionProcessor(
-        hf.LlavaOnevisionImageProcessor(size=size),
+        hf.LlavaOnevisionImageProcessor(size=size, image_grid_pinpoints=TILINGS),
         tokens,
         hf.LlavaOnevisionVideoProcessor(size=size),
         num_image_tokens=16,
         vision_feature_select_strategy="full",
-        chat_template=template("<video>\n"),
+        chat_template=template("<video>\n", "<image>\n"),
     )
     config = hf.LlavaOnevisionConfig(
         text_config=text(tokens, model_type="qwen2"),
         vision_config=VISION
         | {"model_type": "siglip_vision_model", "image_size": 32, "patch_size": 8, "vision_use_head": False},
+        image_grid_pinpoints=TILINGS,
         image_token_index=tokens.convert_tokens_to_ids("<image>"),
         video_token_index=tokens.convert_tokens_to_ids("<video>"),
     )
@@ -67,7 +69,8 @@ def llava_onevision():
 
 def qwen(config_class, processor_class, video_processor, language=None, **vision):
     tokens = tokenizer(QWEN_TOKENS)
-    processor = processor_class(hf.Qwen2VLImageProcessor(), tokens, video_processor, chat_template=template(QWEN_VIDEO))
+    images = hf.Qwen2VLImageProcessor(patch_size=video_processor.patch_size)
+    processor = processor_class(images, tokens, video_processor, chat_template=QWEN_TEMPLATE)
     rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 3, 3]}
     vision |= {"depth": 2, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2, "out_hidden_size": 32}
     language = text(tokens, **{"rope_parameters": rope} | (language or {}))
@@ -105,7 +108,7 @@ def glm4v(config_class=hf.Glm4vConfig, processor_class=hf.Glm4vProcessor, videos
     marks = {"image": "<|image|>", "video": "<|video|>"}
     marks |= {f"{kind}_{end}": f"<|{word}_of_{kind}|>" for kind in marks for end, word in ENDS.items()}
     tokens, size = tokenizer(list(marks.values())), {"shortest_edge": 784, "longest_edge": 64 * 64 * 64}
-    chat = template("<|begin_of_video|><|video|><|end_of_video|>")
+    chat = template("<|begin_of_video|><|video|><|end_of_video|>", "<|begin_of_image|><|image|><|end_of_image|>")
     rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 1, 1], "partial_rotary_factor": 0.5}
     config = config_class(
         text_config=text(tokens, rope_parameters=rope, **more),
@@ -142,7 +145,7 @@ def gemma(prefix, language, vision):
         text_config=text(tokens, num_hidden_layers=len(language["layer_types"]), **shape | language),
         vision_config=patches | (vision or unified),
         **{f"{name}_token_id": tokens.convert_tokens_to_ids(f"<|{name}|>") for name in ("image", "video", "audio")},
-    ), processor(audio(), images(**patches), tokens, videos(**patches), template("<|video|>"))
+    ), processor(audio(), images(**patches), tokens, videos(**patches), template("<|video|>", "<|image|>"))
 
 
 def gemma4():
@@ -175,7 +178,9 @@ def molmo2(**text_shape):
     ]
     tokens, size = tokenizer([*visual, "<|image|>", "<|video|>"]), {"height": 56, "width": 56}
     videos = hf.Molmo2VideoProcessor(size=size, pooling_size=[2, 2])
-    processor = hf.Molmo2Processor(hf.Molmo2ImageProcessor(size=size), videos, tokens, template("<|video|>"))
+    processor = hf.Molmo2Processor(
+        hf.Molmo2ImageProcessor(size=size, overlap_margins=[1, 1]), videos, tokens, template("<|video|>", "<|image|>")
+    )
     heads = {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 16}
     config = hf.Molmo2Config(
         text_config=text(tokens, vocab_size=len(tokens) - 10, additional_vocab_size=10, **text_shape),
@@ -193,9 +198,9 @@ def llava_next_video():
     sizes = {"size": {"shortest_edge": 32}, "crop_size": {"height": 32, "width": 32}}
     processor = hf.LlavaNextVideoProcessor(
         video_processor=hf.LlavaNextVideoVideoProcessor(**sizes),
-        image_processor=hf.LlavaNextImageProcessor(**sizes),
+        image_processor=hf.LlavaNextImageProcessor(**sizes, image_grid_pinpoints=TILINGS),
         tokenizer=tokens,
-        chat_template=template("<video>\n"),
+        chat_template=template("<video>\n", "<image>\n"),
         patch_size=8,
         vision_feature_select_strategy="default",
         num_additional_image_tokens=1,
@@ -203,6 +208,7 @@ def llava_next_video():
     config = hf.LlavaNextVideoConfig(
         text_config=text(tokens, model_type="llama"),
         vision_config=VISION | {"model_type": "clip_vision_model", "image_size": 32, "patch_size": 8},
+        image_grid_pinpoints=TILINGS,
         image_token_index=tokens.convert_tokens_to_ids("<image>"),
         video_token_index=tokens.convert_tokens_to_ids("<video>"),
     )
@@ -211,7 +217,7 @@ def llava_next_video():
 
 def onevision2_files(folder):
     tokens = tokenizer(QWEN_TOKENS)
-    tokens.chat_template = template(QWEN_VIDEO)
+    tokens.chat_template = QWEN_TEMPLATE
     tokens.save_pretrained(folder)
     hf.Qwen2VLImageProcessor(patch_size=14, merge_size=2, temporal_patch_size=1).save_pretrained(folder)
     return tokens

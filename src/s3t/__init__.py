@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from s3t.analysis.diagnosis import diagnose as diagnose
     from s3t.analysis.events import find_events as find_events
     from s3t.analysis.selection import select_soup as select_soup
+    from s3t.analysis.tracking import track as track
     from s3t.backbones.base import Request as Request
     from s3t.backbones.base import Role as Role
     from s3t.evaluation.comparison import compare as compare
@@ -75,6 +76,7 @@ _HOMES = {
     "select_soup": "analysis.selection",
     "soup": "adapters.soups",
     "study": "studies.run",
+    "track": "analysis.tracking",
     "train": "training.run",
     "tune": "studies.tuning.run",
 }

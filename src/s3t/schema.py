@@ -102,6 +102,11 @@ def read_yaml(path: Path) -> Json:
     return values or {}
 
 
+def read_yaml_as_text(path: Path) -> Any:
+    """Lists and mappings of text. Nothing becomes a number or a boolean, so `no`, `007` and `1:05` stay as typed."""
+    return _parse_yaml(read_text(path, MAX_SETTINGS_BYTES), path, _TextLoader)
+
+
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -112,16 +117,20 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+class _TextLoader(_Loader):
+    yaml_implicit_resolvers = {}  # noqa: RUF012
+
+
 # YAML 1.1 reads 1e-5 as text.
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+0123456789.")
 )
 
 
-def _parse_yaml(text: str, source: object) -> Any:
+def _parse_yaml(text: str, source: object, loader: type[_Loader] = _Loader) -> Any:
     try:
         _check_size(text, source)
-        return yaml.load(text, _Loader)
+        return yaml.load(text, loader)
     except (yaml.YAMLError, ValueError) as error:
         raise S3TError(f"{source} is not valid YAML: {' '.join(str(error).split())}") from None
 

@@ -13,13 +13,14 @@ from torch import Tensor
 
 from s3t.adapters.adapter import Adapter
 from s3t.backbones.family import Family
-from s3t.backbones.spellings import Spellings, Tokens
+from s3t.backbones.spellings import Known, Spellings, Tokens
 from s3t.errors import S3TError
 from s3t.storage.files import Json
 from s3t.video import View
 
 Options = Sequence[str] | Mapping[str, Sequence[str]]
 """The valid answers to a closed question, or each of them with its spellings."""
+KEPT_SPELLINGS = 256
 
 
 class Role(Enum):
@@ -64,6 +65,8 @@ class Choice(NamedTuple):
     options: Options
     start: str = ""
     """A forced start of the reply, such as "Answer:"."""
+    negligible: float = 0
+    """Spellings are followed only while they are likelier than this, which saves work where there are many."""
 
 
 class Backbone(ABC):
@@ -79,6 +82,7 @@ class Backbone(ABC):
         stock_ends = model.generation_config.eos_token_id
         ends = [self.tokenizer.eos_token_id, *(stock_ends if isinstance(stock_ends, list) else [stock_ends])]
         self.end_tokens: list[int] = [token for token in dict.fromkeys(ends) if token is not None]
+        self._spellings: dict[str, Spellings] = {}
         vocabulary = model.get_output_embeddings().out_features
         self.banned_tokens = [token for token in family.visual_ids if token < vocabulary]
 
@@ -179,14 +183,24 @@ class Backbone(ABC):
         An option's spellings are summed, each with and without a space before it. Nothing is normalised, so the
         total shows how well the options suit the question.
         """
-        spellings = [Spellings(self._spelled(choice.options), self._digits) for choice in choices]
-        requests = [
-            Request(choice.reading, choice.question, answer, choice.start.rstrip(" "))
-            for choice, own in zip(choices, spellings, strict=True)
-            for answer in own.answers
-        ]
-        logits = iter(self.score_many(requests))
-        return [own.probabilities([next(logits) for _ in own.answers]) for own in spellings]
+        spellings = [self._spellings_of(choice.options) for choice in choices]
+        known: list[Known] = [{} for _ in choices]
+        while True:
+            answers = [
+                own.answers_to_score(so_far, choice.negligible)
+                for choice, own, so_far in zip(choices, spellings, known, strict=True)
+            ]
+            if not any(answers):
+                return [own.probabilities(so_far) for own, so_far in zip(spellings, known, strict=True)]
+            requests = [
+                Request(choice.reading, choice.question, answer, choice.start.rstrip(" "))
+                for choice, own_answers in zip(choices, answers, strict=True)
+                for answer in own_answers
+            ]
+            logits = iter(self.score_many(requests))
+            for own, so_far, own_answers in zip(spellings, known, answers, strict=True):
+                if own_answers:
+                    own.learn(so_far, own_answers, [next(logits) for _ in own_answers])
 
     def probabilities(self, reading: Reading, question: str, options: Options, start: str = "") -> dict[str, float]:
         """`probabilities_many` for one question."""
@@ -215,6 +229,15 @@ class Backbone(ABC):
 
     def _encoded(self, text: str) -> list[int]:
         return list(self.tokenizer.encode(self.family.as_text(text), add_special_tokens=False))
+
+    def _spellings_of(self, options: Options) -> Spellings:
+        """Options that are asked about again and again are tokenized once."""
+        key = repr(options)
+        if key not in self._spellings:
+            if len(self._spellings) >= KEPT_SPELLINGS:
+                self._spellings.clear()
+            self._spellings[key] = Spellings(self._spelled(options), self._digits)
+        return self._spellings[key]
 
     def _spelled(self, options: Options) -> dict[str, set[Tokens]]:
         if isinstance(options, str) or not options:

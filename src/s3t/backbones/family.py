@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Callable, Collection
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
+from jinja2 import TemplateError
 from torch import Tensor, nn
 from transformers import AutoModelForImageTextToText, AutoProcessor
 from transformers.video_utils import VideoMetadata
@@ -13,7 +15,7 @@ from transformers.video_utils import VideoMetadata
 from s3t.errors import S3TError
 from s3t.settings import ModelSettings
 from s3t.storage.cache import Tensors
-from s3t.video import View
+from s3t.video import Frames, View
 
 # Processors derive times from index / fps. A fine clock lets them show real times at any frame rate.
 CLOCK_RATE = 1_000_000
@@ -26,6 +28,10 @@ class Family:
     vision_layers: ClassVar[str]
     pixel_keys: ClassVar[tuple[str, ...]] = ("pixel_values_videos",)
     """The processor's outputs that `encode` takes."""
+    image_keys: ClassVar[tuple[str, ...]] = ("pixel_values",)
+    """The same for a still image. Several images' are joined along the first axis."""
+    images_are_frames: ClassVar[bool] = False
+    """Whether an image has the features that it would have as a video's frame, so that the two share them."""
     prefix_keys: ClassVar[tuple[str, ...]] = ()
     """Its other outputs, a value a token, that the model needs with the video."""
     position_axes: ClassVar[int] = 1
@@ -96,7 +102,23 @@ class Family:
 
     def render(self, question: str, *, video: bool = True) -> str:
         """The chat template's text for one question, up to where the answer starts, with thinking switched off."""
-        content = [{"type": "video"}] * video + [{"type": "text", "text": question}]
+        return self._render_chat(question, "video" if video else None)
+
+    def render_image(self, question: str) -> str:
+        """As `render`, for a question about a still image."""
+        return self._render_chat(question, "image")
+
+    @cached_property
+    def takes_images(self) -> bool:
+        """Whether the chat template has a place for an image. If not, an image is shown as a video of one frame."""
+        try:
+            return self.render_image("") != self.render("", video=False)
+        except TemplateError:
+            return False
+
+    def _render_chat(self, question: str, media: str | None) -> str:
+        content = [{"type": media}] if media else []
+        content.append({"type": "text", "text": question})
         messages = [{"role": "user", "content": content}]
         template = getattr(self.processor, "chat_template", None) or self.tokenizer.chat_template
         options = {"enable_thinking": False} if "enable_thinking" in str(template) else {}
@@ -105,6 +127,10 @@ class Family:
     def process(self, view: View, question: str) -> Tensors:
         """The model's inputs for exactly these frames, at the view's times."""
         return self._call_processor(view, question, [view.frames()])
+
+    def process_image(self, view: View, question: str) -> Tensors:
+        """The model's inputs for the view's one frame, as an image."""
+        return self._call_image_processor(view.frames()[0], question)
 
     def process_text(self, question: str) -> Tensors:
         """The model's inputs for a question with no video."""
@@ -118,11 +144,15 @@ class Family:
             frames_indices=[round(time * CLOCK_RATE) for time in view.times],
         )
         text = self.render(question)
+        return self._run_processor(text, videos=videos, video_metadata=[metadata], do_sample_frames=False, **options)
+
+    def _call_image_processor(self, picture: Frames, question: str, **options: Any) -> Tensors:
+        """`picture` is height × width × 3."""
+        return self._run_processor(self.render_image(question), images=[[picture]], **options)
+
+    def _run_processor(self, text: str, **options: Any) -> Tensors:
         inputs = self.processor(
             text=[text],
-            videos=videos,
-            video_metadata=[metadata],
-            do_sample_frames=False,
             input_data_format="channels_last",
             add_special_tokens=not text.startswith(self.tokenizer.bos_token or ""),
             return_tensors="pt",
@@ -132,7 +162,9 @@ class Family:
 
     def frame_size(self, inputs: Tensors) -> tuple[int, int]:
         """Width and height as the model gets them."""
-        height, width = inputs[self.pixel_keys[0]].shape[-2:]
+        pixels = inputs.get(self.pixel_keys[0], inputs.get("pixel_values"))
+        assert pixels is not None, "a processor gives pixels for a video or an image"
+        height, width = pixels.shape[-2:]
         return width, height
 
     def check_size(self, inputs: Tensors) -> None:
@@ -153,7 +185,7 @@ class Family:
 
     def encode(self, model: Any, pixels: Tensors) -> Tensors:
         """Features with a row for each placeholder token."""
-        return {"embeddings": rows(model.model.get_video_features(**pixels, return_dict=True).pooler_output)}
+        return {"embeddings": rows(vision_output(model, pixels).pooler_output)}
 
     def positions(self, model: Any, inputs: Tensors) -> Tensor:
         """Always explicit: some models keep positions from their last pass, or restart at 0."""
@@ -206,6 +238,13 @@ class Family:
         inside = {module for block in blocks for module in block.modules()}
         layers = ((name, each) for name, each in model.named_modules() if not name.endswith(self.unadapted))
         return {name: each for name, each in layers if each in inside and isinstance(each, nn.Linear)}
+
+
+def vision_output(model: Any, pixels: Tensors) -> Any:
+    """What transformers' vision side makes of a video's pixels, or of images'."""
+    is_video = "pixel_values_videos" in pixels
+    get_features = model.model.get_video_features if is_video else model.model.get_image_features
+    return get_features(**pixels, return_dict=True)
 
 
 def rows(features: Any) -> Tensor:

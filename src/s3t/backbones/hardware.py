@@ -42,13 +42,18 @@ def has_bf16(device: torch.device) -> bool:
     """Whether its hardware computes in bf16. Elsewhere PyTorch emulates it."""
     if device.type == "cuda":
         with torch.cuda.device(device):
-            return torch.cuda.is_bf16_supported(including_emulation=False)
+            return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return torch.backends.mps.is_macos_or_newer(14, 0) if device.type == "mps" else cpu_has_bf16()
 
 
 def cpu_has_bf16() -> bool:
     """Emulated bf16 is slower than fp32."""
     return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def cpu_has_amx() -> bool:
+    """Whether PyTorch can use Intel's matrix units here."""
+    return bool(torch.cpu._is_amx_tile_supported() and torch.cpu._init_amx())
 
 
 def dtype_name(dtype: torch.dtype) -> str:

@@ -10,7 +10,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from unittest.mock import patch
 
-from transformers.utils import is_flash_attn_2_available, is_flash_attn_3_available
+from transformers.utils.import_utils import is_flash_attn_2_available, is_flash_attn_3_available
 
 from s3t.errors import S3TError
 from s3t.settings import ModelSettings

@@ -10,6 +10,7 @@ from s3t.storage.cache import Tensors
 from s3t.video import View
 
 REFERENCE_FRAMES = 64
+IMAGE_PIXELS = 768 * 768  # the checkpoints' own limits allow ten thousand tokens an image
 
 
 class PatchGrid:
@@ -46,9 +47,20 @@ class PatchGrid:
         scale = frames + -frames % self.group if self._covers_the_video else 1
         return min(least, most) * scale, most * scale
 
+    def image_size(self, image_processor: Any) -> dict[str, int]:
+        """The `size` that holds an image to `max_pixels`, or else to `IMAGE_PIXELS`."""
+        # GLM's processor counts an image's pixels once for each frame of a group.
+        is_glm = type(image_processor).__name__.startswith("Glm")
+        most = (self.max_pixels or IMAGE_PIXELS) * (self.group if is_glm else 1)
+        if not self.max_pixels:
+            most = min(most, image_processor.size["longest_edge"])
+        least = min(most // 4, image_processor.size["shortest_edge"])  # enlarging rounds up, so it needs a margin
+        return {"shortest_edge": least, "longest_edge": most}
+
     def frame_size(self, inputs: Tensors) -> tuple[int, int]:
         """Width and height, from the processor's output."""
-        _, height, width = (inputs["video_grid_thw"][0] * self.processor.patch_size).tolist()
+        grid = inputs["video_grid_thw"] if "video_grid_thw" in inputs else inputs["image_grid_thw"]
+        _, height, width = (grid[0] * self.processor.patch_size).tolist()
         return width, height
 
     def _cap(self) -> int:

@@ -7,11 +7,12 @@ from typing import Annotated
 import typer
 
 import s3t
-from s3t.cli import adapters, data, evaluation, inspection, studies, training
+from s3t.cli import adapters, data, evaluation, inspection, studies, tracking, training
 from s3t.errors import Interrupted, S3TError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
+    tracking.track,
     *(studies.tune, evaluation.predict, studies.demo, data.generate, data.check, training.train, training.recipes),
     *(adapters.soup, adapters.export, evaluation.evaluate, evaluation.compare, evaluation.report, inspection.ask),
     *(inspection.diagnose, inspection.events, studies.study, studies.fetch, data.cache),

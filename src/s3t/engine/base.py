@@ -50,7 +50,7 @@ class Engine(Backbone):
         self._coin_flips = Prefetcher(self._draw_coin_flips, workers=1, depth=DRAWS_AHEAD)
         self._thinks = False
         self._announced: set[int] = set()
-        self._frame_sizes: dict[tuple[int, int], tuple[int, int]] = {}
+        self._frame_sizes: dict[tuple[int, int, bool], tuple[int, int]] = {}
 
     def use(self, adapter: Adapter | None) -> None:
         """Refuses an adapter that was made for another model."""
@@ -92,21 +92,22 @@ class Engine(Backbone):
         """The first two sizes of view are logged, with their pixels and tokens."""
         lora = self.lora(role, dropout_seed)
         with torch.set_grad_enabled(role is Role.STUDENT):
-            readings = [self._open(view, role, lora) for view in views]
+            readings = self._open_many(views, role, lora)
         for reading in readings:
             self._announce(reading)
         return readings
 
     @abstractmethod
-    def _open(self, view: View | None, role: Role, lora: Lora) -> Reading: ...
+    def _open_many(self, views: Sequence[View | None], role: Role, lora: Lora) -> list[Reading]: ...
 
     def process(self, view: View, question: str) -> Tensors:
         """The processor's output, once it is known to have the frame size of this footage's other views."""
+        is_image = view.is_image and self.family.takes_images
         with named_failure(f"The processor of '{self.family.settings.model}' fails on {view.clip.name}"):
-            inputs = self.family.process(view, question)
+            inputs = self.family.process_image(view, question) if is_image else self.family.process(view, question)
         self.family.check_size(inputs)
         size = self.family.frame_size(inputs)
-        if (usual := self._frame_sizes.setdefault((view.clip.width, view.clip.height), size)) != size:
+        if (usual := self._frame_sizes.setdefault((view.clip.width, view.clip.height, is_image), size)) != size:
             raise S3TError(
                 f"This model's processor makes frames {size} in a view of {len(view.indices)} and {usual} in another,"
                 " so views would differ in more than time. Use smaller footage or fewer frames."

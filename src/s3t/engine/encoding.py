@@ -1,6 +1,7 @@
 """From a view to the tokens and features of its part of the prompt, through the cache."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -30,6 +31,9 @@ class Encoding:
         self.view, self.model, self.family, self.cache, self._process = view, model, family, cache, process
         self._scope, clip = scope, view.clip
         self._shape_key = digest(scope, clip.width, clip.height, view.times, view.duration, view.clock_indices)
+        self._is_image = view.is_image and family.takes_images
+        if self._is_image:
+            self._shape_key = digest(self._shape_key, "image")
         self.key = digest(self._shape_key, clip.digest, view.indices)
         self._inputs: Tensors = {}
         self._layout: Tensors = {}
@@ -52,7 +56,20 @@ class Encoding:
 
     def pixels(self) -> Tensors:
         """The processor's outputs that the vision side takes, on the host."""
-        return {key: self._processed()[key] for key in self.family.pixel_keys}
+        keys = self.family.image_keys if self._is_image else self.family.pixel_keys
+        return {key: self._processed()[key] for key in keys}
+
+    def find_features(self, variant: str) -> bool:
+        """For an image. Whether its features are at hand, or in the cache."""
+        if variant not in self._features and (found := self.cache.get(self._keys(variant)[0])):
+            self._features[variant] = found
+        return variant in self._features
+
+    def keep_features(self, variant: str, features: Tensors) -> None:
+        """For an image that was encoded in a batch with others."""
+        self.cache.put(self._keys(variant)[0], features)
+        self._features[variant] = features
+        self._inputs = {}
 
     def features(self, encode: Encode, variant: str | None, frames_per_batch: int = 1) -> Tensors:
         """On the model's device. Only the frames that the cache lacks are encoded."""
@@ -66,6 +83,9 @@ class Encoding:
 
     def _keys(self, variant: str) -> list[str]:
         """One for each frame where frames are encoded apart, and otherwise one for the view."""
+        if self.view.is_image and not self.family.images_are_frames:
+            clip, index = self.view.clip.origin(self.view.indices[0])
+            return [digest(self._scope, clip.digest, variant, index, "image")]
         if not self.family.frames_are_independent:
             return [digest(self.key, "features", variant)]
         keys = []
@@ -82,14 +102,14 @@ class Encoding:
         pixels = to_model(self.pixels(), self.model) if missing else {}
         for start in range(0, len(missing), frames_per_batch):
             batch = missing[start : start + frames_per_batch]
-            if self.family.frames_are_independent:
+            if self.family.frames_are_independent and not self._is_image:
                 features = encode(_concatenated([self.family.frame(pixels, keys.index(key)) for key in batch]))
             else:
                 features = encode(pixels)
             chunks = {name: each.chunk(len(batch)) for name, each in features.items()}
             for place, key in enumerate(batch):
                 found[key] = {name: each[place] for name, each in chunks.items()}
-                if self.family.frames_are_independent or self.view.recurs:
+                if self.family.frames_are_independent or self.view.recurs or self.view.is_image:
                     self.cache.put(key, found[key])
         return [found[key] for key in keys]
 
@@ -102,6 +122,8 @@ class Encoding:
         ids = inputs["input_ids"]
         cut = int(torch.isin(ids[0], torch.tensor(self.family.visual_ids)).nonzero().max()) + 1
         positions = self.family.positions(self.model, inputs)
+        if self._is_image:  # from here on, an image's places are like a video's
+            ids = ids.masked_fill(ids == self.family.config.image_token_id, self.family.placeholder_id)
         layout = {
             "input_ids": ids[:, :cut],
             "position_ids": positions[..., :cut],
@@ -110,6 +132,21 @@ class Encoding:
             "frame_size": torch.tensor(self.family.frame_size(inputs)),
         } | {key: inputs[key][:, :cut] for key in self.family.prefix_keys}
         return {key: value.clone() for key, value in layout.items()}
+
+
+def encode_images_together(images: Sequence[Encoding], encode: Encode, variant: str, batch_size: int) -> None:
+    """Encode those that the cache lacks, in batches of one size of picture."""
+    missing_by_size = defaultdict(list)
+    for image in images:
+        if not image.find_features(variant):
+            missing_by_size[image.view.clip.width, image.view.clip.height].append(image)
+    for missing in missing_by_size.values():
+        for start in range(0, len(missing), batch_size):
+            batch = missing[start : start + batch_size]
+            features = encode(_concatenated([to_model(image.pixels(), image.model) for image in batch]))
+            chunks = {name: rows.chunk(len(batch)) for name, rows in features.items()}
+            for index, image in enumerate(batch):
+                image.keep_features(variant, {name: parts[index] for name, parts in chunks.items()})
 
 
 def _concatenated(parts: list[Tensors]) -> Tensors:

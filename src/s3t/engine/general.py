@@ -51,6 +51,9 @@ class GeneralEngine(Engine):
         """A whole pass for each."""
         return [self._score(request) for request in requests]
 
+    def _open_many(self, views: Sequence[View | None], role: Role, lora: Lora) -> list[Reading]:
+        return [self._open(view, role, lora) for view in views]
+
     def _open(self, view: View | None, role: Role, lora: Lora) -> Reading:
         if view is None:
             return _Shown(None, role, None, 0, lora)

@@ -16,7 +16,7 @@ from s3t.engine.answers import Answer, ReferenceResults
 from s3t.engine.attention import video_masks
 from s3t.engine.base import NAN_LOGITS, Engine
 from s3t.engine.devices import to_device, to_model
-from s3t.engine.encoding import QUESTION, Encoding
+from s3t.engine.encoding import QUESTION, Encoding, encode_images_together
 from s3t.engine.kernels import Kernels
 from s3t.engine.keys_values import KeysValues
 from s3t.engine.language import LanguageModel
@@ -157,11 +157,19 @@ class PackedEngine(Engine):
             reading.encoding = reading.features = None
         return output
 
-    def _open(self, view: View | None, role: Role, lora: Lora) -> Prefix:
+    def _open_many(self, views: Sequence[View | None], role: Role, lora: Lora) -> list[Reading]:
+        images = {view: self.vision.encoding(view) for view in views if view and view.is_image}
+        variant = "" if role is Role.REFERENCE else self.vision.variant(self.adapter, lora)
+        if variant is not None and self.family.takes_images:
+            encode = partial(self._encode, lora)
+            encode_images_together(list(images.values()), encode, variant, self.vision.frames_per_batch)
+        return [self._open(view, role, lora, images) for view in views]
+
+    def _open(self, view: View | None, role: Role, lora: Lora, images: dict[View, Encoding]) -> Prefix:
         if view is None:
             prompt = self.family.render(QUESTION, video=False)
             return Prefix(None, role, None, 0, lora, KeysValues(0), self.family.first_position(), prompt)
-        encoding = self.vision.encoding(view)
+        encoding = images.get(view) or self.vision.encoding(view)
         layout = encoding.layout()
         past, (width, height) = KeysValues(layout["input_ids"].shape[1]), layout["frame_size"].tolist()
         self.room(tokens := past.length + len(layout["rest"]))
@@ -173,14 +181,13 @@ class PackedEngine(Engine):
         return reading
 
     def _features(self, encoding: Encoding, lora: Lora, variant: str | None) -> Tensors:
+        return encoding.features(partial(self._encode, lora), variant, self.vision.frames_per_batch)
+
+    def _encode(self, lora: Lora, pixels: Tensors) -> Tensors:
         lora = self.vision.part_of(lora)
-
-        def encode(pixels: Tensors) -> Tensors:
-            with torch.set_grad_enabled(torch.is_grad_enabled() and any(each.requires_grad for each in lora.stacks)):
-                kernels = self.kernels.for_frames(lora, self.vision.adapted_layers(lora), self.vision.encode, pixels)
-                return self.vision.encode(kernels, lora, pixels)
-
-        return encoding.features(encode, variant, self.vision.frames_per_batch)
+        with torch.set_grad_enabled(torch.is_grad_enabled() and any(each.requires_grad for each in lora.stacks)):
+            kernels = self.kernels.for_frames(lora, self.vision.adapted_layers(lora), self.vision.encode, pixels)
+            return self.vision.encode(kernels, lora, pixels)
 
     def _video(self, reading: Prefix) -> Video | None:
         if reading.encoding is None:

@@ -38,6 +38,13 @@ def shown(cell: Cell) -> str:
     return "" if cell is None else " ".join(str(cell).split())
 
 
+def inert(cell: Cell) -> Cell:
+    """A cell for a CSV. A spreadsheet would run text that starts like a formula, so that gets an apostrophe."""
+    if isinstance(cell, float):
+        return round(cell, 6)
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
 @dataclass
 class Table:
     """Rows of cells, with notes to go under them."""
@@ -62,13 +69,6 @@ class Table:
 
     def csv(self) -> str:
         """Numbers keep six decimals, and the notes are left out."""
-
-        def inert(cell: Cell) -> Cell:
-            """A spreadsheet would run text that starts like a formula."""
-            if isinstance(cell, float):
-                return round(cell, 6)
-            return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-
         buffer = io.StringIO()
         csv.writer(buffer).writerows([map(inert, row) for row in self._lines()])
         return buffer.getvalue()

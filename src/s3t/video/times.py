@@ -25,6 +25,14 @@ def seconds(written: object) -> float:
     return round(sum(float(part) * 60.0**place for place, part in enumerate(parts)), 9)
 
 
+def clock_time(time: float, decimals: int = 1) -> str:
+    """As [H:]MM:SS, which `seconds` reads back."""
+    minutes, rest = divmod(round(time, decimals), 60)
+    hours, minutes = divmod(int(minutes), 60)
+    width = 2 + (decimals + 1 if decimals else 0)
+    return (f"{hours}:{minutes:02d}" if hours else str(minutes)) + f":{rest:0{width}.{decimals}f}"
+
+
 def window(start: object | None, end: object | None) -> tuple[float, float] | None:
     """In seconds. A missing end is infinity, and with neither there is no window."""
     if start is None and end is None:

@@ -34,6 +34,8 @@ class View:
     """The answer that follows from how the view was made, as in a pretext."""
     recurs: bool = True
     """False for a view that is shown once, so that the cache keeps its frames and no more."""
+    is_image: bool = False
+    """Whether its one frame goes into the model's prompt for an image, and not into that for a video."""
 
     @classmethod
     def of(cls, clip: Clip, indices: Iterable[int], *, recurs: bool = False) -> Self:
@@ -44,6 +46,12 @@ class View:
         return cls(
             clip, chosen, tuple(clip.timestamps[index] for index in chosen), clip.duration, chosen, recurs=recurs
         )
+
+    @classmethod
+    def image(cls, clip: Clip, index: int) -> Self:
+        """One frame as a still picture, which has no time."""
+        frame = cls.of(clip, [index])
+        return replace(frame, times=(0.0,), duration=1.0, clock_indices=(0,), is_image=True)
 
     def evenly_timed(self, label: str | None = None) -> Self:
         """The same frames at even times, which say nothing about where they came from."""

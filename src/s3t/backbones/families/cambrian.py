@@ -33,6 +33,8 @@ class Cambrian(Family):
     vision_layers = f"{TOWER}.vision_model.encoder.layers"
     pixel_keys = ("pixel_values", "image_sizes")
     frames_are_independent = True
+    takes_images = False  # our model class has the video's pooling alone. The prompt is the same for both.
+    images_are_frames = True
     own_model = CambrianQwenForCausalLM
 
     def __init__(self, folder: Path, config: Any, settings: ModelSettings) -> None:

@@ -19,6 +19,7 @@ class Gemma4(Family):
 
     vision_layers = "model.vision_tower.encoder.layers"
     pixel_keys = ("pixel_values_videos", "video_position_ids")
+    image_keys = ("pixel_values", "image_position_ids")
     prefix_keys = ("mm_token_type_ids",)
     unadapted: tuple[str, ...] = ("router.proj", "per_layer_input_gate", "per_layer_projection")
     frames_are_independent = True
@@ -27,11 +28,19 @@ class Gemma4(Family):
 
     def process(self, view: View, question: str) -> Tensors:
         """With the largest budget that `max_pixels` allows, or else the checkpoint's."""
-        stock = self.processor.video_processor
-        budget, token = stock.max_soft_tokens, (stock.patch_size * stock.pooling_kernel_size) ** 2
-        if limit := self.settings.max_pixels:
-            budget = max((each for each in TOKEN_BUDGETS if each * token <= limit), default=TOKEN_BUDGETS[0])
+        budget = self._token_budget(self.processor.video_processor)
         return self._call_processor(view, question, [view.frames()], max_soft_tokens=budget)
+
+    def process_image(self, view: View, question: str) -> Tensors:
+        """The checkpoint gives an image more tokens than a frame."""
+        budget = self._token_budget(self.processor.image_processor)
+        return self._call_image_processor(view.frames()[0], question, max_soft_tokens=budget)
+
+    def _token_budget(self, processor: Any) -> int:
+        if not (limit := self.settings.max_pixels):
+            return int(processor.max_soft_tokens)
+        pixels_per_token = (processor.patch_size * processor.pooling_kernel_size) ** 2
+        return max((each for each in TOKEN_BUDGETS if each * pixels_per_token <= limit), default=TOKEN_BUDGETS[0])
 
     def frame_size(self, inputs: Tensors) -> tuple[int, int]:
         """From the patches' columns and rows."""
@@ -39,7 +48,7 @@ class Gemma4(Family):
 
     def encode(self, model: Any, pixels: Tensors) -> Tensors:
         """Each frame by itself, as an image."""
-        output = model.model.get_image_features(*(pixels[key] for key in self.pixel_keys), return_dict=True)
+        output = model.model.get_image_features(*_patches_and_positions(pixels), return_dict=True)
         return {"embeddings": rows(output.pooler_output)}
 
     def sees_both_ways(self, layout: Tensors) -> Tensor | None:
@@ -68,6 +77,14 @@ class Gemma4Unified(Gemma4):
 
 def patches_size(inputs: Tensors) -> tuple[int, int]:
     """Width and height, where frames come as rows of square patches, each with its column and row."""
-    side = round((inputs["pixel_values_videos"].shape[-1] / 3) ** 0.5)
-    width, height = (side * (inputs["video_position_ids"][0].amax(0) + 1)).tolist()
+    patches, positions = _patches_and_positions(inputs)
+    side = round((patches.shape[-1] / 3) ** 0.5)
+    width, height = (side * (positions[0].amax(0) + 1)).tolist()
     return width, height
+
+
+def _patches_and_positions(inputs: Tensors) -> tuple[Tensor, Tensor]:
+    """Of a video or of images: frames × patches × pixel values, and frames × patches × 2."""
+    if "video_position_ids" in inputs:
+        return inputs["pixel_values_videos"], inputs["video_position_ids"]
+    return inputs["pixel_values"], inputs["image_position_ids"]

@@ -6,6 +6,7 @@ from torch import nn
 
 from s3t.backbones.family import Family, blocks_up_to, rows
 from s3t.storage.cache import Tensors
+from s3t.video import View
 
 
 class InternVL(Family):
@@ -14,6 +15,7 @@ class InternVL(Family):
     vision_layers = "model.vision_tower.encoder.layer"
     pixel_keys = ("pixel_values",)
     frames_are_independent = True
+    images_are_frames = True
 
     def load_processor(self) -> Any:
         """With the vision tower's size and the image processor's colours."""
@@ -29,6 +31,10 @@ class InternVL(Family):
     def placeholder_id(self) -> int:
         """Frames go in as images."""
         return int(self.config.image_token_id)
+
+    def process_image(self, view: View, question: str) -> Tensors:
+        """One tile for the whole image, where the stock processor would cut it into as many as twelve."""
+        return self._call_image_processor(view.frames()[0], question, crop_to_patches=False)
 
     def encode(self, model: Any, pixels: Tensors) -> Tensors:
         """Each frame by itself, as an image."""

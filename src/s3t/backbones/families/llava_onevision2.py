@@ -20,6 +20,7 @@ from s3t.storage.cache import Tensors
 from s3t.video import View
 
 VIDEO_BLOCK = "<|vision_start|><|video_pad|><|vision_end|>"
+IMAGE_BLOCK = "<|vision_start|><|image_pad|><|vision_end|>"
 MIN_PIXELS = 200_704
 MAX_PIXELS = {"video": 200_704, "images": 1_605_632}
 
@@ -29,7 +30,9 @@ class LlavaOneVision2(Family):
 
     vision_layers = "model.visual.encoder.layers"
     pixel_keys = ("pixel_values", "image_grid_thw", "patch_positions")
+    image_keys = pixel_keys
     frames_are_independent = True
+    images_are_frames = True
     own_model = LlavaOnevision2ForConditionalGeneration
 
     def load_processor(self) -> Any:
@@ -48,6 +51,21 @@ class LlavaOneVision2(Family):
 
     def process(self, view: View, question: str) -> Tensors:
         """As the makers' processor would on the chosen `frame_route`."""
+        pixels, pads = self._pixels_and_pads(view)
+        video = "".join(f"<{time:.1f} seconds><|vision_start|>{pads}<|vision_end|>" for time in view.times)
+        if VIDEO_BLOCK not in (text := self.render(question)):
+            raise S3TError(f"The chat template of '{self.settings.model}' has no place for a video.")
+        tokens = self.tokenizer(text.replace(VIDEO_BLOCK, video), return_tensors="pt")
+        return {"input_ids": tokens["input_ids"], **pixels}
+
+    def process_image(self, view: View, question: str) -> Tensors:
+        """At the size of a video's frame."""
+        pixels, pads = self._pixels_and_pads(view)
+        text = self.render_image(question).replace(IMAGE_BLOCK, f"<|vision_start|>{pads}<|vision_end|>")
+        return {"input_ids": self.tokenizer(text, return_tensors="pt")["input_ids"], **pixels}
+
+    def _pixels_and_pads(self, view: View) -> tuple[Tensors, str]:
+        """The vision side's inputs, and one frame's placeholder tokens."""
         vision, as_video = self.config.vision_config, self.settings.frame_route == "video"
         merge = vision.spatial_merge_size
         most = self.settings.max_pixels or MAX_PIXELS[self.settings.frame_route]
@@ -69,11 +87,7 @@ class LlavaOneVision2(Family):
         patch_positions = torch.cat([t[:, None], places.repeat(len(frames), 1)], dim=1)
 
         pads = "<|image_pad|>" * (len(places) // merge**2)
-        video = "".join(f"<{time:.1f} seconds><|vision_start|>{pads}<|vision_end|>" for time in view.times)
-        if VIDEO_BLOCK not in (text := self.render(question)):
-            raise S3TError(f"The chat template of '{self.settings.model}' has no place for a video.")
-        tokens = self.tokenizer(text.replace(VIDEO_BLOCK, video), return_tensors="pt")
-        return {"input_ids": tokens["input_ids"], **inputs, "patch_positions": patch_positions}
+        return {**inputs, "patch_positions": patch_positions}, pads
 
     def frame_size(self, inputs: Tensors) -> tuple[int, int]:
         """From the first frame's grid of patches."""

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from s3t.backbones.family import Family, blocks_up_to
 from s3t.storage.cache import Tensors
+from s3t.video import View
 
 
 class Molmo2(Family):
@@ -14,6 +15,7 @@ class Molmo2(Family):
 
     vision_layers = "model.vision_tower.layers"
     pixel_keys = ("pixel_values_videos", "video_token_pooling", "video_grids")
+    image_keys = ("pixel_values", "image_token_pooling", "image_grids", "image_num_crops")
     prefix_keys = ("mm_token_type_ids",)
 
     @property
@@ -26,10 +28,14 @@ class Molmo2(Family):
         """The marks around frames and rows count too."""
         return sorted(set(self.processor.image_token_ids))
 
-    def render(self, question: str, *, video: bool = True) -> str:
+    def _render_chat(self, question: str, media: str | None) -> str:
         """With the start token that the processor would add."""
         start = str(self.tokenizer.bos_token or self.tokenizer.eos_token)
-        return start + super().render(question, video=video).removeprefix(start)
+        return start + super()._render_chat(question, media).removeprefix(start)
+
+    def process_image(self, view: View, question: str) -> Tensors:
+        """With one crop beside the whole image, where the stock processor would take up to eight."""
+        return self._call_image_processor(view.frames()[0], question, max_crops=1)
 
     def frame_size(self, inputs: Tensors) -> tuple[int, int]:
         """Every frame is resized to one square."""

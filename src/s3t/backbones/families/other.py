@@ -31,6 +31,11 @@ class Other(Family):
         size = dict(zip(("shortest_edge", "longest_edge"), self.grid.budget(len(view.indices)), strict=True))
         return self._call_processor(view, question, [view.frames()], size=size)
 
+    def process_image(self, view: View, question: str) -> Tensors:
+        """A processor with a pixel budget is held to `max_pixels`, or else to `IMAGE_PIXELS`."""
+        options = {"size": self.grid.image_size(self.processor.image_processor)} if self.grid else {}
+        return self._call_image_processor(view.frames()[0], question, **options)
+
     def process_text(self, question: str) -> Tensors:
         """Through the processor, which may add a start token."""
         text = self.render(question, video=False)
@@ -41,7 +46,7 @@ class Other(Family):
         """From the patches' places if they are given, else from the processor's fixed size, else from the pixels."""
         if self.grid:
             return self.grid.frame_size(inputs)
-        if "video_position_ids" in inputs:
+        if "video_position_ids" in inputs or "image_position_ids" in inputs:
             return patches_size(inputs)
         pixels = next(value for key, value in inputs.items() if key.startswith("pixel_values"))
         fixed = getattr(self.processor.video_processor, "size", None) or {}

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from s3t.backbones.family import Family, rows
+from s3t.backbones.family import Family, rows, vision_output
 from s3t.backbones.pixels import PatchGrid
 from s3t.storage.cache import Tensors
 from s3t.video import View
@@ -15,6 +15,7 @@ class Qwen25VL(Family):
 
     vision_layers = "model.visual.blocks"
     pixel_keys = ("pixel_values_videos", "video_grid_thw")
+    image_keys = ("pixel_values", "image_grid_thw")
     position_axes = 3
 
     def load_processor(self) -> Any:
@@ -30,6 +31,11 @@ class Qwen25VL(Family):
         size = {"shortest_edge": min(least, most), "longest_edge": most}
         return self._call_processor(view, question, [view.frames()], size=size)
 
+    def process_image(self, view: View, question: str) -> Tensors:
+        """Within `max_pixels`, or else `IMAGE_PIXELS`."""
+        size = self.grid.image_size(self.processor.image_processor)
+        return self._call_image_processor(view.frames()[0], question, size=size)
+
     def pixel_budget(self, frames: int) -> tuple[int, int]:
         """The least and the most pixels, in the processor's unit."""
         return self.grid.budget(frames)
@@ -40,7 +46,7 @@ class Qwen25VL(Family):
 
     def positions(self, model: Any, inputs: Tensors) -> Tensor:
         """Time, row and column for each token, by the model's own rule."""
-        keys = ("input_ids", "mm_token_type_ids", "video_grid_thw", "second_per_grid_ts")
+        keys = ("input_ids", "mm_token_type_ids", "image_grid_thw", "video_grid_thw", "second_per_grid_ts")
         positions: Tensor = model.model.get_rope_index(**{key: inputs[key] for key in keys if key in inputs})[0]
         return positions
 
@@ -50,7 +56,7 @@ class Qwen3VL(Qwen25VL):
 
     def encode(self, model: Any, pixels: Tensors) -> Tensors:
         """The embeddings, and one set of features for each depth."""
-        output = model.model.get_video_features(**pixels, return_dict=True)
+        output = vision_output(model, pixels)
         deepstack = {f"deepstack.{depth}": rows(part) for depth, part in enumerate(output.deepstack_features)}
         return {"embeddings": rows(output.pooler_output), **deepstack}
 

@@ -7,7 +7,7 @@ from transformers.image_utils import SizeDict
 
 from s3t.backbones.family import Family, rows
 from s3t.storage.cache import Tensors
-from s3t.video import View
+from s3t.video import Frames, View
 
 
 class SmolVLM(Family):
@@ -17,6 +17,7 @@ class SmolVLM(Family):
     vision_layers = "model.vision_model.encoder.layers"
     pixel_keys = ("pixel_values",)  # frames are all stretched to one square, so none is padded or masked
     frames_are_independent = True
+    images_are_frames = True
 
     @property
     def placeholder_id(self) -> int:
@@ -25,13 +26,20 @@ class SmolVLM(Family):
 
     def process(self, view: View, question: str) -> Tensors:
         """The stock processor's pixels, in less memory."""
+        return self._call_processor(view, question, [[self._resized(view)]], do_resize=False)
+
+    def process_image(self, view: View, question: str) -> Tensors:
+        """One square for the whole image, where the stock processor would add sixteen tiles."""
+        return self._call_image_processor(self._resized(view)[0], question, do_resize=False, do_image_splitting=False)
+
+    def _resized(self, view: View) -> Frames:
         # The stock resize passes through 2048 px. A frame at a time, it gives the same pixels in 12 MB, not 600.
-        stock, frames = self.processor.video_processor, torch.from_numpy(view.frames()).permute(0, 3, 1, 2)
+        stock = self.processor.video_processor
+        frames = torch.from_numpy(view.frames()).permute(0, 3, 1, 2)  # frames × 3 × height × width
         if stock.do_resize:
-            frames = torch.cat(
-                [stock.resize(frame, SizeDict(**dict(stock.size)), stock.resample) for frame in frames.split(1)]
-            )
-        return self._call_processor(view, question, [[frames.permute(0, 2, 3, 1).numpy()]], do_resize=False)
+            size = SizeDict(**dict(stock.size))
+            frames = torch.cat([stock.resize(frame, size, stock.resample) for frame in frames.split(1)])
+        return frames.permute(0, 2, 3, 1).numpy()
 
     def frame(self, pixels: Tensors, position: int) -> Tensors:
         """Frames lie along the second axis."""

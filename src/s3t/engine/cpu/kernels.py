@@ -9,6 +9,7 @@ from transformers.masking_utils import sdpa_mask
 
 from s3t.backbones.families.smolvlm import SmolVLM
 from s3t.backbones.family import Family
+from s3t.backbones.hardware import cpu_has_amx
 from s3t.engine.attention import AttentionMask, Packing
 from s3t.engine.cpu.allocator import keep_freed_memory
 from s3t.engine.cpu.attention import TILE, attend, for_transformers
@@ -19,11 +20,17 @@ from s3t.engine.cpu.products import PANEL
 from s3t.engine.kernels import Kernels
 
 
-class CpuKernels(Kernels):
+class PointwiseKernels(Kernels):
+    """For bf16 on a CPU with AMX, where PyTorch's matrix products and attention are several times faster than ours."""
+
+    name = "cpu-amx"
+    block_type = FusedBlock
+
+
+class CpuKernels(PointwiseKernels):
     """For bf16 on AVX-512."""
 
     name = "cpu"
-    block_type = FusedBlock
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scale: float, mask: AttentionMask | None) -> Tensor:
         """The kernel takes causal and packed passes. Any other mask is left to PyTorch."""
@@ -33,7 +40,7 @@ class CpuKernels(Kernels):
         return attend(queries, keys, values, causal=True, scale=scale, packing=mask)[0].transpose(0, 1).flatten(1)
 
 
-def tune_for_cpu(model: Any, family: Family) -> CpuKernels | None:
+def tune_for_cpu(model: Any, family: Family) -> Kernels | None:
     """Put the kernels into the model's linear layers and vision blocks. None where they can't or shouldn't run."""
     settings = family.settings
     is_own_choice = settings.attention != "auto" or settings.device_map or settings.quantize
@@ -44,13 +51,16 @@ def tune_for_cpu(model: Any, family: Family) -> CpuKernels | None:
     fits = fits_fused_block(family.config.text_config) and vision.hidden_size == TILE * vision.num_attention_heads
     if model.dtype != torch.bfloat16 or not fits or not library():
         return None
+    for block in family.vision_blocks(model) if vision.hidden_act == "gelu_pytorch_tanh" else ():
+        block.get_submodule("mlp.activation_fn").forward = gelu_tanh
+    has_amx = cpu_has_amx()
+    convolution = model.model.vision_model.embeddings.patch_embedding
+    if convolution.weight[0].numel() % PANEL == 0:
+        convolution.forward = patch_embedding(convolution, packed=not has_amx)
+    if has_amx:
+        return PointwiseKernels()
     AttentionInterface.register("s3t_cpu", for_transformers)
     AttentionMaskInterface.register("s3t_cpu", sdpa_mask)  # without it, transformers would build no mask at all
     model.set_attn_implementation("s3t_cpu")
     pack_layers(model)
-    convolution = model.model.vision_model.embeddings.patch_embedding
-    if convolution.weight[0].numel() % PANEL == 0:
-        convolution.forward = patch_embedding(convolution)
-    for block in family.vision_blocks(model) if vision.hidden_act == "gelu_pytorch_tanh" else ():
-        block.get_submodule("mlp.activation_fn").forward = gelu_tanh
     return CpuKernels()

@@ -69,15 +69,16 @@ class PackedLinear(nn.Linear):
         return output.view(*input.shape[:-1], self.out_features)
 
 
-def patch_embedding(convolution: Any) -> Callable[[Tensor], Tensor]:
+def patch_embedding(convolution: Any, *, packed: bool = True) -> Callable[[Tensor], Tensor]:
     """Its output lies patch by patch. A convolution's lies by channel, and slows every norm and sum after it."""
     layer = nn.Linear(convolution.weight[0].numel(), convolution.out_channels, device="meta")
-    layer.weight, layer.bias = nn.Parameter(convolution.weight.flatten(1)), convolution.bias
-    packed, side = PackedLinear(layer), convolution.kernel_size[0]
+    layer.weight, layer.bias = nn.Parameter(convolution.weight.flatten(1), requires_grad=False), convolution.bias
+    project = PackedLinear(layer) if packed else layer
+    side = convolution.kernel_size[0]
 
     def embed(pixels: Tensor) -> Tensor:
         patches = pixels.unfold(2, side, side).unfold(3, side, side).permute(0, 2, 3, 1, 4, 5).flatten(3)
-        return packed.forward(patches).permute(0, 3, 1, 2)
+        return project.forward(patches).permute(0, 3, 1, 2)
 
     return embed
 

@@ -4,6 +4,7 @@ import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +14,7 @@ from s3t.errors import first_line
 
 Replay = Callable[[], Tensor]
 """Runs the captured work again. The next replay of any graph may overwrite the tensor that it returns."""
-Pool = tuple[int, int]
+Pool = Any  # what `torch.cuda.graph_pool_handle` returns, whose type is private
 
 
 class Capturer:

@@ -1,0 +1,128 @@
+"""Checking what `s3t track` is given, before any model loads."""
+
+import math
+import os
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from s3t.errors import S3TError, suggestion
+from s3t.schema import Schema
+from s3t.storage.files import StrPath
+from s3t.timeline.states import Example, State, make_state, make_states, read_states
+from s3t.video import Clip, PoolSettings, UnusableClip
+from s3t.video.edits import Crop
+from s3t.video.pool import scan
+from s3t.video.times import seconds
+
+States = StrPath | Sequence[Mapping[str, Any] | str]
+"""A states file, or what it would hold."""
+Examples = Mapping[float | str, object] | Sequence[str]
+"""Values by their times, or as `TIME=VALUE`."""
+
+
+def _crop_box(written: Any) -> Any:
+    parts = [str(part).strip() for part in (written.split(",") if isinstance(written, str) else written)]
+    if len(parts) != 4 or not all(part.isascii() and part.isdigit() for part in parts):
+        raise ValueError(f"it takes X,Y,W,H in whole pixels from the top left, as in 100,50,320,240, not {written!r}")
+    if min(int(part) for part in parts[2:]) < 2:
+        raise ValueError("its width and height must be at least 2 pixels")
+    return parts
+
+
+class TrackSettings(Schema):
+    """Times are in seconds, or [H:]MM:SS."""
+
+    every: Annotated[float, BeforeValidator(seconds), Field(ge=0.001)] = 1
+    start: Annotated[float, BeforeValidator(seconds)] = 0
+    end: Annotated[float, BeforeValidator(seconds)] | None = None
+    crop: Annotated[tuple[int, int, int, int], BeforeValidator(_crop_box)] | None = None
+    smoothing: float = Field(default=1, ge=0, le=1000)
+    read_all: bool = False
+    fps: float | None = Field(default=None, gt=0, le=10_000)
+
+    @model_validator(mode="after")
+    def _check_span(self) -> "TrackSettings":
+        if self.start >= self.stop:
+            raise ValueError(f"The start ({self.start:g}) must come before the end ({self.stop:g})")
+        return self
+
+    @property
+    def stop(self) -> float:
+        """`end`, or infinity."""
+        return math.inf if self.end is None else self.end
+
+
+def choose_states(
+    question: str | None, options: Sequence[str] | str | None, examples: Examples, states: States | None
+) -> list[State]:
+    """The one state of `question`, or those of `states`."""
+    if (question is None) == (states is None):
+        raise S3TError('Say what to track, with either --state "Is the door open?" or --states FILE.')
+    if states is None:
+        return [make_state({"question": question, "options": options, "examples": examples})]
+    if options or examples:
+        raise S3TError("With --states, each state's options and examples go in that file.")
+    if isinstance(states, str | os.PathLike):
+        return read_states(Path(states))
+    return make_states(states, "states")
+
+
+def open_videos(sources: Sequence[StrPath], settings: TrackSettings) -> tuple[list[Clip], dict[str, str]]:
+    """The clips of some videos, folders and list files, each with its own name; and why the others are unusable."""
+    clips: dict[tuple[Path, str], Clip] = {}
+    failed: dict[str, str] = {}
+    for source in map(Path, sources):
+        try:
+            pool = scan(source, PoolSettings(fps=settings.fps))
+        except S3TError as error:
+            failed[str(source)] = str(error)
+            continue
+        failed |= {str(source / name if source.is_dir() else name): cause for name, cause in pool.unusable}
+        for clip in pool.clips:
+            if clip.name == ".":  # the source itself is a folder of frames
+                clip.name = source.resolve().name
+            clips.setdefault((clip.path.resolve(), str(clip.whereabouts())), clip)
+
+    name_counts = Counter(clip.name for clip in clips.values())
+    usable = []
+    for clip in clips.values():
+        if name_counts[clip.name] > 1:
+            clip.name = clip.path.as_posix() + clip.name.rpartition(clip.path.name)[2]  # with its window, if any
+        try:
+            usable.append(Crop(clip, *settings.crop) if settings.crop else clip)
+        except UnusableClip as error:
+            failed[clip.name] = error.cause
+    return usable, failed
+
+
+def assign_examples(state: State, clips: Sequence[Clip], failed: Mapping[str, str]) -> dict[str, list[Example]]:
+    """A state's examples by the name of their clip."""
+    by_clip: dict[str, list[Example]] = {clip.name: [] for clip in clips}
+    for example in state.examples:
+        if example.video is None and len(clips) + len(failed) > 1:
+            raise S3TError(
+                "With several videos, examples go in a states file and name their video, as in"
+                " 'examples: [{video: a.mp4, time: 12, value: yes}]'."
+            )
+        meant = [clip for clip in clips if example.video is None or _is_called(clip, example.video)]
+        if not meant and any(Path(name).name == Path(example.video or name).name for name in failed):
+            continue
+        if len(meant) != 1:
+            how_many = "more than one" if meant else "none"
+            hint = suggestion(str(example.video), by_clip)
+            raise S3TError(f"The video '{example.video}' of an example is {how_many} of those given. {hint}")
+        (clip,) = meant
+        if example.time > clip.duration:
+            raise S3TError(f"{clip.name} lasts {clip.duration:g} s, so it has no example at {example.time:g} s.")
+        by_clip[clip.name].append(example)
+    return by_clip
+
+
+def _is_called(clip: Clip, name: str) -> bool:
+    name = unicodedata.normalize("NFC", name.replace("\\", "/"))
+    return name in (clip.name, Path(clip.name).name) or Path(name).resolve() == clip.path.resolve()

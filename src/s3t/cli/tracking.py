@@ -1,0 +1,89 @@
+"""The command that turns footage into timelines."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+import s3t
+from s3t.cli import common
+from s3t.cli.common import model_from, say, say_table, settings_from
+from s3t.errors import S3TError, listing, printable
+
+if TYPE_CHECKING:
+    from s3t.timeline.segments import Timeline
+
+PRINTED_SEGMENTS = 30
+
+
+def track(
+    videos: Annotated[list[Path], Argument(metavar="VIDEO...", help="Videos, folders or list files.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The readings stay here, and later runs reuse them.")],
+    model: common.ModelOrBase = None,
+    state: Annotated[str | None, Option(metavar="QUESTION", help='About one frame: "Is the door open?"')] = None,
+    options: Annotated[str | None, Option(metavar="A,B,C", help="Its answers, unless it is a count or yes/no.")] = None,
+    states: Annotated[Path | None, Option(metavar="FILE", help="Several states, in YAML.")] = None,
+    every: Annotated[str, Option(metavar="SECONDS", help="Events under twice this may be missed.")] = "1",
+    start: Annotated[str, Option(metavar="T", help="Seconds, or [H:]MM:SS.")] = "0",
+    end: Annotated[str | None, Option(metavar="T")] = None,
+    crop: Annotated[str | None, Option(metavar="X,Y,W,H", help="Look only here. In pixels from the top left.")] = None,
+    example: Annotated[
+        list[str] | None, Option(metavar="TIME=VALUE", help="A frame whose value you know. May be repeated.")
+    ] = None,
+    smoothing: Annotated[float, Option(help="More takes more evidence for a change. 0 is none.")] = 1,
+    read_all: Annotated[bool, Option("--read-all", help="Read samples that look unchanged too.")] = False,
+    adapter: common.AdapterOption = None,
+    fps: common.Fps = None,
+    assignments: common.Set = None,
+    trust_remote_code: common.Trust = False,
+) -> None:
+    """Find a state's timeline in raw footage.
+
+    Exits with 2 if a video is unusable, after finishing the others.
+    """
+    found = s3t.track(
+        videos,
+        out,
+        model=model_from(model, adapter, settings_from(assignments, trust_remote_code=trust_remote_code)),
+        state=state,
+        options=options,
+        examples=example or (),
+        states=states,
+        adapter=adapter,
+        every=every,
+        start=start,
+        end=end,
+        crop=crop,
+        smoothing=smoothing,
+        read_all=read_all,
+        fps=fps,
+    )
+    for timeline in found.timelines:
+        _say_timeline(timeline)
+    shortest = 2 * max(timeline.every for timeline in found.timelines)
+    say(f"Events shorter than {shortest:g} s (twice --every) may be missed.", f"Check each one in {found.report}")
+    if found.failed:
+        causes = [f"{name}: {cause}" for name, cause in found.failed.items()]
+        raise S3TError(printable(f"These videos can't be used. The others are done.{listing(causes, len(causes))}"))
+
+
+def _say_timeline(timeline: "Timeline") -> None:
+    from s3t.video.times import clock_time
+
+    say(f"{timeline.video}: {timeline.state}", timeline.sentence, *timeline.notes, "")
+    segments = []
+    for segment in timeline.segments[:PRINTED_SEGMENTS]:
+        value = f"unknown ({segment.reason})" if segment.reason else segment.value
+        confidence = None if segment.reason else segment.confidence
+        segments.append([clock_time(segment.start), clock_time(segment.end), value, confidence])
+    say_table(["From", "To", "Value", "Confidence"], segments)
+    if len(timeline.segments) > PRINTED_SEGMENTS:
+        say(f"... and {len(timeline.segments) - PRINTED_SEGMENTS} more in segments.csv")
+    if timeline.values:
+        values = [
+            [value, seen.visits, clock_time(seen.seconds), clock_time(seen.first), clock_time(seen.last)]
+            for value, seen in timeline.values.items()
+        ]
+        say("")
+        say_table(["Value", "Visits", "Time in it", "First seen", "Last seen"], values)
+    say("")

@@ -1,0 +1,212 @@
+"""What to track: a question about one frame, and the values that its answer can take."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any
+
+from num2words import num2words
+from pydantic import BeforeValidator, Field
+
+from s3t.errors import S3TError, suggestion
+from s3t.schema import Schema, read_yaml_as_text
+from s3t.video.times import seconds
+
+UNKNOWN = "unknown"
+MAX_OPTIONS = 100
+MAX_STATES = 100
+
+ASKS_FOR_A_COUNT = re.compile(r"\bhow many\b|\bwhat is the number of\b|^count\b", re.IGNORECASE)
+ASKS_YES_OR_NO = re.compile(r"(is|are|was|were|do|does|did|has|have|can|could|will)\b", re.IGNORECASE)
+ASKS_ABOUT_TIME = re.compile(r"\bhow (many times|often)\b", re.IGNORECASE)
+
+
+class Kind(Enum):
+    """Each value is how `summary.json` spells it."""
+
+    OPTIONS = "options"
+    YES_OR_NO = "yes or no"
+    COUNT = "count"
+
+
+# What follows the question. A list of options pulls a small model toward the first, so one wording goes without.
+SHORT_ANSWER = "\nAnswer the question using a single word or phrase."
+ENDINGS = {
+    Kind.OPTIONS: [SHORT_ANSWER, "\nOptions: {options}.\nAnswer with one of the options."],
+    Kind.YES_OR_NO: ["\nAnswer yes or no.", " Answer yes or no.", ""],
+    Kind.COUNT: [SHORT_ANSWER, "\nKeep it brief."],
+}
+NOTHING = {"no", "none", "nothing", "nobody", "empty", "absent"}
+
+
+@dataclass(frozen=True)
+class Example:
+    """A frame whose value the user knows."""
+
+    time: float
+    value: str
+    video: str | None = None
+
+
+@dataclass(frozen=True)
+class State:
+    """Something that one frame shows. A count's `values` rise."""
+
+    name: str
+    question: str
+    kind: Kind
+    values: tuple[str, ...]
+    examples: tuple[Example, ...] = ()
+
+    @property
+    def prompts(self) -> list[str]:
+        """The question in a few wordings. A small model's bias changes with the wording, so their mean has less."""
+        options = ", ".join(self.values)
+        return [self.question + ending.format(options=options) for ending in ENDINGS[self.kind]]
+
+    @cached_property
+    def spellings(self) -> dict[str, list[str]]:
+        """The ways in which a model may write each value."""
+        spellings = {}
+        for value in self.values:
+            words = [value]
+            if self.kind is Kind.COUNT:
+                words += [num2words(int(value)), *(["none"] if int(value) == 0 else [])]
+            cased = [each for word in words for each in (word, word.lower(), word.capitalize())]
+            spellings[value] = list(dict.fromkeys(cased))
+        return spellings
+
+    @property
+    def amounts(self) -> list[int]:
+        """How much of its subject each value finds in the picture: a count, or else 0 for nothing and 1."""
+        if self.kind is Kind.COUNT:
+            return [int(value) for value in self.values]
+        return [int(value.casefold() not in NOTHING) for value in self.values]
+
+
+def _split_at_commas(options: Any) -> Any:
+    if isinstance(options, str):
+        return options.split(",") if options.strip() else None
+    return options
+
+
+def _as_example_entries(examples: Any) -> Any:
+    """Examples may also be written `TIME: VALUE`, or `TIME=VALUE` as on the command line."""
+    if isinstance(examples, Mapping):
+        return [{"time": time, "value": value} for time, value in examples.items()]
+    if isinstance(examples, str):
+        examples = [examples] if examples else []
+    if not isinstance(examples, list | tuple):
+        return examples
+    entries = []
+    for example in examples:
+        if isinstance(example, str):
+            time, equals, value = example.partition("=")
+            if not equals:
+                raise ValueError(f"an example is TIME=VALUE, as in 12.5=yes, and not '{example}'")
+            example = {"time": time, "value": value}
+        entries.append(example)
+    return entries
+
+
+class _ExampleEntry(Schema):
+    time: Annotated[float, BeforeValidator(seconds)]
+    value: str
+    video: str | None = None
+
+
+class _StateEntry(Schema):
+    """One state as it is written down."""
+
+    question: str
+    name: str = ""
+    options: Annotated[list[str] | None, BeforeValidator(_split_at_commas)] = None
+    max_count: int = Field(default=20, ge=1, le=MAX_OPTIONS)
+    examples: Annotated[tuple[_ExampleEntry, ...], BeforeValidator(_as_example_entries)] = ()
+
+
+def read_states(path: Path) -> list[State]:
+    """A YAML or JSON file with a list of states. Values stay as they are typed, so `on` and `no` are words."""
+    entries = read_yaml_as_text(path)
+    if isinstance(entries, dict):
+        entries = entries["states"] if entries.keys() == {"states"} else [entries]
+    return make_states(entries, str(path))
+
+
+def make_states(entries: object, source: str) -> list[State]:
+    """From mappings with the keys of a states file. An error names `source`."""
+    if not isinstance(entries, list | tuple) or not 1 <= len(entries) <= MAX_STATES:
+        raise S3TError(f"{source} must list 1 to {MAX_STATES} states, each as '- question: Is the door open?'.")
+    states: dict[str, State] = {}
+    for number, entry in enumerate(entries, 1):
+        try:
+            state = make_state(entry if isinstance(entry, Mapping) else {"question": entry})
+        except S3TError as error:
+            raise S3TError(f"{source}, state {number}: {error}") from None
+        if state.name in states:
+            raise S3TError(f"{source} has two states called '{state.name}'. Give each a name of its own.")
+        states[state.name] = state
+    return list(states.values())
+
+
+def make_state(written: Mapping[str, Any]) -> State:
+    """From one mapping with the keys of a states file."""
+    entry = _StateEntry.checked(written)
+    question = entry.question.strip()
+    if not question:
+        raise S3TError("The question is empty. Ask about one frame, as in 'Is the door open?'.")
+    if ASKS_ABOUT_TIME.search(question):
+        raise S3TError(
+            f"No single frame answers '{question}'. Ask for the state, as in 'Is the door open?', and the timeline"
+            " will say how often it changed."
+        )
+    if entry.options is None:
+        kind, values = _implied_values(question, entry.max_count)
+    else:
+        kind, values = _listed_values(question, entry.options)
+    if "max_count" in entry.model_fields_set and (kind is not Kind.COUNT or entry.options):
+        raise S3TError("max_count is for a question of 'how many' that has no options. Leave it out.")
+    examples = [Example(each.time, _example_value(each.value, values), each.video) for each in entry.examples]
+    return State(entry.name.strip() or question, question, kind, tuple(values), tuple(examples))
+
+
+def _implied_values(question: str, max_count: int) -> tuple[Kind, list[str]]:
+    if ASKS_FOR_A_COUNT.search(question):
+        return Kind.COUNT, [str(count) for count in range(max_count + 1)]
+    if not ASKS_YES_OR_NO.match(question):
+        raise S3TError(
+            f"'{question}' needs its possible answers, as in --options red,green,blue, or `options` in a states file."
+            " Only 'How many ...' and 'Is ...' go without."
+        )
+    if re.search(r"(?<!yes) or (?!not\b)", question, re.IGNORECASE):
+        raise S3TError(
+            f"'{question}' may ask for a choice, or for yes or no. Give its options: the choices, or yes,no."
+        )
+    return Kind.YES_OR_NO, ["yes", "no"]
+
+
+def _listed_values(question: str, options: Sequence[str]) -> tuple[Kind, list[str]]:
+    values = [" ".join(option.split()) for option in options]
+    folded = [value.casefold() for value in values]
+    if not 2 <= len(values) <= MAX_OPTIONS or not all(values):
+        raise S3TError(f"A state needs 2 to {MAX_OPTIONS} options, with commas between them and none empty.")
+    if repeated := [value for value in values if folded.count(value.casefold()) > 1]:
+        raise S3TError(f"The option '{repeated[0]}' is given twice.")
+    if UNKNOWN in folded:
+        raise S3TError(f"'{UNKNOWN}' can't be an option: it is the value of a view that is blocked, dark or doubtful.")
+    if set(folded) == {"yes", "no"}:
+        return Kind.YES_OR_NO, values
+    if ASKS_FOR_A_COUNT.search(question) and all(re.fullmatch("0|[1-9][0-9]{0,5}", value) for value in values):
+        return Kind.COUNT, sorted(values, key=int)
+    return Kind.OPTIONS, values
+
+
+def _example_value(written: str, values: Sequence[str]) -> str:
+    by_folded = {value.casefold(): value for value in values}
+    folded = " ".join(written.split()).casefold()
+    if folded not in by_folded:
+        raise S3TError(f"An example can't have the value '{written}'. {suggestion(folded, values)}")
+    return by_folded[folded]

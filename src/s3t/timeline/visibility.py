@@ -1,0 +1,97 @@
+"""Which samples don't show the scene, judged by their pixels alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from s3t.timeline.pictures import Picture
+
+Mask = NDArray[np.bool_]
+Cells = NDArray[np.float32]
+"""... × cells × 3: the colours of a coarse grid, from 0 to 255."""
+
+DARK_LEVEL = 30  # nothing in the picture is brighter
+CHANGED_LEVELS = 20  # a cell that differs by more, once the light is evened out, shows something else
+LIGHT_RANGE = (0.6, 1.67)  # how much darker or brighter the light may drift
+
+COVERED_SHARE = 0.5  # of the cells
+COVERED_DETAIL = 1 / 3  # of the usual detail
+COVERED_CORRELATION = 0.6  # with the usual picture, which a scene in dim light still has
+PASSING_SHARE = 0.05  # of the cells, in a second
+
+SAMPLES_AT_ONCE = 512  # bounds the memory that a long recording takes
+
+
+@dataclass(frozen=True)
+class Visibility:
+    """A value for each sample."""
+
+    is_dark: Mask
+    is_covered: Mask
+    """Something plain fills the view."""
+    is_passing: Mask
+    """Something large is on its way through the view. It may be the subject, or it may hide it."""
+
+
+def judge_visibility(pictures: Sequence[Picture], every: float) -> Visibility:
+    """Each sample is set beside its neighbours, and beside the recording's usual picture."""
+    spread_out = pictures[:: max(1, len(pictures) // SAMPLES_AT_ONCE)]
+    usual = np.median(cells_of(spread_out), axis=0)
+    usual_detail = np.median([picture.detail for picture in spread_out])
+
+    is_unlike_usual, changed_since_last = [], []
+    for start in range(0, len(pictures), SAMPLES_AT_ONCE):
+        cells = cells_of(pictures[start : start + SAMPLES_AT_ONCE])
+        previous = np.concatenate([cells_of([pictures[max(0, start - 1)]]), cells[:-1]])
+        changed_since_last.append(_changed_share(previous, cells))
+        is_different = _changed_share(usual, cells) >= COVERED_SHARE
+        is_unlike_usual.append(is_different & (_correlation(usual, cells) < COVERED_CORRELATION))
+
+    is_dark = np.array([picture.brightest < DARK_LEVEL for picture in pictures])
+    is_plain = np.array([picture.detail < COVERED_DETAIL * usual_detail for picture in pictures])
+    is_covered = np.concatenate(is_unlike_usual) & is_plain & ~is_dark
+    return Visibility(is_dark, is_covered, _passing(np.concatenate(changed_since_last), every))
+
+
+def cells_of(pictures: Sequence[Picture]) -> Cells:
+    """Pictures × cells × 3."""
+    colours = np.frombuffer(b"".join(picture.colours for picture in pictures), np.uint8)
+    return colours.reshape(len(pictures), -1, 3).astype(np.float32)
+
+
+def differences(one: Cells, other: Cells) -> NDArray[np.float32]:
+    """How many levels each cell differs by, beyond what a change of the light explains."""
+    brightness_ratio = (other.mean(axis=-1) + 1) / (one.mean(axis=-1) + 1)
+    light = np.clip(np.median(brightness_ratio, axis=-1), *LIGHT_RANGE)
+    relit = np.minimum(one * np.asarray(light)[..., None, None], 255)
+    return np.asarray(np.abs(relit - other).max(axis=-1), np.float32)
+
+
+def resembles_any(pictures: Sequence[Picture], others: Sequence[Picture]) -> bool:
+    """Whether one of `pictures` has nothing large in it that one of `others` lacks."""
+    if not others:
+        return False
+    shares = _changed_share(cells_of(pictures)[:, None], cells_of(others)[None])  # pictures × others
+    return bool(shares.min() < PASSING_SHARE)
+
+
+def _changed_share(one: Cells, other: Cells) -> NDArray[np.float64]:
+    return np.asarray((differences(one, other) > CHANGED_LEVELS).mean(axis=-1))
+
+
+def _correlation(usual: Cells, cells: Cells) -> NDArray[np.float64]:
+    """Of each picture's brightness with the usual picture's. It is 0 for a flat one."""
+    pattern = usual.mean(axis=-1) - usual.mean()
+    patterns = cells.mean(axis=-1) - cells.mean(axis=(1, 2))[:, None]
+    lengths = np.linalg.norm(patterns, axis=1) * np.linalg.norm(pattern)
+    return np.asarray(patterns @ pattern / np.maximum(lengths, 1))
+
+
+def _passing(changed_since_last: NDArray[np.float64], every: float) -> Mask:
+    """A sample that differs from both of its neighbours. One that begins a new state is like the next."""
+    changed_until_next = np.append(changed_since_last[1:], 0)
+    motion = np.minimum(changed_since_last, changed_until_next)
+    # Where much is always moving, as when the camera is, nothing stands out.
+    return np.asarray(motion > PASSING_SHARE * min(every, 1) + 2 * np.median(motion))
