@@ -15,6 +15,7 @@ from s3t.cli.common import say_table, settings_from
 from s3t.storage.files import read_journal
 
 STEPS = 6
+CAPS_GB = {"ov2-8b-24gb": 24, "ov2-8b-15gb": 15}
 
 
 def train(model, clips, out, recipe, settings, cap_gb, steps):
@@ -41,7 +42,8 @@ def main():
             in_new_process(write_shape, options.shape, model, choose_device(s3t.ModelSettings(model=model)))
         clips = s3t.generate(f"{scratch}/clips", range(2))
         for recipe in options.recipes:
-            out, cap_gb = Path(scratch, recipe), 24 if recipe.endswith("24gb") else None
+            out = Path(scratch, recipe)
+            cap_gb = CAPS_GB.get(recipe)
             halves = (STEPS // 2, STEPS)
             peak = max(in_new_process(train, model, clips, out, recipe, settings, cap_gb, steps) for steps in halves)
             estimate = sum(s3t.dry_run(model, clips, recipe=recipe, settings=settings).memory_gb.values())

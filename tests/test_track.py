@@ -115,7 +115,7 @@ def test_a_colour_that_fills_the_picture_is_not_a_blocked_view(seeing, track, tm
 def test_still_frames_are_read_once_and_hide_nothing(seeing, track, tmp_path):
     small = film(tmp_path / "small.mp4", [("red", 10), ("blue", 2), ("red", 10)], side=512, lamp=4, noise=4)
     fade = [((200 - step, 30, 60 + step), 0.5) for step in range(140)]
-    for video, most_read in ((small, 8), (film(tmp_path / "slow.mp4", fade), 45)):
+    for video, most_read in ((small, 8), (film(tmp_path / "slow.mp4", fade, side=256, lamp=64, noise=0), 50)):
         skipping, whole = track(video, "skipping", **LAMP), track(video, "whole", read_all=True, **LAMP)
         known = [[each for each in values_of(found) if each != "doubtful"] for found in (skipping, whole)]
         assert known[0] == known[1] and "blue" in known[0]

@@ -36,7 +36,7 @@ def export(
     adapter: Annotated[str, Argument(metavar="ADAPTER", help="A PEFT folder, a run, or RUN@STEP.")],
     out: Annotated[Path, Option(metavar="DIR")],
     model: ModelOrBase = None,
-    dtype: Annotated[str | None, Option(help="float32 or bfloat16. By default, as the base is stored.")] = None,
+    dtype: Annotated[str | None, Option(help="float32, bfloat16 or float16. By default, the base's.")] = None,
     trust_remote_code: Trust = False,
 ) -> None:
     """Merge an adapter into a model that loads alone."""

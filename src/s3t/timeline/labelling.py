@@ -78,7 +78,7 @@ def label_samples(
         seen_scores = scores[visible]
         values = smooth(seen_scores, every, smoothing)
         if smoothing:
-            seen_pictures = [pictures[index] for index in visible]
+            seen_pictures = [pictures[index] for index in visible.tolist()]
             values = _without_weak_changes(values, seen_scores, seen_pictures)
             is_passing = visibility.is_passing[visible]
             values = _without_occlusions(values, seen_scores, seen_pictures, is_passing, state.amounts)

@@ -32,12 +32,18 @@ class Kind(Enum):
     COUNT = "count"
 
 
-# What follows the question. A list of options pulls a small model toward the first, so one wording goes without.
-SHORT_ANSWER = "\nAnswer the question using a single word or phrase."
-ENDINGS = {
-    Kind.OPTIONS: [SHORT_ANSWER, "\nOptions: {options}.\nAnswer with one of the options."],
-    Kind.YES_OR_NO: ["\nAnswer yes or no.", " Answer yes or no.", ""],
-    Kind.COUNT: [SHORT_ANSWER, "\nKeep it brief."],
+# A list of options pulls a small model toward the first, so one wording goes without it.
+WORDINGS = {
+    Kind.OPTIONS: [
+        "{question}\nAnswer the question using a single word or phrase.",
+        "{question}\nOptions: {options}.\nAnswer with one of the options.",
+    ],
+    Kind.YES_OR_NO: ["{question}\nAnswer yes or no.", "{question} Answer yes or no.", "{question}"],
+    Kind.COUNT: [
+        "{question}\nAnswer with a single number, or 0 if there are none.",
+        "{question}\nKeep it brief.",
+        "Question: {question}\nShort answer:",
+    ],
 }
 NOTHING = {"no", "none", "nothing", "nobody", "empty", "absent"}
 
@@ -65,7 +71,7 @@ class State:
     def prompts(self) -> list[str]:
         """The question in a few wordings. A small model's bias changes with the wording, so their mean has less."""
         options = ", ".join(self.values)
-        return [self.question + ending.format(options=options) for ending in ENDINGS[self.kind]]
+        return [wording.format(question=self.question, options=options) for wording in WORDINGS[self.kind]]
 
     @cached_property
     def spellings(self) -> dict[str, list[str]]:
