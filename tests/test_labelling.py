@@ -25,7 +25,7 @@ def picture(mark=0, bar_at=None):
     thumbnail = np.full((48, 64, 3), 150, np.float32)
     thumbnail[8:16, 8 * mark : 8 * mark + 8] = 30
     if bar_at is not None:
-        thumbnail[:, bar_at : bar_at + 16] = 60
+        thumbnail[:, bar_at : bar_at + 16] = 90
     return describe(thumbnail, 0)
 
 
@@ -153,6 +153,16 @@ def test_what_passes_hides_the_subject_unless_it_is_the_subject():
     pictures = [picture()] * 6 + [picture(bar_at=left) for left in (0, 20, 40)] + [picture()] * 6
     for read, expected in (("y" * 6 + "nnn" + "y" * 6, "|||"), ("n" * 6 + "yyy" + "n" * 6, "yyy")):
         assert labelled(YES_OR_NO, odds(read, y=2, n=-2), pictures)[6:9] == expected
+
+
+def test_what_stands_in_front_for_a_while_hides_the_subject():
+    pictures = [picture()] * 8 + [picture(bar_at=20)] * 4 + [picture()] * 8
+    read = "y" * 8 + "nnnn" + "y" * 8
+    assert labelled(YES_OR_NO, odds(read, y=2, n=-2), pictures)[8:12] == "||||"
+    assert labelled(make_state({"question": "Is the door shut?"}), odds(read, y=2, n=-2), pictures) == read
+    for lead, expected in ((0.6, "||||"), (3, "gggg")):
+        scores = np.array([[3, 0, 0]] * 8 + [[-1, lead, 0]] * 4 + [[3, 0, 0]] * 8)
+        assert labelled(COLOUR, scores, pictures)[8:12] == expected
 
 
 def test_an_unknown_stretch_is_no_change_and_ends_no_visit():

@@ -11,7 +11,7 @@ from scipy.special import softmax
 from s3t.timeline.bias import Correction, KnownFrame, find_correction
 from s3t.timeline.pictures import Picture
 from s3t.timeline.smoothing import Run, Scores, runs_of, smooth
-from s3t.timeline.states import State
+from s3t.timeline.states import Kind, State
 from s3t.timeline.visibility import CHANGED_LEVELS, Mask, Visibility, cells_of, differences, resembles_any
 
 Labels = NDArray[np.int64]
@@ -21,11 +21,11 @@ Labels = NDArray[np.int64]
 SWING_IF_THE_PICTURE_CHANGED = 0.5
 SWING_IF_IT_DID_NOT = 2.0  # drifting light and noise move them too
 SWING_WHILE_PASSING = 1.0
-RESTING_SHARE = 1 / 3  # of a run's samples, in which nothing large may be passing
+UNDISTURBED_SHARE = 1 / 3  # of a run's samples, in which nothing may be hiding the subject
 FRAMES_COMPARED = 15
 
 DOUBTFUL_LEAD = 0.25  # of the best value over the next
-CLEAR_ELSEWHERE = 1.25
+CLEAR = 1.25
 LOW_MASS = 0.1  # where the values hold so little of the model's probability, it wanted to say something else
 LOW_MASS_SHARE = 0.25  # of the recording's usual mass
 
@@ -80,8 +80,8 @@ def label_samples(
         if smoothing:
             seen_pictures = [pictures[index] for index in visible.tolist()]
             values = _without_weak_changes(values, seen_scores, seen_pictures)
-            is_passing = visibility.is_passing[visible]
-            values = _without_occlusions(values, seen_scores, seen_pictures, is_passing, state.amounts)
+            may_be_hidden = _may_be_hidden(state, visibility)[visible]
+            values = _without_occlusions(values, seen_scores, seen_pictures, may_be_hidden, state)
             values = _without_doubts(values, seen_scores, seen_pictures)
         labels[visible] = values
     return Labelling(_without_lone_unknowns(labels) if smoothing else labels, softmax(scores, axis=1), correction)
@@ -123,45 +123,62 @@ def _spread_over(pictures: Sequence[Picture], indices: NDArray[np.int64]) -> lis
     return [pictures[index] for index in indices[places]]
 
 
-def _without_occlusions(
-    values: Labels, scores: Scores, pictures: Sequence[Picture], is_passing: Mask, amounts: Sequence[int]
-) -> Labels:
-    """A value that is seen only while something passes is that thing's doing.
+def _may_be_hidden(state: State, visibility: Visibility) -> Mask:
+    """With a question such as "Is the door shut?", what is new in the picture may well be the answer."""
+    if state.kind is Kind.YES_OR_NO and not state.is_about_presence:
+        return visibility.is_passing
+    return visibility.is_passing | visibility.has_intruder
 
-    If there is clearly more of the subject then, the subject itself is passing, as a car does. If not, it is hidden.
-    """
+
+def _without_occlusions(
+    values: Labels, scores: Scores, pictures: Sequence[Picture], may_be_hidden: Mask, state: State
+) -> Labels:
+    """A value that is seen only while something else is in the view is that thing's doing, and so is unknown."""
     runs = runs_of(values)
-    is_at_rest = [(~is_passing[run.samples]).mean() > RESTING_SHARE for run in runs]
-    resting = np.flatnonzero(is_at_rest)
+    is_undisturbed = [(~may_be_hidden[run.samples]).mean() > UNDISTURBED_SHARE for run in runs]
+    undisturbed = np.flatnonzero(is_undisturbed)
+    seen_in_the_clear = {value: np.flatnonzero((values == value) & ~may_be_hidden) for value in set(values.tolist())}
     labels = values.copy()
     for index, run in enumerate(runs):
-        if is_at_rest[index] or not len(resting):
+        if is_undisturbed[index]:
             continue
-        following = int(np.searchsorted(resting, index))
-        neighbours = [runs[each] for each in resting[max(0, following - 1) : following + 1]]
-        is_subject = all(
-            amounts[run.value] > amounts[other.value] and _swing(scores, other, run) >= SWING_WHILE_PASSING
-            for other in neighbours
-            if other.value != run.value
-        )
+        following = int(np.searchsorted(undisturbed, index))
+        neighbours = [runs[each] for each in undisturbed[max(0, following - 1) : following + 1]]
+        is_subject = all(_shows_the_subject(state, scores, run, each) for each in neighbours if each.value != run.value)
         # The short gap between two visitors is all movement too, but it looks as the empty scene does at rest.
-        same_value_at_rest = np.flatnonzero((values == run.value) & ~is_passing)
-        familiar = _spread_over(pictures, same_value_at_rest)
-        if not is_subject and not resembles_any(_spread_over(pictures, np.arange(run.start, run.stop)), familiar):
+        own_pictures = _spread_over(pictures, np.arange(run.start, run.stop))
+        if not is_subject and not resembles_any(own_pictures, _spread_over(pictures, seen_in_the_clear[run.value])):
             labels[run.samples] = Unknown.BLOCKED
     return labels
 
 
+def _shows_the_subject(state: State, scores: Scores, run: Run, neighbour: Run) -> bool:
+    """Whether what is in the view is the subject itself, as a passing car is.
+
+    Hiding it gives a lower count, a "no", or a guess among the options.
+    """
+    amount, neighbours_amount = state.amounts[run.value], state.amounts[neighbour.value]
+    if amount != neighbours_amount:
+        return amount > neighbours_amount and _swing(scores, neighbour, run) >= SWING_WHILE_PASSING
+    lead, neighbours_lead = (np.median(_leads(scores[each.samples])) for each in (run, neighbour))
+    return bool(lead >= min(CLEAR, neighbours_lead / 2))
+
+
+def _leads(scores: Scores) -> NDArray[np.float64]:
+    """Of each sample's best value over its next."""
+    ranked = np.sort(scores, axis=1)
+    return np.asarray(ranked[:, -1] - ranked[:, -2])
+
+
 def _without_doubts(labels: Labels, scores: Scores, pictures: Sequence[Picture]) -> Labels:
     """Near ties are doubtful if they are all that there is, or look unlike the samples on which the model is clear."""
-    ranked = np.sort(scores, axis=1)
-    leads = ranked[:, -1] - ranked[:, -2]
+    leads = _leads(scores)
     if len(set(labels.tolist())) == 1 and np.median(leads) < DOUBTFUL_LEAD / 2:
         return np.full_like(labels, Unknown.DOUBTFUL)
 
     labels = labels.copy()
     for value in np.unique(labels[labels >= 0]):
-        clear = np.flatnonzero((labels == value) & (leads >= CLEAR_ELSEWHERE))
+        clear = np.flatnonzero((labels == value) & (leads >= CLEAR))
         near_ties = [run for run in runs_of((labels == value) & (leads < DOUBTFUL_LEAD)) if run.value]
         for run in near_ties if len(clear) >= 2 else ():
             if _look_different(pictures, np.arange(run.start, run.stop), clear):

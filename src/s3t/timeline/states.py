@@ -21,6 +21,7 @@ MAX_STATES = 100
 
 ASKS_FOR_A_COUNT = re.compile(r"\bhow many\b|\bwhat is the number of\b|^count\b", re.IGNORECASE)
 ASKS_YES_OR_NO = re.compile(r"(is|are|was|were|do|does|did|has|have|can|could|will)\b", re.IGNORECASE)
+ASKS_ABOUT_PRESENCE = re.compile(r"^(is|are) there\b|\b(visible|present|you see)\b", re.IGNORECASE)
 ASKS_ABOUT_TIME = re.compile(r"\bhow (many times|often)\b", re.IGNORECASE)
 
 
@@ -84,6 +85,11 @@ class State:
             cased = [each for word in words for each in (word, word.lower(), word.capitalize())]
             spellings[value] = list(dict.fromkeys(cased))
         return spellings
+
+    @property
+    def is_about_presence(self) -> bool:
+        """Whether it asks if, or how many, things are in the picture, and not what they are like."""
+        return self.kind is Kind.COUNT or bool(ASKS_ABOUT_PRESENCE.search(self.question))
 
     @property
     def amounts(self) -> list[int]:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from s3t.timeline.pictures import Picture
+from s3t.timeline.smoothing import runs_of
 
 Mask = NDArray[np.bool_]
 Cells = NDArray[np.float32]
@@ -20,6 +21,8 @@ COVERED_SHARE = 0.5  # of the cells
 COVERED_DETAIL = 1 / 3  # of the usual detail
 COVERED_CORRELATION = 0.6  # with the usual picture, which a scene in dim light still has
 PASSING_SHARE = 0.05  # of the cells, in a second
+INTRUDER_SHARE = 0.12  # of the cells
+INTRUDER_SECONDS = 10  # what stays longer is a part of the scene
 
 SAMPLES_AT_ONCE = 512  # bounds the memory that a long recording takes
 
@@ -33,6 +36,8 @@ class Visibility:
     """Something plain fills the view."""
     is_passing: Mask
     """Something large is on its way through the view. It may be the subject, or it may hide it."""
+    has_intruder: Mask
+    """Something large, in colours that the scene doesn't usually have, is in the view for a short while."""
 
 
 def judge_visibility(pictures: Sequence[Picture], every: float) -> Visibility:
@@ -41,18 +46,25 @@ def judge_visibility(pictures: Sequence[Picture], every: float) -> Visibility:
     usual = np.median(cells_of(spread_out), axis=0)
     usual_detail = np.median([picture.detail for picture in spread_out])
 
-    is_unlike_usual, changed_since_last = [], []
+    is_unlike_usual, changed_since_last, foreign_shares = [], [], []
     for start in range(0, len(pictures), SAMPLES_AT_ONCE):
         cells = cells_of(pictures[start : start + SAMPLES_AT_ONCE])
         previous = np.concatenate([cells_of([pictures[max(0, start - 1)]]), cells[:-1]])
         changed_since_last.append(_changed_share(previous, cells))
-        is_different = _changed_share(usual, cells) >= COVERED_SHARE
-        is_unlike_usual.append(is_different & (_correlation(usual, cells) < COVERED_CORRELATION))
+        changed_from_usual = _changed_share(usual, cells)
+        is_uncorrelated = _correlation(usual, cells) < COVERED_CORRELATION
+        is_unlike_usual.append((changed_from_usual >= COVERED_SHARE) & is_uncorrelated)
+        for own, share in zip(cells, changed_from_usual, strict=True):
+            foreign_shares.append(_foreign_share(usual, own) if share >= INTRUDER_SHARE else 0)
 
     is_dark = np.array([picture.brightest < DARK_LEVEL for picture in pictures])
     is_plain = np.array([picture.detail < COVERED_DETAIL * usual_detail for picture in pictures])
     is_covered = np.concatenate(is_unlike_usual) & is_plain & ~is_dark
-    return Visibility(is_dark, is_covered, _passing(np.concatenate(changed_since_last), every))
+    has_intruder = np.array(foreign_shares) >= INTRUDER_SHARE
+    for run in runs_of(has_intruder):
+        if (run.stop - run.start) * every > INTRUDER_SECONDS:
+            has_intruder[run.samples] = False
+    return Visibility(is_dark, is_covered, _passing(np.concatenate(changed_since_last), every), has_intruder)
 
 
 def cells_of(pictures: Sequence[Picture]) -> Cells:
@@ -63,10 +75,20 @@ def cells_of(pictures: Sequence[Picture]) -> Cells:
 
 def differences(one: Cells, other: Cells) -> NDArray[np.float32]:
     """How many levels each cell differs by, beyond what a change of the light explains."""
-    brightness_ratio = (other.mean(axis=-1) + 1) / (one.mean(axis=-1) + 1)
+    return np.asarray(np.abs(_relit(one, other) - other).max(axis=-1), np.float32)
+
+
+def _relit(cells: Cells, like: Cells) -> Cells:
+    """`cells` in the light of another picture, as most of their cells tell it."""
+    brightness_ratio = (like.mean(axis=-1) + 1) / (cells.mean(axis=-1) + 1)
     light = np.clip(np.median(brightness_ratio, axis=-1), *LIGHT_RANGE)
-    relit = np.minimum(one * np.asarray(light)[..., None, None], 255)
-    return np.asarray(np.abs(relit - other).max(axis=-1), np.float32)
+    return np.minimum(cells * np.asarray(light)[..., None, None], 255)
+
+
+def _foreign_share(usual: Cells, cells: Cells) -> float:
+    """The share of one picture's cells whose colour is nowhere in the usual picture."""
+    distances = np.abs(cells[:, None] - _relit(usual, cells)[None]).max(axis=-1)  # cells × usual cells
+    return float((distances.min(axis=1) > CHANGED_LEVELS).mean())
 
 
 def resembles_any(pictures: Sequence[Picture], others: Sequence[Picture]) -> bool:
