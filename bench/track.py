@@ -21,7 +21,7 @@ from s3t.cli.common import say_table
 from s3t.settings import DEMO_MODEL
 from s3t.timeline.recording import choose_samples
 from s3t.timeline.states import make_state
-from s3t.video import open_clip, uniform_view
+from s3t.video import View, open_clip
 
 TOLERANCE = 1.5  # seconds
 SUBJECTS = {
@@ -45,8 +45,9 @@ def matches(log, changes):
 
 
 def one_pass_count(model, video, subject):
-    """The same model's answer from one look at the whole video."""
-    reading = model.prefill(uniform_view(open_clip(video), 12))
+    """The same model's answer from one look at the whole video, with a frame every two seconds."""
+    clip = open_clip(video)
+    reading = model.prefill(View.of(clip, choose_samples(clip, every=2).frames))
     reply = model.reply(reading, f"How many times does {subject} change in this video? Answer with a number.", 24)
     found = re.search(NUMBER, reply.lower())
     return found and number(found[0])
