@@ -18,6 +18,7 @@ from bench.timing import in_new_process, peak_memory
 from s3t.backbones.hardware import choose_device, choose_dtype
 from s3t.benchmarks.numerals import NUMBER, number
 from s3t.cli.common import say_table
+from s3t.engine.loading import load_engine
 from s3t.settings import DEMO_MODEL
 from s3t.timeline.recording import choose_samples
 from s3t.timeline.states import make_state
@@ -61,7 +62,7 @@ def share(hits, total):
 
 
 def accuracy(options):
-    model = s3t.load(options.model)
+    model = load_engine(s3t.ModelSettings(model=options.model), inference_only=True)  # as `track` does, for its cache
     rows = []
     for changes in (True, False):
         for kind, state in scenes.STATES.items():

@@ -40,7 +40,7 @@ class Reader:
     @cached_property
     def model(self) -> Backbone:
         """The loaded model."""
-        model = load_engine(self.family)
+        model = load_engine(self.family, inference_only=True)
         if self.adapter:
             departures(self.adapter, self.family.settings, model.facts["weights"])
         model.use(self.adapter)

@@ -10,10 +10,9 @@ from s3t.timeline.states import State
 from s3t.timeline.visibility import CHANGED_LEVELS, cells_of, differences
 from s3t.video import Clip
 
-HALVINGS = 2
-PLAINLY_NEARER = (
-    0.25  # a picture is like one side if it differs from it by so little of the difference between the sides
-)
+HALVINGS = 4
+FINE_ENOUGH_SECONDS = 0.6  # a bracket that has been halved to this is worth no further reading
+PLAINLY_NEARER = 0.25  # of the difference between the two sides. A picture within it of one side is like that side.
 
 
 @dataclass
@@ -30,6 +29,17 @@ class Bracket:
         """The frame halfway."""
         return (self.before + self.after) // 2
 
+    def halve(self, *, has_changed: bool) -> None:
+        """Keep the half with the change, given whether the middle frame has the new value."""
+        if has_changed:
+            self.after = self.middle
+        else:
+            self.before = self.middle
+
+    def seconds(self, clip: Clip) -> float:
+        """How long the bracket is."""
+        return clip.timestamps[self.after] - clip.timestamps[self.before]
+
     def time(self, clip: Clip) -> float:
         """The middle one of the frames that may be the first with the new value."""
         return clip.timestamps[min(self.middle + 1, self.after)]
@@ -37,22 +47,30 @@ class Bracket:
 
 def narrow(brackets: Sequence[Bracket], recording: Recording, state: State, correction: Correction) -> None:
     """Halve each bracket a few times. The model reads only the frames that don't plainly look like one side."""
-    for _ in range(HALVINGS):
-        wide = [bracket for bracket in brackets if bracket.after - bracket.before > 1]
-        for start in range(0, len(wide), SAMPLES_PER_CHUNK):
-            chunk = wide[start : start + SAMPLES_PER_CHUNK]
-            decoded = recording.look_at([bracket.middle for bracket in chunk])
-            by_picture = [_looks_changed(bracket, recording) for bracket in chunk]
-            unclear = [bracket.middle for bracket, looks in zip(chunk, by_picture, strict=True) if looks is None]
-            recording.read_frames(state, unclear, decoded)
-            for bracket, has_changed in zip(chunk, by_picture, strict=True):
-                if has_changed is None:
-                    scores = correction.apply(scores_of(recording.probabilities(state, bracket.middle)))
-                    has_changed = bool(scores[bracket.new_value] > scores[bracket.old_value])
-                if has_changed:
-                    bracket.after = bracket.middle
-                else:
-                    bracket.before = bracket.middle
+    for halving in range(HALVINGS):
+        brackets = [bracket for bracket in brackets if bracket.after - bracket.before > 1]
+        least_seconds = FINE_ENOUGH_SECONDS if halving else 0
+        for start in range(0, len(brackets), SAMPLES_PER_CHUNK):
+            _halve(brackets[start : start + SAMPLES_PER_CHUNK], recording, state, correction, least_seconds)
+
+
+def _halve(
+    brackets: Sequence[Bracket], recording: Recording, state: State, correction: Correction, least_seconds: float
+) -> None:
+    """A bracket shorter than `least_seconds` stays as it is, unless the pictures alone settle it."""
+    decoded = recording.look_at([bracket.middle for bracket in brackets])
+    unclear = []
+    for bracket in brackets:
+        has_changed = _looks_changed(bracket, recording)
+        if has_changed is not None:
+            bracket.halve(has_changed=has_changed)
+        elif bracket.seconds(recording.clip) > least_seconds:
+            unclear.append(bracket)
+
+    recording.read_frames(state, [bracket.middle for bracket in unclear], decoded)
+    for bracket in unclear:
+        scores = correction.apply(scores_of(recording.probabilities(state, bracket.middle)))
+        bracket.halve(has_changed=bool(scores[bracket.new_value] > scores[bracket.old_value]))
 
 
 def _looks_changed(bracket: Bracket, recording: Recording) -> bool | None:

@@ -82,7 +82,8 @@ def _relit(cells: Cells, like: Cells) -> Cells:
     """`cells` in the light of another picture, as most of their cells tell it."""
     brightness_ratio = (like.mean(axis=-1) + 1) / (cells.mean(axis=-1) + 1)
     light = np.clip(np.median(brightness_ratio, axis=-1), *LIGHT_RANGE)
-    return np.minimum(cells * np.asarray(light)[..., None, None], 255)
+    relit = cells * np.asarray(light)[..., None, None]
+    return np.asarray(np.minimum(relit, 255), np.float32)
 
 
 def _foreign_share(usual: Cells, cells: Cells) -> float:

@@ -16,39 +16,40 @@ from s3t import log
 from s3t.backbones.hardware import cpu_has_bf16
 
 HERE = Path(__file__).parent
-FLAGS = "-O2 -shared -fPIC -fopenmp -fno-strict-aliasing -ffp-contract=fast -mavx512f -mavx512bw -mavx512vl"
+FLAGS = "-O2 -shared -fPIC -fopenmp -fno-strict-aliasing -ffp-contract=fast"
 
 
 @cache
 def library() -> ctypes.CDLL | None:
-    """None without the instructions or a compiler. It builds in seconds, so no binary is kept."""
+    """The AVX-512 kernels. None without the instructions or a compiler."""
     if sys.platform != "linux" or not (cpu_has_bf16() or torch.cpu._is_vnni_supported()):
         return None
-    with tempfile.TemporaryDirectory() as folder:
-        target = Path(folder, "kernels.so")
-        command = [
-            os.environ.get("CC", "cc"),
-            *FLAGS.split(),
-            "-mavx512bf16" if cpu_has_bf16() else "-mavx512vnni",
-            *map(str, sorted(HERE.glob("*.c"))),
-            "-lm",
-            "-o",
-            str(target),
-        ]
+    products = "-mavx512bf16" if cpu_has_bf16() else "-mavx512vnni"
+    return build(HERE, ["-mavx512f", "-mavx512bw", "-mavx512vl", products])
+
+
+def build(folder: Path, instruction_flags: list[str]) -> ctypes.CDLL | None:
+    """Compile and load a folder's C files. That takes seconds, so no binary is kept."""
+    compiler = os.environ.get("CC", "cc")
+    sources = sorted(map(str, folder.glob("*.c")))
+    with tempfile.TemporaryDirectory() as scratch:
+        target = str(Path(scratch, "kernels.so"))
+        command = [compiler, *FLAGS.split(), *instruction_flags, *sources, "-lm", "-o", target]
         try:
             subprocess.run(command, check=True, capture_output=True)
-            return ctypes.CDLL(str(target))
+            return ctypes.CDLL(target)
         except (OSError, subprocess.CalledProcessError):
-            log.info("The CPU kernels could not be built, so steps will be slower. They need GCC 10 or later as `cc`.")
+            log.info("The CPU kernels could not be built, so work will be slower. They need GCC 10 or later as `cc`.")
             return None
 
 
 def call(name: str, *arguments: Any) -> None:
     """Tensors go as pointers, so the caller answers for their dtype and layout."""
-    getattr(library(), name)(*map(_as_c, arguments))
+    getattr(library(), name)(*map(as_c, arguments))
 
 
-def _as_c(value: Any) -> object:
+def as_c(value: Any) -> object:
+    """A tensor, number, structure or None as an argument for a kernel."""
     if isinstance(value, Tensor):
         return ctypes.c_void_p(value.data_ptr())
     if isinstance(value, int | float):
