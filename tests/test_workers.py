@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -13,6 +14,7 @@ import psutil
 import pytest
 import torch
 from conftest import QUICK, QUICK_FLAGS, lines
+from test_project import doc
 
 import s3t
 from s3t.storage.folders import claim
@@ -160,3 +162,20 @@ def test_a_slurm_job_saves_requeues_and_resumes(start, tmp_path, cause):
         command.send_signal(signal.SIGINT)
     assert command.wait(60) == 130
     wait_for(lambda: not queue())
+
+
+@pytest.mark.parametrize("is_guarded", [True, False])
+def test_a_scripts_own_method_runs_in_a_worker(model, generated, held_out, tmp_path, is_guarded):
+    examples = re.findall(r"```python\n(.*?)```", doc("extending.md"), re.DOTALL)
+    (script,) = [each for each in examples if "register" in each]
+    (tmp_path / "mine.py").write_text(script if is_guarded else script.replace('__name__ == "__main__"', "True"))
+    plan = "evaluations: [{name: All, benchmark: stategen, frames: 2}]\nrows: [{name: a, set: {method: last-frame}}]"
+    (tmp_path / "plan.yaml").write_text(plan)
+    inputs = ["--model", model, "--clips", generated, "--data", f"stategen={held_out}", "--out", tmp_path / "out"]
+    flags = [*inputs, *QUICK_FLAGS, "--set", "steps=2", "--workers", 1]
+    command = [sys.executable, tmp_path / "mine.py", "study", tmp_path / "plan.yaml", *flags]
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+    if is_guarded:
+        assert (done.returncode, steps(tmp_path)) == (0, 2), done.stderr
+    else:
+        assert done.returncode == 2 and "if __name__" in done.stderr

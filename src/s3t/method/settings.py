@@ -1,14 +1,23 @@
 """The settings that every method has. A method adds its own in a subclass. The defaults are the paper's."""
 
+from pathlib import PurePath
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from s3t.schema import Schema
 from s3t.video import MAX_FRAMES
 
 FrameCount = Annotated[int, Field(ge=1, le=MAX_FRAMES)]
 Text = Annotated[str, Field(pattern=r"\S", max_length=10_000)]
+
+
+def _split_at_commas(names: object) -> object:
+    return [name.strip() for name in names.split(",") if name.strip()] if isinstance(names, str) else names
+
+
+def _path_as_text(path: object) -> object:
+    return str(path) if isinstance(path, PurePath) else path
 
 
 class LoraSettings(Schema):
@@ -18,6 +27,10 @@ class LoraSettings(Schema):
     alpha: float = Field(default=64, gt=0)
     dropout: float = Field(default=0.05, ge=0, lt=1)
     vision: bool = False
+    targets: Annotated[tuple[str, ...], BeforeValidator(_split_at_commas)] = ()
+    """Names of layers (`q_proj`) or of the modules that hold them (`mlp`). Without any, every layer is adapted."""
+    start_from: Annotated[Text, BeforeValidator(_path_as_text)] | None = None
+    """An adapter, a run or `RUN@STEP` whose factors the run starts with."""
 
 
 class MethodSettings(Schema):

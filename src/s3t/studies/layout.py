@@ -157,8 +157,9 @@ class Inputs(Schema):
 class Graph:
     """Work that several lines share is one piece. Each piece comes after those that it needs."""
 
-    def __init__(self, study: Study, inputs: Inputs | None = None) -> None:
+    def __init__(self, study: Study, inputs: Inputs | None = None, own_methods: Json | None = None) -> None:
         self.study = study
+        self.own_methods = own_methods or {}
         self.inputs = inputs or Inputs()
         self.pieces: dict[str, Piece] = {}
         self.rows: dict[str, Row] = {}
@@ -171,7 +172,8 @@ class Graph:
         arguments = arguments | {"out": str(self.study.folder / name)}
         # A recipe counts by its settings, since its path depends on where s3t is installed.
         inputs = digest(arguments | {"recipe": None}, [each.inputs for each in needs], also)[:16]
-        piece = Piece(self.study.folder, name.as_posix(), kind, arguments, tuple(each.name for each in needs), inputs)
+        needed_names = tuple(each.name for each in needs)
+        piece = Piece(self.study.folder, name.as_posix(), kind, arguments, needed_names, inputs, self.own_methods)
         return self.pieces.setdefault(piece.name, piece)
 
     def _lines(self, model: str) -> Iterator[Line]:

@@ -4,7 +4,7 @@ import logging
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from importlib import import_module
 from pathlib import Path
 from typing import Self
@@ -37,6 +37,8 @@ class Piece:
     """The names of the pieces that must finish first."""
     inputs: str = ""
     """A hash of its arguments and of those pieces'. It is done again if that changes."""
+    own_methods: Json = field(default_factory=dict)
+    """Where a worker finds the user's own methods, if the study has any."""
 
     @classmethod
     def load(cls, spec: Path) -> Self:
@@ -82,6 +84,10 @@ class Piece:
         module, _, function = KINDS[self.kind][0].partition(":")
         arguments = dict(self.arguments)
         try:
+            if self.own_methods:
+                from s3t.studies.own_methods import import_methods  # which imports torch
+
+                import_methods(self.own_methods)
             if self.kind == "evaluation":
                 arguments["model"] = s3t.ModelSettings.build(arguments["model"])
             getattr(import_module(module), function)(**arguments)

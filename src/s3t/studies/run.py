@@ -15,6 +15,7 @@ from s3t.storage.folders import claim, pin
 from s3t.studies.forecast import Forecast, forecast
 from s3t.studies.inputs import check_questions, take_stock
 from s3t.studies.layout import Graph, Inputs, Study
+from s3t.studies.own_methods import locate_methods, refuse_study_in_worker
 from s3t.studies.pieces import Piece, unfinished
 from s3t.studies.results import write_study
 from s3t.studies.scheduling import in_slots, in_this_process, worker_slots
@@ -46,6 +47,7 @@ def study(
     this returns once the jobs are submitted, with the table so far. If a piece fails, all that doesn't depend on it
     is done before an `S3TError` names it.
     """
+    refuse_study_in_worker()
     options = {"models": models, "scale": scale, "clips": clips, "data": data, "seeds": seeds, "settings": settings}
     chosen = Study.of(plan, out, options | {"skip_missing": skip_missing})
     cluster, folder = None if slurm is None else Slurm(slurm), Path(out)
@@ -58,7 +60,8 @@ def study(
         cluster.check()
     slots = [] if workers is None else worker_slots(workers, _model_settings(chosen))
     processes = Processes(chosen.settings.get("device", "auto"))
-    graph = Graph(chosen, processes.on_main(lambda: _gather_supplies(chosen)))
+    own_methods = locate_methods(_method_names(chosen)) if cluster or slots else {}
+    graph = Graph(chosen, processes.on_main(lambda: _gather_supplies(chosen)), own_methods)
     pieces = list(graph.pieces.values())
     if cluster and is_queued:
         table = _on_slurm(graph, cluster, wait=wait)
@@ -99,6 +102,10 @@ def _model_settings(chosen: Study) -> list[ModelSettings]:
     return [chosen.model_settings(model), *(chosen.settings_of(row, model) for row in chosen.plan.rows if not row.soup)]
 
 
+def _method_names(chosen: Study) -> list[str]:
+    return [chosen.settings_of(row, chosen.models[0]).method for row in chosen.plan.rows if not row.soup]
+
+
 def _wants_gpu(chosen: Study) -> bool:
     return any(each.device != "cpu" for each in _model_settings(chosen))
 
@@ -126,7 +133,8 @@ def _on_slurm(graph: Graph, cluster: Slurm, *, wait: bool) -> Table:
         _pin(chosen)
         if todo := unfinished(graph.pieces.values()):
             arguments = {"study": chosen.model_dump(mode="json"), "inputs": graph.inputs.model_dump(mode="json")}
-            last = Piece(chosen.folder, "table", "table", arguments, tuple(piece.name for piece in todo))
+            needs = tuple(piece.name for piece in todo)
+            last = Piece(chosen.folder, "table", "table", arguments, needs, own_methods=graph.own_methods)
             cluster.submit([*todo, last], wants_gpu=_wants_gpu(chosen))
     if todo and wait:
         log.info("Following the jobs. Ctrl-C cancels them; closing the terminal doesn't.")

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import torch
 
+from s3t.adapters.adapter import Adapter
 from s3t.backbones.base import Backbone
 from s3t.backbones.failures import named_failure
 from s3t.backbones.family import Family
@@ -22,6 +23,7 @@ from s3t.storage.cache import cap_bytes
 from s3t.storage.files import StrPath
 from s3t.training.preflight import checked_clips
 from s3t.training.settings import TrainSettings
+from s3t.training.starting import earlier_adapter, layers_to_train
 from s3t.video import Clip, View
 
 
@@ -74,7 +76,7 @@ class Sizer:
 
         most = max(len(view.indices) for _, view in plan_for(max(pool, key=lambda clip: clip.num_frames)).views)
         plan = plan_for(max(pool, key=lambda clip: (min(clip.num_frames, most), clip.width * clip.height)))
-        trainable = trainable_parameters(self.family, self.shapes, method)
+        trainable = trainable_parameters(self.family, self.shapes, method, earlier_adapter(settings.lora))
         footprint = self.footprint(plan.views, plan.question, clips, trainable)
         kept = settings.keep_last + settings.steps // (settings.keep_every or settings.eval_every or 2**63)
         return Plan(
@@ -111,14 +113,20 @@ class Sizer:
         )
 
 
-def trainable_parameters(family: Family, model: torch.nn.Module, method: Method[Any]) -> dict[str, int]:
-    """By part of the model. Whatever is in neither stack of blocks counts as the projector's."""
-    adapted = method.adapted_layers(family, model)
+def trainable_parameters(
+    family: Family, model: torch.nn.Module, method: Method[Any], start: Adapter | None
+) -> dict[str, int]:
+    """By part of the model, of which the projector is all outside the blocks. Layers in `start` have its rank."""
+    adapted = layers_to_train(method, family, model)
+    if start:
+        start.check_fits(model)
+    ranks = {name: factors.rank for name, factors in start.factors.items()} if start else {}
     parts = dict.fromkeys(family.lora_layers(model, vision=False), "language model")
     parts |= dict.fromkeys(family.lora_layers(model, vision=True), "vision blocks")
     counts = {"language model": 0, "vision blocks": 0, "projector": 0}
     for name, layer in adapted.items():
-        counts[parts.get(name, "projector")] += method.settings.lora.rank * (layer.in_features + layer.out_features)
+        rank = ranks.get(name, method.settings.lora.rank)
+        counts[parts.get(name, "projector")] += rank * (layer.in_features + layer.out_features)
     return counts
 
 

@@ -12,7 +12,7 @@ import yaml
 from s3t import log
 from s3t.adapters.adapter import Adapter
 from s3t.adapters.locating import checkpoint_path, kept_steps
-from s3t.adapters.needs import INPUT_SETTINGS
+from s3t.adapters.needs import INPUT_SETTINGS, departures
 from s3t.backbones.hardware import memory_advice
 from s3t.backbones.loading import fetch, identify, pin_model
 from s3t.engine.loading import load_engine
@@ -32,6 +32,7 @@ from s3t.training.loop import run_steps
 from s3t.training.preflight import checked_clips
 from s3t.training.preparing import identity_of, prepare
 from s3t.training.settings import TrainSettings
+from s3t.training.starting import earlier_adapter, inherited_origin
 from s3t.training.state import State
 from s3t.training.trainer import Trainer
 from s3t.video import Clip, UnusableClip
@@ -67,6 +68,8 @@ def train(
 def train_with(resolved: TrainSettings, out: Path, parts: Parts | None = None, *, checks_lengths: bool = True) -> Path:
     """`train`, for settings that are resolved already. A run that has begun keeps its clips, however long they are."""
     checks_lengths = checks_lengths and not _has_work(out)
+    if not _has_work(out):
+        earlier_adapter(resolved.lora)  # a mistake in it shows before anything is written or downloaded
     gone_bad: set[object] = set()
     while True:
         method, index = resolved.new_method(parts), ClipIndex(out / CLIP_INDEX)
@@ -118,12 +121,16 @@ def _train(
         log.info("%s has already taken its %d steps.", run, settings.steps)
         return
 
-    saved = Adapter.load(checkpoint_path(run, state.step)).factors if state.step else {}
-    if any(name.endswith(family.unadapted) for name in saved):  # begun on the general path, which adapts them all
-        family.unadapted = ()
-    trainer = Trainer(load_engine(family), clips, settings, method, processes)
-    if state.step and len(clips) < len(pinned_clips):  # it was trained on those that have gone too
-        trained_on.update(Adapter.load(checkpoint_path(run, state.step)).origin.get("clips", []))
+    saved = Adapter.load(checkpoint_path(run, state.step)) if state.step else None
+    if saved and any(name.endswith(family.unadapted) for name in saved.factors):
+        family.unadapted = ()  # it was begun on the general path, which adapts them all
+    # A checkpoint has all that came from lora.start_from, so that adapter may be gone by now.
+    start = (saved or earlier_adapter(settings.lora)) if settings.lora.start_from else None
+    if start:
+        departures(start, settings, identity["weights"])
+    trainer = Trainer(load_engine(family), clips, settings, method, processes, start)
+    if saved and len(clips) < len(pinned_clips):  # it was trained on those that have gone too
+        trained_on.update(saved.origin.get("clips", []))
     trainer.adapter.base_model = str(family.folder.resolve()) if Path(settings.model).is_dir() else settings.model
     trainer.adapter.origin |= {
         "recipe": settings.recipe,
@@ -135,6 +142,8 @@ def _train(
         "student_frames": settings.student_frames,
         **{key: identity[key] for key in ("weights", *INPUT_SETTINGS)},
     }
+    if start:
+        trainer.adapter.origin = inherited_origin(trainer.adapter.origin, start.origin)
     notes = prepare(run, trainer, pinned)
     trainer.resume(state)
     if state.step:
@@ -212,6 +221,6 @@ def _open_run(run: Path, settings: TrainSettings, state: State) -> None:
 
 def _announce(trainer: Trainer) -> None:
     model, settings = trainer.model, trainer.settings
-    counts = trainable_parameters(model.family, model.model, trainer.method)
+    counts = trainable_parameters(model.family, model.model, trainer.method, trainer.adapter)
     log.info("%s on %s in %s. Clips: %d.", settings.model, model.device, model.facts["dtype"], len(trainer.clips))
     log.info("Trainable parameters: %s.", ", ".join(f"{count:,} in the {part}" for part, count in counts.items()))

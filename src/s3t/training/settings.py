@@ -32,19 +32,36 @@ FREE_ON_RESUME = {
 
 
 class OptimizerSettings(Schema):
-    """AdamW's, with a rate that is constant unless it has a half-life."""
+    """AdamW's, with a rate that is constant unless it warms up or decays."""
 
     lr: float = Field(default=1.5e-5, gt=0)
     weight_decay: float = Field(default=0.01, ge=0)
     grad_clip: float = Field(default=1.0, gt=0)
     half_life: int | None = Field(default=None, ge=1)
     """Of the rate, in steps. It doesn't depend on the run's length, so a run can be extended."""
+    linear_decay: bool = False
+    """Whether the rate falls in a line toward 0 at the run's last step."""
+    warmup: int = Field(default=0, ge=0)
+    """Steps in which the rate rises in a line to `lr`."""
     hold: int = Field(default=0, ge=0)
-    """Steps before the rate starts to fall."""
+    """Steps after the warm-up, before the rate starts to fall."""
 
-    def lr_at(self, steps_taken: int) -> float:
-        """The rate for the step after these."""
-        return self.lr * math.pow(0.5, max(0, steps_taken - self.hold) / (self.half_life or math.inf))
+    @model_validator(mode="after")
+    def _has_one_decay(self) -> Self:
+        if self.linear_decay and self.half_life:
+            raise ValueError("half_life and linear_decay are two ways for the rate to fall. Set only one")
+        return self
+
+    def lr_at(self, steps_taken: int, total_steps: int) -> float:
+        """The rate for the next step of a run."""
+        if steps_taken < self.warmup:
+            return self.lr * (steps_taken + 1) / self.warmup
+        decay_start = self.warmup + self.hold
+        if steps_taken <= decay_start:
+            return self.lr
+        if self.linear_decay:
+            return self.lr * max(0, total_steps - steps_taken) / max(1, total_steps - decay_start)
+        return self.lr * math.pow(0.5, (steps_taken - decay_start) / (self.half_life or math.inf))
 
 
 class TrainSettings(MethodSettings, PoolSettings, ModelSettings):

@@ -21,6 +21,7 @@ from s3t.storage.files import Json
 from s3t.training.loss_scale import loss_scales
 from s3t.training.schedule import clip_at, plan_early, turn_seed
 from s3t.training.settings import TrainSettings
+from s3t.training.starting import layers_to_train
 from s3t.training.state import State
 from s3t.video import Clip, UnusableClip
 
@@ -55,7 +56,9 @@ class Trainer:
         settings: TrainSettings,
         method: Method[Any] | None = None,
         processes: Processes | None = None,
+        start: Adapter | None = None,
     ) -> None:
+        """Layers that `start` has begin with its factors, at its rank. Those that the run doesn't train stay frozen."""
         self.model, self.clips, self.settings = model, clips, settings
         self.method, self.processes = method or settings.new_method(), processes or Processes()
         self.slots = range(self.processes.rank, settings.clips_per_step, self.processes.count)
@@ -63,12 +66,16 @@ class Trainer:
         self.notes: Mapping[str, Any] = {}
         self._planned: dict[int, Plan | None] = {}
 
-        layers = self.method.adapted_layers(model.family, model.model)
+        layers = layers_to_train(self.method, model.family, model.model)
         self.adapter = Adapter.new(layers, settings.model, settings.lora.rank, settings.lora.alpha, settings.seed)
+        if start:
+            start.check_fits(model.model)
+            self.adapter.factors |= start.factors
         self.adapter.dropout = settings.lora.dropout
         self.adapter.origin |= self.method.requirements()
         model.use(self.adapter)
-        self.parameters = [tensor.requires_grad_() for tensor in self.adapter.tensors().values()]
+        trained = [self.adapter.factors[name] for name in layers]
+        self.parameters = [tensor.requires_grad_() for factors in trained for tensor in (factors.a, factors.b)]
         self.optimizer = torch.optim.AdamW(
             self.parameters, settings.optimizer.lr, weight_decay=settings.optimizer.weight_decay, fused=True
         )
@@ -104,7 +111,7 @@ class Trainer:
 
         if attempt.is_finite:
             torch.nn.utils.clip_grads_with_norm_(self.parameters, settings.optimizer.grad_clip, attempt.norm)
-            self.optimizer.param_groups[0]["lr"] = settings.optimizer.lr_at(state.step)
+            self.optimizer.param_groups[0]["lr"] = settings.optimizer.lr_at(state.step, settings.steps)
             with self.method.around_update():
                 self.optimizer.step()
         numbers = attempt.means | self.method.after_step(attempt.means, was_taken=attempt.is_finite)

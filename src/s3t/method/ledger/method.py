@@ -14,6 +14,7 @@ from s3t.backbones.family import Family
 from s3t.engine.memory import QUESTION_TOKENS, Footprint
 from s3t.engine.packed import packed
 from s3t.engine.pooling import middle_projection
+from s3t.errors import S3TError
 from s3t.method.anchor import AnchoredMethod
 from s3t.method.base import Outcome, Plan, Step
 from s3t.method.ledger.batches import draw_batch
@@ -47,6 +48,8 @@ class LedgerMethod(AnchoredMethod[LedgerSettings]):
 
     def choose_clips(self, pool: list[Clip] | None) -> list[Clip]:
         """With true counts, each must have its log."""
+        if self.settings.lora.start_from or self.settings.lora.targets:
+            raise S3TError("The ledger sets up its own factors. Leave out lora.start_from and lora.targets.")
         clips = super().choose_clips(pool)
         self._labels = {"logs": logs_digest(clips)} if self.settings.ledger.true_counts else {}
         return clips

@@ -10,12 +10,13 @@ from s3t.benchmarks.base import ROOM_TO_FINISH
 from s3t.benchmarks.columns import Columns
 from s3t.benchmarks.custom import FIRST_LIMIT, Custom
 from s3t.benchmarks.videos import Videos, open_videos
-from s3t.errors import S3TError
+from s3t.errors import S3TError, listing
 from s3t.storage.files import Json, StrPath
 from s3t.studies.tuning.candidates import Run, Soup, plan_runs, plan_soups
 from s3t.studies.tuning.folder import check_folder, experiment, predates_copies
 from s3t.studies.tuning.split import Split, leaked_copies, split
 from s3t.training.preflight import check_lengths
+from s3t.training.starting import earlier_adapter
 from s3t.video import Clip, PoolSettings, load_pool, uniform_grid
 from s3t.video.copies import find_copies
 from s3t.video.pool import cut_into_windows
@@ -93,6 +94,9 @@ def plan_tune(
         if not is_older:
             check_lengths(shares.clips, pool_settings)
 
+    for run in runs:
+        _check_start_is_unseen(run, shares)
+
     limit = max_new_tokens or ROOM_TO_FINISH
     caveats = []
     if is_older:
@@ -103,6 +107,18 @@ def plan_tune(
     plan = TunePlan(benchmark, runs, plan_soups(runs, folder), shares, frames, limit, not is_older, caveats)
     check_folder(folder, plan.pinned)
     return plan
+
+
+def _check_start_is_unseen(run: Run, shares: Split) -> None:
+    """A run that starts from an adapter has seen what that one has."""
+    earlier = earlier_adapter(run.settings.lora)
+    seen = set(earlier.origin.get("clips", [])) if earlier else set()
+    held_out = [clip for share in (shares.validation, shares.test) for clip, _ in share.videos]
+    if leaked := sorted({clip.name for clip in held_out if clip.source_digest in seen}):
+        raise S3TError(
+            "The adapter in lora.start_from was trained on videos that would choose or test the result. Ask the"
+            f" questions about other videos, or leave it out.{listing(leaked)}"
+        )
 
 
 def _pool_of(videos: Videos, settings: PoolSettings) -> list[Clip]:

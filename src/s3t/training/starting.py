@@ -1,0 +1,53 @@
+"""The adapter that a run starts with: which layers it trains, and what it takes over from `lora.start_from`."""
+
+from typing import Any
+
+from torch import nn
+
+from s3t.adapters.adapter import Adapter
+from s3t.adapters.locating import load_adapter
+from s3t.backbones.family import Family
+from s3t.errors import S3TError, suggestion
+from s3t.method.base import Method
+from s3t.method.settings import LoraSettings
+from s3t.storage.files import Json
+
+
+def layers_to_train(method: Method[Any], family: Family, model: nn.Module) -> dict[str, nn.Linear]:
+    """The method's layers by path, narrowed to those with one of `lora.targets` as a part of their path."""
+    layers = method.adapted_layers(family, model)
+    targets = set(method.settings.lora.targets)
+    if not targets:
+        return layers
+
+    known = sorted({part for path in layers for part in path.split(".")[-2:] if not part.isdigit()})
+    if unknown := sorted(targets.difference(known)):
+        hint = suggestion(unknown[0], known)
+        raise S3TError(f"lora.targets has '{unknown[0]}', which names no layer that this run can adapt. {hint}")
+    chosen = {path: layer for path, layer in layers.items() if targets.intersection(path.split(".")[-2:])}
+
+    vision_layers = family.lora_layers(model, vision=True).keys()
+    if vision_layers & layers.keys() and not vision_layers & chosen.keys():
+        raise S3TError("lora.targets names no layer of the vision blocks. Add one, or unset lora.vision.")
+    return chosen
+
+
+def earlier_adapter(settings: LoraSettings) -> Adapter | None:
+    """The one that `lora.start_from` names, if any."""
+    if settings.start_from is None:
+        return None
+    try:
+        return load_adapter(settings.start_from)
+    except S3TError as error:
+        raise S3TError(f"lora.start_from: {error}") from None
+
+
+def inherited_origin(own: Json, earlier: Json) -> Json:
+    """A run's adapter has seen all that the earlier one has: its clips, and any labels."""
+    clips = sorted({*own["clips"], *earlier.get("clips", [])})
+    origin = own | {"clips": clips}
+    if earlier.get("supervised"):
+        origin["supervised"] = True
+    elif "supervised" not in earlier and not own["supervised"]:
+        del origin["supervised"]  # another tool made it, so nobody knows
+    return origin
