@@ -135,6 +135,12 @@ def test_examples_settle_what_the_recording_leaves_open():
     assert set(yes_or_no("a" * 30, 0.15, [(3, "yes")], a=-2)) == {"y"}
 
 
+def test_examples_of_both_values_part_groups_that_are_not_clear():
+    pattern, truth = "mnnnonnn" + "zyyxxxyyy" + "nonnmnno", "n" * 8 + "y" * 9 + "n" * 8
+    scores = odds(pattern, m=-2.7, n=-3, o=-3.3, x=-2.35, y=-1.9, z=-1.2)  # x is below halfway between the examples
+    assert labelled(YES_OR_NO, scores, pictures_of(truth), [(0, "no"), (8, "yes")]) == truth
+
+
 def test_examples_mend_counts_that_are_one_too_high():
     rows = {"0": [-3, 0, -1, -3], "1": [-6, -1, 0, -2], "2": [-9, -5, 0, -1]}
     pattern = "0000111122220000"

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from s3t.timeline.groups import Groups, two_groups
+from s3t.timeline.groups import CLEAR_SEPARATION, Groups, two_groups
 from s3t.timeline.smoothing import CLEAR_LEAD, Scores
 from s3t.timeline.states import Kind, State
 
@@ -104,7 +104,9 @@ def _follow_example(correction: Correction, scores: Scores, example: KnownFrame,
     rivals_leads = [theirs[value] - theirs[rival] for theirs, their_value in others if their_value == rival]
     rivals_lead = max(rivals_leads, default=-np.inf)
     contested = scores[np.isin(correction.apply(scores).argmax(axis=1), (value, rival))]
-    groups = two_groups(contested[:, value] - contested[:, rival])
+    # Examples of both values show that both occur, so the groups need not be clear by themselves.
+    least_separation = 0 if rivals_leads else CLEAR_SEPARATION
+    groups = two_groups(contested[:, value] - contested[:, rival], least_separation=least_separation)
     if groups is not None and rivals_lead < groups.middle < lead:
         _separate(correction, value, rival, groups)
     elif not rivals_leads:

@@ -32,7 +32,7 @@ class Groups:
         return (self.low + self.high) / 2
 
 
-def two_groups(series: Numbers, least_gap: float = 0) -> Groups | None:
+def two_groups(series: Numbers, least_gap: float = 0, least_separation: float = CLEAR_SEPARATION) -> Groups | None:
     """The best separated two in a series over time, however unequal in size. None if there is no clear pair."""
     if len(series) < 2 * SMALLEST_GROUP:
         return None
@@ -43,7 +43,7 @@ def two_groups(series: Numbers, least_gap: float = 0) -> Groups | None:
     gaps = high_means - low_means
     separations = gaps / (low_deviations + high_deviations + LEAST_DEVIATION)
     smaller_sizes = np.minimum(np.arange(1, len(series)), np.arange(len(series) - 1, 0, -1))
-    is_clear = (separations >= CLEAR_SEPARATION) & (gaps >= least_gap) & (smaller_sizes >= SMALLEST_GROUP)
+    is_clear = (separations >= least_separation) & (gaps >= least_gap) & (smaller_sizes >= SMALLEST_GROUP)
     if not is_clear.any():
         return None
 
