@@ -289,6 +289,10 @@ def test_a_states_file_keeps_its_words_and_examples_go_to_their_video(seeing, tr
         read_states(path)
 
 
+def test_pasted_spaces_are_spaces():
+    assert make_state({"question": "How\xa0many cups?\xa0"}) == make_state({"question": "How many cups?"})
+
+
 def test_a_wording_that_the_model_ignores_has_little_say():
     assert combine_wordings([[0.6, 0.2], [0.2, 0.6]]) == pytest.approx([0.4, 0.4])
     assert combine_wordings([[0.6, 0.2], [1e-6, 1e-3]])[0] > 0.55

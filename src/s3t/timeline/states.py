@@ -167,7 +167,7 @@ def make_states(entries: object, source: str) -> list[State]:
 def make_state(written: Mapping[str, Any]) -> State:
     """From one mapping with the keys of a states file."""
     entry = _StateEntry.checked(written)
-    question = entry.question.strip()
+    question = _with_plain_spaces(entry.question)
     if not question:
         raise S3TError("The question is empty. Ask about one frame, as in 'Is the door open?'.")
     if ASKS_ABOUT_TIME.search(question):
@@ -182,7 +182,12 @@ def make_state(written: Mapping[str, Any]) -> State:
     if "max_count" in entry.model_fields_set and (kind is not Kind.COUNT or entry.options):
         raise S3TError("max_count is for a question of 'how many' that has no options. Leave it out.")
     examples = [Example(each.time, _example_value(each.value, values), each.video) for each in entry.examples]
-    return State(entry.name.strip() or question, question, kind, tuple(values), tuple(examples))
+    return State(_with_plain_spaces(entry.name) or question, question, kind, tuple(values), tuple(examples))
+
+
+def _with_plain_spaces(text: str) -> str:
+    """Pasted text often has no-break spaces, which a model reads as other tokens."""
+    return text.replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
 def _implied_values(question: str, max_count: int) -> tuple[Kind, list[str]]:
