@@ -66,7 +66,7 @@ def accuracy(options):
     rows = []
     for changes in (True, False):
         for kind, state in scenes.STATES.items():
-            first_seed = options.seed + (0 if changes else 500)
+            first_seed = options.seed if changes else options.no_change_seed
             made = [
                 scenes.write_scene(options.out / "scenes", kind, seed, changes=changes, bars=changes or seed % 2 == 1)
                 for seed in range(first_seed, first_seed + options.scenes)
@@ -116,12 +116,16 @@ def measured(function, *arguments):
 def speed(options):
     moving = scenes.write_scene(options.out / "scenes", "colour", options.seed, options.seconds).path
     still = scenes.write_mostly_still(options.out / "scenes", 2 * options.seconds)
-    rows = []
-    for name, video, states in (
+    cases = [
         ("One state", moving, FOUR_STATES[:1]),
         ("Four states", moving, FOUR_STATES),
         ("One state, still 90% of the time", still, FOUR_STATES[:1]),
-    ):
+    ]
+    if options.footage:
+        video, question = options.footage
+        cases.append((Path(video).name, video, [{"question": question}]))
+    rows = []
+    for name, video, states in cases:
         theirs, _, _ = in_new_process(measured, plain_loop, options.model, video, states)
         ours, frames_read, _ = in_new_process(measured, cold_track, options.model, video, states)
         rows.append([name, round(open_clip(video).duration), frames_read, theirs, ours, theirs / ours])
@@ -143,9 +147,11 @@ def main():
     parser.add_argument("measure", choices=measures)
     parser.add_argument("--model", default=DEMO_MODEL)
     parser.add_argument("--out", type=Path, default=Path("bench-track"), help="the same command resumes there")
-    parser.add_argument("--seed", type=int, default=1000, help="the first scene's. Defaults were tuned on 0 to 99.")
+    parser.add_argument("--seed", type=int, default=2000, help="the first scene's. Those to 1006 shaped the rules.")
+    parser.add_argument("--no-change-seed", type=int, default=1500, help="accuracy: the first such scene's")
     parser.add_argument("--scenes", type=int, default=7, help="accuracy: of each kind")
     parser.add_argument("--seconds", type=int, default=40, help="speed: of footage")
+    parser.add_argument("--footage", nargs=2, metavar=("VIDEO", "QUESTION"), help="speed: one more case")
     parser.add_argument("--minutes", type=int, nargs="+", default=[48, 480], help="length: of footage")
     options = parser.parse_args()
     s3t.progress.show_with_messages()

@@ -161,6 +161,21 @@ def test_what_passes_hides_the_subject_unless_it_is_the_subject():
         assert labelled(YES_OR_NO, odds(read, y=2, n=-2), pictures)[6:9] == expected
 
 
+def test_a_real_change_shows_behind_what_passes():
+    scores = np.eye(len(COUNT.values))[[3] * 6 + [2] * 3 + [3] * 6] * 4
+    for mark, expected in ((0, "|||"), (7, "222")):
+        pictures = [picture()] * 6 + [picture(mark, bar_at) for bar_at in (8, 24, 40)] + [picture()] * 6
+        assert labelled(COUNT, scores, pictures)[6:9] == expected
+
+
+def test_what_passes_does_not_blur_two_groups():
+    pattern = "nnnnnn" + "yyabyyyy" + "nnnnnn"
+    pictures = pictures_of(pattern.replace("a", "y").replace("b", "y"))
+    pictures[8:10] = [picture(1, bar_at) for bar_at in (16, 40)]
+    scores = odds(pattern, n=-0.85, y=-0.15, a=0.6, b=-0.55)
+    assert labelled(YES_OR_NO, scores, pictures) == "n" * 6 + "y" * 8 + "n" * 6
+
+
 def test_what_stands_in_front_for_a_while_hides_the_subject():
     pictures = [picture()] * 8 + [picture(bar_at=20)] * 4 + [picture()] * 8
     read = "y" * 8 + "nnnn" + "y" * 8

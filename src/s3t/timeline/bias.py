@@ -42,13 +42,19 @@ class Correction:
         return (scores + self.offsets) * self.stretch
 
 
-def find_correction(state: State, scores: Scores, examples: Sequence[KnownFrame]) -> Correction:
+def find_correction(
+    state: State, scores: Scores, is_passing: NDArray[np.bool_], examples: Sequence[KnownFrame]
+) -> Correction:
     """`scores` are those of the samples that show the scene. The examples have the last word."""
     correction = Correction(np.zeros(len(state.values)))
-    if len(state.values) == 2:
-        _correct_two_values(correction, state, scores)
-    elif state.kind is Kind.COUNT and state.values[:2] == ("0", "1"):
-        _correct_zero(correction, scores)
+    # What passes may be the subject, which makes one group. Or it may be something else, which blurs both.
+    for some_scores in (scores, scores[~is_passing]):
+        if len(state.values) == 2:
+            _correct_two_values(correction, state, some_scores)
+        elif state.kind is Kind.COUNT and state.values[:2] == ("0", "1"):
+            _correct_zero(correction, some_scores)
+        if correction.offsets.any():
+            break
     before = correction.offsets.copy()
     for _ in range(EXAMPLE_ROUNDS):  # moving one value can unsettle an example of another
         for example in examples:
@@ -69,7 +75,7 @@ def _correct_two_values(correction: Correction, state: State, scores: Scores) ->
         return
     # The further both groups lie from even odds, the wider a gap it takes to overrule the model.
     distance_from_even = max(groups.low, -groups.high, 0)
-    if groups.gap < distance_from_even + LEAST_GAP:
+    if distance_from_even >= NEAR_TIE and groups.gap < distance_from_even + LEAST_GAP:
         return
     _separate(correction, 0, 1, groups)
     if distance_from_even > 0:

@@ -12,7 +12,15 @@ from s3t.timeline.bias import Correction, KnownFrame, find_correction
 from s3t.timeline.pictures import Picture
 from s3t.timeline.smoothing import Run, Scores, runs_of, smooth
 from s3t.timeline.states import Kind, State
-from s3t.timeline.visibility import CHANGED_LEVELS, Mask, Visibility, cells_of, differences, resembles_any
+from s3t.timeline.visibility import (
+    CHANGED_LEVELS,
+    Mask,
+    Visibility,
+    cells_of,
+    differences,
+    differs_in_place,
+    resembles_any,
+)
 
 Labels = NDArray[np.int64]
 """For each sample, the index of a value, or an `Unknown`."""
@@ -22,6 +30,7 @@ SWING_IF_THE_PICTURE_CHANGED = 0.5
 SWING_IF_IT_DID_NOT = 2.0  # drifting light and noise move them too
 SWING_WHILE_PASSING = 1.0
 UNDISTURBED_SHARE = 1 / 3  # of a run's samples, in which nothing may be hiding the subject
+SECONDS_TO_PASS_A_SPOT = 2
 FRAMES_COMPARED = 15
 
 DOUBTFUL_LEAD = 0.25  # of the best value over the next
@@ -72,7 +81,7 @@ def label_samples(
 
     # The samples that show the scene are labelled as one sequence, so a gap is no change.
     visible = np.flatnonzero(labels >= 0)
-    correction = find_correction(state, scores_of(readings[visible]), examples)
+    correction = find_correction(state, scores_of(readings[visible]), visibility.is_passing[visible], examples)
     scores = correction.apply(scores_of(readings))
     if len(visible):
         seen_scores = scores[visible]
@@ -81,7 +90,7 @@ def label_samples(
             seen_pictures = [pictures[index] for index in visible.tolist()]
             values = _without_weak_changes(values, seen_scores, seen_pictures)
             may_be_hidden = _may_be_hidden(state, visibility)[visible]
-            values = _without_occlusions(values, seen_scores, seen_pictures, may_be_hidden, state)
+            values = _without_occlusions(values, seen_scores, seen_pictures, may_be_hidden, state, every)
             values = _without_doubts(values, seen_scores, seen_pictures)
         labels[visible] = values
     return Labelling(_without_lone_unknowns(labels) if smoothing else labels, softmax(scores, axis=1), correction)
@@ -131,7 +140,7 @@ def _may_be_hidden(state: State, visibility: Visibility) -> Mask:
 
 
 def _without_occlusions(
-    values: Labels, scores: Scores, pictures: Sequence[Picture], may_be_hidden: Mask, state: State
+    values: Labels, scores: Scores, pictures: Sequence[Picture], may_be_hidden: Mask, state: State, every: float
 ) -> Labels:
     """A value that is seen only while something else is in the view is that thing's doing, and so is unknown."""
     runs = runs_of(values)
@@ -144,10 +153,16 @@ def _without_occlusions(
             continue
         following = int(np.searchsorted(undisturbed, index))
         neighbours = [runs[each] for each in undisturbed[max(0, following - 1) : following + 1]]
-        is_subject = all(_shows_the_subject(state, scores, run, each) for each in neighbours if each.value != run.value)
-        # The short gap between two visitors is all movement too, but it looks as the empty scene does at rest.
         own_pictures = _spread_over(pictures, np.arange(run.start, run.stop))
-        if not is_subject and not resembles_any(own_pictures, _spread_over(pictures, seen_in_the_clear[run.value])):
+        has_lasted = (run.stop - run.start - 1) * every >= SECONDS_TO_PASS_A_SPOT
+        is_real = all(
+            _shows_the_subject(state, scores, run, each)
+            or (has_lasted and differs_in_place(own_pictures, _spread_over(pictures, np.arange(each.start, each.stop))))
+            for each in neighbours
+            if each.value != run.value
+        )
+        # The short gap between two visitors is all movement too, but it looks as the empty scene does at rest.
+        if not is_real and not resembles_any(own_pictures, _spread_over(pictures, seen_in_the_clear[run.value])):
             labels[run.samples] = Unknown.BLOCKED
     return labels
 

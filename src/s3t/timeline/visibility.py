@@ -23,6 +23,7 @@ COVERED_CORRELATION = 0.6  # with the usual picture, which a scene in dim light 
 PASSING_SHARE = 0.05  # of the cells, in a second
 INTRUDER_SHARE = 0.12  # of the cells
 INTRUDER_SECONDS = 10  # what stays longer is a part of the scene
+LASTING_SHARE = 1 / 3  # of the cells that differ at some time
 
 SAMPLES_AT_ONCE = 512  # bounds the memory that a long recording takes
 
@@ -55,7 +56,7 @@ def judge_visibility(pictures: Sequence[Picture], every: float) -> Visibility:
         is_uncorrelated = _correlation(usual, cells) < COVERED_CORRELATION
         is_unlike_usual.append((changed_from_usual >= COVERED_SHARE) & is_uncorrelated)
         for own, share in zip(cells, changed_from_usual, strict=True):
-            foreign_shares.append(_foreign_share(usual, own) if share >= INTRUDER_SHARE else 0)
+            foreign_shares.append(_is_foreign(usual, own).mean() if share >= INTRUDER_SHARE else 0)
 
     is_dark = np.array([picture.brightest < DARK_LEVEL for picture in pictures])
     is_plain = np.array([picture.detail < COVERED_DETAIL * usual_detail for picture in pictures])
@@ -86,10 +87,10 @@ def _relit(cells: Cells, like: Cells) -> Cells:
     return np.asarray(np.minimum(relit, 255), np.float32)
 
 
-def _foreign_share(usual: Cells, cells: Cells) -> float:
-    """The share of one picture's cells whose colour is nowhere in the usual picture."""
+def _is_foreign(usual: Cells, cells: Cells) -> Mask:
+    """For each of one picture's cells, whether its colour is nowhere in the usual picture."""
     distances = np.abs(cells[:, None] - _relit(usual, cells)[None]).max(axis=-1)  # cells × usual cells
-    return float((distances.min(axis=1) > CHANGED_LEVELS).mean())
+    return np.asarray(distances.min(axis=1) > CHANGED_LEVELS)
 
 
 def resembles_any(pictures: Sequence[Picture], others: Sequence[Picture]) -> bool:
@@ -98,6 +99,20 @@ def resembles_any(pictures: Sequence[Picture], others: Sequence[Picture]) -> boo
         return False
     shares = _changed_share(cells_of(pictures)[:, None], cells_of(others)[None])  # pictures × others
     return bool(shares.min() < PASSING_SHARE)
+
+
+def differs_in_place(pictures: Sequence[Picture], others: Sequence[Picture]) -> bool:
+    """Whether the scene itself differs between them, behind whatever passes through `pictures`.
+
+    Then some spot differs in every one of them, and mostly has a colour that the scene has. What passes covers
+    other spots in each, and many more of them.
+    """
+    cells, other_cells = cells_of(pictures), cells_of(others)
+    is_different = differences(other_cells[None], cells[:, None]).min(axis=1) > CHANGED_LEVELS  # pictures × cells
+    always, sometimes = is_different.all(axis=0), is_different.any(axis=0)
+    usual = np.median(other_cells, axis=0)
+    is_familiar = np.mean([~_is_foreign(usual, own) for own in cells], axis=0) >= 0.5
+    return bool((always & is_familiar).any() and always.sum() <= LASTING_SHARE * sometimes.sum())
 
 
 def _changed_share(one: Cells, other: Cells) -> NDArray[np.float64]:
