@@ -129,6 +129,7 @@ def speed(options):
         theirs, _, _ = in_new_process(measured, plain_loop, options.model, video, states)
         ours, frames_read, _ = in_new_process(measured, cold_track, options.model, video, states)
         rows.append([name, round(open_clip(video).duration), frames_read, theirs, ours, theirs / ours])
+        s3t.log.info("%s: %.1f s for the plain loop, and %.1f s for track", name, theirs, ours)
     say_table(["Case", "Samples", "Frames read", "Plain loop (s)", "track (s)", "Speed-up"], rows)
 
 
