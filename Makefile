@@ -3,6 +3,8 @@ BIN := .venv/bin
 READY := .venv/.ready
 OLDEST := .venv-oldest
 SIMULATED := $(BIN)/python -m tests.simulated_gpu
+# Neighbouring tests stay on one worker, so that a slow fixture is built once.
+PARALLEL := -n 2 --dist worksteal
 
 .PHONY: setup demo test test-gpu test-oldest lint bench
 
@@ -18,7 +20,7 @@ demo: $(READY)
 	$(BIN)/s3t demo
 
 test: $(READY)
-	$(BIN)/pytest -n 2 -m 'not real and not slow and not gpu'
+	$(BIN)/pytest $(PARALLEL) -m 'not real and not slow and not gpu'
 	$(BIN)/pytest -m 'real and not gpu'
 
 # On a real card if there is one, and else on a simulated T4, A100 and H100. Those have no network.
@@ -27,9 +29,9 @@ test-gpu: $(READY)
 	if $(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'; then \
 	    $(BIN)/pytest -m 'gpu or one_card'; \
 	else \
-	    $(SIMULATED) --sm 75 -- -m pytest -n 2 -m 'gpu and not one_card and not real' && \
-	    $(SIMULATED) --sm 80 -- -m pytest -n 2 -m 'gpu and not one_card and not real' && \
-	    $(SIMULATED) --sm 90 -- -m pytest -n 2 -m 'gpu or one_card'; \
+	    $(SIMULATED) --sm 75 -- -m pytest $(PARALLEL) -m 'gpu and not one_card and not real' && \
+	    $(SIMULATED) --sm 80 -- -m pytest $(PARALLEL) -m 'gpu and not one_card and not real' && \
+	    $(SIMULATED) --sm 90 -- -m pytest $(PARALLEL) -m 'gpu or one_card'; \
 	fi
 
 # Each dependency at its lower bound in pyproject.toml
@@ -37,7 +39,7 @@ test-oldest:
 	$(PYTHON) -m venv $(OLDEST)
 	sed -n '/^dependencies/,/^dev/s/.*"\([^"]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml > $(OLDEST)/bounds.txt
 	$(OLDEST)/bin/python -m pip install --constraint $(OLDEST)/bounds.txt --editable '.[dev]'
-	$(OLDEST)/bin/pytest -n 2 -m 'not real' $(ARGS)
+	$(OLDEST)/bin/pytest $(PARALLEL) -m 'not real' $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

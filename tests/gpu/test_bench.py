@@ -31,6 +31,7 @@ def counted(folder, *options):
     return result
 
 
+@pytest.mark.one_card
 @pytest.mark.skipif(not IS_SIMULATED, reason="only a simulated card counts")
 def test_the_8bs_step_is_compiled_within_its_budget(tmp_path):
     result = counted(tmp_path)
