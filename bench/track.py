@@ -115,7 +115,7 @@ def measured(function, *arguments):
 
 def speed(options):
     moving = scenes.write_scene(options.out / "scenes", "colour", options.seed, options.seconds).path
-    still = scenes.write_mostly_still(options.out / "scenes", 2 * options.seconds)
+    still = scenes.write_mostly_still(options.out / "scenes", 5 * options.seconds)
     cases = [
         ("One state", moving, FOUR_STATES[:1]),
         ("Four states", moving, FOUR_STATES),
@@ -151,7 +151,7 @@ def main():
     parser.add_argument("--seed", type=int, default=2000, help="the first scene's. Those to 1006 shaped the rules.")
     parser.add_argument("--no-change-seed", type=int, default=1500, help="accuracy: the first such scene's")
     parser.add_argument("--scenes", type=int, default=7, help="accuracy: of each kind")
-    parser.add_argument("--seconds", type=int, default=40, help="speed: of footage")
+    parser.add_argument("--seconds", type=int, default=40, help="speed: of footage (the still one: 5×)")
     parser.add_argument("--footage", nargs=2, metavar=("VIDEO", "QUESTION"), help="speed: one more case")
     parser.add_argument("--minutes", type=int, nargs="+", default=[48, 480], help="length: of footage")
     options = parser.parse_args()

@@ -14,6 +14,7 @@ from test_engine import count_calls
 from test_families import Case
 
 import s3t
+from bench.scenes import write_mostly_still
 from s3t.backbones.base import Backbone
 from s3t.engine.vision import Vision
 from s3t.timeline.reader import combine_wordings
@@ -121,6 +122,12 @@ def test_still_frames_are_read_once_and_hide_nothing(seeing, track, tmp_path):
         assert known[0] == known[1] and "blue" in known[0]
         assert skipping.timelines[0].changes[0].time == pytest.approx(whole.timelines[0].changes[0].time, abs=2)
         assert skipping.frames_read <= most_read < whole.frames_read
+
+
+def test_a_codecs_stray_pixels_are_no_change(seeing, track, tmp_path):
+    video = write_mostly_still(tmp_path, seconds=30, fps=2)
+    track(video, smoothing=100, **LAMP)
+    assert sorted({frame / 2 for frame in seeing}) == [0, 10, 11, 12]  # the circle rolls from 10 s to 12 s
 
 
 def test_another_span_smoothing_or_example_loads_no_model(seeing, track, video, monkeypatch):

@@ -17,7 +17,7 @@ GRID = (16, 12)  # the columns and rows of cells whose colours are kept for ever
 # Two pictures are the same if they differ by no more than these, in levels of 255.
 CELL_TOLERANCE = 3
 PIXEL_TOLERANCE = (8, 24)  # the least and the most. Between them it follows the noise.
-NOISE_DEVIATIONS = 6
+NOISE_DEVIATIONS = 10  # a codec leaves stray pixels: the worst one of a still picture is often 7 deviations off
 MEDIAN_TO_DEVIATION = 1.48  # for a normal distribution's absolute values
 
 EDGE_CONTRAST = 0.1  # of the picture's mean
