@@ -5,19 +5,23 @@ import tiny
 import torch
 from conftest import QUICK, metrics, weights
 from peft import set_peft_model_state_dict
+from test_engine import count_calls
 from test_families import VISION_PROJECTIONS, Case
 from torch.nn.functional import gelu, scaled_dot_product_attention
 
 import s3t
 from bench.literal import LANGUAGE_PROJECTIONS, PROBE, LiteralTrainer
+from s3t.backbones.base import Request
 from s3t.engine.attention import BothWays, Packing
 from s3t.engine.cpu import attention, blocks, native
 from s3t.engine.cpu.kernels import CpuKernels
 from s3t.engine.cpu.linear import PackedLinear, patch_embedding
 from s3t.engine.kernels import Kernels
 from s3t.engine.loading import load_engine
+from s3t.engine.passes import Pass
 from s3t.training.settings import TrainSettings
 from s3t.training.trainer import Trainer
+from s3t.video import View
 
 pytestmark = pytest.mark.skipif(not native.library(), reason="needs AVX-512 BF16 or VNNI, and a C compiler")
 ON_CPU = {"device": "cpu", "dtype": "bf16"}
@@ -145,6 +149,18 @@ def test_a_tuned_step_is_as_close_to_the_fp32_twin_as_stock_bf16(wide, clips, vi
         pairs = [(each.grad.flatten(), theirs[name].grad.flatten()) for name, each in ours.adapter.tensors().items()]
         errors[kernel] = error(*map(torch.cat, zip(*pairs, strict=True)))
     assert errors["auto"] < min(0.15, 1.3 * errors["sdpa"])
+
+
+@pytest.mark.parametrize("questions", [["Why?"], ["Why?", "What colour is it?"]])
+def test_an_image_and_its_questions_take_one_pass(wide, clips, questions, monkeypatch):
+    passes, logits = count_calls(monkeypatch, Pass, "run"), {}
+    for dtype in ("bf16", "float32"):
+        model = load_engine(s3t.ModelSettings(model=str(wide), device="cpu", dtype=dtype))
+        passes.clear()
+        reading = model.prefill(View.image(clips[0], 0))
+        logits[dtype] = torch.cat(model.score_many([Request(reading, question, [0]) for question in questions]))
+        assert len(passes) == 1
+    assert error(logits["bf16"], logits["float32"]) < 0.03
 
 
 def test_a_tuned_run_resumes_bit_for_bit(wide, train, tmp_path, cold_cache):

@@ -142,7 +142,9 @@ class PackedEngine(Engine):
         with torch.set_grad_enabled(texts[0][0].role is Role.STUDENT):
             joins_passes = self.kernels.for_passes(self.language, texts[0][0].lora).joins_passes
         if not joins_passes:
-            self._read([reading for reading in by_reading if reading.encoding])
+            # An image has so few tokens that a pass of its own would double the language model's time.
+            unread = [reading for reading in by_reading if reading.encoding]
+            self._read([reading for reading in unread if not (reading.view and reading.view.is_image)])
         return self.forward(by_reading)
 
     def forward(self, texts: dict[Prefix, list[Sequence[int]]]) -> Output:
