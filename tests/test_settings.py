@@ -30,8 +30,8 @@ def test_yaml_as_people_save_it(tmp_path, encoding):
         "Say: no #1",
         (3, 4),
     )
-    lora = settings.lora
-    assert (lora.rank, lora.alpha, lora.dropout, lora.vision) == (8, 4, 0.05, True)
+    defaults = {"dropout": 0.05, "targets": (), "start_from": None}
+    assert settings.lora.model_dump() == {"rank": 8, "alpha": 4, "vision": True, **defaults}
 
 
 @pytest.mark.parametrize(
