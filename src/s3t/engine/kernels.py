@@ -25,7 +25,10 @@ class Kernels:
     name = "plain"
     block_type = Block
     joins_passes = False
-    """Whether a view's first questions go through the blocks with its video. That rounds unlike two passes."""
+    """Whether a view's first questions go through the blocks with its video. That rounds unlike two passes.
+
+    An image's always do.
+    """
     joins_projections = False
     """Whether linear layers that share an input run as one."""
 
