@@ -69,8 +69,18 @@ def _facts(origin: Json) -> Json:
         and f"{len(origin['clips'])} videos" + f" from {origin.get('data')}" * ("data" in origin),
         "Trained with labels": {True: "Yes: it is supervised", False: "No", None: "Unknown"}[origin.get("supervised")],
         "Frames to use": _frames(origin),
+        "Replies": _traces(origin),
         "Frame size": origin.get("max_pixels") and f"At most {origin['max_pixels']:,} pixels, as in training",
     }
+
+
+def _traces(origin: Json) -> str | None:
+    if "traced_states" not in origin:
+        return None
+    return (
+        f"Asked about {' or '.join(origin['traced_states'])}, it writes a trace with a row for each frame, and then"
+        ' "Answer:" and the answer. Allow 64 new tokens, and 24 more for each frame'
+    )
 
 
 def _frames(origin: Json) -> str:
@@ -78,5 +88,7 @@ def _frames(origin: Json) -> str:
         return f"Show the model {origin['frames']} frames, evenly spaced: it finds them by position"
     if origin.get("verdict"):
         return f"Show the model {origin['verdict']['frames']} frames, evenly spaced, as in its test"
+    if "usual_frames" in origin:
+        return f"Show the model {origin['usual_frames']} frames, evenly spaced: the most that it was trained on"
     trained = f" It was trained on {origin['student_frames']}." if "student_frames" in origin else ""
     return f"Any number, evenly spaced. The paper evaluates at 64 frames.{trained}"

@@ -28,9 +28,10 @@ def with_inputs_of(origin: Json, settings: ModelSettings) -> ModelSettings:
     return ModelSettings.build(trained_with, settings.model_dump(exclude_unset=True))
 
 
-def tested_frames(origin: Json) -> int | None:
-    """The number of frames that an adapter needs, or else the number that it was tested at."""
-    frames: int | None = origin.get("frames") or (origin.get("verdict") or {}).get("frames")
+def default_frames(origin: Json) -> int | None:
+    """The number of frames that an adapter needs, or else that it was tested at, or else that it knows best."""
+    tested_at = (origin.get("verdict") or {}).get("frames")
+    frames: int | None = origin.get("frames") or tested_at or origin.get("usual_frames")
     return frames
 
 
@@ -41,6 +42,8 @@ def departures(adapter: Adapter, settings: ModelSettings, weights: str, frames: 
         found.append(f"The adapter was trained on other weights ({adapter.base_model}) than this model's.")
     if frames and (needed := origin.get("frames", frames)) != frames:
         found.append(f"This adapter finds frames by their position. Use --frames {needed}, not {frames}.")
+    if frames and frames > 2 * (usual := origin.get("usual_frames", frames)):
+        found.append(f"This adapter learned to trace {usual} frames, and may lose its place in {frames}.")
     for key in INPUT_SETTINGS:
         if origin.get(key, used := getattr(settings, key)) != used:
             found.append(

@@ -59,7 +59,9 @@ def mix(adapters: Sequence[Adapter], strength: float | None = None, *, naive: bo
             origin[key] = " and ".join(names)
     if not all(tensor.isfinite().all() for each in factors.values() for tensor in each[:2]):
         raise S3TError(f"At a strength of {strength} the soup's weights overflow. Use a smaller one.")
-    return Adapter(factors, adapters[0].base_model, origin=origin | _frames(origins) | _inputs(origins))
+    return Adapter(
+        factors, adapters[0].base_model, origin=origin | _frames(origins) | _traces(origins) | _inputs(origins)
+    )
 
 
 def _stack(present: list[Factors], count: int, strength: float) -> Factors:
@@ -79,6 +81,15 @@ def _frames(origins: list[Json]) -> Json:
     if len(counts) > 1:
         raise S3TError(f"These adapters need different numbers of frames ({counts}), so can't mix.")
     return {"frames": counts[0]} if counts else {}
+
+
+def _traces(origins: list[Json]) -> Json:
+    """A soup of adapters that write traces writes them too."""
+    tracing = [origin for origin in origins if "traced_states" in origin]
+    if not tracing:
+        return {}
+    states = dict.fromkeys(state for origin in tracing for state in origin["traced_states"])
+    return {"traced_states": list(states), "usual_frames": min(origin["usual_frames"] for origin in tracing)}
 
 
 def _inputs(origins: list[Json]) -> Json:

@@ -5,17 +5,19 @@ from pathlib import Path
 
 from s3t import log
 from s3t.adapters.locating import load_adapter
-from s3t.backbones.base import Role
+from s3t.backbones.base import Request
 from s3t.backbones.hardware import memory_advice
 from s3t.benchmarks.base import ROOM_TO_FINISH
 from s3t.engine.loading import load_engine
 from s3t.errors import S3TError
 from s3t.evaluation.loading import Setup
+from s3t.evaluation.replying import decode_replies
 from s3t.progress import track
 from s3t.reports.plots import save_png
 from s3t.reports.timelines import prefix_plot
 from s3t.settings import Model
 from s3t.storage.files import StrPath
+from s3t.timeline.traces import split_trace
 from s3t.video import Clip, View, open_clip, uniform_grid, uniform_view
 from s3t.video.sheet import check_picture_path
 
@@ -30,6 +32,16 @@ class Reply:
     """How much of the video was shown."""
     base: str | None
     adapter: str | None
+
+    @property
+    def answer(self) -> str:
+        """The adapter's reply, or else the base's, without any trace."""
+        return split_trace(self.adapter or self.base or "")[1]
+
+    @property
+    def trace(self) -> str | None:
+        """The rows that came before that answer, from a student of timelines."""
+        return split_trace(self.adapter or self.base or "")[0]
 
 
 @memory_advice()
@@ -62,7 +74,8 @@ def ask(
 
     def replies(label: str) -> list[str | None]:
         shown = track(views, label, count) if prefixes else views
-        answers = [backbone.decode(backbone.prefill(view, Role.TEACHER), question, max_new_tokens) for view in shown]
+        requests = (Request(backbone.prefill(view), question) for view in shown)
+        answers = [decode_replies(backbone, [request], max_new_tokens)[0] for request in requests]
         if any(tokens[-1] not in backbone.end_tokens for tokens in answers):
             log.warning("A reply was cut off. --max-new-tokens gives it more room.")
         return [backbone.text(tokens) for tokens in answers]
@@ -74,7 +87,7 @@ def ask(
         adapted = replies("Adapter")
     if plot:
         series = {
-            name: [str(text) for text in said]
+            name: [split_trace(str(text))[1] for text in said]
             for name, said in (("Base", base), ("Adapter", adapted))
             if said != nothing
         }

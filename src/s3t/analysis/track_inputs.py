@@ -2,7 +2,6 @@
 
 import math
 import os
-import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,10 +9,10 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from s3t.errors import S3TError, suggestion
+from s3t.errors import S3TError
 from s3t.schema import Schema
 from s3t.storage.files import StrPath
-from s3t.timeline.states import Example, State, make_state, make_states, read_states
+from s3t.timeline.states import State, make_state, make_states, read_states
 from s3t.video import Clip, PoolSettings, UnusableClip
 from s3t.video.edits import Crop
 from s3t.video.pool import scan
@@ -98,31 +97,3 @@ def open_videos(sources: Sequence[StrPath], settings: TrackSettings) -> tuple[li
         except UnusableClip as error:
             failed[clip.name] = error.cause
     return usable, failed
-
-
-def assign_examples(state: State, clips: Sequence[Clip], failed: Mapping[str, str]) -> dict[str, list[Example]]:
-    """A state's examples by the name of their clip."""
-    by_clip: dict[str, list[Example]] = {clip.name: [] for clip in clips}
-    for example in state.examples:
-        if example.video is None and len(clips) + len(failed) > 1:
-            raise S3TError(
-                "With several videos, examples go in a states file and name their video, as in"
-                " 'examples: [{video: a.mp4, time: 12, value: yes}]'."
-            )
-        meant = [clip for clip in clips if example.video is None or _is_called(clip, example.video)]
-        if not meant and any(Path(name).name == Path(example.video or name).name for name in failed):
-            continue
-        if len(meant) != 1:
-            how_many = "more than one" if meant else "none"
-            hint = suggestion(str(example.video), by_clip)
-            raise S3TError(f"The video '{example.video}' of an example is {how_many} of those given. {hint}")
-        (clip,) = meant
-        if example.time > clip.duration:
-            raise S3TError(f"{clip.name} lasts {clip.duration:g} s, so it has no example at {example.time:g} s.")
-        by_clip[clip.name].append(example)
-    return by_clip
-
-
-def _is_called(clip: Clip, name: str) -> bool:
-    name = unicodedata.normalize("NFC", name.replace("\\", "/"))
-    return name in (clip.name, Path(clip.name).name) or Path(name).resolve() == clip.path.resolve()

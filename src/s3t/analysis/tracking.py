@@ -9,7 +9,7 @@ from pathlib import Path
 
 from s3t import log, progress
 from s3t.adapters.locating import load_adapter
-from s3t.analysis.track_inputs import Examples, States, TrackSettings, assign_examples, choose_states, open_videos
+from s3t.analysis.track_inputs import Examples, States, TrackSettings, choose_states, open_videos
 from s3t.backbones.hardware import memory_advice
 from s3t.backbones.loading import fetch
 from s3t.errors import S3TError, listing
@@ -20,7 +20,8 @@ from s3t.settings import Model
 from s3t.storage.files import StrPath
 from s3t.storage.folders import check_claimable, claim
 from s3t.timeline.building import Tracked, build_timeline
-from s3t.timeline.reader import Reader
+from s3t.timeline.examples import assign_examples
+from s3t.timeline.reader import LazyReader
 from s3t.timeline.recording import Recording, Samples, choose_samples
 from s3t.timeline.segments import Timeline
 from s3t.video import Clip, UnusableClip
@@ -79,7 +80,7 @@ def track(
     planned = _plan(clips, settings, failed)
     _check_any(planned, failed)
     setup = Setup.of(model, None if adapter is None else load_adapter(adapter))
-    reader = Reader(fetch(setup.settings), setup.adapter)
+    reader = LazyReader(fetch(setup.settings), setup.adapter)
 
     with claim(out, FOLDER_KIND):
         forecast = Forecast(reader, sum(len(samples.frames) for _, samples in planned))
@@ -105,7 +106,7 @@ def track(
 class Forecast:
     """Says once how long the rest will take, as soon as the model has worked long enough to tell."""
 
-    def __init__(self, reader: Reader, samples: int) -> None:
+    def __init__(self, reader: LazyReader, samples: int) -> None:
         self._reader = reader
         self._left = samples
         self._timed = 0

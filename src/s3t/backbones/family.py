@@ -124,6 +124,10 @@ class Family:
         options = {"enable_thinking": False} if "enable_thinking" in str(template) else {}
         return str(self.processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False, **options))
 
+    def frame_names(self, view: View) -> list[str]:
+        """What the prompt calls each frame, for a reply that refers to them. By default they are numbered."""
+        return [f"Frame {number}" for number in range(1, len(view.indices) + 1)]
+
     def process(self, view: View, question: str) -> Tensors:
         """The model's inputs for exactly these frames, at the view's times."""
         return self._call_processor(view, question, [view.frames()])
@@ -238,6 +242,11 @@ class Family:
         inside = {module for block in blocks for module in block.modules()}
         layers = ((name, each) for name, each in model.named_modules() if not name.endswith(self.unadapted))
         return {name: each for name, each in layers if each in inside and isinstance(each, nn.Linear)}
+
+
+def minutes_and_seconds(view: View) -> list[str]:
+    """Each frame's time as MM:SS, cut to whole seconds."""
+    return [f"{int(time) // 60:02d}:{int(time) % 60:02d}" for time in view.times]
 
 
 def vision_output(model: Any, pixels: Tensors) -> Any:

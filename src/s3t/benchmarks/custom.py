@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -105,25 +106,24 @@ def _question(
     row: Row, options: Options | None, first_index: int | None, groups: dict[str, str], root: Path
 ) -> Question:
     clip, text = entry_of(row, root), str(row.cells["question"]).replace("\N{NO-BREAK SPACE}", " ")
-    if options:
-        text += "".join(f"\n({letter}) {choice}" for letter, choice in zip(LETTERS, options.texts, strict=False))
-        answer, form = _right_letter(row, options, first_index), f"{len(options.texts)} choices"
+    answer = _right_letter(row, options, first_index) if options else ""
+    if not options and "answer" in row.cells:
+        answer = str(row.unambiguous("answer"))
+    blank = Question(clip.name, clip.path, "", "", "", "", span=clip.span, fps=clip.fps, groups=groups)
+    question = worded(blank, text, options.texts if options else (), answer)
+    return replace(question, task=groups.get("task", question.form))
+
+
+def worded(question: Question, text: str, choices: tuple[str, ...], answer: str) -> Question:
+    """The question with this text, and with a sheet's prompt for it. Among `choices`, the answer is a letter."""
+    if choices:
+        text += "".join(f"\n({letter}) {choice}" for letter, choice in zip(LETTERS, choices, strict=False))
+        form = f"{len(choices)} choices"
     else:
-        answer, form = free_answer(str(row.unambiguous("answer") if "answer" in row.cells else ""), text)
+        answer, form = free_answer(answer, text)
     wanted = WANTED.get(form, "the option's letter")
-    return Question(
-        video=clip.name,
-        path=clip.path,
-        span=clip.span,
-        fps=clip.fps,
-        text=text,
-        prompt=f"{text}\nAnswer with {wanted} only.",
-        form=form,
-        answer=answer,
-        task=groups.get("task", form),
-        choices=options.texts if options else (),
-        groups=groups,
-    )
+    prompt = f"{text}\nAnswer with {wanted} only."
+    return replace(question, text=text, prompt=prompt, form=form, answer=answer, choices=choices)
 
 
 def _right_letter(row: Row, options: Options, first_index: int | None) -> str:

@@ -14,7 +14,7 @@ from s3t.errors import choose
 def generate(
     out: Annotated[Path, Argument(metavar="OUT", help="The folder for clips/, logs/ and questions.json.")],
     seeds: Annotated[str, Option(help="Such as 0-299 or 1,5,10-12.")] = "0-299",
-    preset: Annotated[str, Option(help="default, easy (2 to 6 entities), sizes or texture.")] = "default",
+    preset: Annotated[str, Option(help="default, easy, sizes, texture; or a clear scene: lamp, balls.")] = "default",
     workers: Annotated[int | None, Option(min=1, help="By default, one for each core.")] = None,
     assignments: Set = None,
 ) -> None:

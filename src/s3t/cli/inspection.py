@@ -1,6 +1,6 @@
 """Commands that look at what a model sees and says."""
 
-from dataclasses import asdict, astuple
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -43,9 +43,10 @@ def ask(
         fps=fps,
     )
     if prefixes:
-        say_table(
-            ["Seconds", "Base", "Adapter"][: 3 if adapter else 2], (astuple(r)[: 3 if adapter else 2] for r in replies)
-        )
+        if adapter:
+            say_table(["Seconds", "Base", "Adapter"], ([each.seconds, each.base, each.answer] for each in replies))
+        else:
+            say_table(["Seconds", "Base"], ([each.seconds, each.answer] for each in replies))
         say(f"Plot: {out}")
     else:
         say(replies[0].adapter if adapter else replies[0].base)

@@ -18,13 +18,18 @@ if TYPE_CHECKING:
 def tune(
     model: common.Model,
     clips: Annotated[str, Option("--clips", metavar="CLIPS", help="To train on: a folder or a list file.")],
-    questions: common.Questions,
     out: Annotated[Path, Option(metavar="DIR", help="The same command resumes it.")],
-    recipes: Annotated[str, Option(metavar="A,B", help="See `s3t recipes`.")] = "paper,paper-alternating",
-    steps: Annotated[int | None, Option(help="For each recipe. By default, its own.")] = None,
-    frames: Annotated[
-        int | None, Option(help="Shown with a question: 64, unless a recipe needs another number.")
+    states: Annotated[
+        Path | None, Option(metavar="FILE", help="What to track. Without --questions, its timelines judge.")
     ] = None,
+    questions: Annotated[
+        Path | None, Option(metavar="FILE", help="To judge by: a sheet, or StateGen's questions.json.")
+    ] = None,
+    recipes: Annotated[
+        str | None, Option(metavar="A,B", help="By default timeline with --states, and else paper,paper-alternating.")
+    ] = None,
+    steps: Annotated[int | None, Option(help="For each recipe. By default, its own.")] = None,
+    frames: Annotated[int | None, Option(help="Shown with a question: 64, unless a recipe has its own number.")] = None,
     max_new_tokens: Annotated[int | None, Option(help="For each reply. By default, 512.")] = None,
     column: common.Column = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Stop after the split and the forecast.")] = False,
@@ -35,10 +40,11 @@ def tune(
     skip_bad: common.SkipBad = False,
     trust_remote_code: Trust = False,
 ) -> None:
-    """From your clips and questions to a verdict."""
+    """From your clips, and states or questions, to a verdict."""
     flags = {"subject": subject, "fps": fps, "window": window, "skip_bad": skip_bad}
     options: dict[str, Any] = {
-        "recipes": [name.strip() for name in recipes.split(",") if name.strip()],
+        "states": states,
+        "recipes": None if recipes is None else [name.strip() for name in recipes.split(",") if name.strip()],
         "steps": steps,
         "frames": frames,
         "settings": settings_from(assignments, trust_remote_code=trust_remote_code, **flags),

@@ -8,6 +8,7 @@ from s3t import log
 from s3t.backbones.base import Backbone, Request
 from s3t.benchmarks import Benchmark, Question
 from s3t.evaluation.completing import complete_answers, is_closed
+from s3t.evaluation.replying import decode_replies
 from s3t.evaluation.responses import Response, stored_span
 from s3t.storage.files import Json
 from s3t.video import Clip, UnusableClip, View, uniform_grid, uniform_view
@@ -87,7 +88,7 @@ def _answer_batch(
     for reading, (_, asked) in zip(model.prefill_many([view for view, _ in batch]), batch, strict=True):
         questions += asked
         requests += [Request(reading, question.prompt) for question in asked]
-    replies = model.decode_many(requests, max_new_tokens)
+    replies = decode_replies(model, requests, max_new_tokens)
     texts = [model.text(tokens) for tokens in replies]
     cut_off = [not tokens or tokens[-1] not in model.end_tokens for tokens in replies]
 
@@ -96,7 +97,7 @@ def _answer_batch(
         for place, question in enumerate(questions)
         if completes_answers
         and is_closed(question)
-        and (cut_off[place] or benchmark.extract(question, texts[place]) is None)
+        and (cut_off[place] or benchmark.extract(question, Response(texts[place]).answer) is None)
     ]
     answers = complete_answers(model, [(questions[place], requests[place], replies[place]) for place in unsettled])
     completions = dict(zip(unsettled, answers, strict=True))
@@ -114,7 +115,7 @@ def _answer_batch(
 def scored(benchmark: Benchmark, question: Question, response: Response) -> Json:
     """The answer that the benchmark finds in a reply, its credit, and how it was read."""
     completed = None if response.completion is None else benchmark.extract(question, response.completion)
-    prediction = completed or benchmark.extract(question, response.text)
+    prediction = completed or benchmark.extract(question, response.answer)
     if prediction is None:
         return {"score": 0.0, "prediction": None, "read_by": None}
     read_by = "model" if completed else "rules"
@@ -127,6 +128,7 @@ def record(benchmark: Benchmark, question: Question, response: Response, video_h
         "index": question.index,
         "prompt": question.prompt,
         "response": response.text,
+        **({"trace": response.trace} if response.trace else {}),
         "completion": response.completion,
         **scored(benchmark, question, response),
         "answer": question.answer,

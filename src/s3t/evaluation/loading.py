@@ -6,7 +6,7 @@ from typing import Self
 from s3t.adapters.adapter import Adapter
 from s3t.adapters.exports import read_export_origin
 from s3t.adapters.locating import load_adapter
-from s3t.adapters.needs import USUAL_FRAMES, base_of, departures, tested_frames, with_inputs_of
+from s3t.adapters.needs import USUAL_FRAMES, base_of, default_frames, departures, with_inputs_of
 from s3t.backbones.base import Backbone
 from s3t.backbones.hardware import memory_advice
 from s3t.engine.loading import load_engine
@@ -40,8 +40,8 @@ class Setup:
 
     @property
     def frames(self) -> int:
-        """The number of frames that its adapter needs or was tested at, or else 64."""
-        return next(filter(None, map(tested_frames, self.origins)), USUAL_FRAMES)
+        """The number of frames that its adapter goes with, or else 64."""
+        return next(filter(None, map(default_frames, self.origins)), USUAL_FRAMES)
 
     def apply_adapter(self, backbone: Backbone, frames: int | None = None) -> list[str]:
         """Turn the adapter on, and return a sentence for each way in which this use differs from its training."""

@@ -18,7 +18,7 @@ from s3t.settings import Model, model_settings
 from s3t.storage.files import Json, StrPath, digest, file_digest, read_journal, remove, write_lines
 
 FIELDS = ("index", "response", "prediction", "video", "question", "span")
-LATER_FIELDS = ("read_by", "completion", "video_hash", "answered_by")
+LATER_FIELDS = ("read_by", "completion", "video_hash", "answered_by", "trace")
 
 
 def predict(
@@ -60,6 +60,7 @@ def predict(
         by_index = {question.index: question for question in asked}
         lines = [
             {key: record.get(key) for key in ("index", "response", "prediction", "read_by", "completion")}
+            | ({"trace": record["trace"]} if "trace" in record else {})
             | _about(by_index[record["index"]])
             | {"answered_by": answered_by}
             for record in Evaluation.load(job.out).records

@@ -10,6 +10,7 @@ from s3t import log
 from s3t.benchmarks import Question
 from s3t.errors import S3TError, listing
 from s3t.storage.files import Json, parse_json_lines, read_text
+from s3t.timeline.traces import split_trace
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,16 @@ class Response:
     text: str
     completion: str | None = None
     """What the model gave after "Answer:", if its reply was cut off or couldn't be read."""
+
+    @property
+    def trace(self) -> str | None:
+        """The rows that the model wrote before it answered, if it is a student of timelines."""
+        return split_trace(self.text)[0]
+
+    @property
+    def answer(self) -> str:
+        """The reply without its trace."""
+        return split_trace(self.text)[1]
 
 
 def stored_span(question: Question) -> list[float | None] | None:

@@ -13,11 +13,17 @@ from s3t.method.distillation.method import Distillation
 from s3t.method.ledger.method import LedgerMethod
 from s3t.method.settings import MethodSettings
 from s3t.method.supervised.method import Supervised
+from s3t.method.timeline.method import TimelineMethod
 from s3t.storage.files import Json
 
 M = TypeVar("M", bound=type[Method[Any]])
 
-METHODS: dict[str, type[Method[Any]]] = {"paper": Distillation, "ledger": LedgerMethod, "supervised": Supervised}
+METHODS: dict[str, type[Method[Any]]] = {
+    "paper": Distillation,
+    "timeline": TimelineMethod,
+    "ledger": LedgerMethod,
+    "supervised": Supervised,
+}
 BUILT_IN = frozenset(METHODS)
 
 

@@ -20,6 +20,9 @@ def _path_as_text(path: object) -> object:
     return str(path) if isinstance(path, PurePath) else path
 
 
+FilePath = Annotated[Text, BeforeValidator(_path_as_text)]
+
+
 class LoraSettings(Schema):
     """An update is (alpha / rank) × B × A."""
 
@@ -29,7 +32,7 @@ class LoraSettings(Schema):
     vision: bool = False
     targets: Annotated[tuple[str, ...], BeforeValidator(_split_at_commas)] = ()
     """Names of layers (`q_proj`) or of the modules that hold them (`mlp`). Without any, every layer is adapted."""
-    start_from: Annotated[Text, BeforeValidator(_path_as_text)] | None = None
+    start_from: FilePath | None = None
     """An adapter, a run or `RUN@STEP` whose factors the run starts with."""
 
 

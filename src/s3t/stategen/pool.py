@@ -7,13 +7,19 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from s3t.errors import S3TError, choose
 from s3t.progress import track
+from s3t.schema import merge
+from s3t.stategen.clear.scene import SUBJECTS, ClearScene, ClearSettings, sample_clear_scene
+from s3t.stategen.clear.tasks import CLEAR_TASKS
 from s3t.stategen.questions import clip_name, questions_for
 from s3t.stategen.rendering import write_clip
 from s3t.stategen.sampling import sample_scene
-from s3t.stategen.scene import SceneSettings
-from s3t.storage.files import Json, StrPath, write_json
+from s3t.stategen.scene import Scene, SceneSettings
+from s3t.stategen.tasks import TASKS
+from s3t.storage.files import Json, StrPath, write_json, write_text
 from s3t.storage.folders import claim, pin
 
 PRESETS: dict[str, Json] = {
@@ -21,8 +27,11 @@ PRESETS: dict[str, Json] = {
     "easy": {"min_entities": 2, "max_entities": 6},
     "sizes": {"look": "sizes"},
     "texture": {"look": "texture"},
+    "lamp": {"look": "lamp"},
+    "balls": {"look": "balls"},
 }
 MAX_CLIPS = 1_000_000
+STATES = "states.yaml"
 
 
 def generate(
@@ -34,7 +43,9 @@ def generate(
     workers: int | None = None,
 ) -> Path:
     """Write the clips that `out` still lacks, then the questions on all of its clips."""
-    scene_settings = SceneSettings.build(choose("preset", preset, PRESETS), settings or {})
+    values = merge(choose("preset", preset, PRESETS), settings or {})
+    is_clear = values.get("look") in tuple(SUBJECTS)
+    scene_settings = ClearSettings.checked(values) if is_clear else SceneSettings.checked(values)
     wanted = parse_seeds(seeds) if isinstance(seeds, str) else sorted(set(seeds))
     if not wanted or wanted[0] < 0:
         raise S3TError("Give at least one seed, and none below 0.")
@@ -42,7 +53,8 @@ def generate(
         pin(folder, scene_settings.model_dump(), defaults=SceneSettings.defaults())
 
         def write(seed: int) -> None:
-            scene, name = sample_scene(seed, scene_settings), clip_name(seed)
+            scene = _sample(seed, scene_settings)
+            name = clip_name(seed)
             if not (clip := folder / "clips" / f"{name}.mp4").exists():
                 write_clip(scene, clip)
             if not (log := folder / "logs" / f"{name}.json").exists():
@@ -56,8 +68,15 @@ def generate(
         finally:
             executor.shutdown(cancel_futures=True)
         present = sorted(int(path.stem) for path in (folder / "clips").glob("*.mp4") if path.stem.isdecimal())
-        write_json(folder / "questions.json", questions_for(sample_scene(seed, scene_settings) for seed in present))
+        scenes = (_sample(seed, scene_settings) for seed in present)
+        write_json(folder / "questions.json", questions_for(scenes, CLEAR_TASKS if is_clear else TASKS))
+        if is_clear and not (folder / STATES).exists():
+            write_text(folder / STATES, yaml.safe_dump([SUBJECTS[scene_settings.look].state], sort_keys=False))
     return folder
+
+
+def _sample(seed: int, settings: SceneSettings | ClearSettings) -> Scene | ClearScene:
+    return sample_scene(seed, settings) if isinstance(settings, SceneSettings) else sample_clear_scene(seed, settings)
 
 
 def parse_seeds(text: str) -> list[int]:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from random import Random
 
+from s3t.stategen.clear.scene import ClearScene
 from s3t.stategen.scene import Scene
 from s3t.stategen.tasks import TASKS, Draft, Task
 from s3t.storage.files import Json
@@ -57,12 +58,12 @@ def clip_name(seed: int) -> str:
     return f"{seed:06d}"
 
 
-def questions_for(scenes: Iterable[Scene]) -> Json:
+def questions_for(scenes: Iterable[Scene | ClearScene], tasks: Mapping[str, Task] = TASKS) -> Json:
     """A scene's questions depend only on it and the scenes before it, so extending a pool changes none."""
-    rows: dict[str, list[Json]] = {name: [] for name in TASKS}
-    balances = {name: Balance() for name in TASKS}
+    rows: dict[str, list[Json]] = {name: [] for name in tasks}
+    balances = {name: Balance() for name in tasks}
     for scene in scenes:
-        for name, task in TASKS.items():
+        for name, task in tasks.items():
             rng = Random(f"{scene.seed} {name}")
             drafts = list(task.drafts(scene, rng))
             rng.shuffle(drafts)
@@ -74,7 +75,7 @@ def questions_for(scenes: Iterable[Scene]) -> Json:
     return {"format_version": FORMAT_VERSION, "data": {name: found for name, found in rows.items() if found}}
 
 
-def _row(scene: Scene, name: str, task: Task, draft: Draft, choices: list[str]) -> Json:
+def _row(scene: Scene | ClearScene, name: str, task: Task, draft: Draft, choices: list[str]) -> Json:
     index = choices.index(str(draft.answer)) if choices else None
     return {
         "video_id": f"{clip_name(scene.seed)}_{name}",
@@ -86,7 +87,7 @@ def _row(scene: Scene, name: str, task: Task, draft: Draft, choices: list[str]) 
         "answer": draft.answer if index is None else LETTERS[index],
         "answer_index": index,
         "answer_type": "mcq" if choices else "numeric",
-        "state_element_type": task.element,
+        "state_element_type": "count" if scene.settings.look == "balls" else task.element,
         "state_structure": task.structure,
         "perceptual_complexity": [],
         "cumulative": task.cumulative,

@@ -8,6 +8,8 @@ import av
 import cv2
 import numpy as np
 
+from s3t.stategen.clear.rendering import render_clear
+from s3t.stategen.clear.scene import ClearScene
 from s3t.stategen.scene import COMMENT, RADIUS, Scene, Sprite
 from s3t.storage.files import staged
 from s3t.video.clip import Frames
@@ -69,9 +71,10 @@ def _draw(picture: Frames, sprite: Sprite, shape: np.ndarray, projection: np.nda
         cv2.fillConvexPoly(picture, fixed_point, colour, cv2.LINE_AA, SUBPIXEL_BITS)
 
 
-def write_clip(scene: Scene, path: Path) -> None:
+def write_clip(scene: Scene | ClearScene, path: Path) -> None:
     """As H.264, with the same bytes whatever the number of cores."""
     settings = scene.settings
+    pictures = render(scene) if isinstance(scene, Scene) else render_clear(scene)
     with staged(path) as draft, av.open(str(draft.absolute()), "w", format="mp4") as container:
         container.metadata["comment"] = COMMENT
         options = {"preset": "ultrafast", "crf": "20", "g": "24"}
@@ -80,7 +83,7 @@ def write_clip(scene: Scene, path: Path) -> None:
         stream.pix_fmt = "yuv420p"
         stream.codec_context.colorspace = BT601
         stream.codec_context.thread_count = 1  # x264's output depends on its number of threads
-        for picture in render(scene):
+        for picture in pictures:
             planes = cast(Frames, cv2.cvtColor(picture, cv2.COLOR_RGB2YUV_I420))
             container.mux(stream.encode(av.VideoFrame.from_ndarray(planes, "yuv420p")))
         container.mux(stream.encode(None))

@@ -248,6 +248,8 @@ def _in_transition(event: Event, frame: int) -> dict[int, Sprite]:
 def read_log(path: Path) -> Scene:
     """A clip's scene, from its JSON file."""
     stored = read_json(path)
+    if isinstance(stored, dict) and "stretches" in stored:
+        raise S3TError(f"{path} logs a clear scene, which has no entities or events. Use another StateGen preset.")
     if not isinstance(stored, dict) or "events" not in stored:
         raise S3TError(f"{path} is not a StateGen log. Delete it and run `s3t generate` again.")
     check_version(stored, FORMAT_VERSION, path)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
 from random import Random
+from typing import Any
 
 from s3t.stategen.scene import PALETTE, RADIUS, Event, Kind, Point, Scene
 
@@ -36,7 +37,8 @@ Drafts = Iterator[Draft]
 class Task:
     """A type of question, with its place on VSTAT's axes."""
 
-    drafts: Callable[[Scene, Random], Drafts]
+    drafts: Callable[[Any, Random], Drafts]
+    """From a scene of the kind that the task is for."""
     element: str
     structure: str
     cumulative: bool = True

@@ -166,6 +166,8 @@ class AdapterOrigin(Stored):
     supervised: bool = False
     soup: Soup | None = None
     frames: Positive = 1
+    usual_frames: Positive = 1
+    traced_states: list[str] = []
     max_pixels: Positive | None = None
     frame_route: str = ""
     data: str = ""
@@ -386,3 +388,22 @@ class FramePicture(Stored):
     brightest: Count
     detail: float
     colours: Annotated[str, Field(pattern=r"^([A-Za-z0-9+/]{4})*$")]
+
+
+class ReadSample(Stored):
+    """One moment of a window, with each state's probabilities."""
+
+    time: float
+    picture: dict[str, int | float | str]
+    readings: list[list[float]]
+
+
+class WindowReading(Stored):
+    """A line of a tune's `held-out-readings.jsonl`."""
+
+    version = 1
+    remedy = "Delete the file, and the windows are read again."
+    clip: str
+    every: float
+    samples: list[ReadSample]
+    examples: list[dict[str, Any]]

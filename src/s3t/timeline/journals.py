@@ -1,9 +1,13 @@
-"""What is known of a recording's frames, in files that grow a line at a time and outlast a kill."""
+"""What is known of a recording's frames, in files that grow a line at a time and outlast a kill.
+
+A journal without a path is kept in memory alone.
+"""
 
 import json
 import os
 from base64 import b64decode, b64encode
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -23,28 +27,23 @@ DIGITS = 5
 class PictureJournal:
     """`by_frame` has each frame that has been looked at."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path | None) -> None:
         self.path = path
         self.by_frame: dict[int, Picture] = {}
         for line in _finished_lines(path, FramePicture):
-            colours = b64decode(line["colours"])
-            _check_length(path, len(colours), 3 * GRID[0] * GRID[1])
-            self.by_frame[line["frame"]] = Picture(line["same_as"], line["brightest"], line["detail"], colours)
+            picture = self.by_frame[line["frame"]] = picture_from_json(line)
+            _check_length(path, len(picture.colours), 3 * GRID[0] * GRID[1])
 
     def add(self, pictures: Mapping[int, Picture]) -> None:
         """By frame."""
-        lines = []
-        for frame, picture in pictures.items():
-            facts = {"same_as": picture.same_as, "brightest": picture.brightest, "detail": picture.detail}
-            lines.append({"frame": frame, **facts, "colours": b64encode(picture.colours).decode()})
-        _append(self.path, lines)
+        _append(self.path, [{"frame": frame, **picture_to_json(picture)} for frame, picture in pictures.items()])
         self.by_frame.update(pictures)
 
 
 class ReadingJournal:
     """`by_frame` has each frame in which a model has read one state."""
 
-    def __init__(self, path: Path, values: int) -> None:
+    def __init__(self, path: Path | None, values: int) -> None:
         self.path = path
         self.by_frame: dict[int, Probabilities] = {}
         for line in _finished_lines(path, FrameReading):
@@ -58,9 +57,19 @@ class ReadingJournal:
         self.by_frame.update({frame: np.array(reading, np.float32) for frame, reading in rounded.items()})
 
 
-def _finished_lines(path: Path, schema: type[Stored]) -> Iterator[Json]:
+def picture_to_json(picture: Picture) -> Json:
+    """With its colours in Base64."""
+    return asdict(picture) | {"colours": b64encode(picture.colours).decode()}
+
+
+def picture_from_json(line: Json) -> Picture:
+    """The picture that `picture_to_json` was given."""
+    return Picture(line["same_as"], line["brightest"], line["detail"], b64decode(line["colours"]))
+
+
+def _finished_lines(path: Path | None, schema: type[Stored]) -> Iterator[Json]:
     """One at a time, since a day of footage has 86,400. Half a line that a kill left at the end is cut off."""
-    if not path.exists():
+    if path is None or not path.exists():
         return
     finished_bytes = 0
     with path.open("rb") as file:
@@ -73,13 +82,13 @@ def _finished_lines(path: Path, schema: type[Stored]) -> Iterator[Json]:
         os.truncate(path, finished_bytes)
 
 
-def _append(path: Path, lines: list[Json]) -> None:
-    if lines:
+def _append(path: Path | None, lines: list[Json]) -> None:
+    if path and lines:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("a", encoding="utf-8") as file:
             file.write("".join(json.dumps(line) + "\n" for line in lines))
 
 
-def _check_length(path: Path, found: int, expected: int) -> None:
+def _check_length(path: Path | None, found: int, expected: int) -> None:
     if found != expected:
         raise S3TError(f"{path} is damaged: a line has {found} numbers, and not {expected}. {FrameReading.remedy}")

@@ -1,5 +1,6 @@
 """Asking a model for the states of single frames."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from s3t.adapters.adapter import Adapter
 from s3t.adapters.needs import departures
-from s3t.backbones.base import Backbone, Choice
+from s3t.backbones.base import Backbone, Choice, Role
 from s3t.backbones.family import Family
 from s3t.backbones.loading import identify
 from s3t.engine.base import NAN_LOGITS
@@ -28,27 +29,20 @@ Readings = dict[State, dict[int, list[float]]]
 """For each state and frame, the probability of each value."""
 
 
-class Reader:
-    """A model with its adapter, if it has one. The weights are loaded when the first frame must be read."""
+class Reader(ABC):
+    """A model that is asked about one frame at a time."""
 
-    def __init__(self, family: Family, adapter: Adapter | None = None) -> None:
-        self.family = family
-        self.adapter = adapter
-        self.frames_read = 0
-        self._identity = digest(identify(family), adapter and adapter.digest(), READER_VERSION)
+    role: Role
+    frames_read = 0
 
-    @cached_property
+    @property
+    @abstractmethod
     def model(self) -> Backbone:
         """The loaded model."""
-        model = load_engine(self.family, inference_only=True)
-        if self.adapter:
-            departures(self.adapter, self.family.settings, model.facts["weights"])
-        model.use(self.adapter)
-        return model
 
+    @abstractmethod
     def key(self, state: State) -> str:
         """A hash of all that a reading of this state depends on, besides the frame."""
-        return digest(self._identity, state.prompts, list(state.spellings.items()))
 
     def read(self, clip: Clip, wanted: Mapping[int, Sequence[State]]) -> Iterator[Readings]:
         """The wanted states of each frame, a batch at a time. A frame is encoded once for all its states."""
@@ -64,7 +58,7 @@ class Reader:
 
     def _read_batch(self, frames: list[int], views: list[View], wanted: Mapping[int, Sequence[State]]) -> Readings:
         asked, choices = [], []
-        for frame, shown in zip(frames, self.model.prefill_many(views), strict=True):
+        for frame, shown in zip(frames, self.model.prefill_many(views, self.role), strict=True):
             for state in wanted[frame]:
                 negligible = NEGLIGIBLE_FOR_COUNTS if state.kind is Kind.COUNT else 0
                 asked.append((state, frame))
@@ -77,6 +71,48 @@ class Reader:
             readings.setdefault(state, {})[frame] = combine_wordings(by_wording)
         self.frames_read += len(frames)
         return readings
+
+
+class LazyReader(Reader):
+    """A model with its adapter, if it has one. The weights are loaded when the first frame must be read."""
+
+    role = Role.TEACHER
+
+    def __init__(self, family: Family, adapter: Adapter | None = None) -> None:
+        self.family = family
+        self.adapter = adapter
+        self._identity = digest(identify(family), adapter and adapter.digest(), READER_VERSION)
+
+    @cached_property
+    def model(self) -> Backbone:
+        """The loaded model."""
+        model = load_engine(self.family, inference_only=True)
+        if self.adapter:
+            departures(self.adapter, self.family.settings, model.facts["weights"])
+        model.use(self.adapter)
+        return model
+
+    def key(self, state: State) -> str:
+        """A hash of the model, the adapter and the state's prompts."""
+        return digest(self._identity, state.prompts, list(state.spellings.items()))
+
+
+class BaseReader(Reader):
+    """A model that is loaded already, with any adapter switched off."""
+
+    role = Role.REFERENCE
+
+    def __init__(self, model: Backbone) -> None:
+        self._model = model
+
+    @property
+    def model(self) -> Backbone:
+        """The loaded model."""
+        return self._model
+
+    def key(self, state: State) -> str:
+        """A hash of the model and the state's prompts."""
+        return digest(self._model.facts, state.prompts, list(state.spellings.items()))
 
 
 def combine_wordings(by_wording: Sequence[Sequence[float]]) -> list[float]:

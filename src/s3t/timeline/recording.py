@@ -53,25 +53,27 @@ def choose_samples(clip: Clip, every: float, start: float = 0, end: float = math
 
 
 class Recording:
-    """A clip with its readings, which are kept in `folder`. No frame is read twice for one state.
+    """A clip with its readings, which are kept in `folder` if there is one. No frame is read twice for one state.
 
     Unless it `reads_all`, a frame that looks like the last one that was read gets that one's reading. Comparing with
     that frame, and not with the one just before, lets a slow change add up until it shows.
     """
 
     def __init__(
-        self, clip: Clip, states: Sequence[State], reader: Reader, folder: Path, *, reads_all: bool = False
+        self, clip: Clip, states: Sequence[State], reader: Reader, folder: Path | None, *, reads_all: bool = False
     ) -> None:
         self.clip = clip
         self.states = states
         self._reader = reader
         self._reads_all = reads_all
         self._latest_source: tuple[int, Thumbnail] | None = None
-        folder = folder / digest(clip.digest, READER_VERSION)[:16]
-        self._pictures = PictureJournal(folder / "pictures.jsonl")
-        paths = {state: folder / f"{reader.key(state)[:16]}.jsonl" for state in states}
-        journals = {path: ReadingJournal(path, len(state.values)) for state, path in paths.items()}
-        self._readings = {state: journals[path] for state, path in paths.items()}
+        folder = folder and folder / digest(clip.digest, READER_VERSION)[:16]
+        self._pictures = PictureJournal(folder and folder / "pictures.jsonl")
+        keys = {state: reader.key(state)[:16] for state in states}  # states that differ only in name share a journal
+        journals = {
+            key: ReadingJournal(folder and folder / f"{key}.jsonl", len(state.values)) for state, key in keys.items()
+        }
+        self._readings = {state: journals[key] for state, key in keys.items()}
 
     def picture(self, frame: int) -> Picture:
         """Of a frame that has been gone through."""

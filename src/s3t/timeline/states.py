@@ -13,6 +13,7 @@ from pydantic import BeforeValidator, Field
 
 from s3t.errors import S3TError, suggestion
 from s3t.schema import Schema, read_yaml_as_text
+from s3t.storage.files import digest
 from s3t.video.times import seconds
 
 UNKNOWN = "unknown"
@@ -146,6 +147,12 @@ def read_states(path: Path) -> list[State]:
     if isinstance(entries, dict):
         entries = entries["states"] if entries.keys() == {"states"} else [entries]
     return make_states(entries, str(path))
+
+
+def states_digest(states: Sequence[State]) -> str:
+    """A hash of all that the states say, wherever their file and their examples' videos lie."""
+    examples = [[(example.time, example.value) for example in state.examples] for state in states]
+    return digest([(state.name, state.prompts, state.values) for state in states], examples)[:16]
 
 
 def make_states(entries: object, source: str) -> list[State]:

@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
-from s3t.backbones.base import Role
+from s3t.backbones.base import Request, Role
+from s3t.evaluation.replying import decode_replies
 from s3t.storage.files import write_json
 from s3t.storage.formats import Examples
 from s3t.training.trainer import Trainer
+from s3t.video import View
 from s3t.video.sheet import data_uri, strip
 
 FORMAT_VERSION = 1
@@ -20,6 +22,11 @@ def has_examples(run: Path, step: int) -> bool:
 def write_examples(run: Path, trainer: Trainer) -> None:
     """For the clips of the first steps, with the base and with the adapter."""
     model, method, settings = trainer.model, trainer.method, trainer.settings
+
+    def reply(view: View, role: Role, question: str) -> str:
+        (tokens,) = decode_replies(model, [Request(model.prefill(view, role), question)], settings.max_answer_tokens)
+        return model.text(tokens)
+
     examples = []
     for step in range(1, min(settings.examples, len(trainer.clips), trainer.state.step) + 1):
         turn = trainer.turn(step)
@@ -30,8 +37,8 @@ def write_examples(run: Path, trainer: Trainer) -> None:
                 "role": role,
                 "frames": len(view.indices),
                 "strip": data_uri(strip(view, 96)),
-                "before": model.reply(model.prefill(view, Role.REFERENCE), probe, settings.max_answer_tokens),
-                "after": model.reply(model.prefill(view, Role.TEACHER), probe, settings.max_answer_tokens),
+                "before": reply(view, Role.REFERENCE, probe),
+                "after": reply(view, Role.TEACHER, probe),
             }
             for role, view in plan.views
         ]

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from s3t.backbones.family import Family, rows
+from s3t.backbones.family import Family, minutes_and_seconds, rows
 from s3t.storage.cache import Tensors
 from s3t.video import View
 
@@ -25,6 +25,10 @@ class Gemma4(Family):
     frames_are_independent = True
     both_ways_needs_a_window = True
     float16_fault = "Gemma 4's feed-forward overflows float16"  # github.com/unslothai/unsloth/pull/5092
+
+    def frame_names(self, view: View) -> list[str]:
+        """Their times, as the prompt gives them."""
+        return minutes_and_seconds(view)
 
     def process(self, view: View, question: str) -> Tensors:
         """With the largest budget that `max_pixels` allows, or else the checkpoint's."""

@@ -49,6 +49,10 @@ class LlavaOneVision2(Family):
         """Frames go in as images on both routes."""
         return int(self.config.image_token_id)
 
+    def frame_names(self, view: View) -> list[str]:
+        """Their times, as the prompt gives them."""
+        return [f"{time:.1f} seconds" for time in view.times]
+
     def process(self, view: View, question: str) -> Tensors:
         """As the makers' processor would on the chosen `frame_route`."""
         pixels, pads = self._pixels_and_pads(view)

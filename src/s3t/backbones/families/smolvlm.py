@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from transformers.image_utils import SizeDict
 
-from s3t.backbones.family import Family, rows
+from s3t.backbones.family import Family, minutes_and_seconds, rows
 from s3t.storage.cache import Tensors
 from s3t.video import Frames, View
 
@@ -23,6 +23,10 @@ class SmolVLM(Family):
     def placeholder_id(self) -> int:
         """Frames go in as images."""
         return int(self.config.image_token_id)
+
+    def frame_names(self, view: View) -> list[str]:
+        """Their times, as the prompt gives them."""
+        return minutes_and_seconds(view)
 
     def process(self, view: View, question: str) -> Tensors:
         """The stock processor's pixels, in less memory."""

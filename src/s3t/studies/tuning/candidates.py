@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from s3t.adapters.needs import USUAL_FRAMES
+from s3t.adapters.needs import USUAL_FRAMES, default_frames
 from s3t.adapters.soups import FROZEN_STRENGTH, VISION_STRENGTH, soup
 from s3t.errors import S3TError
-from s3t.method.registry import takes_questions
+from s3t.method.registry import method_of, takes_questions
 from s3t.recipes import load_recipe
 from s3t.schema import merge
 from s3t.storage.files import Json, StrPath
@@ -41,9 +41,9 @@ class Run:
         return "questions" in self.overrides
 
     @property
-    def needed_frames(self) -> int | None:
-        """The one number of frames that its adapters work at, if there is one."""
-        return self.settings.new_method().requirements().get("frames")
+    def usual_frames(self) -> int | None:
+        """The number of frames that its adapters work best at, if they have one."""
+        return default_frames(self.settings.new_method().requirements())
 
     @property
     def checkpoints(self) -> dict[str, str]:
@@ -74,29 +74,33 @@ def plan_runs(
     for source in recipes:
         recipe, overrides = load_recipe(source), merge(settings, {"window": None})  # the lists hold the windows
         overrides.pop("questions", None)
+        if "states" not in method_of(merge(recipe.settings, overrides)).Settings.model_fields:
+            overrides.pop("states", None)  # they judge it all the same
         if takes_questions(merge(recipe.settings, overrides)):
             overrides["questions"] = str(out / LABELLED_QUESTIONS)
         overrides["clips"] = str(out / (LABELLED_CLIPS if "questions" in overrides else CLIPS))
         run = Run(out / "runs" / slug(recipe.name), source, overrides)
-        overrides["keep_every"] = run.settings.keep_every or -(-run.settings.steps // CHECKPOINTS)
-        if frames is not None and run.needed_frames:
+        if not run.settings.optimizer.linear_decay:  # or else the run is made to be good at its end alone
+            overrides["keep_every"] = run.settings.keep_every or -(-run.settings.steps // CHECKPOINTS)
+        if frames is not None and run.usual_frames:
             overrides.setdefault("student_frames", frames)
         check_launch(run.settings)
         runs.append(run)
     if not runs or len({run.folder for run in runs}) < len(runs):
         raise S3TError("--recipes needs one or more recipes with different names, as in paper,paper-alternating.")
-    needed = {count for count in (frames, *(run.needed_frames for run in runs)) if count is not None}
-    if len(needed) > 1:
+    if frames is not None:
+        return runs, frames
+    usual = {run.usual_frames for run in runs if run.usual_frames}
+    if len(usual) > 1:
         raise S3TError(
-            f"A recipe's adapters work at its student_frames alone, and these differ: {sorted(needed)}."
-            " Give --frames and student_frames one value."
+            f"These recipes train on different numbers of frames ({sorted(usual)}). Choose one with --frames."
         )
-    return runs, needed.pop() if needed else USUAL_FRAMES
+    return runs, usual.pop() if usual else USUAL_FRAMES
 
 
 def plan_soups(runs: Sequence[Run], out: Path) -> dict[str, Soup]:
     """Of the runs' last adapters, or of a lone run's checkpoints: their plain mean, and the paper's stronger one."""
-    mixable = [run for run in runs if not run.needed_frames]
+    mixable = [run for run in runs if not run.usual_frames]
     if len(mixable) == 1:
         ingredients, name = list(mixable[0].checkpoints.values()), f"{mixable[0].settings.recipe}'s checkpoints"
     else:

@@ -12,8 +12,9 @@ from s3t.benchmarks.prepared import write_prepared
 from s3t.errors import S3TError
 from s3t.reports.page import VERDICT, report
 from s3t.storage.files import Json, digest, write_json
-from s3t.storage.folders import check_claimable, check_pinned, marker, pin
+from s3t.storage.folders import check_claimable, check_pinned, differences, marker, pin
 from s3t.studies.tuning.candidates import CLIPS, LABELLED_CLIPS, LABELLED_QUESTIONS
+from s3t.studies.tuning.judging import QUESTIONS, READINGS
 from s3t.studies.tuning.split import Share, Split
 from s3t.studies.tuning.verdict import Verdict
 from s3t.video.listfile import write_list
@@ -56,6 +57,9 @@ def check_folder(folder: Path, pinned: Json) -> None:
 
 def open_folder(folder: Path, pinned: Json, shares: Split, *, needs_labels: bool) -> None:
     """Hold the folder to this experiment, and write what the runs train on."""
+    if not has_work(folder) and differences(marker(folder).get("settings", {}), pinned):
+        for name in (READINGS, QUESTIONS):  # they were made for another experiment, which never got to train
+            (folder / name).unlink(missing_ok=True)
     pin(folder, pinned, started=has_work(folder))
     write_list(folder / CLIPS, shares.clips)
     if needs_labels:

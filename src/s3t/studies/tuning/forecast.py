@@ -34,7 +34,9 @@ def forecast(plan: TunePlan) -> TuneForecast:
     model = plan.runs[0].settings.of_model()
     sizer = Sizer(model, choose_device(model))
     cost = Cost()
-    lines = [] if shares.gap is None else [_about_blocks(shares, shares.gap)]
+    lines = [] if shares.gap is None else [_about_blocks(shares, shares.gap, has_sheet=not plan.judging_states)]
+    if plan.judging_states:
+        lines.append("Judge by the base model's own timelines of the held-out windows, which are model-labelled.")
     for run in plan.runs:
         own_cost, line = _training(run, shares, sizer)
         cost += own_cost
@@ -48,8 +50,9 @@ def forecast(plan: TunePlan) -> TuneForecast:
         cost += evaluation_cost(sizer, like, frames, len(share.videos), len(share.questions), is_cached=is_cached)
     time, basis = hours(cost.flops, sizer)
     disk_gb = cost.disk_gb + cost.cache_gb
+    choose = f"Choose among {candidates} candidates" if candidates > 1 else "Score the one candidate"
     lines += [
-        f"Choose among {candidates} candidates on {_size(shares.validation, shares)}, at {plan.frames} frames.",
+        f"{choose} on {_size(shares.validation, shares)}, at {plan.frames} frames.",
         f"Test the choice, once, on {_size(shares.test, shares)}: against the base, against guesses without the"
         " video, and against itself on the two end frames.",
         f"Estimated cost: {duration(time)}, {cost.memory_gb:.1f} GB of memory, {disk_gb:.1f} GB of disk.",
@@ -75,11 +78,12 @@ def _training(run: Run, shares: Split, sizer: Sizer) -> tuple[Cost, str]:
     return cost, f"Train {settings.recipe}: {settings.steps} steps on {len(clips)} clips, {labels}."
 
 
-def _about_blocks(shares: Split, gap: float) -> str:
+def _about_blocks(shares: Split, gap: float, *, has_sheet: bool) -> str:
     blocks = sum(len(share.blocks) for share in (shares.labelled, shares.validation, shares.test))
+    left_out = f" That leaves out {shares.left_out} questions." if has_sheet else ""
     return (
         f"There are too few recordings ({len(shares.recordings)}) to hold out whole ones, so they are split into"
-        f" {blocks} blocks of time, at least {gap:g} s apart. That leaves out {shares.left_out} questions. The verdict"
+        f" {blocks} blocks of time, at least {gap:g} s apart.{left_out} The verdict"
         " will be about these recordings alone."
     )
 

@@ -14,7 +14,9 @@ from s3t.errors import S3TError, listing
 from s3t.storage.files import Json, StrPath
 from s3t.studies.tuning.candidates import Run, Soup, plan_runs, plan_soups
 from s3t.studies.tuning.folder import check_folder, experiment, predates_copies
+from s3t.studies.tuning.judging import split_footage
 from s3t.studies.tuning.split import Split, leaked_copies, split
+from s3t.timeline.states import State, read_states, states_digest
 from s3t.training.preflight import check_lengths
 from s3t.training.starting import earlier_adapter
 from s3t.video import Clip, PoolSettings, load_pool, uniform_grid
@@ -35,6 +37,8 @@ class TunePlan:
     completes_answers: bool
     caveats: list[str]
     """What the verdict must say about a folder that an earlier release began."""
+    judging_states: Sequence[State] = ()
+    """If there is no sheet, the states whose timelines judge. The split's questions are blank until those are read."""
 
     @property
     def needs_labels(self) -> bool:
@@ -50,15 +54,17 @@ class TunePlan:
     @property
     def pinned(self) -> Json:
         """The settings that its folder is held to."""
-        answering = {"frames": self.frames} | (
+        answering: Json = {"frames": self.frames} | (
             {"max_new_tokens": self.max_new_tokens} if self.completes_answers else {}
         )
+        if self.judging_states:
+            answering |= {"states": states_digest(self.judging_states), "judge": self.runs[0].settings.model}
         return experiment(self.shares, list(self.candidates), answering, needs_labels=self.needs_labels)
 
 
 def plan_tune(
     clips: StrPath,
-    questions: Path,
+    questions: Path | None,
     folder: Path,
     *,
     recipes: Sequence[StrPath],
@@ -73,6 +79,14 @@ def plan_tune(
     if max_new_tokens is not None and max_new_tokens < 1:
         raise S3TError("--max-new-tokens must be at least 1.")
     pool_settings = PoolSettings.build({key: settings[key] for key in PoolSettings.model_fields if key in settings})
+    states = read_states(Path(settings["states"])) if "states" in settings else []
+    if questions is None:
+        shares = _split_without_a_sheet(load_pool(clips, pool_settings), states, runs, frames, pool_settings, columns)
+        limit = max_new_tokens or ROOM_TO_FINISH
+        plan = TunePlan(Custom(), runs, plan_soups(runs, folder), shares, frames, limit, True, [], states)
+        check_folder(folder, plan.pinned)
+        return plan
+
     benchmark = benchmark_of_file(questions).with_columns(columns)
     videos = open_videos(benchmark.questions(questions), skip_missing=pool_settings.skip_bad)
     is_sheet = bool(columns) and Path(clips).resolve() == questions.resolve()  # a list of clips has no --column
@@ -107,6 +121,20 @@ def plan_tune(
     plan = TunePlan(benchmark, runs, plan_soups(runs, folder), shares, frames, limit, not is_older, caveats)
     check_folder(folder, plan.pinned)
     return plan
+
+
+def _split_without_a_sheet(
+    pool: list[Clip], states: list[State], runs: list[Run], frames: int, settings: PoolSettings, columns: Columns | None
+) -> Split:
+    if not states:
+        raise S3TError("Give --states FILE to teach and judge states, or --questions FILE to judge by your answers.")
+    if columns or any(run.needs_labels for run in runs):
+        raise S3TError(f"{'--column' if columns else 'A supervised recipe'} needs a sheet. Add --questions FILE.")
+    shares = split_footage(pool, states, runs[0].settings.seed, frames, settings.window)
+    check_lengths([*shares.clips, *(clip for clip, _ in shares.test.videos)], settings)
+    for run in runs:
+        _check_start_is_unseen(run, shares)
+    return shares
 
 
 def _check_start_is_unseen(run: Run, shares: Split) -> None:

@@ -1,11 +1,13 @@
 """The stages of `s3t tune`, in order. Each resumes by itself."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from s3t import log
 from s3t.benchmarks.columns import Columns
+from s3t.errors import S3TError
 from s3t.evaluation.records import Evaluation
 from s3t.evaluation.run import Job, answer_questions
 from s3t.processes import Processes
@@ -15,21 +17,24 @@ from s3t.studies.plan import slug
 from s3t.studies.tuning.decision import choose
 from s3t.studies.tuning.folder import open_folder, publish
 from s3t.studies.tuning.forecast import TuneForecast, forecast
+from s3t.studies.tuning.judging import with_written_questions, write_questions
 from s3t.studies.tuning.plan import TunePlan, plan_tune
 from s3t.studies.tuning.split import Share
 from s3t.studies.tuning.verdict import Evidence, Verdict, verdict_of
 from s3t.training.run import train_with
 
 RECIPES = ("paper", "paper-alternating")
+RECIPES_WITH_STATES = ("timeline",)
 
 
 def tune(
     model: StrPath,
     clips: StrPath,
-    questions: StrPath,
-    out: StrPath,
+    questions: StrPath | None = None,
+    out: StrPath | None = None,
     *,
-    recipes: Sequence[StrPath] | str = RECIPES,
+    states: StrPath | None = None,
+    recipes: Sequence[StrPath] | str | None = None,
     steps: int | None = None,
     frames: int | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -38,24 +43,31 @@ def tune(
 ) -> Verdict:
     """Train the recipes, choose among their checkpoints and soups, and test that one choice.
 
-    `settings` apply to every run. `frames` are those shown with a question: 64, unless a recipe needs another number.
-    `columns` names the sheet's columns by role.
+    The answers to `questions` judge, or else the base model's timelines of `states`. With `states`, the recipe is
+    `timeline` by default, and otherwise the paper's two. `settings` apply to every run. `frames` are those shown with a
+    question: 64, unless a recipe has its own number. `columns` names the sheet's columns by role.
     """
-    folder = Path(out)
-    plan = _plan(model, clips, questions, folder, recipes, steps, frames, settings, max_new_tokens, columns)
+    folder = _folder(out)
+    plan = _plan(model, clips, questions, folder, states, recipes, steps, frames, settings, max_new_tokens, columns)
     for line in forecast(plan).lines:
         log.info("%s", line)
 
     processes = Processes(plan.runs[0].settings.device)
     with processes.claim(folder, "tune"):
         processes.on_main(lambda: open_folder(folder, plan.pinned, plan.shares, needs_labels=plan.needs_labels))
+        if plan.judging_states:
+            base = plan.runs[0].settings.of_model()
+            processes.on_main(lambda: write_questions(plan.shares, plan.judging_states, base, plan.frames, folder))
+            plan = replace(plan, shares=with_written_questions(plan.shares, folder))
         for run in plan.runs:
             log.info("Training %s", run.settings.recipe)
             train_with(run.settings, run.folder, checks_lengths=False)  # the plan has, and knew the user's --window
         for soup in plan.soups.values():
             processes.on_main(soup.make)
         evidence = _gather_evidence(plan, folder)
-        verdict = verdict_of(evidence, plan.shares, plan.frames, folder, plan.caveats)
+        verdict = verdict_of(
+            evidence, plan.shares, plan.frames, folder, plan.caveats, by_timelines=bool(plan.judging_states)
+        )
         processes.on_main(lambda: publish(verdict, plan.candidates[verdict.choice], folder))
     return verdict
 
@@ -63,10 +75,11 @@ def tune(
 def dry_run_tune(
     model: StrPath,
     clips: StrPath,
-    questions: StrPath,
-    out: StrPath,
+    questions: StrPath | None = None,
+    out: StrPath | None = None,
     *,
-    recipes: Sequence[StrPath] | str = RECIPES,
+    states: StrPath | None = None,
+    recipes: Sequence[StrPath] | str | None = None,
     steps: int | None = None,
     frames: int | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -74,29 +87,41 @@ def dry_run_tune(
     columns: Columns | None = None,
 ) -> TuneForecast:
     """The split and the cost that `tune` would have with these arguments. Nothing is written to `out`."""
+    folder = _folder(out)
     return forecast(
-        _plan(model, clips, questions, Path(out), recipes, steps, frames, settings, max_new_tokens, columns)
+        _plan(model, clips, questions, folder, states, recipes, steps, frames, settings, max_new_tokens, columns)
     )
+
+
+def _folder(out: StrPath | None) -> Path:
+    if out is None:
+        raise S3TError("Name the folder for the work with `out`.")
+    return Path(out)
 
 
 def _plan(
     model: StrPath,
     clips: StrPath,
-    questions: StrPath,
+    questions: StrPath | None,
     folder: Path,
-    recipes: Sequence[StrPath] | str,
+    states: StrPath | None,
+    recipes: Sequence[StrPath] | str | None,
     steps: int | None,
     frames: int | None,
     settings: Mapping[str, Any] | None,
     max_new_tokens: int | None,
     columns: Columns | None,
 ) -> TunePlan:
+    given = {"model": str(model), "steps": steps, "states": states and str(states)}
+    settings = merge(settings or {}, {key: value for key, value in given.items() if value is not None})
+    if recipes is None:
+        recipes = RECIPES_WITH_STATES if "states" in settings else RECIPES
     return plan_tune(
         clips,
-        Path(questions),
+        None if questions is None else Path(questions),
         folder,
         recipes=recipes.split(",") if isinstance(recipes, str) else recipes,
-        settings=merge(settings or {}, {"model": str(model)}, {} if steps is None else {"steps": steps}),
+        settings=settings,
         frames=frames,
         max_new_tokens=max_new_tokens,
         columns=columns,

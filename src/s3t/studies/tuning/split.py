@@ -16,6 +16,7 @@ from s3t.storage.files import digest
 from s3t.studies.tuning.blocks import MIN_GAP, Block, cut_into_blocks, short_windows, usual_window, windows_outside
 from s3t.video import Clip
 
+TRAINING_SHARE = 1 / 3  # of the footage that has questions
 TEST_SHARE = 0.6  # of what training leaves. The verdict rests on the test videos alone.
 
 
@@ -111,12 +112,13 @@ def split(
     needs_labels: bool,
     copies: Mapping[str, str] | None = None,
     window: float | None = None,
+    training_share: float = TRAINING_SHARE,
 ) -> Split:
     """Split by recording if there are enough, and else by time.
 
     `copies` gives copies one name, by each recording's hash. `window` is the length of the pool's windows, if set.
     """
-    splitter = _Splitter(pool, videos, seed, needs_labels, copies or {})
+    splitter = _Splitter(pool, videos, seed, needs_labels, copies or {}, training_share)
     try:
         return splitter.by_recording()
     except TooFewVideos:
@@ -137,6 +139,7 @@ class _Splitter:
     seed: int
     needs_labels: bool
     copies: Mapping[str, str]
+    training_share: float
 
     def recording_of(self, clip: Clip) -> str:
         return self.copies.get(clip.source_digest, clip.source_digest)
@@ -171,14 +174,14 @@ class _Splitter:
         return Split(clips, labelled, validation, test, gap, left_out)
 
     def deal(self, blocks: Sequence[Block]) -> tuple[Share, Share, Share]:
-        """Training gets a third of the blocks, less any recordings that the pool has besides theirs."""
+        """Training gets its share of the blocks, less any recordings that the pool has besides theirs."""
 
         def lot(block: Block) -> str:
             return digest(self.seed, block.recording, *(block.stretch or ()))
 
         shuffled = sorted(blocks, key=lot)
         in_pool = {self.recording_of(clip) for clip in self.pool}
-        wanted = max(1, len(shuffled) // 3)
+        wanted = max(1, math.floor(self.training_share * len(shuffled) + 1e-9))
         trainable = shuffled
         if not self.needs_labels:
             wanted = max(0, wanted - len(in_pool.difference(block.recording for block in blocks)))

@@ -12,6 +12,11 @@ from s3t.studies.tuning.split import Split
 
 FORMAT_VERSION = 2
 JUDGED_BY_ANSWERS = "the answers in the question file"
+JUDGED_BY_TIMELINES = "the base model's own timelines, which are model-labelled"
+ABOUT_TIMELINES = (
+    "The right answers are model-labelled: they follow from the base model's readings of single frames, as the training"
+    " does. Where it misreads a frame, the test can't tell. Look at its timelines with `s3t track`, or add --questions."
+)
 
 
 @dataclass(frozen=True)
@@ -67,7 +72,9 @@ class Evidence:
     """The adapter on the first and last frames alone."""
 
 
-def verdict_of(evidence: Evidence, split: Split, frames: int, out: Path, caveats: Sequence[str] = ()) -> Verdict:
+def verdict_of(
+    evidence: Evidence, split: Split, frames: int, out: Path, caveats: Sequence[str] = (), *, by_timelines: bool = False
+) -> Verdict:
     """Apply the rule, and put its outcome into words. `caveats` are added to the notes."""
     records = evidence.adapter.records
     elsewhere = [
@@ -82,9 +89,9 @@ def verdict_of(evidence: Evidence, split: Split, frames: int, out: Path, caveats
     return Verdict(
         recommended="adapter" if is_recommended else "base",
         reason=decision.reason,
-        judged_by=JUDGED_BY_ANSWERS,
+        judged_by=JUDGED_BY_TIMELINES if by_timelines else JUDGED_BY_ANSWERS,
         sentence=_sentence(decision, score, split),
-        notes=[*_notes(decision, ends, split), *caveats],
+        notes=[*_notes(decision, ends, split), *([ABOUT_TIMELINES] if by_timelines else []), *caveats],
         choice=choose(evidence.candidates),
         delta=decision.base.lead.delta,
         ci_low=decision.base.lead.ci_low,

@@ -1,0 +1,186 @@
+"""The base reads each frame by itself, and the student learns to read them all in one pass."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import torch
+
+from s3t import log
+from s3t.backbones.base import Request, Role
+from s3t.engine.memory import QUESTION_TOKENS, Footprint
+from s3t.errors import S3TError, listing
+from s3t.method.anchor import AnchoredMethod
+from s3t.method.base import Outcome, Plan
+from s3t.method.divergences import cross_entropy, kl
+from s3t.method.timeline.lessons import Course, Lesson
+from s3t.method.timeline.other_questions import other_question
+from s3t.method.timeline.prompts import dress
+from s3t.method.timeline.scenes import find_scenes
+from s3t.method.timeline.settings import TimelineSettings
+from s3t.method.turn import Turn
+from s3t.storage.files import Json
+from s3t.timeline.examples import examples_by_clip
+from s3t.timeline.questions.phrases import phrases_of
+from s3t.timeline.reader import BaseReader
+from s3t.timeline.states import State, read_states, states_digest
+from s3t.timeline.teacher import Examples, label_clips, read_clip, sample_interval
+from s3t.timeline.traces import write_trace
+from s3t.video import Clip, View, uniform_grid, uniform_view
+
+BASE_REPLIES = 16  # to other questions, for each clip
+FRAMES_FOR_BASE_REPLIES = 4
+ROW_TOKENS = 16  # for estimates
+TRACE_TOKENS_BESIDE_ROWS = 32
+
+
+class NothingToTeach(S3TError):
+    """The teacher finds no change in the footage."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LessonPlan(Plan):
+    """`question` is the first of the `prompts`."""
+
+    state: State
+    lesson: Lesson
+    prompts: Sequence[str]
+
+
+class TimelineMethod(AnchoredMethod[TimelineSettings]):
+    """Cross-entropy on traces and their answers, plus β times the drift from the base on other questions."""
+
+    Settings = TimelineSettings
+    title = "self-distillation from its own frame-by-frame timelines"
+    refuses = ("student_view", "teacher_view", "probe_schedule", "answer", "objective", "probe", "change_probes")
+    movable = ("states",)
+
+    examples: Examples
+    courses: list[Course]
+
+    @cached_property
+    def states(self) -> list[State]:
+        """Those in the states file."""
+        return read_states(Path(self.settings.states))
+
+    @classmethod
+    def is_supervised(cls, settings: Json) -> bool:
+        """A state's examples are labels, however few."""
+        return "states" in settings and any(state.examples for state in read_states(Path(settings["states"])))
+
+    def choose_clips(self, pool: list[Clip] | None) -> list[Clip]:
+        """All of the pool, which must hold any examples."""
+        clips = super().choose_clips(pool)
+        self.examples = examples_by_clip(self.states, clips)
+        return clips
+
+    def pinned(self) -> Json:
+        """The states, wherever their file lies."""
+        return {"states_hash": states_digest(self.states)}
+
+    def requirements(self) -> Json:
+        """Its adapters are used at the length that they know best, and their cards name the states."""
+        return {"usual_frames": self.settings.student_frames, "traced_states": [state.name for state in self.states]}
+
+    def prepare(self, turn: Turn[TimelineSettings]) -> Json:
+        """The base reads the clip's frames, and answers some other questions about it."""
+        model, clip = turn.model, turn.clip
+        every = self.settings.timeline.every or sample_interval(clip, self.settings.student_frames)
+        readings = read_clip(BaseReader(model), clip, self.states, every, self.examples)
+
+        # Frames that have just been read, and so are encoded already
+        read = [line["picture"]["same_as"] for line in readings["samples"]]
+        frames = [read[index] for index in uniform_grid(len(read), FRAMES_FOR_BASE_REPLIES)]
+        reading = model.prefill(View.of(clip.recording, frames), Role.REFERENCE)
+        rng = Random(clip.digest)
+        prompts = [other_question(self.states, rng) for _ in range(BASE_REPLIES)]
+        replies = model.decode_many([Request(reading, prompt) for prompt in prompts], self.settings.max_answer_tokens)
+        return readings | {"base_replies": list(zip(prompts, replies, strict=True))}
+
+    def begin(self, clips: Sequence[Clip], notes: Mapping[str, Any], *, is_new: bool) -> None:
+        """Label the readings, say what was found, and refuse a state that never changes."""
+        labels = label_clips(clips, notes, self.states)
+        self.courses = [
+            Course(phrases, find_scenes(clips, labels, phrases.state), self.settings)
+            for phrases in phrases_of(self.states)
+        ]
+        findings = {}
+        for course in self.courses:
+            samples = [sample for own in labels[course.state].values() for sample in own]
+            doubtful = sum(not sample.is_sure for sample in samples)
+            findings[course] = (
+                f"{course.state.name}: {course.changes} changes and {len(course.values)} values"
+                f" ({', '.join(course.values) or 'none'}) in {len(clips)} clips."
+                f" {doubtful} of {len(samples)} frames are doubtful, and teach nothing."
+            )
+        if idle := [finding for course, finding in findings.items() if not course.changing_clips]:
+            raise NothingToTeach(
+                "The model finds no change of state within any recording, so there is nothing to teach. Use footage in"
+                f" which it changes, or look at the readings with `s3t track` and reword the question.{listing(idle)}"
+            )
+        for finding in findings.values():
+            log.info("Found for %s", finding)
+
+    def plan(self, turn: Turn[TimelineSettings]) -> LessonPlan:
+        """A lesson on one of the states."""
+        rng = turn.random("lesson")
+        course = rng.choice(self.courses)
+        lesson = course.lesson(turn.clip.name, turn.step, rng)
+        prompts = [dress(each.text, each.result, each.options, rng) for each in lesson.questions]
+        return LessonPlan(lesson.shots.view(), prompts[0], state=course.state, lesson=lesson, prompts=prompts)
+
+    def loss(self, turn: Turn[TimelineSettings], plan: Plan) -> Outcome:
+        """All of the step's questions share one pass over the view."""
+        assert isinstance(plan, LessonPlan), "the trainer passes on what `plan` returned"
+        model, lesson = turn.model, plan.lesson
+        frame_names = model.family.frame_names(plan.student)
+        traces = [model.tokens(write_trace(plan.state, each, lesson.series, frame_names)) for each in lesson.questions]
+        base_replies = turn.notes[lesson.clip_name]["base_replies"]
+        others = turn.random("others").choices(base_replies, k=self.settings.timeline.other_questions)
+
+        student = model.prefill(plan.student, Role.STUDENT, dropout_seed=turn.seed)
+        asked = [*zip(plan.prompts, traces, strict=True), *others]
+        logits = model.score_many([Request(student, prompt, reply) for prompt, reply in asked])  # tokens × vocabulary
+        trace_loss = cross_entropy(torch.cat(logits[: len(traces)]), [token for trace in traces for token in trace])
+
+        reference = model.prefill(plan.student, Role.REFERENCE)
+        base_logits = model.score_many([Request(reference, prompt, reply) for prompt, reply in others])
+        d_ref = kl(torch.cat(base_logits), torch.cat(logits[len(traces) :]))
+
+        measures = {"trace_loss": trace_loss.detach(), "d_ref": d_ref.detach()}
+        facts = {"frames": len(frame_names), "question": plan.question}
+        return Outcome(trace_loss + self.beta * d_ref, turn.clip, traces[0], measures, facts)
+
+    def largest_plan(self, turn: Turn[TimelineSettings]) -> Plan:
+        """Views are no longer than the uniform one."""
+        return Plan(uniform_view(turn.clip, self.settings.student_frames), self.states[0].question)
+
+    def memory(self, footprint: Footprint) -> dict[str, float]:
+        """Cross-entropy keeps a quarter as many copies of the logits as a divergence does."""
+        lessons = self.settings.timeline
+        trace_tokens = lessons.questions * self._trace_tokens(footprint)
+        with_logits = trace_tokens // 4 + lessons.other_questions * self.settings.max_answer_tokens
+        return footprint.step(with_logits, more_tokens=self._text_tokens(footprint) - with_logits)
+
+    def cache_bytes(self, footprint: Footprint) -> float:
+        """The teacher reads about twice as many frames as a view has."""
+        return 2 * footprint.features()
+
+    def flops(self, footprint: Footprint, steps: int) -> float:
+        """The student's pass counts twice, forward and back. The reference reads the view and the other questions."""
+        view_tokens = footprint.student.tokens
+        step = 2 * footprint.pass_flops(view_tokens + self._text_tokens(footprint)) + footprint.pass_flops(view_tokens)
+        frames_read = 2 * footprint.clips * footprint.student.frames
+        reading = footprint.frame_flops() + footprint.pass_flops(3 * QUESTION_TOKENS * len(self.states))
+        return steps * self.settings.clips_per_step * step + frames_read * reading
+
+    def _trace_tokens(self, footprint: Footprint) -> int:
+        return ROW_TOKENS * footprint.student.frames + TRACE_TOKENS_BESIDE_ROWS
+
+    def _text_tokens(self, footprint: Footprint) -> int:
+        lessons = self.settings.timeline
+        about_states = lessons.questions * (QUESTION_TOKENS // 2 + self._trace_tokens(footprint))
+        return about_states + lessons.other_questions * (QUESTION_TOKENS // 2 + self.settings.max_answer_tokens)

@@ -1,0 +1,33 @@
+"""The settings of the method `timeline`."""
+
+from pydantic import Field
+
+from s3t.method.anchor import AnchoredSettings
+from s3t.method.settings import FilePath, FrameCount
+from s3t.schema import Schema
+
+
+class LessonSettings(Schema):
+    """How the teacher reads, and what a step teaches."""
+
+    every: float | None = Field(default=None, ge=0.001)
+    """The seconds between the frames that the teacher reads. By default, at most 1 and half the student's."""
+    questions: int = Field(default=5, ge=1, le=64)
+    """About the states, on each view."""
+    other_questions: int = Field(default=2, ge=1, le=64)
+    """About anything else, on which the student is held to the base."""
+    real_share: float = Field(default=0.2, ge=0, le=1)
+    """Of the views. The rest are splices."""
+    growth_steps: int = Field(default=100, ge=0)
+    """Views start short, and reach `student_frames` after so many steps."""
+
+
+class TimelineSettings(AnchoredSettings):
+    """The states file is required."""
+
+    states: FilePath
+    student_frames: FrameCount = Field(default=8, ge=2)
+    """The most in a view. It is also the adapter's default where it is used."""
+    max_answer_tokens: int = Field(default=32, ge=1, le=4096)
+    """Of the base's replies to other questions."""
+    timeline: LessonSettings = LessonSettings()

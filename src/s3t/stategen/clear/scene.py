@@ -1,0 +1,104 @@
+"""A clear scene's program, which is also its clip's log."""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+from itertools import accumulate
+from random import Random
+from typing import Literal
+
+from pydantic import Field
+
+from s3t.schema import Schema
+from s3t.storage.files import Json
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What a kind of scene shows."""
+
+    values: tuple[str, ...]
+    state: Json
+    """Its entry in a states file."""
+
+
+SUBJECTS = {
+    "lamp": Subject(
+        values=("red", "green", "blue"),
+        state={
+            "name": "the color of the lamp",
+            "question": "What color is the lamp?",
+            "options": ["red", "green", "blue"],
+        },
+    ),
+    "balls": Subject(
+        values=("1", "2", "3", "4"),
+        state={"name": "the number of balls", "question": "How many balls are in the image?"},
+    ),
+}
+
+
+class ClearSettings(Schema):
+    """The defaults give eight seconds, in which eight evenly spaced frames miss no change."""
+
+    look: Literal["lamp", "balls"]
+    size: int = Field(default=384, ge=64, le=2048, multiple_of=2)
+    fps: int = Field(default=6, ge=1, le=120)
+    frames: int = Field(default=48, ge=2, le=100_000)
+    max_events: int = Field(default=4, ge=0, le=1000)
+    event_gap: int = Field(default=8, ge=1)
+    """The fewest frames that a value lasts."""
+
+
+class Stretch(Schema):
+    """The frames from `start` up to `stop`, which have one value."""
+
+    start: int
+    stop: int
+    value: str
+
+
+class ClearScene(Schema):
+    """The seed fixes the picture too: the room, the places, the light and the noise."""
+
+    format_version: int = FORMAT_VERSION
+    seed: int
+    settings: ClearSettings
+    stretches: tuple[Stretch, ...]
+
+    @property
+    def subject(self) -> Subject:
+        """What it shows."""
+        return SUBJECTS[self.settings.look]
+
+    @property
+    def order(self) -> list[str]:
+        """The value of each stretch."""
+        return [stretch.value for stretch in self.stretches]
+
+    def value_at(self, frame: int) -> str:
+        """The state in this frame."""
+        starts = [stretch.start for stretch in self.stretches]
+        return self.stretches[bisect_right(starts, frame) - 1].value
+
+
+def sample_clear_scene(seed: int, settings: ClearSettings) -> ClearScene:
+    """Every number of changes that fits in the clip is equally likely."""
+    rng = Random(f"{seed} {settings.look}")
+    changes_that_fit = max(0, settings.frames // settings.event_gap - 1)
+    changes = rng.randint(0, min(settings.max_events, changes_that_fit))
+
+    # Each stretch has the shortest length, and a random share of the frames that are left.
+    spare = max(0, settings.frames - (changes + 1) * settings.event_gap)
+    spare_before = sorted(rng.randint(0, spare) for _ in range(changes))
+    shortest_starts = accumulate([settings.event_gap] * changes)
+    starts = [0, *(start + extra for start, extra in zip(shortest_starts, spare_before, strict=True))]
+    stops = [*starts[1:], settings.frames]
+
+    stretches: list[Stretch] = []
+    for start, stop in zip(starts, stops, strict=True):
+        previous = stretches[-1].value if stretches else None
+        value = rng.choice([each for each in SUBJECTS[settings.look].values if each != previous])
+        stretches.append(Stretch(start=start, stop=stop, value=value))
+    return ClearScene(seed=seed, settings=settings, stretches=tuple(stretches))

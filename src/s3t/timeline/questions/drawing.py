@@ -1,0 +1,99 @@
+"""Drawing a question about a series: its targets, its wording, its form, and any wrong options."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby, permutations
+from random import Random
+
+from s3t.timeline.questions.kind import QuestionKind, Result, Series, yes_or_no
+from s3t.timeline.questions.phrases import Phrases
+
+LETTERS = "ABCD"
+SHARE_WITH_OPTIONS = {Result.NUMBER: 0.2, Result.VALUE: 0.6, Result.YES_OR_NO: 0.4, Result.LIST_OF_VALUES: 0.8}
+MOST_TARGETS = 12  # the values that a question may name, of a state that has very many
+
+
+@dataclass(frozen=True)
+class TimelineQuestion:
+    """A question with its answer."""
+
+    kind: QuestionKind
+    targets: tuple[str, ...]
+    text: str
+    found: str
+    """What the timeline says: a number, a value, a list, or yes or no."""
+    answer: str
+    """`found` itself, or its letter among the options, or whether it is what the question claims."""
+    result: Result
+    """What `answer` is, unless there are options."""
+    options: tuple[str, ...] = ()
+
+
+def draw_question(
+    kind: QuestionKind, series: Series, phrases: Phrases, rng: Random, *, held_out: bool = False
+) -> TimelineQuestion | None:
+    """None if this series or this state has no question of the kind."""
+    if phrases.state.kind not in kind.states or (targets := _draw_targets(kind, series, rng)) is None:
+        return None
+    right = kind.answers(series, *targets)
+    found = rng.choice(right)
+    wrong = _wrong_answers(kind.result, right, series, rng)
+    claimed = rng.choice([found, *wrong[:1]])
+
+    wordings = kind.held_out if held_out else kind.wordings
+    for wording in rng.sample(wordings, len(wordings)):
+        text = phrases.fill(wording, targets, rng, claimed)
+        if text is None:
+            continue
+        if "{answer}" in wording:
+            return TimelineQuestion(kind, targets, text, found, yes_or_no(claimed == found), Result.YES_OR_NO)
+        needs_options = len(right) > 1
+        # A judge gives each kind its usual form, so that one constant guess can be fitted to the kind.
+        wants_options = SHARE_WITH_OPTIONS[kind.result] > (0.5 if held_out else rng.random())
+        if wrong and (needs_options or wants_options):
+            options = [found, *wrong]
+            rng.shuffle(options)
+            letter = LETTERS[options.index(found)]
+            return TimelineQuestion(kind, targets, text, found, letter, kind.result, tuple(options))
+        return None if needs_options else TimelineQuestion(kind, targets, text, found, found, kind.result)
+    return None
+
+
+def _draw_targets(kind: QuestionKind, series: Series, rng: Random) -> tuple[str, ...] | None:
+    """Every answer is equally likely. Among the targets that give it, those that the two ends get wrong come first."""
+    unseen = [value for value in series.possible if value not in series.values]
+    values = series.seen + rng.sample(unseen, min(len(unseen), MOST_TARGETS))
+    by_answer: dict[tuple[str, ...], list[tuple[str, ...]]] = defaultdict(list)
+    for targets in permutations(values, kind.targets):
+        if right := kind.answers(series, *targets):
+            by_answer[tuple(right)].append(targets)
+    if not by_answer:
+        return None
+    answer, candidates = rng.choice(list(by_answer.items()))
+    need_the_middle = [targets for targets in candidates if tuple(kind.answers(series.ends(), *targets)) != answer]
+    return rng.choice(need_the_middle if need_the_middle and rng.random() < 0.8 else candidates)
+
+
+def _wrong_answers(result: Result, right: Sequence[str], series: Series, rng: Random) -> list[str]:
+    """Up to three, in random order."""
+    count = rng.choice([1, 2, 3, 3])
+    if result is Result.NUMBER:
+        # The right one is as often the lowest of the options as the highest.
+        lowest = max(0, int(right[0]) - rng.randint(0, count))
+        candidates = [str(number) for number in range(lowest, lowest + count + 1)]
+    elif result is Result.LIST_OF_VALUES:
+        candidates = list(dict.fromkeys(_another_order(series, rng) for _ in range(12)))
+    else:
+        candidates = list(series.possible) if result is Result.VALUE else ["yes", "no"]
+    wrong = [candidate for candidate in candidates if candidate not in right]
+    return rng.sample(wrong, min(count, len(wrong)))
+
+
+def _another_order(series: Series, rng: Random) -> str:
+    """Usually with the same two ends, so that those don't give the answer away."""
+    middle_length = max(0, len(series.order) - 2 + rng.randint(-1, 2))
+    values = rng.choices(series.possible, k=middle_length + 2)
+    if rng.random() < 0.8:
+        values[0], values[-1] = series.values[0], series.values[-1]
+    return ", ".join(value for value, _ in groupby(values))

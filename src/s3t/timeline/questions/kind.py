@@ -1,0 +1,76 @@
+"""What defines a kind of question about a timeline."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from itertools import groupby
+
+from s3t.timeline.states import Kind
+
+ANY_STATE = (Kind.OPTIONS, Kind.COUNT, Kind.YES_OR_NO)
+MANY_VALUES = (Kind.OPTIONS, Kind.COUNT)
+
+
+@dataclass(frozen=True)
+class Series:
+    """A state's value at each of some evenly spaced moments."""
+
+    values: tuple[str, ...]
+    possible: tuple[str, ...]
+    """The values that the state takes anywhere in the footage."""
+
+    @property
+    def order(self) -> list[str]:
+        """The value of each stretch, as in red, blue, red."""
+        return [value for value, _ in groupby(self.values)]
+
+    @property
+    def seen(self) -> list[str]:
+        """Each value that occurs, in the order of its first appearance."""
+        return list(dict.fromkeys(self.values))
+
+    def beginning(self, length: int) -> "Series":
+        """Its first so many moments."""
+        return Series(self.values[:length], self.possible)
+
+    def ends(self) -> "Series":
+        """What someone would assume who saw only the first and the last moment."""
+        half = len(self.values) // 2
+        return Series(self.values[:1] * half + self.values[-1:] * (len(self.values) - half), self.possible)
+
+
+class Result(Enum):
+    """What an answer is."""
+
+    NUMBER = auto()
+    VALUE = auto()
+    YES_OR_NO = auto()
+    LIST_OF_VALUES = auto()
+
+
+@dataclass(frozen=True)
+class QuestionKind:
+    """One thing to ask, such as how often a state changes. Its functions take a `Series`, and then its `targets`."""
+
+    name: str
+    goal: str
+    """The trace's own words for it, which are the same for every wording. {a} and {b} are the targets."""
+    result: Result
+    answers: Callable[..., list[str]]
+    """The right answers: usually one, and none if the series doesn't settle the question."""
+    wordings: Sequence[str]
+    """To train on, with the slots that `phrases.py` describes. One with {answer} asks whether that is the answer."""
+    held_out: Sequence[str]
+    """Wordings that only judge an adapter."""
+    targets: int = 0
+    """How many of the state's values the question names."""
+    tally: Callable[..., str] | None = None
+    """What the trace notes beside the series' last value. By default, the answer so far."""
+    states: Sequence[Kind] = ANY_STATE
+    weight: float = 1
+    """How often it is asked in training, beside the other kinds."""
+
+
+def yes_or_no(is_true: bool) -> str:
+    """The word for a truth value."""
+    return "yes" if is_true else "no"
