@@ -1,6 +1,6 @@
 """A step's lesson: one view of one state, and some questions on it whose answers are balanced."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +15,7 @@ from s3t.timeline.questions.phrases import Phrases
 
 SHORTEST = 2
 STILL_SCENE_SHARE = 0.3  # of its turns that a scene with one value takes. It has less to teach than the others.
+WORTH_IF_THE_ENDS_TELL = 0.2  # of a question, beside one that needs the frames between
 DRAFTS_PER_KIND = 2
 TRIAL_LESSONS = 300
 RARE_ANSWER = 0.08  # of a kind's answers. A rarer one isn't raised all the way to the others' share.
@@ -53,7 +54,10 @@ class Course:
         clip_name, shots = self._draw_shots(clip_name, step, rng)
         series = Series(shots.values, self.values)
         drafts = self._drafts(series, rng)
-        weights = [self._weights.get((draft.kind.name, draft.found), draft.kind.weight) for draft in drafts]
+        weights = [
+            _worth(draft, series) * self._weights.get((draft.kind.name, draft.found), draft.kind.weight)
+            for draft in drafts
+        ]
 
         # Weighted sampling without replacement (Efraimidis and Spirakis)
         keys = [rng.random() ** (1 / weight) for weight in weights]
@@ -82,16 +86,23 @@ class Course:
     def _weights(self) -> dict[tuple[str, str], float]:
         """For each kind and answer, a weight that undoes how often it comes up, so that no guess scores well."""
         rng = Random(0)
-        counts: dict[str, Counter[str]] = {kind.name: Counter() for kind in KINDS}
+        frequencies: dict[str, dict[str, float]] = {kind.name: defaultdict(float) for kind in KINDS}
         for _ in range(TRIAL_LESSONS):
             _, shots = self._draw_shots(rng.choice(list(self.scenes)), self.settings.timeline.growth_steps + 1, rng)
-            for draft in self._drafts(Series(shots.values, self.values), rng):
-                counts[draft.kind.name][draft.found] += 1
+            series = Series(shots.values, self.values)
+            for draft in self._drafts(series, rng):
+                frequencies[draft.kind.name][draft.found] += _worth(draft, series) / TRIAL_LESSONS
 
         weights: dict[tuple[str, str], float] = {}
         for kind in KINDS:
-            own = counts[kind.name]
-            evened = {answer: 1 / max(count, RARE_ANSWER * own.total()) for answer, count in own.items()}
-            expected_total = sum(evened[answer] * count for answer, count in own.items()) / TRIAL_LESSONS
+            own = frequencies[kind.name]
+            rare = RARE_ANSWER * sum(own.values())
+            evened = {answer: 1 / max(frequency, rare) for answer, frequency in own.items()}
+            expected_total = sum(evened[answer] * frequency for answer, frequency in own.items())
             weights |= {(kind.name, answer): kind.weight * each / expected_total for answer, each in evened.items()}
         return weights
+
+
+def _worth(question: TimelineQuestion, series: Series) -> float:
+    ends_settle_it = question.found in question.kind.answers(series.ends(), *question.targets)
+    return WORTH_IF_THE_ENDS_TELL if ends_settle_it else 1

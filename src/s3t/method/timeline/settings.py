@@ -3,8 +3,9 @@
 from pydantic import Field
 
 from s3t.method.anchor import AnchoredSettings
-from s3t.method.settings import FilePath, FrameCount
+from s3t.method.settings import FilePath
 from s3t.schema import Schema
+from s3t.video import MAX_FRAMES
 
 
 class LessonSettings(Schema):
@@ -26,7 +27,7 @@ class TimelineSettings(AnchoredSettings):
     """The states file is required."""
 
     states: FilePath
-    student_frames: FrameCount = Field(default=8, ge=2)
+    student_frames: int = Field(default=8, ge=2, le=MAX_FRAMES)
     """The most in a view. It is also the adapter's default where it is used."""
     max_answer_tokens: int = Field(default=32, ge=1, le=4096)
     """Of the base's replies to other questions."""
