@@ -246,7 +246,11 @@ def test_the_answer_is_decoded_under_the_scored_mask(backbone, clips):
     assert len(answers) > 1
 
 
-@pytest.mark.parametrize("recipe", s3t.list_recipes(), ids=lambda recipe: recipe.name)
+# `timeline` needs a model that can read, and has tests of its own.
+RECIPES = [recipe for recipe in s3t.list_recipes() if recipe.name != "timeline"]
+
+
+@pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.name)
 def test_every_recipe_trains(recipe, train, generated, tmp_path):
     more = {"questions": str(generated)} if recipe.name == "supervised" else {"detector.frames": 6}
     run = train(tmp_path, recipe=recipe.name, settings=more)
@@ -255,5 +259,5 @@ def test_every_recipe_trains(recipe, train, generated, tmp_path):
     if recipe.name != "supervised":
         assert all(line["loss"] == pytest.approx(line["d_pos"] + line["beta"] * line["d_ref"]) for line in history)
         assert (history[-1]["d_ref"] > 0) == (recipe.name != "identical")
-    uses_logs = recipe.name in ("true-state", "ledger-true-counts", "supervised")
+    uses_logs = recipe.name in ("true-state", "supervised")
     assert ("Supervised" in (run / "config.yaml").read_text()) == recipe.supervised == uses_logs

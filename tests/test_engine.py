@@ -2,7 +2,9 @@
 
 import threading
 from collections import Counter
+from functools import partial
 
+import numpy as np
 import pytest
 import tiny
 import torch
@@ -21,12 +23,14 @@ from s3t.backbones.families import FAMILIES
 from s3t.engine.decoding import Decoder
 from s3t.engine.drafts import GAP, guess
 from s3t.engine.dropout import Dropout
+from s3t.engine.encoding import Encoding
 from s3t.engine.general import GeneralEngine
 from s3t.engine.loading import load_engine
 from s3t.engine.passes import Pass
 from s3t.training.settings import TrainSettings
 from s3t.training.trainer import Trainer
 from s3t.video import View, uniform_view
+from s3t.video.edits import spliced
 
 
 class Operations(TorchDispatchMode):
@@ -275,3 +279,37 @@ def test_an_adapter_outside_the_blocks_counts_and_leaves_the_base_alone(either, 
         torch.testing.assert_close(
             either.score(either.prefill(view, role), "Why?", [1]), expected, rtol=2e-3, atol=2e-3
         )
+
+
+def test_a_splice_shows_its_shots_from_their_own_cache_entries(backbone, clips, monkeypatch):
+    shots, like = [(clips[1], 95), (clips[0], 0), (clips[0], 0)], uniform_view(clips[2], 3)
+    view = spliced(shots, like)
+    assert np.array_equal(view.frames(), np.concatenate([clip.frames([index]) for clip, index in shots]))
+    assert (view.times, view.clock_indices) == (like.times, like.clock_indices)
+
+    encode = partial(backbone.family.encode, backbone.model)
+    expected = backbone.vision.encoding(view).features(encode, None)["embeddings"]
+    for seen in (like, *(View.of(clip, [index]) for clip, index in shots)):
+        backbone.prefill(seen)
+    monkeypatch.setattr(Encoding, "_processed", lambda _: pytest.fail("frames were decoded again"))
+    monkeypatch.setattr(backbone.cache, "put", lambda *_: pytest.fail("a view that is shown once was stored"))
+    backbone.score(backbone.prefill(view, Role.REFERENCE), "Why?", [1])
+    assert torch.allclose(backbone.vision.encoding(view).features(encode, "")["embeddings"], expected, atol=1e-5)
+
+
+def test_features_are_cached_apart_for_each_fixed_vision_adapter(backbone, clips, monkeypatch):
+    adapter = Adapter.new(backbone.family.lora_layers(backbone.model, vision=True), "m", 2, 2, seed=0)
+    for factors in adapter.factors.values():
+        factors.b.fill_(0.1)
+    backbone.use(adapter)
+
+    def logits(role=Role.TEACHER):
+        return backbone.score(backbone.prefill(uniform_view(clips[0], 3), role), "How many?", [1])
+
+    base, first = logits(Role.REFERENCE), logits()
+    for factors in adapter.factors.values():
+        factors.b[::2].neg_()
+    second = logits()
+    assert not any(torch.allclose(*pair) for pair in ((base, first), (base, second), (first, second)))
+    monkeypatch.setattr(backbone.family, "encode", lambda *_: pytest.fail("frames were encoded again"))
+    assert torch.equal(logits(), second)

@@ -35,10 +35,10 @@ def supervised(train, out, questions, steps=3, more=None, **options):
     return train(out, steps, {"questions": str(questions)} | (more or {}), recipe="supervised", **options)
 
 
-@pytest.mark.parametrize("method", ["ledger", "supervised"])
+@pytest.mark.parametrize("method", ["timeline", "supervised"])
 def test_outside_its_folder_only_the_registry_names_a_method(method):
     source = ROOT / "src/s3t"
-    pattern = "ledger" if method == "ledger" else r"""method\.supervised|method\W+==\W+supervised"""
+    pattern = rf"""method\.{method}|method\W+==\W+{method}"""
     files = [path for path in source.rglob("*") if path.suffix in (".py", ".yaml", ".html")]
     naming = {path for path in files if re.search(pattern, path.read_text(encoding="utf-8"), re.IGNORECASE)}
     assert {path for path in naming if source / "method" / method not in path.parents} == {
@@ -47,12 +47,13 @@ def test_outside_its_folder_only_the_registry_names_a_method(method):
 
 
 def test_a_method_answers_only_to_its_own_settings(caplog):
-    settings = TrainSettings.resolve("ledger", {"student_frames": 64}, model="m")
+    own = {"student_frames": 64, "states": "states.yaml"}
+    settings = TrainSettings.resolve("timeline", own, model="m")
     assert (settings.student_frames, "teacher_frames" in settings.model_dump(), caplog.text) == (64, False, "")
-    assert TrainSettings.resolve("ledger", {"student_frames": 64, "teacher_frames": "64"}, model="m") == settings
-    assert "'ledger' doesn't use the setting 'teacher_frames'" in caplog.text
-    with pytest.raises(s3t.S3TError, match=r"Unknown method 'ledgr'. Did you mean 'ledger'"):
-        TrainSettings.resolve("paper", {"method": "ledgr"}, model="m")
+    assert TrainSettings.resolve("timeline", own | {"teacher_frames": "64"}, model="m") == settings
+    assert "'timeline' doesn't use the setting 'teacher_frames'" in caplog.text
+    with pytest.raises(s3t.S3TError, match=r"Unknown method 'timline'. Did you mean 'timeline'"):
+        TrainSettings.resolve("paper", {"method": "timline"}, model="m")
 
 
 def test_the_next_steps_views_are_decoded_while_this_one_runs(train, tmp_path, cold_cache, monkeypatch):

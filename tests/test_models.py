@@ -5,7 +5,7 @@ import shutil
 import pytest
 import tiny
 import torch
-from conftest import DATA, DEVICE, QUICK, metrics, randomise
+from conftest import DATA, DEVICE, metrics, randomise
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 from test_families import Case
@@ -114,11 +114,6 @@ def test_a_run_that_began_on_the_general_path_keeps_its_layers(checkpoint, train
     run = train(tmp_path / "run", 2, options, model=model)
     assert metrics(run)[1]["grad_norm"] == pytest.approx(expected[1]["grad_norm"], rel=1e-2)
     assert any(name.endswith("router.proj") for name in Adapter.load(run / "adapter").factors)
-
-
-def test_the_ledger_says_that_it_can_not_take_gemma(checkpoint, generated, tmp_path):
-    with pytest.raises(s3t.S3TError, match="can't replay"):
-        s3t.train(checkpoint("gemma4"), generated, tmp_path, recipe="ledger", steps=1, settings=QUICK)
 
 
 @pytest.mark.slow

@@ -18,24 +18,21 @@ TORCHRUN = [
     "--local-addr=127.0.0.1",
 ]
 BATCHED = {"device": "cpu", "clips_per_step": 4, "teacher_view": "router", "teacher_scales": [6, 8]}
-LEDGER = {"device": "cpu", "clips_per_step": 4, "method": "ledger", "lora.dropout": 0, "ledger.exercises": 2}
 
 
 def launch(*words):
     return subprocess.run([*TORCHRUN, *map(str, words)], capture_output=True, text=True, timeout=200, check=False)
 
 
-@pytest.mark.parametrize("settings", [BATCHED, pytest.param(LEDGER, marks=pytest.mark.slow)], ids=["paper", "ledger"])
-def test_two_processes_match_one(model, generated, train, tmp_path, settings):
-    flags = [word for key, value in (QUICK | settings).items() for word in ("--set", f"{key}={value}")]
+def test_two_processes_match_one(model, generated, train, tmp_path):
+    flags = [word for key, value in (QUICK | BATCHED).items() for word in ("--set", f"{key}={value}")]
     done = launch(
         "-m", "s3t", "train", "--model", model, "--clips", generated, "--out", tmp_path / "two", "--steps", 3, *flags
     )
     assert done.returncode == 0, done.stderr
-    one, two = train(tmp_path / "one", 3, settings), tmp_path / "two"
+    one, two = train(tmp_path / "one", 3, BATCHED), tmp_path / "two"
     for alone, shared in zip(metrics(one), metrics(two), strict=True):
         assert [alone.pop(key) == shared.pop(key) for key in ("batch", "clip", "answer")] == [True] * 3
-        alone["jsd"], shared["jsd"] = alone["jsd"] or 0, shared["jsd"] or 0  # the ledger has no teacher pass
         assert alone == pytest.approx(shared, rel=1e-3)
     for name, tensor in load(weights(one)).items():
         assert (tensor - load(weights(two))[name]).norm() < 1e-3 * tensor.norm()

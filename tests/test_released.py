@@ -30,6 +30,9 @@ for _name in ("eval", "ask"):
 # `ask` cut replies off after 128 tokens.
 next(each for each in INTERFACE["names"]["s3t:ask"]["parameters"] if each[0] == "max_new_tokens")[2] = "512"
 INTERFACE["commands"]["ask"]["--max-new-tokens"][1] = "512"
+# The ledger is retired.
+del INTERFACE["recipes"]["ledger"], INTERFACE["recipes"]["ledger-true-counts"]
+INTERFACE["studies"].remove("ledger")
 
 
 @pytest.fixture(autouse=True)
@@ -54,19 +57,39 @@ def test_loss_curves_hold(recipe):
     assert_follows(write.train(recipe, "new"), recipe)
 
 
-@pytest.mark.parametrize(
-    ("recipe", "folder"), [("paper", "interrupted-paper"), ("ledger", "interrupted-ledger"), ("paper", "finished")]
-)
-def test_runs_resume_on_their_curves(recipe, folder):
+@pytest.mark.parametrize("folder", ["interrupted-paper", "finished"])
+def test_runs_resume_on_their_curves(folder):
     kept = {name: lines(path) for name in ("metrics", "prepared") if (path := Path(folder, f"{name}.jsonl")).exists()}
-    assert_follows(write.train(recipe, folder), recipe)
+    assert_follows(write.train("paper", folder), "paper")
     for name, before in kept.items():
         assert lines(f"{folder}/{name}.jsonl")[: len(before)] == before
 
 
-@pytest.mark.parametrize("folder", ["interrupted-paper", "interrupted-ledger"])
-def test_a_runs_config_is_still_a_recipe(folder):
-    assert_follows(s3t.train(None, "clips", "again", recipe=f"{folder}/config.yaml"), folder.partition("-")[2])
+def test_a_runs_config_is_still_a_recipe():
+    assert_follows(s3t.train(None, "clips", "again", recipe="interrupted-paper/config.yaml"), "paper")
+
+
+def test_a_ledger_run_evaluates_and_exports_at_its_own_frames(caplog):
+    options = {"tasks": ["net_change", "first_event"], "max_new_tokens": 3}
+    adapted = s3t.evaluate("stategen", "held-out", "adapted", model="model", adapter="interrupted-ledger", **options)
+    assert adapted.summary["frames"] == 4 and "by their position" not in caplog.text
+    s3t.ask(
+        "held-out/clips/000100.mp4", "Why?", model="model", adapter="interrupted-ledger", frames=6, max_new_tokens=1
+    )
+    assert "Use --frames 4, not 6" in caplog.text
+
+    export = s3t.export("interrupted-ledger", "export", model=s3t.ModelSettings(model="model", dtype="float32")).folder
+    merged = s3t.evaluate("stategen", "held-out", "merged", model=export, **options)
+    assert (merged.summary["frames"], merged.summary["n"]) == (4, 4)
+    assert "Show the model 4 frames" in (export / "README.md").read_text()
+
+
+@pytest.mark.parametrize("recipe", ["ledger", "interrupted-ledger/config.yaml"])
+def test_a_ledger_run_says_how_to_go_on(recipe):
+    before = {path: path.read_bytes() for path in Path("interrupted-ledger").rglob("*") if path.is_file()}
+    with pytest.raises(s3t.S3TError, match=r"retired.*lora\.start_from=RUN"):
+        s3t.train("model", "clips", "interrupted-ledger", recipe=recipe)
+    assert {path: path.read_bytes() for path in before} == before
 
 
 def test_a_setting_that_a_run_predates_counts_as_its_default():

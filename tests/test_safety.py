@@ -256,13 +256,12 @@ def test_notes_that_are_taken_again_dont_see_the_trained_adapter(train, tmp_path
     assert lines(train(tmp_path, 3, ON_CPU, parts={"prepare": prepare}) / "prepared.jsonl") == before
 
 
-@pytest.mark.parametrize("recipe", ["true-state", "ledger-true-counts"])
-def test_a_supervised_run_is_held_to_its_logs(train, generated, tmp_path, recipe):
+def test_a_supervised_run_is_held_to_its_logs(train, generated, tmp_path):
     data = shutil.copytree(generated, tmp_path / "data")
-    train(tmp_path / "run", 1, recipe=recipe, clips=data)
+    train(tmp_path / "run", 1, recipe="true-state", clips=data)
     shutil.copy(data / "logs/000001.json", data / "logs/000002.json")
     with pytest.raises(s3t.S3TError, match="logs: was"):
-        train(tmp_path / "run", 2, recipe=recipe, clips=data)
+        train(tmp_path / "run", 2, recipe="true-state", clips=data)
 
 
 def test_other_held_out_questions_start_a_new_curve(train, held_out, tmp_path, caplog):

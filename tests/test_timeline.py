@@ -3,23 +3,27 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from conftest import lines, metrics, weights
 from test_engine import count_calls
 from test_track import film
 
 import s3t
+from s3t.adapters.adapter import Adapter
 from s3t.backbones.base import Backbone, Role
 from s3t.engine.packed import PackedEngine
 from s3t.engine.vision import Vision
 from s3t.method.timeline.method import TimelineMethod
+from s3t.studies import demonstration
 from s3t.video import load_pool
 
 STATES = "- name: the color of the lamp\n  question: What color is the lamp?\n  options: [red, blue, green]\n"
 SMALL = {"dtype": "float32", "student_frames": 4, "max_answer_tokens": 3, "examples": 0, "lora.rank": 4}
-SMALL |= {"timeline.questions": 2, "timeline.other_questions": 1, "timeline.growth_steps": 0}
+SMALL |= {"timeline.questions": 2, "timeline.drills": 1, "timeline.other_questions": 1, "timeline.growth_steps": 0}
 STORIES = [
     [("red", 2), ("blue", 2)],
     [("green", 1), ("covered", 1), ("green", 1), ("red", 1)],
@@ -74,11 +78,13 @@ def test_every_row_is_what_its_frame_shows(teach, monkeypatch, caplog, cold_cach
         shown = [("red", "green", "blue")[channel] for channel in corners.argmax(1)]
         rows = [(f"00:{int(time):02d}", value) for time, value in zip(plan.student.times, shown, strict=True)]
         assert re.findall(r"^(\d\d:\d\d): (\w+)", line["answer"], re.MULTILINE) == rows
-        assert line["loss"] == pytest.approx(line["trace_loss"] + line["beta"] * line["d_ref"])
+        assert line["loss"] == pytest.approx(line["trace_loss"] + line["beta"] * (line["d_ref"] or 0))
     assert len({plan.student.times for plan in plans}) > 10 and len({line["frames"] for line in history}) > 1
-    assert history[0]["d_ref"] < 1e-5 < history[-1]["d_ref"]
+    assert history[0]["d_ref"] < 1e-5 < history[-2]["d_ref"]
     assert history[-1]["trace_loss"] < 0.8 * history[0]["trace_loss"]
-    assert len(encodings) <= 7 + 2  # a frame for each stretch, and the check that the model sees
+    notes = {line["clip"]: line["note"] for line in lines(run / "prepared.jsonl")}
+    read = {(clip, sample["picture"]["same_as"]) for clip, note in notes.items() for sample in note["samples"]}
+    assert len(encodings) == len(read) + 2  # two more check that the model sees
 
 
 def test_the_teacher_is_the_base_and_a_resumed_run_reads_nothing_again(teach, footage, tmp_path, monkeypatch):
@@ -111,6 +117,16 @@ def test_examples_are_labels(teach, tmp_path):
     run = teach(steps=1, more={"states": tmp_path / "own.yaml", "window": 2})
     assert json.loads((run / "adapter/s3t_adapter.json").read_text())["supervised"]
     assert sum(len(line["note"]["examples"]) for line in lines(run / "prepared.jsonl")) == 1
+
+
+def test_a_stored_ledger_run_can_start_one(teach):
+    released = Path(__file__).parent / "released/v1"
+    earlier = Adapter.load(released / "interrupted-ledger/adapter")
+    more = {"lora.start_from": released / "interrupted-ledger", "optimizer.lr": 1e-7}
+    later = Adapter.load(teach(steps=1, more=more, base=released / "model") / "adapter")
+    for name, factors in earlier.factors.items():
+        assert factors.b.any() and torch.allclose(later.factors[name].delta(), factors.delta(), atol=1e-4)
+    assert "frames" not in later.origin and later.origin["usual_frames"] == 4
 
 
 @pytest.mark.parametrize(
@@ -202,13 +218,10 @@ def test_tune_judges_by_timelines_without_a_sheet(cli, model, footage, tmp_path,
     assert (verdict["recommended"], verdict["frames"], verdict["choice"]) == ("base", 4, "timeline at step 2")
     assert "model-labelled" in verdict["judged_by"] and "model-labelled" in (out / "report.html").read_text()
     trained_on = {clip.path.name for clip in load_pool(out / "training-clips.jsonl")}
-    assert len(verdict["test_videos"]) == 6 and not trained_on & {
-        *verdict["test_videos"],
-        *verdict["validation_videos"],
-    }
-    changes = {
-        each["video"]: each["answer"] for each in lines(out / "test/base/records.jsonl") if each["task"] == "changes"
-    }
+    assert len(verdict["test_videos"]) == 6
+    assert not trained_on & {*verdict["test_videos"], *verdict["validation_videos"]}
+    records = lines(out / "test/base/records.jsonl")
+    changes = {each["video"]: each["answer"] for each in records if each["task"] == "changes"}
     assert changes == {name: str(1 + int(name[0]) % 2) for name in verdict["test_videos"]}
 
     asked = count_calls(monkeypatch, Backbone, "probabilities_many")
@@ -244,3 +257,20 @@ def test_tune_says_what_it_lacks(cli, model, footage, tmp_path):
     assert "too little footage" in cli(*command, *states, status=2).err
     assert "needs a sheet" in cli(*command, *states, "--recipes", "supervised", status=2).err
     assert not (tmp_path / "tuned").exists()
+
+
+def test_the_demo_shows_timelines_and_ends_in_a_verdict(cli, model, tmp_path, monkeypatch):
+    def read_the_lamp(_, choices):
+        pictures = [choice.reading.view.frames()[0].astype(int) for choice in choices]
+        odds = [np.exp((each - each.mean(-1, keepdims=True)).max((0, 1)) / 20) for each in pictures]
+        return [dict(zip(("red", "green", "blue"), each / each.sum(), strict=True)) for each in odds]
+
+    monkeypatch.setattr(Backbone, "probabilities_many", read_the_lamp)
+    monkeypatch.setattr("s3t.evaluation.answering.complete_answers", lambda _, asked: ["no"] * len(asked))
+    monkeypatch.setattr(demonstration, "LAMP_CLIPS", 8)
+    monkeypatch.setitem(demonstration.LAMP_SCENES, "size", 64)
+    script_replies(monkeypatch, lambda _: "2")
+    printed = cli("demo", "--model", model, "--steps", 1, "--out", tmp_path)
+    assert re.search(r"000000.mp4: \d changes?: (red|green|blue) → ", printed.err)
+    assert "Keep the base model" in printed.out and "two end frames" in printed.out
+    assert "two end frames" in (tmp_path / "report.html").read_text() and (tmp_path / "timelines/report.html").exists()

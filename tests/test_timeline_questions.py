@@ -4,12 +4,15 @@ import json
 import re
 from collections import Counter, defaultdict
 from itertools import groupby
+from pathlib import Path
 from random import Random
 
 import numpy as np
 import pytest
 
 import s3t
+from s3t.benchmarks import Question
+from s3t.evaluation.responses import Response
 from s3t.method.timeline.lessons import Course
 from s3t.method.timeline.other_questions import other_question
 from s3t.method.timeline.scenes import Scene
@@ -17,8 +20,8 @@ from s3t.method.timeline.settings import TimelineSettings
 from s3t.stategen.clear.scene import SUBJECTS, ClearScene, ClearSettings, sample_clear_scene
 from s3t.stategen.clear.tasks import CLEAR_TASKS
 from s3t.timeline.questions import KINDS
-from s3t.timeline.questions.drawing import draw_question
-from s3t.timeline.questions.kind import Series
+from s3t.timeline.questions.drawing import TimelineQuestion, draw_question
+from s3t.timeline.questions.kind import Result, Series
 from s3t.timeline.questions.phrases import Phrases, phrases_of
 from s3t.timeline.states import make_state, read_states
 from s3t.timeline.teacher import Sample
@@ -56,8 +59,8 @@ COUNTS = Series(("2", "4", "4", "1", "2", "2"), ("1", "2", "3", "4"))
         ("first", COLOURS, [], ["red"]),
         ("last", COLOURS, [], ["green"]),
         ("added", COUNTS, [], ["3"]),
-        ("removed", COUNTS.beginning(4), [], ["3"]),
-        ("added", COUNTS.beginning(4), [], ["2"]),
+        ("removed", Series(COUNTS.values[:4], COUNTS.possible), [], ["3"]),
+        ("added", Series(COUNTS.values[:4], COUNTS.possible), [], ["2"]),
         ("most", COUNTS, [], ["4"]),
         ("fewest", COUNTS, [], ["1"]),
     ],
@@ -110,19 +113,22 @@ def test_options_and_claims_agree_with_the_timeline(state):
         if question.options:
             assert [option for option in question.options if option in right] == [question.found]
             assert question.options["ABCD".index(question.answer)] == question.found
-        forms["options" if question.options else "open" if question.answer == question.found else "claim"] += 1
+        if question.claim:
+            assert question.claim in question.text and (question.answer == "yes") == (question.claim in right)
+        forms["options" if question.options else "claim" if question.claim else "open"] += 1
         reply = write_trace(state, question, series, list("vwxyz"))
-        assert split_trace(reply)[1] == question.answer
+        assert split_trace(reply)[1] == (question.found if question.options else question.answer)
         assert tuple(re.findall(r"^[v-z]: (\w+) \(", reply, re.MULTILINE)) == series.values
     assert forms.keys() == {"options", "open", "claim"}
 
 
 def test_a_trace_has_a_row_for_each_frame():
-    series = COLOURS.beginning(4)
-    question = draw_question(BY_NAME["changes"], series, Phrases(LAMP), Random(0), held_out=True)
+    series = Series(COLOURS.values[:4], COLOURS.possible)
+    question = TimelineQuestion(BY_NAME["visits"], ("blue",), "How often is it blue?", "1", "1", Result.NUMBER)
     trace = (
-        "Timeline: the color of the lamp\nGoal: the number of changes\n"
-        "00:00: red (0)\n00:02: red (0)\n00:04: red (0)\n00:06: blue (1)"
+        "Timeline: the color of the lamp\nGoal: the periods of blue\n"
+        "00:00: red (#0 red)\n00:02: red (same)\n00:04: red (same)\n00:06: blue (#1 blue)\n"
+        "Changes: 1\nOrder: #0 red, #1 blue\nSo, the periods of blue: red vs blue no 0, blue vs blue yes 1"
     )
     reply = write_trace(LAMP, question, series, ["00:00", "00:02", "00:04", "00:06"])
     assert (reply, split_trace(reply)) == (f"{trace}\nAnswer: 1", (trace, "1"))
@@ -135,10 +141,10 @@ def test_neither_a_guess_nor_the_two_ends_score_on_the_lessons():
     frames = {value: [each.frame for each in own] for value, own in groupby(samples, lambda each: each.value)}
     course = Course(Phrases(LAMP), {"a": Scene(None, {"a": samples}, frames)}, TimelineSettings(states="any"))
     rng, answers, ends_are_right = Random(1), defaultdict(Counter), []
-    for lesson in (course.lesson("a", 1000, rng) for _ in range(400)):
-        for each in lesson.questions:
+    for lesson in (course.lesson("a", 1000, rng) for _ in range(100)):
+        for each, series in [*((each, lesson.series) for each in lesson.questions), *lesson.drills]:
             answers[each.kind.name][each.found] += 1
-            ends_are_right.append(each.found in each.kind.answers(lesson.series.ends(), *each.targets))
+            ends_are_right.append(each.found in each.kind.answers(series.ends(), *each.targets))
     shares = {name: max(counts.values()) / counts.total() for name, counts in answers.items()}
     assert shares["changes"] < 0.3 and max(shares.values()) < 0.7
     assert np.mean(ends_are_right) < 0.55
@@ -192,3 +198,22 @@ def test_a_clear_clip_shows_its_log(cli, tmp_path):
     assert read_states(tmp_path / "states.yaml") == [LAMP]
     with pytest.raises(s3t.S3TError, match="look: was lamp, now plain"):
         s3t.generate(tmp_path, "0")
+
+
+@pytest.mark.parametrize(
+    ("answer", "choices", "letter"),
+    [
+        ("red", ["Blue", "Red"], "B"),
+        ("2", ["once", "twice", "three times"], "B"),
+        ("3", ["1 time", "3 times", "13 times"], "B"),
+        ("red, blue", ["red, blue, red", "red then blue", "blue, red"], "B"),
+        ("red", ["It is red.", "It is blue."], "A"),
+        ("red, blue", ["red, blue, red", "blue, red"], ""),
+        ("red", ["red, blue", "blue"], ""),
+        ("red", ["It is not red.", "green"], ""),
+        ("4", ["1", "2"], ""),
+    ],
+)
+def test_a_traces_answer_is_turned_into_its_options_letter(answer, choices, letter):
+    question = Question("v", Path("v"), "", "", "A", "task", tuple(choices))
+    assert Response(f"Timeline: it\nGoal: any\nAnswer: {answer}").answer_to(question) == letter

@@ -11,6 +11,10 @@ class S3TError(Exception):
     """The message names the cause and the fix. The command prints it and exits with 2."""
 
 
+class NothingToTeach(S3TError):
+    """The model finds no change of state in the footage."""
+
+
 class Interrupted(BaseException):
     """A signal stopped the work, after it was saved."""
 

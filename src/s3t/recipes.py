@@ -13,6 +13,7 @@ from s3t.storage.files import Json, StrPath, check_version
 from s3t.storage.formats import RunConfig
 
 FORMAT_VERSION = 1
+RETIRED = ("ledger", "ledger-true-counts")
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("method/*/recipes/*.yaml"))}
 
 
@@ -41,15 +42,26 @@ def find_yaml(kind: str, source: StrPath, shipped: dict[str, Path], beside: Path
 
 def load_recipe(source: StrPath, _extended_by: tuple[Path, ...] = ()) -> Recipe:
     """A run's `config.yaml` is a recipe too."""
+    _check_not_retired(str(source))
     path = find_yaml("recipe", source, SHIPPED, _extended_by[-1].parent if _extended_by else Path()).resolve()
     if path in _extended_by:
         raise S3TError(f"{path} extends itself. Remove one `extends`.")
     values = read_yaml(path)
     check_version({"format_version": values.pop("format_version", FORMAT_VERSION)}, FORMAT_VERSION, path)
+    _check_not_retired(str(values.get("method")))
+    values.pop("ledger", None)  # version 1 of a run's config.yaml has every method's settings
     announce_trust(values, path)
     description, row, parent = (values.pop(key, "") for key in ("description", "paper_row", "extends"))
     inherited = load_recipe(str(parent), (*_extended_by, path)).settings if parent else {}
     return Recipe(path.stem, str(description), str(row), merge(inherited, values))
+
+
+def _check_not_retired(name: str) -> None:
+    if name in RETIRED and not Path(name).is_file():
+        raise S3TError(
+            f"The recipe '{name}' is retired, so its runs can't begin or resume. Its adapters still work. To go on from"
+            " one, train into a new folder with --recipe timeline --set states=FILE --set lora.start_from=RUN."
+        )
 
 
 def read_config(run: Path) -> Json:

@@ -79,7 +79,7 @@ def _traces(origin: Json) -> str | None:
         return None
     return (
         f"Asked about {' or '.join(origin['traced_states'])}, it writes a trace with a row for each frame, and then"
-        ' "Answer:" and the answer. Allow 64 new tokens, and 24 more for each frame'
+        ' "Answer:" and the answer in words, never as a letter. Allow 64 new tokens, and 32 more for each frame'
     )
 
 

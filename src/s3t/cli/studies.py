@@ -65,10 +65,12 @@ def demo(
     out: Annotated[Path, Option(metavar="DIR", help="The same command resumes it.")] = Path("s3t-demo"),
     model: Annotated[str | None, Option(metavar="M", help="By default, SmolVLM2-256M.")] = None,
     steps: Annotated[int | None, Option(min=1)] = None,
+    recipe: Annotated[str, Option(metavar="NAME", help="timeline, or paper for a few steps of that.")] = "timeline",
 ) -> None:
-    """Generate, train, evaluate and report, in minutes."""
-    result = s3t.demo(out, **settings_from(None, model=model, steps=steps))
-    say("", result.comparison.sentence, *result.comparison.notes, f"Report: {result.report.absolute()}")
+    """From made footage to a verdict, in half an hour."""
+    result = s3t.demo(out, recipe=recipe, **settings_from(None, model=model, steps=steps))
+    outcome = result.verdict or result.comparison
+    say("", outcome.sentence, *outcome.notes, f"Report: {result.report.absolute()}")
 
 
 def study(

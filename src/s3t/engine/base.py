@@ -71,8 +71,8 @@ class Engine(Backbone):
         if self.adapter and self.adapter.dropout:
             self._coin_flips.expect([(self.adapter.dropout, seed) for seed in seeds])
 
-    def lora(self, role: Role, dropout_seed: int = 0, *, joined: bool = True) -> Lora:
-        """The adapter as this role runs it. Unless it is `joined`, each layer has an update of its own."""
+    def lora(self, role: Role, dropout_seed: int = 0) -> Lora:
+        """The adapter as this role runs it."""
         adapter, dropout = self.adapter, None
         if adapter is None or not adapter.factors or role is Role.REFERENCE:
             return NO_LORA
@@ -81,7 +81,7 @@ class Engine(Backbone):
             like = next(iter(adapter.factors.values())).a.new_empty(0, dtype=self.model.dtype)
             dropout = Dropout.draw(adapter.dropout, dropout_seed, list(adapter.factors), like, flips)
         with torch.set_grad_enabled(role is Role.STUDENT):
-            return Lora(adapter, self.model.dtype, dropout, self.joins if joined else ())
+            return Lora(adapter, self.model.dtype, dropout, self.joins)
 
     def _draw_coin_flips(self, key: tuple[float, int]) -> Tensor:
         return pinned(coin_flips(*key), self.device)

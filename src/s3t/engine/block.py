@@ -29,8 +29,6 @@ class Block(nn.Module):
     """How many tokens a query sees, itself included, if not all."""
     borrows_keys = False
     """Whether it attends to the keys and values of the last block before it that has its `window`."""
-    is_replayable = True
-    """Whether its input and angles are all that it needs, as `last_block` assumes."""
 
     def __init__(self, stock: Any) -> None:
         super().__init__()

@@ -105,10 +105,6 @@ class Footprint:
         is_stored = size <= MAX_STORED_PREFIX_BYTES and not self.is_fast and not isinstance(self.family, Other)
         return self.clips * size * is_stored
 
-    def block_inputs(self, tokens: int) -> float:
-        """One block's inputs, with their rotary angles."""
-        return float(tokens * (self._text.hidden_size + 2 * self._head_width) * self.item_size)
-
     def pass_flops(self, tokens: int) -> float:
         """The language model's forward pass. Its backward pass costs as much again, since the base is frozen."""
         weights = sum(layer.weight.numel() for layer in self.family.lora_layers(self.shapes, vision=False).values())
@@ -126,11 +122,6 @@ class Footprint:
     @property
     def _text(self) -> Any:
         return self.family.config.get_text_config()
-
-    @property
-    def _head_width(self) -> int:
-        widths = (getattr(each, "head_dim", 0) for each in self.family.language_blocks(self.shapes)[-1].children())
-        return int(max(widths) or self._text.hidden_size // self._text.num_attention_heads)
 
     def _keys_values(self, tokens: int) -> float:
         """Only blocks with a `k_proj` make any, or else all of them if their projections are fused."""

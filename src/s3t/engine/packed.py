@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from s3t.backbones.base import Backbone, Reading, Request, Role
+from s3t.backbones.base import Reading, Request, Role
 from s3t.backbones.family import Family
 from s3t.backbones.identity import code_of
 from s3t.engine.answers import Answer, ReferenceResults
@@ -257,13 +257,6 @@ class PackedEngine(Engine):
         if has_nan and not self.is_training:
             raise S3TError(NAN_LOGITS)
         return chosen
-
-
-def packed(model: Backbone) -> PackedEngine:
-    """For work that reaches inside the model, which the general path can't offer."""
-    if not isinstance(model, PackedEngine):
-        raise S3TError("This method needs a model of a supported family. See docs/models.md.")
-    return model
 
 
 def _prefix(reading: Reading) -> Prefix:

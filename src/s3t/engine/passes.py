@@ -70,8 +70,6 @@ class Output:
     """The last block's output for each text."""
     traces: list[Trace]
     """For each segment, what a decoder needs to go on from its texts."""
-    last_inputs: tuple[Tensor, Tensor, Tensor]
-    """The last block's input, cosines and sines, for every row."""
 
     def last_rows(self, lengths: Sequence[int]) -> Tensor:
         """So many from the end of each text's `hidden`, laid end to end."""
@@ -112,7 +110,7 @@ class Pass:
                 segment.past.layers = list(trace.keys_values)
                 segment.past.states = [state for state, _ in trace.recurrent]
         lengths = [length for each in segments for length in each.mask.lengths]
-        return Output(list(hidden.split(lengths)) if lengths else [], traces, (inputs, *angles[-1]))
+        return Output(list(hidden.split(lengths)) if lengths else [], traces)
 
     def _block(
         self,

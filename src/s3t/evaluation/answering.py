@@ -97,7 +97,7 @@ def _answer_batch(
         for place, question in enumerate(questions)
         if completes_answers
         and is_closed(question)
-        and (cut_off[place] or benchmark.extract(question, Response(texts[place]).answer) is None)
+        and (cut_off[place] or benchmark.extract(question, Response(texts[place]).answer_to(question)) is None)
     ]
     answers = complete_answers(model, [(questions[place], requests[place], replies[place]) for place in unsettled])
     completions = dict(zip(unsettled, answers, strict=True))
@@ -115,7 +115,7 @@ def _answer_batch(
 def scored(benchmark: Benchmark, question: Question, response: Response) -> Json:
     """The answer that the benchmark finds in a reply, its credit, and how it was read."""
     completed = None if response.completion is None else benchmark.extract(question, response.completion)
-    prediction = completed or benchmark.extract(question, response.answer)
+    prediction = completed or benchmark.extract(question, response.answer_to(question))
     if prediction is None:
         return {"score": 0.0, "prediction": None, "read_by": None}
     read_by = "model" if completed else "rules"

@@ -1,6 +1,7 @@
 """Replies that were made elsewhere, and which question each belongs to."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,9 @@ from pathlib import Path
 
 from s3t import log
 from s3t.benchmarks import Question
+from s3t.benchmarks.base import LETTERS
+from s3t.benchmarks.extraction import DENIES, words
+from s3t.benchmarks.numerals import number as in_digits
 from s3t.errors import S3TError, listing
 from s3t.storage.files import Json, parse_json_lines, read_text
 from s3t.timeline.traces import split_trace
@@ -26,10 +30,29 @@ class Response:
         """The rows that the model wrote before it answered, if it is a student of timelines."""
         return split_trace(self.text)[0]
 
-    @property
-    def answer(self) -> str:
-        """The reply without its trace."""
-        return split_trace(self.text)[1]
+    def answer_to(self, question: Question) -> str:
+        """The reply without its trace. A trace ends with an option's words, and those are turned into its letter."""
+        trace, answer = split_trace(self.text)
+        if trace is None or not question.choices:
+            return answer
+        return _letter_of(answer, question.choices) or ""
+
+
+def _letter_of(answer: str, choices: Sequence[str]) -> str | None:
+    """The option that is this answer, or else the only one that holds it, as "3 times" holds "3"."""
+    wanted = _terms(answer)
+    options = dict(zip(LETTERS, map(_terms, choices), strict=False))
+    equal = [letter for letter, terms in options.items() if terms == wanted]
+    if equal or len(wanted) != 1:
+        return equal[0] if equal else None
+    holding = [letter for letter, terms in options.items() if wanted[0] in terms]
+    is_plain = len(holding) == 1 and not re.search(f"{DENIES}|,", choices[LETTERS.index(holding[0])])
+    return holding[0] if is_plain else None
+
+
+def _terms(text: str) -> list[str]:
+    """Its words, with numbers in digits and without those that only link a list."""
+    return [in_digits(word) or word for word in words(text).split() if word not in ("then", "and", "to", ">", "→")]
 
 
 def stored_span(question: Question) -> list[float | None] | None:

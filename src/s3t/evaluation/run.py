@@ -77,7 +77,7 @@ class Job:
             if each["read_by"] == "model":
                 continue
             question = asked[each["index"]]
-            reading = self.benchmark.own_reading(question, Response(each["response"]).answer)
+            reading = self.benchmark.own_reading(question, Response(each["response"]).answer_to(question))
             count += each["score"] != (0 if reading is None else self.benchmark.credit(question, reading))
         return count
 

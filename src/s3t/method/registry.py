@@ -10,7 +10,6 @@ from s3t import log
 from s3t.errors import S3TError, choose
 from s3t.method.base import Method
 from s3t.method.distillation.method import Distillation
-from s3t.method.ledger.method import LedgerMethod
 from s3t.method.settings import MethodSettings
 from s3t.method.supervised.method import Supervised
 from s3t.method.timeline.method import TimelineMethod
@@ -21,7 +20,6 @@ M = TypeVar("M", bound=type[Method[Any]])
 METHODS: dict[str, type[Method[Any]]] = {
     "paper": Distillation,
     "timeline": TimelineMethod,
-    "ledger": LedgerMethod,
     "supervised": Supervised,
 }
 BUILT_IN = frozenset(METHODS)

@@ -22,6 +22,7 @@ from s3t.storage.formats import AdapterOrigin, Examples, HeldOutScore, Metrics, 
 
 CURVES = {
     "loss": "loss",
+    "trace_loss": "trace_loss: on the rows and answers",
     "d_pos": "d_pos: student against teacher",
     "d_ref": "d_ref: student against base",
     "beta": "β: the anchor's weight",
@@ -126,5 +127,5 @@ def _run_section(name: str, folder: Path, page: Path) -> Json:
         "plots": plots,
         "examples": Examples.read(examples)["examples"] if examples.exists() else [],
         "last": history[-8:],
-        "columns": [key for key in ("loss", "d_pos", "d_ref") if history and key in history[0]],
+        "columns": [key for key in ("loss", "trace_loss", "d_pos", "d_ref") if history and key in history[0]],
     }

@@ -197,6 +197,7 @@ class Metrics(Stored):
     answer: str
     loss: float | None
     grad_norm: float | None
+    trace_loss: float | None = None
     d_pos: float | None = None
     d_ref: float | None = None
     beta: float | None = None

@@ -1,24 +1,38 @@
-"""`s3t demo`: generate, train, evaluate and report, on a few clips."""
+"""`s3t demo`: from made footage to a verdict, without labels."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from s3t import log
+from s3t.analysis.tracking import track
 from s3t.backbones.hardware import choose_device, cpu_has_bf16
 from s3t.backbones.loading import fetch
+from s3t.errors import NothingToTeach, choose
 from s3t.evaluation.bootstrap import MIN_CLUSTERS
 from s3t.evaluation.comparison import Comparison, compare
 from s3t.evaluation.run import evaluate
 from s3t.reports.page import report
 from s3t.settings import DEMO_MODEL, model_settings
-from s3t.stategen.pool import generate
+from s3t.stategen.pool import STATES, generate
 from s3t.storage.files import StrPath
 from s3t.storage.folders import claim
 from s3t.studies.layout import FIRST_TEST_SEED
+from s3t.studies.tuning.run import tune
+from s3t.studies.tuning.verdict import Verdict
 from s3t.training.run import train
 
-TRAIN_CLIPS, TEST_CLIPS, FRAMES = 2, MIN_CLUSTERS, 12
-STEPS, STEPS_WITHOUT_BF16 = 24, 4  # sized for ten minutes on two cores
+# Sized for half an hour on two cores: six seconds of a lamp, seen at six frames.
+LAMP_CLIPS = 14
+LAMP_SCENES = {"frames": 36, "max_events": 3}
+TIMELINE_STEPS = 150
+TIMELINE_SETTINGS = {"student_frames": 6, "timeline.growth_steps": 50, "examples": 1}
+SHOWN_TIMELINES = 2
+
+# Sized for ten minutes
+PAPER_CLIPS = 2
+PAPER_FRAMES = 12
+PAPER_STEPS = 24
+PAPER_STEPS_WITHOUT_BF16 = 4
 
 
 @dataclass(frozen=True)
@@ -27,23 +41,55 @@ class Demo:
 
     report: Path
     comparison: Comparison
+    verdict: Verdict | None = None
+    """For the recipe `timeline`."""
 
 
-def demo(out: StrPath = "s3t-demo", *, model: str = DEMO_MODEL, steps: int | None = None) -> Demo:
-    """The paper's recipe for a few steps. It shows the tools, and is too short to show a gain."""
+def demo(
+    out: StrPath = "s3t-demo", *, model: str = DEMO_MODEL, steps: int | None = None, recipe: str = "timeline"
+) -> Demo:
+    """Teach a model to track a lamp's colour. The recipe `paper` shows the tools instead, too briefly for a gain."""
+    story = choose("recipe for the demo", recipe, {"timeline": _teach_timelines, "paper": _run_the_paper})
+    with claim(Path(out), "demo") as folder:
+        log.info("Fetching %s", model)
+        fetch(model_settings(model))
+        try:
+            return story(folder, model, steps)
+        except NothingToTeach:
+            log.warning("%s can't read the lamp's colour, so the demo runs the paper's recipe instead.", model)
+            return _run_the_paper(folder, model, steps)
+
+
+def _teach_timelines(folder: Path, model: str, steps: int | None) -> Demo:
+    log.info("1/3 Making %d clips of a lamp that changes colour", LAMP_CLIPS)
+    footage = generate(folder / "footage", range(LAMP_CLIPS), preset="lamp", settings=LAMP_SCENES)
+    clips, states = footage / "clips", footage / STATES
+
+    log.info("2/3 Reading the first clips, a frame at a time")
+    first_clips = sorted(clips.glob("*.mp4"))[:SHOWN_TIMELINES]
+    found = track(first_clips, folder / "timelines", model=model, states=states, every=0.5)
+    for timeline in found.timelines:
+        log.info("%s: %s", timeline.video, timeline.sentence)
+    log.info("See these timelines in %s", found.report.absolute())
+    if not any(timeline.changes for timeline in found.timelines):
+        raise NothingToTeach("The model finds no change in the first clips.")
+
+    log.info("3/3 Teaching the model to find them in one pass, and testing it on other clips")
+    tuned = folder / "tuned"
+    verdict = tune(model, clips, out=tuned, states=states, steps=steps or TIMELINE_STEPS, settings=TIMELINE_SETTINGS)
+    return Demo(report(tuned, folder), compare(tuned / "test/base", tuned / "test/choice"), verdict)
+
+
+def _run_the_paper(folder: Path, model: str, steps: int | None) -> Demo:
     if steps is None:
         is_slow = choose_device(model_settings(model)).type == "cpu" and not cpu_has_bf16()
-        steps = STEPS_WITHOUT_BF16 if is_slow else STEPS
-    with claim(Path(out), "demo") as folder:
-        log.info("1/5 Fetching %s", model)
-        fetch(model_settings(model))
-        log.info("2/5 Generating %d training clips and %d held-out ones", TRAIN_CLIPS, TEST_CLIPS)
-        clips = generate(folder / "train-clips", range(TRAIN_CLIPS)) / "clips"
-        questions = generate(folder / "test-clips", range(FIRST_TEST_SEED, FIRST_TEST_SEED + TEST_CLIPS))
-        log.info("3/5 Training without labels. A clip's first step encodes its frames, so it takes longer.")
-        run = train(model, clips, folder / "run", steps=steps, settings={"examples": 1})
-        log.info("4/5 Evaluating the base, then the adapter")
-        before = evaluate("stategen", questions, folder / "base", model=model, frames=FRAMES)
-        after = evaluate("stategen", questions, folder / f"step-{steps}", model=model, adapter=run, frames=FRAMES)
-        log.info("5/5 Writing the report")
-        return Demo(report([run, before.folder, after.folder], folder), compare(before, after))
+        steps = PAPER_STEPS_WITHOUT_BF16 if is_slow else PAPER_STEPS
+    log.info("1/3 Generating %d training clips and %d held-out ones", PAPER_CLIPS, MIN_CLUSTERS)
+    clips = generate(folder / "train-clips", range(PAPER_CLIPS)) / "clips"
+    questions = generate(folder / "test-clips", range(FIRST_TEST_SEED, FIRST_TEST_SEED + MIN_CLUSTERS))
+    log.info("2/3 Training without labels. A clip's first step encodes its frames, so it takes longer.")
+    run = train(model, clips, folder / "run", steps=steps, settings={"examples": 1})
+    log.info("3/3 Evaluating the base, then the adapter")
+    before = evaluate("stategen", questions, folder / "base", model=model, frames=PAPER_FRAMES)
+    after = evaluate("stategen", questions, folder / f"step-{steps}", model=model, adapter=run, frames=PAPER_FRAMES)
+    return Demo(report([run, before.folder, after.folder], folder), compare(before, after))

@@ -13,10 +13,7 @@ from s3t.recipes import announce_trust, find_yaml
 from s3t.schema import Schema, read_yaml
 from s3t.storage.files import StrPath, digest
 
-FOLDERS = ("studies/shipped/*.yaml", "method/*/studies/*.yaml")
-SHIPPED = {
-    path.stem: path for path in sorted(path for each in FOLDERS for path in Path(__file__).parents[1].glob(each))
-}
+SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("shipped/*.yaml"))}
 BASE = "Base"
 
 Figures = float | dict[str, float] | None

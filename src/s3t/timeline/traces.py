@@ -1,40 +1,76 @@
 """The trace that a student of timelines writes before it answers, and how to tell it from the answer.
 
     Timeline: the color of the lamp
-    Goal: the number of changes
-    00:00: red (0)
-    00:02: red (0)
-    00:04: blue (1)
+    Goal: the periods of blue
+    00:00: red (#0 red)
+    00:02: red (same)
+    00:04: blue (#1 blue)
+    Changes: 1
+    Order: #0 red, #1 blue
+    So, the periods of blue: red vs blue no 0, blue vs blue yes 1
     Answer: 1
 
-Each row has a frame's name, its value, and a tally from which the answer follows. So no token needs more than a
-small step of thought. Where the question has options, or makes a claim, a line `Found: 1` comes before the answer.
+The head restates the question. Each row has a frame's name and value, and numbers each change. The conclusion works on
+the order alone. No token takes more than a copy, a comparison or a sum, which a small model learns quickly.
+An answer is always in words, since finding an option's letter takes it far longer to learn.
 """
 
 import re
 from collections.abc import Sequence
 
 from s3t.timeline.questions.drawing import TimelineQuestion
-from s3t.timeline.questions.kind import Series
+from s3t.timeline.questions.kind import Series, compared
 from s3t.timeline.states import State
 
 OPENING = "Timeline:"
-LINES_BESIDE_ROWS = 4
+LINES_BESIDE_ROWS = 6
 TRACE = re.compile(rf"\s*({OPENING}[^\n]*\nGoal:.*?)(?:\nAnswer:([^\n]*).*)?", re.DOTALL)
 
 
 def write_trace(state: State, question: TimelineQuestion, series: Series, frame_names: Sequence[str]) -> str:
     """The whole reply, with its answer."""
-    kind, targets = question.kind, question.targets
-    goal = kind.goal.format(**dict(zip("ab", targets, strict=False)))
-    lines = [f"{OPENING} {' '.join(state.name.split())}", f"Goal: {goal}"]
-    for count, (name, value) in enumerate(zip(frame_names, series.values, strict=True), 1):
-        so_far = series.beginning(count)
-        tally = kind.tally(so_far, *targets) if kind.tally else next(iter(kind.answers(so_far, *targets)), "-")
-        lines.append(f"{name}: {value} ({tally})")
-    if question.answer != question.found or question.options:
-        lines.append(f"Found: {question.found}")
-    return "\n".join([*lines, f"Answer: {question.answer}"])
+    rows = write_rows(series, frame_names)
+    return write_head(state, question) + rows + write_summary(question, series) + write_conclusion(question, series)
+
+
+def write_head(state: State, question: TimelineQuestion) -> str:
+    """The first two lines, which depend on the question alone."""
+    return f"{OPENING} {' '.join(state.name.split())}\nGoal: {_goal(question)}\n"
+
+
+def write_rows(series: Series, frame_names: Sequence[str]) -> str:
+    """A line for each frame, which is the same for every question."""
+    rows = []
+    changes, previous = -1, None
+    for name, value in zip(frame_names, series.values, strict=True):
+        if value == previous:
+            rows.append(f"{name}: {value} (same)\n")
+        else:
+            changes += 1
+            rows.append(f"{name}: {value} (#{changes} {value})\n")
+        previous = value
+    return "".join(rows)
+
+
+def write_summary(question: TimelineQuestion, series: Series) -> str:
+    """All that the conclusion needs: the order of the values, and the goal again."""
+    order = ", ".join(f"#{number} {value}" for number, value in enumerate(series.order))
+    return f"Changes: {len(series.order) - 1}\nOrder: {order}\nSo, {_goal(question)}:"
+
+
+def write_conclusion(question: TimelineQuestion, series: Series) -> str:
+    """The working and the answer."""
+    kind = question.kind
+    steps = (kind.working and kind.working(series, *question.targets)) or [question.found]
+    if question.claim is None:
+        return f" {', '.join(steps)}\nAnswer: {question.found}"
+    return f" {', '.join(steps)}, so {compared(question.found, question.claim)}\nAnswer: {question.answer}"
+
+
+def _goal(question: TimelineQuestion) -> str:
+    among = f" among {', '.join(question.options)}" if question.options else ""
+    goal = question.kind.goal.format(among=among, **dict(zip("ab", question.targets, strict=False)))
+    return goal if question.claim is None else f"{goal}, and is it {question.claim}"
 
 
 def opens_a_trace(reply: str) -> bool:

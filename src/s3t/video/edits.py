@@ -36,24 +36,6 @@ class Splice(Clip):
         return digest([(clip.digest, index) for clip, index in self.shots])
 
 
-class Zoom(Clip):
-    """The middle of each frame, enlarged to fill it."""
-
-    def __init__(self, source: Clip, factor: float) -> None:
-        self.source, self.factor, self.timestamps, self.duration = source, factor, source.timestamps, source.duration
-        self.path, self.name, self.width, self.height = source.path, source.name, source.width, source.height
-
-    def read(self, indices: Sequence[int], width: int, height: int) -> Iterator[Frames]:
-        """Cropped and enlarged bilinearly."""
-        margin = (1 - 1 / self.factor) / 2
-        box = (margin * width, margin * height, (1 - margin) * width, (1 - margin) * height)
-        for picture in self.source.read(indices, width, height):
-            yield np.asarray(Image.fromarray(picture).resize((width, height), Image.Resampling.BILINEAR, box))
-
-    def _hash(self) -> str:
-        return digest(self.source.digest, "zoom", self.factor)
-
-
 class Crop(Clip):
     """A rectangle of each frame, in the displayed picture's pixels. It is cut before any shrinking."""
 

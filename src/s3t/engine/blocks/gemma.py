@@ -13,8 +13,6 @@ from s3t.engine.lora import Group, LoraLinear, Update, Updates
 class GemmaBlock(Block):
     """Most see a sliding window, and the later ones may have no keys of their own."""
 
-    is_replayable = False
-
     def take_attention(self, stock: Any) -> None:
         """Values are normalized as well."""
         super().take_attention(stock)

@@ -62,8 +62,6 @@ class State(NamedTuple):
 class RecurrentBlock(ExpertsBlock):
     """Where others attend, it runs `mix` along each sequence."""
 
-    is_replayable = False
-
     def take_attention(self, stock: Any) -> None:
         """The delta rule is transformers' own, which uses flash-linear-attention's kernels if they are installed."""
         from transformers.models.qwen3_5 import modeling_qwen3_5

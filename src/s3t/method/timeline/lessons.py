@@ -1,4 +1,4 @@
-"""A step's lesson: one view of one state, and some questions on it whose answers are balanced."""
+"""A step's lesson: one view of one state, questions on it whose answers are balanced, and drills."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from random import Random
 
-from s3t.method.timeline.scenes import Scene, Shots, real_window, splice
+from s3t.method.timeline.scenes import Scene, Shots, random_walk, real_window, splice
 from s3t.method.timeline.settings import TimelineSettings
 from s3t.timeline.questions import KINDS
 from s3t.timeline.questions.drawing import TimelineQuestion, draw_question
@@ -16,6 +16,7 @@ from s3t.timeline.questions.phrases import Phrases
 SHORTEST = 2
 STILL_SCENE_SHARE = 0.3  # of its turns that a scene with one value takes. It has less to teach than the others.
 WORTH_IF_THE_ENDS_TELL = 0.2  # of a question, beside one that needs the frames between
+LONGEST_DRILL = 12
 DRAFTS_PER_KIND = 2
 TRIAL_LESSONS = 300
 RARE_ANSWER = 0.08  # of a kind's answers. A rarer one isn't raised all the way to the others' share.
@@ -29,6 +30,7 @@ class Lesson:
     shots: Shots
     series: Series
     questions: Sequence[TimelineQuestion]
+    drills: Sequence[tuple[TimelineQuestion, Series]]
 
 
 class Course:
@@ -54,15 +56,21 @@ class Course:
         clip_name, shots = self._draw_shots(clip_name, step, rng)
         series = Series(shots.values, self.values)
         drafts = self._drafts(series, rng)
-        weights = [
-            _worth(draft, series) * self._weights.get((draft.kind.name, draft.found), draft.kind.weight)
-            for draft in drafts
-        ]
+        (in_full,) = rng.choices(drafts, [self._weight(each, series) * _need_for_rows(each) for each in drafts])
+        weights = [self._weight(each, series) for each in drafts]
+        restated = rng.choices(drafts, weights, k=self.settings.timeline.questions - 1)
+        drills = [self._drill(rng) for _ in range(self.settings.timeline.drills)]
+        return Lesson(clip_name, shots, series, [in_full, *restated], drills)
 
-        # Weighted sampling without replacement (Efraimidis and Spirakis)
-        keys = [rng.random() ** (1 / weight) for weight in weights]
-        ranked = sorted(range(len(drafts)), key=keys.__getitem__, reverse=True)
-        return Lesson(clip_name, shots, series, [drafts[index] for index in ranked[: self.settings.timeline.questions]])
+    def _drill(self, rng: Random) -> tuple[TimelineQuestion, Series]:
+        length = min(self.settings.student_frames, LONGEST_DRILL)
+        series = Series(random_walk(self.values, length, rng), self.values)
+        drafts = [each for each in self._drafts(series, rng) if not each.kind.needs_rows]
+        (question,) = rng.choices(drafts, [self._weight(each, series) * _need_for_drill(each) for each in drafts])
+        return question, series
+
+    def _weight(self, question: TimelineQuestion, series: Series) -> float:
+        return _worth(question, series) * self._weights.get((question.kind.name, question.found), question.kind.weight)
 
     def _draw_shots(self, clip_name: str, step: int, rng: Random) -> tuple[str, Shots]:
         is_still = clip_name in self.scenes and len(self.scenes[clip_name].frames) == 1
@@ -106,3 +114,13 @@ class Course:
 def _worth(question: TimelineQuestion, series: Series) -> float:
     ends_settle_it = question.found in question.kind.answers(series.ends(), *question.targets)
     return WORTH_IF_THE_ENDS_TELL if ends_settle_it else 1
+
+
+def _need_for_rows(question: TimelineQuestion) -> float:
+    """No drill can teach a question that needs the rows, so it is answered in full more often."""
+    return 4 if question.kind.needs_rows else 1
+
+
+def _need_for_drill(question: TimelineQuestion) -> float:
+    """An answer that is only copied is soon learned."""
+    return 1 if question.kind.working or question.claim else 0.3

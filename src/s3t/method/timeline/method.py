@@ -1,5 +1,6 @@
 """The base reads each frame by itself, and the student learns to read them all in one pass."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,11 +9,12 @@ from random import Random
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from s3t import log
 from s3t.backbones.base import Request, Role
 from s3t.engine.memory import QUESTION_TOKENS, Footprint
-from s3t.errors import S3TError, listing
+from s3t.errors import NothingToTeach, listing
 from s3t.method.anchor import AnchoredMethod
 from s3t.method.base import Outcome, Plan
 from s3t.method.divergences import cross_entropy, kl
@@ -28,17 +30,12 @@ from s3t.timeline.questions.phrases import phrases_of
 from s3t.timeline.reader import BaseReader
 from s3t.timeline.states import State, read_states, states_digest
 from s3t.timeline.teacher import Examples, label_clips, read_clip, sample_interval
-from s3t.timeline.traces import write_trace
+from s3t.timeline.traces import write_conclusion, write_head, write_summary, write_trace
 from s3t.video import Clip, View, uniform_grid, uniform_view
 
 BASE_REPLIES = 16  # to other questions, for each clip
 FRAMES_FOR_BASE_REPLIES = 4
-ROW_TOKENS = 16  # for estimates
-TRACE_TOKENS_BESIDE_ROWS = 32
-
-
-class NothingToTeach(S3TError):
-    """The teacher finds no change in the footage."""
+TOKENS_PER_FRAME = 24  # of a trace, for estimates
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,26 +130,49 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
         return LessonPlan(lesson.shots.view(), prompts[0], state=course.state, lesson=lesson, prompts=prompts)
 
     def loss(self, turn: Turn[TimelineSettings], plan: Plan) -> Outcome:
-        """All of the step's questions share one pass over the view."""
+        """The questions share one pass over the view."""
         assert isinstance(plan, LessonPlan), "the trainer passes on what `plan` returned"
         model, lesson = turn.model, plan.lesson
-        frame_names = model.family.frame_names(plan.student)
-        traces = [model.tokens(write_trace(plan.state, each, lesson.series, frame_names)) for each in lesson.questions]
-        base_replies = turn.notes[lesson.clip_name]["base_replies"]
-        others = turn.random("others").choices(base_replies, k=self.settings.timeline.other_questions)
+        student, no_video = model.prefill_many([plan.student, None], Role.STUDENT, dropout_seed=turn.seed)
 
-        student = model.prefill(plan.student, Role.STUDENT, dropout_seed=turn.seed)
-        asked = [*zip(plan.prompts, traces, strict=True), *others]
-        logits = model.score_many([Request(student, prompt, reply) for prompt, reply in asked])  # tokens × vocabulary
-        trace_loss = cross_entropy(torch.cat(logits[: len(traces)]), [token for trace in traces for token in trace])
+        in_full, *restated = lesson.questions
+        trace = write_trace(plan.state, in_full, lesson.series, model.family.frame_names(plan.student))
+        replies = [model.tokens(trace), *(model.opening_tokens(write_head(plan.state, each)) for each in restated)]
+        lessons = [Request(student, prompt, reply) for prompt, reply in zip(plan.prompts, replies, strict=True)]
+        lessons += [
+            Request(no_video, "", model.tokens(write_conclusion(*drill)), start=write_summary(*drill))
+            for drill in lesson.drills
+        ]
+        others = self._other_questions(turn, lesson.clip_name)
 
-        reference = model.prefill(plan.student, Role.REFERENCE)
-        base_logits = model.score_many([Request(reference, prompt, reply) for prompt, reply in others])
-        d_ref = kl(torch.cat(base_logits), torch.cat(logits[len(traces) :]))
+        logits = model.score_many([*lessons, *(Request(student, *each) for each in others)])  # tokens × vocabulary
+        taught_logits, other_logits = logits[: len(lessons)], logits[len(lessons) :]
+        loss = trace_loss = cross_entropy(torch.cat(taught_logits), [t for each in lessons for t in each.answer])
+        d_ref = torch.full_like(loss, torch.nan)
+        if others:
+            reference = model.prefill(plan.student, Role.REFERENCE)
+            base_logits = model.score_many([Request(reference, *each) for each in others])
+            d_ref = kl(torch.cat(base_logits), torch.cat(other_logits))
+            loss = trace_loss + self.beta * d_ref
 
-        measures = {"trace_loss": trace_loss.detach(), "d_ref": d_ref.detach()}
-        facts = {"frames": len(frame_names), "question": plan.question}
-        return Outcome(trace_loss + self.beta * d_ref, turn.clip, traces[0], measures, facts)
+        is_exact = torch.stack([_is_exact(own, each.answer) for own, each in zip(taught_logits, lessons, strict=True)])
+        measures = {
+            "trace_loss": trace_loss.detach(),
+            "d_ref": d_ref.detach(),
+            "trace_exact": is_exact[0],
+            "drills_exact": is_exact[len(replies) :].mean(),
+        }
+        facts = {"frames": len(lesson.series.values), "question": plan.question}
+        return Outcome(loss, turn.clip, replies[0], measures, facts)
+
+    def _other_questions(self, turn: Turn[TimelineSettings], clip_name: str) -> list[tuple[str, list[int]]]:
+        """Prompts with the base's replies. Every second step has none, which saves the reference's pass."""
+        count = self.settings.timeline.other_questions if turn.step % 2 else 0
+        return turn.random("others").choices(turn.notes[clip_name]["base_replies"], k=count)
+
+    def after_step(self, means: Mapping[str, float], *, was_taken: bool) -> Json:
+        """β moves only in steps that have measured the drift."""
+        return super().after_step(means, was_taken=was_taken and not math.isnan(means["d_ref"]))
 
     def largest_plan(self, turn: Turn[TimelineSettings]) -> Plan:
         """Views are no longer than the uniform one."""
@@ -160,27 +180,32 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
 
     def memory(self, footprint: Footprint) -> dict[str, float]:
         """Cross-entropy keeps a quarter as many copies of the logits as a divergence does."""
-        lessons = self.settings.timeline
-        trace_tokens = lessons.questions * self._trace_tokens(footprint)
-        with_logits = trace_tokens // 4 + lessons.other_questions * self.settings.max_answer_tokens
-        return footprint.step(with_logits, more_tokens=self._text_tokens(footprint) - with_logits)
+        text_tokens = self._text_tokens(footprint)
+        with_logits = text_tokens // 8 + self.settings.timeline.other_questions * self.settings.max_answer_tokens
+        return footprint.step(with_logits, more_tokens=text_tokens - with_logits)
 
     def cache_bytes(self, footprint: Footprint) -> float:
         """The teacher reads about twice as many frames as a view has."""
         return 2 * footprint.features()
 
     def flops(self, footprint: Footprint, steps: int) -> float:
-        """The student's pass counts twice, forward and back. The reference reads the view and the other questions."""
+        """The student's pass counts twice, forward and back. The reference reads every second view."""
         view_tokens = footprint.student.tokens
-        step = 2 * footprint.pass_flops(view_tokens + self._text_tokens(footprint)) + footprint.pass_flops(view_tokens)
+        student = 2 * footprint.pass_flops(view_tokens + self._text_tokens(footprint))
+        step = student + footprint.pass_flops(view_tokens) / 2
         frames_read = 2 * footprint.clips * footprint.student.frames
         reading = footprint.frame_flops() + footprint.pass_flops(3 * QUESTION_TOKENS * len(self.states))
         return steps * self.settings.clips_per_step * step + frames_read * reading
 
-    def _trace_tokens(self, footprint: Footprint) -> int:
-        return ROW_TOKENS * footprint.student.frames + TRACE_TOKENS_BESIDE_ROWS
-
     def _text_tokens(self, footprint: Footprint) -> int:
+        """All of a step's prompts and replies, about half of which are scored."""
         lessons = self.settings.timeline
-        about_states = lessons.questions * (QUESTION_TOKENS // 2 + self._trace_tokens(footprint))
-        return about_states + lessons.other_questions * (QUESTION_TOKENS // 2 + self.settings.max_answer_tokens)
+        trace = TOKENS_PER_FRAME * footprint.student.frames
+        texts = lessons.questions + lessons.drills + lessons.other_questions
+        return trace + texts * QUESTION_TOKENS
+
+
+def _is_exact(logits: Tensor, answer: Sequence[int]) -> Tensor:
+    """1 if greedy decoding would write this very answer, and else 0."""
+    expected = torch.tensor(answer).to(logits.device, non_blocking=logits.is_cuda)
+    return (logits.argmax(-1) == expected).all().float()

@@ -78,18 +78,24 @@ def real_window(scene: Scene, clip_name: str, length: int, rng: Random) -> Shots
     return Shots(scene.recording, [each.frame for each in chosen], tuple(str(each.value) for each in chosen), times)
 
 
-def splice(scene: Scene, length: int, rng: Random) -> Shots:
-    """A random walk over the scene's values. Its times are random too, or the student would learn to count on them."""
-    most_changes = rng.choice([length // 2, length - 1]) if len(scene.frames) > 1 else 0
+def random_walk(possible: Sequence[str], length: int, rng: Random) -> tuple[str, ...]:
+    """So many values, with any number of changes."""
+    most_changes = rng.choice([length // 2, length - 1]) if len(possible) > 1 else 0
     change_points = rng.sample(range(1, length), rng.randint(0, most_changes))
-    values = [rng.choice(list(scene.frames))]
+    values = [rng.choice(possible)]
     for index in range(1, length):
-        others = [value for value in scene.frames if value != values[-1]]
+        others = [value for value in possible if value != values[-1]]
         values.append(rng.choice(others) if index in change_points else values[-1])
+    return tuple(values)
+
+
+def splice(scene: Scene, length: int, rng: Random) -> Shots:
+    """The scene's frames in a random order. The times are random too, or the student would learn to count on them."""
+    values = random_walk(list(scene.frames), length, rng)
     frames = [rng.choice(scene.frames[value]) for value in values]
 
     mean_gap = math.exp(rng.uniform(*map(math.log, SECONDS_APART)))
     unevenness = rng.choice([0, 0.6])
     gaps = [mean_gap * rng.uniform(1 - unevenness, 1 + unevenness) for _ in range(length - 1)]
     times = [round(time, 3) for time in accumulate(gaps, initial=0.0)]
-    return Shots(scene.recording, frames, tuple(values), times)
+    return Shots(scene.recording, frames, values, times)

@@ -11,7 +11,7 @@ from s3t.benchmarks.custom import worded
 from s3t.benchmarks.prepared import read_prepared, write_prepared
 from s3t.benchmarks.videos import Videos
 from s3t.engine.loading import load_engine
-from s3t.errors import S3TError
+from s3t.errors import NothingToTeach, S3TError
 from s3t.evaluation.bootstrap import MIN_CLUSTERS
 from s3t.progress import track
 from s3t.settings import ModelSettings
@@ -100,7 +100,7 @@ def write_questions(shares: Split, states: Sequence[State], model: ModelSettings
     questions = _ask(windows, label_clips(clips, readings, states), states)
     for name, share in (("validation", shares.validation), ("test", shares.test)):
         if not _with_questions(share, questions).blocks:
-            raise S3TError(
+            raise NothingToTeach(
                 f"The model can't read the states in the {name} windows, so nothing can judge an adapter. Look at its"
                 " readings with `s3t track`, and reword the questions."
             )

@@ -1,18 +1,26 @@
 """Questions on how often a state changes, and how often it has one value."""
 
-from s3t.timeline.questions.kind import QuestionKind, Result, Series, yes_or_no
+from collections.abc import Sequence
+
+from s3t.timeline.questions.kind import QuestionKind, Result, Series, compared, yes_or_no
 
 
-def count_changes(series: Series) -> str:
-    """How often the value differs from the one before."""
-    return str(len(series.order) - 1)
+def count_matches(values: Sequence[str], target: str) -> list[str]:
+    """Each comparison, with the number of matches so far."""
+    return [f"{compared(value, target)} {values[: index + 1].count(target)}" for index, value in enumerate(values)]
+
+
+def says_if_it_changes(series: Series) -> list[str]:
+    """The number of changes, and what that means."""
+    changes = len(series.order) - 1
+    return [f"{changes} changes", "it changes" if changes else "it does not"]
 
 
 CHANGES = QuestionKind(
     name="changes",
     goal="the number of changes",
     result=Result.NUMBER,
-    answers=lambda series: [count_changes(series)],
+    answers=lambda series: [str(len(series.order) - 1)],
     weight=2.5,
     wordings=[
         "How many times does {it} change?",
@@ -56,7 +64,7 @@ ANY_CHANGE = QuestionKind(
     goal="whether there is a change",
     result=Result.YES_OR_NO,
     answers=lambda series: [yes_or_no(len(series.order) > 1)],
-    tally=count_changes,
+    working=says_if_it_changes,
     weight=0.4,
     wordings=[
         "Does {it} change?",
@@ -75,7 +83,7 @@ NO_CHANGE = QuestionKind(
     goal="whether it stays the same",
     result=Result.YES_OR_NO,
     answers=lambda series: [yes_or_no(len(series.order) == 1)],
-    tally=count_changes,
+    working=lambda series: [compared(str(len(series.order) - 1), "0")],
     weight=0.3,
     wordings=[
         "Does {it} stay the same?",
@@ -93,6 +101,7 @@ VISITS = QuestionKind(
     result=Result.NUMBER,
     targets=1,
     answers=lambda series, target: [str(series.order.count(target))],
+    working=lambda series, target: count_matches(series.order, target),
     weight=1.5,
     wordings=[
         "How many times {ask_a}?",
@@ -123,13 +132,16 @@ ARRIVALS = QuestionKind(
     result=Result.NUMBER,
     targets=1,
     answers=lambda series, target: [str(series.order[1:].count(target))],
-    weight=0.6,
+    working=lambda series, target: count_matches(series.order[1:], target),
+    weight=0.8,
     wordings=[
         "How many times does {it} turn {a}?",
         "How many times does {it} become {a}?",
         "How many times does {it} change to {a}?",
         "How often does {it} switch to {a}?",
         "Count the times that {it} goes to {a}.",
+        "How many changes end with {it} being {a}?",
+        "How many transitions of {name} go into {a}?",
         "After how many changes {ask_a}?",
         "How many times does {visitor} arrive?",
         "How many times does {visitor} come into view?",

@@ -3,22 +3,24 @@
 from itertools import pairwise
 
 from s3t.timeline.questions.kind import QuestionKind, Result, Series
+from s3t.timeline.questions.values import list_seen
 from s3t.timeline.states import Kind
 
 
-def rises(series: Series) -> list[int]:
-    """How many more there are at each moment than at the one before, or 0."""
-    return [0, *(max(0, int(new) - int(old)) for old, new in pairwise(series.values))]
+def total_step(series: Series, direction: int) -> int:
+    """The sum of the rises for a `direction` of 1, and of the falls for -1."""
+    return sum(max(0, direction * (int(new) - int(old))) for old, new in pairwise(series.order))
 
 
-def falls(series: Series) -> list[int]:
-    """How many fewer there are at each moment than at the one before, or 0."""
-    return [0, *(max(0, int(old) - int(new)) for old, new in pairwise(series.values))]
-
-
-def running_sum(steps: list[int]) -> str:
-    """The last step and the sum, so that a row needs one subtraction and then one addition."""
-    return f"+{steps[-1]}={sum(steps)}"
+def add_up(series: Series, direction: int) -> list[str]:
+    """Each change with its size, and the total so far."""
+    steps, total = [], 0
+    for old, new in pairwise(series.order):
+        difference = int(new) - int(old)
+        counted = max(0, direction * difference)
+        steps.append(f"{old} to {new} {'up' if difference > 0 else 'down'} {total}+{counted}={total + counted}")
+        total += counted
+    return steps
 
 
 ADDED = QuestionKind(
@@ -26,8 +28,8 @@ ADDED = QuestionKind(
     goal="the total added",
     result=Result.NUMBER,
     states=[Kind.COUNT],
-    answers=lambda series: [str(sum(rises(series)))],
-    tally=lambda series: running_sum(rises(series)),
+    answers=lambda series: [str(total_step(series, 1))],
+    working=lambda series: add_up(series, 1),
     weight=1.5,
     wordings=[
         "How many {things} are added?",
@@ -50,8 +52,8 @@ REMOVED = QuestionKind(
     goal="the total removed",
     result=Result.NUMBER,
     states=[Kind.COUNT],
-    answers=lambda series: [str(sum(falls(series)))],
-    tally=lambda series: running_sum(falls(series)),
+    answers=lambda series: [str(total_step(series, -1))],
+    working=lambda series: add_up(series, -1),
     weight=1.5,
     wordings=[
         "How many {things} are removed?",
@@ -75,6 +77,7 @@ MOST = QuestionKind(
     result=Result.VALUE,
     states=[Kind.COUNT],
     answers=lambda series: [max(series.values, key=int)],
+    working=lambda series: [list_seen(series)],
     weight=0.5,
     wordings=[
         "What is the largest number of {things} at one time?",
@@ -92,6 +95,7 @@ FEWEST = QuestionKind(
     result=Result.VALUE,
     states=[Kind.COUNT],
     answers=lambda series: [min(series.values, key=int)],
+    working=lambda series: [list_seen(series)],
     weight=0.5,
     wordings=[
         "What is the smallest number of {things} at one time?",

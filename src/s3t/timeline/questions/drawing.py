@@ -28,6 +28,8 @@ class TimelineQuestion:
     result: Result
     """What `answer` is, unless there are options."""
     options: tuple[str, ...] = ()
+    claim: str | None = None
+    """For a question that asks whether this is the answer."""
 
 
 def draw_question(
@@ -47,7 +49,8 @@ def draw_question(
         if text is None:
             continue
         if "{answer}" in wording:
-            return TimelineQuestion(kind, targets, text, found, yes_or_no(claimed == found), Result.YES_OR_NO)
+            answer = yes_or_no(claimed == found)
+            return TimelineQuestion(kind, targets, text, found, answer, Result.YES_OR_NO, claim=claimed)
         needs_options = len(right) > 1
         # A judge gives each kind its usual form, so that one constant guess can be fitted to the kind.
         wants_options = SHARE_WITH_OPTIONS[kind.result] > (0.5 if held_out else rng.random())

@@ -26,12 +26,8 @@ class Series:
 
     @property
     def seen(self) -> list[str]:
-        """Each value that occurs, in the order of its first appearance."""
-        return list(dict.fromkeys(self.values))
-
-    def beginning(self, length: int) -> "Series":
-        """Its first so many moments."""
-        return Series(self.values[:length], self.possible)
+        """Each value that occurs, in the order of `possible`."""
+        return [value for value in self.possible if value in self.values]
 
     def ends(self) -> "Series":
         """What someone would assume who saw only the first and the last moment."""
@@ -54,7 +50,10 @@ class QuestionKind:
 
     name: str
     goal: str
-    """The trace's own words for it, which are the same for every wording. {a} and {b} are the targets."""
+    """The trace's own words for it, which are the same for every wording. {a} and {b} are the targets.
+
+    {among} is " among" and the options, if there are any.
+    """
     result: Result
     answers: Callable[..., list[str]]
     """The right answers: usually one, and none if the series doesn't settle the question."""
@@ -64,8 +63,10 @@ class QuestionKind:
     """Wordings that only judge an adapter."""
     targets: int = 0
     """How many of the state's values the question names."""
-    tally: Callable[..., str] | None = None
-    """What the trace notes beside the series' last value. By default, the answer so far."""
+    working: Callable[..., list[str]] | None = None
+    """The steps that the trace writes on the way to the answer. Each should take one comparison or one sum."""
+    needs_rows: bool = False
+    """True if the order of the values doesn't settle it, because it matters how long each lasts."""
     states: Sequence[Kind] = ANY_STATE
     weight: float = 1
     """How often it is asked in training, beside the other kinds."""
@@ -74,3 +75,14 @@ class QuestionKind:
 def yes_or_no(is_true: bool) -> str:
     """The word for a truth value."""
     return "yes" if is_true else "no"
+
+
+def compared(value: str, target: str) -> str:
+    """One step of a trace. A small model can't compare two words that lie far apart, so it writes them side by side."""
+    return f"{value} vs {target} {yes_or_no(value == target)}"
+
+
+def search(values: Sequence[str], target: str) -> list[str]:
+    """Comparisons up to the first that finds the target."""
+    stop = values.index(target) + 1 if target in values else len(values)
+    return [compared(value, target) for value in values[:stop]]

@@ -2,10 +2,10 @@
 
 from itertools import pairwise
 
-from s3t.timeline.questions.kind import MANY_VALUES, QuestionKind, Result, Series, yes_or_no
+from s3t.timeline.questions.kind import MANY_VALUES, QuestionKind, Result, Series, compared, search, yes_or_no
 from s3t.timeline.states import Kind
 
-LONGEST_LIST = 6  # a trace repeats the list in each row, and options repeat it too
+LONGEST_LIST = 8  # a longer one would make a question's options too long to read
 
 
 def in_order(series: Series) -> list[str]:
@@ -31,9 +31,14 @@ def is_earlier(series: Series, one: str, other: str) -> list[str]:
     return [yes_or_no(series.values.index(one) < series.values.index(other))]
 
 
-def earlier_so_far(series: Series, one: str, other: str) -> str:
-    """The first of the two to appear settles it."""
-    return next((yes_or_no(value == one) for value in series.values if value in (one, other)), "-")
+def find_the_earlier(series: Series, one: str, other: str) -> list[str]:
+    """Each value is compared with both, until it is one of them."""
+    steps = []
+    for value in series.order:
+        steps += [compared(value, one)] if value == one else [compared(value, one), compared(value, other)]
+        if value in (one, other):
+            return [*steps, f"first {compared(value, one)}"]
+    return steps
 
 
 ORDER = QuestionKind(
@@ -67,6 +72,7 @@ AFTER = QuestionKind(
     states=MANY_VALUES,
     targets=1,
     answers=after,
+    working=lambda series, target: [*search(series.order, target), f"next {after(series, target)[0]}"],
     wordings=[
         "What is {name} right after it is first {a}?",
         "What {attribute} does {it} have after {a}?",
@@ -91,6 +97,7 @@ BEFORE = QuestionKind(
     states=MANY_VALUES,
     targets=1,
     answers=before,
+    working=lambda series, target: [*search(series.order, target), f"previous {before(series, target)[0]}"],
     wordings=[
         "What is {name} right before it is first {a}?",
         "What {attribute} does {it} have before {a}?",
@@ -115,7 +122,7 @@ EARLIER = QuestionKind(
     states=MANY_VALUES,
     targets=2,
     answers=is_earlier,
-    tally=earlier_so_far,
+    working=find_the_earlier,
     wordings=[
         "Is {it} {a} before it is {b}?",
         "Does {a} appear before {b} as {name}?",
@@ -172,6 +179,7 @@ AT_THE_START = QuestionKind(
     states=[Kind.YES_OR_NO],
     targets=1,
     answers=lambda series, target: [yes_or_no(series.values[0] == target)],
+    working=lambda series, target: [compared(series.values[0], target)],
     weight=0.3,
     wordings=["{ask_a} at the start?", "{ask_a} in the beginning?", "{ask_a} at first?"],
     held_out=[],
@@ -184,6 +192,7 @@ AT_THE_END = QuestionKind(
     states=[Kind.YES_OR_NO],
     targets=1,
     answers=lambda series, target: [yes_or_no(series.values[-1] == target)],
+    working=lambda series, target: [compared(series.values[-1], target)],
     weight=0.3,
     wordings=["{ask_a} at the end?", "{ask_a} in the end?", "{ask_a} when the video finishes?"],
     held_out=[],

@@ -2,8 +2,9 @@
 
 from collections import Counter
 
-from s3t.timeline.questions.kind import MANY_VALUES, QuestionKind, Result, Series, yes_or_no
+from s3t.timeline.questions.kind import MANY_VALUES, QuestionKind, Result, Series, search, yes_or_no
 
+MOST_LISTED = 8
 LEAST_LEAD = 0.2  # of the moments. With a smaller lead, other frames of the same clip could have another winner.
 
 
@@ -14,9 +15,14 @@ def longest(series: Series) -> list[str]:
     return [winner] if most - second_most >= LEAST_LEAD * len(series.values) else []
 
 
+def missing(series: Series) -> list[str]:
+    """The possible values that don't occur."""
+    return [value for value in series.possible if value not in series.values]
+
+
 def list_seen(series: Series) -> str:
-    """The values so far, each once."""
-    return " ".join(series.seen)
+    """The values that occur, always in the same order."""
+    return f"seen {' '.join(series.seen)}"
 
 
 DISTINCT = QuestionKind(
@@ -25,7 +31,7 @@ DISTINCT = QuestionKind(
     result=Result.NUMBER,
     states=MANY_VALUES,
     answers=lambda series: [str(len(series.seen))],
-    tally=lambda series: f"{list_seen(series)}: {len(series.seen)}",
+    working=lambda series: [list_seen(series)],
     wordings=[
         "How many different {attributes} does {subject} have?",
         "How many distinct {attributes} does {it} take?",
@@ -54,6 +60,7 @@ EVER = QuestionKind(
     result=Result.YES_OR_NO,
     targets=1,
     answers=lambda series, target: [yes_or_no(target in series.values)],
+    working=lambda series, target: search(series.order, target),
     wordings=[
         "Is {it} ever {a}?",
         "Was {it} {a} at any time?",
@@ -75,11 +82,11 @@ EVER = QuestionKind(
 
 NEVER = QuestionKind(
     name="never",
-    goal="the value that is missing",
+    goal="the missing value{among}",
     result=Result.VALUE,
     states=MANY_VALUES,
-    answers=lambda series: [value for value in series.possible if value not in series.values],
-    tally=list_seen,
+    answers=missing,
+    working=lambda series: [list_seen(series), f"missing {' '.join(missing(series)[:MOST_LISTED])}"],
     wordings=[
         "Which {attribute} does {it} never have?",
         "Which {attribute} of {subject} never appears?",
@@ -102,7 +109,7 @@ LONGEST = QuestionKind(
     result=Result.VALUE,
     states=MANY_VALUES,
     answers=longest,
-    tally=lambda series: str(series.values.count(series.values[-1])),
+    needs_rows=True,
     wordings=[
         "Which {attribute} does {it} have for the longest time?",
         "Which {attribute} of {subject} lasts longest in total?",

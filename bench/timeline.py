@@ -1,0 +1,126 @@
+"""The recipe `timeline` on StateGen's clear scenes: training without labels, and scores against the scenes' logs.
+
+The same command resumes, and a larger --clips adds to the test.
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+from scipy.stats import binomtest
+
+import s3t
+from s3t.benchmarks import find_benchmark
+from s3t.cli.common import say_table, settings_from
+from s3t.evaluation.records import Evaluation, grouped, with_baseline
+from s3t.evaluation.run import Job, answer_questions
+from s3t.settings import DEMO_MODEL
+from s3t.stategen.tasks import TASKS
+from s3t.studies.layout import FIRST_TEST_SEED
+from s3t.studies.tuning.decision import Rival
+
+TRAINING_CLIPS = 16
+FRAMES = 8
+LONG_SCENES = {"frames": 96, "max_events": 8, "event_gap": 8}  # sixteen seconds, for sixteen frames
+CLIPS_PER_FOLDER = 6
+STATEGEN = find_benchmark("stategen")
+PARTS = ("main", "long", "other")
+
+
+class Experiment:
+    def __init__(self, options):
+        self.options = options
+        self.out = options.out
+        self.name = f"{options.look}-seed-{options.seed}"
+        self.run = options.adapter or self.out / self.name
+
+    def train(self):
+        data = s3t.generate(self.out / f"{self.options.look}-train", range(TRAINING_CLIPS), preset=self.options.look)
+        settings = {"states": data / "states.yaml", "examples": 0} | settings_from(self.options.set)
+        s3t.train(
+            self.options.model, data / "clips", self.run, recipe="timeline", seed=self.options.seed, settings=settings
+        )
+
+    def test_set(self, name, preset, settings=None, tasks=()):
+        seeds = range(FIRST_TEST_SEED, FIRST_TEST_SEED + self.options.clips)
+        folder = s3t.generate(self.out / name, seeds, preset=preset, settings=settings)
+        return name, [each for each in STATEGEN.questions(folder) if not tasks or each.task in tasks]
+
+    def records(self, test_set, adapter, frames=FRAMES, control=None):
+        """A few clips go into each folder, so that more clips leave the finished ones as they are."""
+        name, questions = test_set
+        who = "-".join(filter(None, [self.name if adapter else "base", control]))
+        records = []
+        for first in range(0, self.options.clips, CLIPS_PER_FOLDER):
+            seeds = range(FIRST_TEST_SEED + first, FIRST_TEST_SEED + first + CLIPS_PER_FOLDER)
+            own = sorted((each for each in questions if int(each.path.stem) in seeds), key=lambda each: each.index)
+            own = [replace(each, index=index) for index, each in enumerate(own)]
+            job = Job(STATEGEN, own, self.out / "scores" / name / who / str(first), skip_missing=False)
+            answer_questions(job, self.options.model, adapter, frames, control)
+            records += Evaluation.load(job.out).records
+        return with_baseline(records)
+
+    def main(self):
+        test_set = self.test_set(f"{self.options.look}-test", self.options.look)
+        adapter = self.records(test_set, self.run)
+        base = self.records(test_set, None)
+        ends = self.records(test_set, self.run, control="ends")
+        by_task = [grouped(each, lambda record: record["task"]) for each in (adapter, base, ends)]
+        rows = [[task, len(own), *(mean_score(each[task]) for each in by_task)] for task, own in by_task[0].items()]
+        say_table(["Task", "n", "Adapter", "Base", "Two ends"], rows)
+        return [
+            lead("Over the base", adapter, [each["score"] for each in base]),
+            lead("Over the no-video guess", adapter, [each["baseline"] for each in adapter]),
+            lead("Over itself on the two ends", adapter, [each["score"] for each in ends]),
+            exactly_right("How many changes", by_task[0]["changes"]),
+        ]
+
+    def long(self):
+        test_set = self.test_set(f"{self.options.look}-long", self.options.look, LONG_SCENES, ["changes"])
+        return [exactly_right("The same, at 16 frames", self.records(test_set, self.run, 2 * FRAMES))]
+
+    def other(self):
+        tasks = [name for name, task in TASKS.items() if not task.cumulative]
+        test_set = self.test_set("other-videos", "default", tasks=tasks)
+        adapter, base = (self.records(test_set, each) for each in (self.run, None))
+        traces = sum("trace" in each for each in adapter)
+        return [lead(f"Other questions, over the base ({traces} traces)", adapter, [each["score"] for each in base])]
+
+
+def mean_score(records):
+    return 100 * sum(each["score"] for each in records) / len(records)
+
+
+def lead(title, records, rival_scores):
+    rival = Rival.of(title, rival_scores, records)
+    interval = f"{rival.lead.delta:+.1f} ({rival.lead.ci_low:+.1f} to {rival.lead.ci_high:+.1f})"
+    return [title, len(records), mean_score(records), rival.score, interval]
+
+
+def exactly_right(title, records):
+    right = sum(each["prediction"] == each["answer"] for each in records)
+    low, high = binomtest(right, len(records)).proportion_ci(method="wilson")
+    return [title, len(records), 100 * right / len(records), None, f"{100 * low:.0f} to {100 * high:.0f}%"]
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m bench.timeline", description=__doc__)
+    parser.add_argument("look", choices=["lamp", "balls"])
+    parser.add_argument("--out", type=Path, default=Path("bench-timeline"))
+    parser.add_argument("--model", default=DEMO_MODEL)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--clips", type=int, default=24, choices=range(6, 601, 6), metavar="N", help="a multiple of 6")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--adapter", help="score this one, and train nothing")
+    parser.add_argument("--set", action="append", metavar="KEY=VALUE", help="over the recipe `timeline`")
+    options = parser.parse_args()
+
+    experiment = Experiment(options)
+    if not options.adapter:
+        experiment.train()
+    rows = [row for part in options.parts for row in getattr(experiment, part)()]
+    say_table(["Measure", "n", "Adapter", "Rival", "Lead, or 95% interval"], rows)
+
+
+if __name__ == "__main__":
+    main()
