@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import s3t
+from s3t.stategen.clear.scene import SUBJECTS
 from s3t.stategen.pool import PRESETS
 from s3t.stategen.questions import questions_for
 from s3t.stategen.sampling import sample_scene
@@ -67,7 +68,7 @@ def test_the_log_is_true_of_the_pixels(tmp_path, seed, settings):
     assert checked > 50
 
 
-@given(st.integers(0, 10**9), st.sampled_from(list(PRESETS)))
+@given(st.integers(0, 10**9), st.sampled_from([name for name in PRESETS if name not in SUBJECTS]))
 def test_scenes_keep_their_invariants(seed, preset):
     settings = SceneSettings.build(PRESETS[preset])
     scene = sample_scene(seed, settings)

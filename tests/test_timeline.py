@@ -20,6 +20,7 @@ from s3t.engine.vision import Vision
 from s3t.method.timeline.method import TimelineMethod
 from s3t.studies import demonstration
 from s3t.video import load_pool
+from s3t.video.edits import Splice
 
 STATES = "- name: the color of the lamp\n  question: What color is the lamp?\n  options: [red, blue, green]\n"
 SMALL = {"dtype": "float32", "student_frames": 4, "max_answer_tokens": 3, "examples": 0, "lora.rank": 4}
@@ -67,9 +68,12 @@ def test_every_row_is_what_its_frame_shows(teach, monkeypatch, caplog, cold_cach
     plans, loss = [], TimelineMethod.loss
     monkeypatch.setattr(TimelineMethod, "loss", lambda *given: (plans.append(given[2]), loss(*given))[1])
     encodings = count_calls(monkeypatch, Vision, "encode")
+    decodings = count_calls(monkeypatch, Splice, "read")
     with caplog.at_level("INFO", "s3t"):
         run = teach(steps=20, more={"timeline.real_share": 0.4, "optimizer.lr": 0.01, "optimizer.warmup": 0})
     assert "2 changes and 3 values (red, blue, green) in 3 clips. 2 of 24 frames are doubtful" in caplog.text
+
+    assert decodings == []
 
     history = metrics(run)
     for plan, line in zip(plans, history, strict=True):

@@ -217,3 +217,10 @@ def test_a_clear_clip_shows_its_log(cli, tmp_path):
 def test_a_traces_answer_is_turned_into_its_options_letter(answer, choices, letter):
     question = Question("v", Path("v"), "", "", "A", "task", tuple(choices))
     assert Response(f"Timeline: it\nGoal: any\nAnswer: {answer}").answer_to(question) == letter
+
+
+def test_states_that_differ_only_in_name_can_each_be_asked_about():
+    states = [make_state({"question": "Is it on?", "name": name}) for name in ("lamp", "lamp 2")]
+    for phrases in phrases_of(states):
+        texts = [question.text for _, question in drawn(phrases, 5)]
+        assert texts and all(phrases.state.name in text for text in texts)

@@ -11,6 +11,7 @@ from s3t.engine.devices import pinned, to_model, with_model_dtype
 from s3t.storage.cache import Cache, Tensors
 from s3t.storage.files import digest
 from s3t.video import View
+from s3t.video.edits import blanked
 
 QUESTION = "\N{OBJECT REPLACEMENT CHARACTER}"  # holds the question's place in the prompt
 
@@ -41,17 +42,25 @@ class Encoding:
 
     def stage(self, variant: str | None) -> None:
         """Do the host's share of `layout` and `features` now. It touches no device, so any thread may."""
-        self.layout()
         if variant is not None and all(parts := [self.cache.get(key) for key in self._keys(variant)]):
             features = _concatenated([part for part in parts if part])
             self._features[variant] = {name: pinned(each, self.model.device) for name, each in features.items()}
+            self.layout(needs_pixels=False)
             self._inputs = {}
         else:
+            self.layout()
             self._inputs |= {key: pinned(each, self.model.device) for key, each in self.pixels().items()}
 
-    def layout(self) -> Tensors:
-        """The prompt, cut after its last visual token. What comes before the cut is the same for every question."""
-        self._layout = self._layout or self.cache.remember(digest(self._shape_key, "layout"), self._lay_out)
+    def layout(self, *, needs_pixels: bool = True) -> Tensors:
+        """The prompt, cut after its last visual token. What comes before the cut is the same for every question.
+
+        It depends on the frames' size and times alone, so unless their pixels are needed too, none is decoded.
+        """
+
+        def lay_out() -> Tensors:
+            return self._lay_out(self._processed() if needs_pixels else self._process(blanked(self.view), QUESTION))
+
+        self._layout = self._layout or self.cache.remember(digest(self._shape_key, "layout"), lay_out)
         return self._layout
 
     def pixels(self) -> Tensors:
@@ -117,8 +126,7 @@ class Encoding:
         self._inputs = self._inputs or with_model_dtype(self._process(self.view, QUESTION), self.model)
         return self._inputs
 
-    def _lay_out(self) -> Tensors:
-        inputs = self._processed()
+    def _lay_out(self, inputs: Tensors) -> Tensors:
         ids = inputs["input_ids"]
         cut = int(torch.isin(ids[0], torch.tensor(self.family.visual_ids)).nonzero().max()) + 1
         positions = self.family.positions(self.model, inputs)

@@ -66,8 +66,9 @@ def _moving_average(values: np.ndarray, window: int) -> np.ndarray:
 def curve(history: Sequence[Json], key: str, title: str) -> Figure:
     """One metric against the step. A long run also gets its moving average."""
     figure, axes = panel(4, 2.5)
-    steps = [line["step"] for line in history]
-    values = np.array([line.get(key) for line in history], float)
+    measured = [line for line in history if line.get(key) is not None]  # some are taken at every second step
+    steps = [line["step"] for line in measured]
+    values = np.array([line[key] for line in measured], float)
     window = len(steps) // 30
     axes.plot(steps, values, ".-" if len(steps) < 60 else "-", color=colour(0), alpha=0.3 if window > 1 else 1, lw=1)
     if window > 1:

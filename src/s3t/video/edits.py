@@ -36,6 +36,22 @@ class Splice(Clip):
         return digest([(clip.digest, index) for clip, index in self.shots])
 
 
+class Blank(Clip):
+    """Black frames of another clip's size."""
+
+    def __init__(self, like: Clip) -> None:
+        self.path, self.name = like.path, like.name
+        self.timestamps, self.duration = like.timestamps, like.duration
+        self.width, self.height = like.width, like.height
+
+    def read(self, indices: Sequence[int], width: int, height: int) -> Iterator[Frames]:
+        """No file is opened."""
+        return (np.zeros((height, width, 3), np.uint8) for _ in indices)
+
+    def _hash(self) -> str:
+        return digest("blank", self.width, self.height)
+
+
 class Crop(Clip):
     """A rectangle of each frame, in the displayed picture's pixels. It is cut before any shrinking."""
 
@@ -91,3 +107,8 @@ class Buffered(Clip):
 def spliced(shots: Sequence[Shot], like: View) -> View:
     """These frames at the times of `like`, which has as many, so that times say nothing about the splice."""
     return replace(like, clip=Splice(shots, like), indices=tuple(range(len(shots))), recurs=False)
+
+
+def blanked(view: View) -> View:
+    """One black frame at each of this view's times."""
+    return replace(view, clip=Blank(view.clip), indices=(0,) * len(view.indices))

@@ -42,7 +42,9 @@ class SmolVLM(Family):
         frames = torch.from_numpy(view.frames()).permute(0, 3, 1, 2)  # frames × 3 × height × width
         if stock.do_resize:
             size = SizeDict(**dict(stock.size))
-            frames = torch.cat([stock.resize(frame, size, stock.resample) for frame in frames.split(1)])
+            by_index = dict(zip(view.indices, frames.split(1), strict=True))  # a repeated frame is resized once
+            resized = {index: stock.resize(frame, size, stock.resample) for index, frame in by_index.items()}
+            frames = torch.cat([resized[index] for index in view.indices])
         return frames.permute(0, 2, 3, 1).numpy()
 
     def frame(self, pixels: Tensors, position: int) -> Tensors:

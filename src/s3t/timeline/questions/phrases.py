@@ -76,9 +76,10 @@ class Phrases:
 
     @cached_property
     def _distinguishing_marks(self) -> set[str]:
-        """The phrases that no other state has."""
+        """The phrases that no other state has, and its own name even if that is a part of another's."""
         theirs = {mark for other in self.others for mark in Phrases(other)._marks}
-        return {mark for mark in self._marks if not any(mark in their_mark for their_mark in theirs)}
+        unique = {mark for mark in self._marks if not any(mark in their_mark for their_mark in theirs)}
+        return unique | set(self._slots["name"][:1])
 
     @cached_property
     def _marks(self) -> set[str]:
