@@ -226,7 +226,9 @@ def test_tune_judges_by_timelines_without_a_sheet(cli, model, footage, tmp_path,
     assert not trained_on & {*verdict["test_videos"], *verdict["validation_videos"]}
     records = lines(out / "test/base/records.jsonl")
     changes = {each["video"]: each["answer"] for each in records if each["task"] == "changes"}
-    assert changes == {name: str(1 + int(name[0]) % 2) for name in verdict["test_videos"]}
+    assert len(changes) > 2 and changes == {name: str(1 + int(name[0]) % 2) for name in changes}
+    assert sum(each["task"] == "any change" for each in records) == 1, "its answer is always yes"
+    assert verdict["no_video_baseline"] < 65
 
     asked = count_calls(monkeypatch, Backbone, "probabilities_many")
     cli(*command, "--steps", 2)

@@ -1,5 +1,6 @@
 """Judging without a sheet: held-out windows, with questions that the base model's own timelines answer."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,9 +21,9 @@ from s3t.storage.formats import WindowReading
 from s3t.studies.tuning.split import Share, Split, TooFewVideos, split
 from s3t.timeline.examples import examples_by_clip
 from s3t.timeline.questions import KINDS
-from s3t.timeline.questions.drawing import draw_question
+from s3t.timeline.questions.drawing import TimelineQuestion, draw_question
 from s3t.timeline.questions.kind import Series
-from s3t.timeline.questions.phrases import phrases_of
+from s3t.timeline.questions.phrases import Phrases, phrases_of
 from s3t.timeline.reader import BaseReader
 from s3t.timeline.states import State
 from s3t.timeline.teacher import Labels, label_clips, read_clip, sample_interval, span_of
@@ -35,6 +36,7 @@ QUESTIONS = "model-labelled-questions.jsonl"
 
 TRAINING_SHARE = 0.6
 MOST_WINDOWS = {"validation": 15, "test": 60}  # each takes as long to judge as a dozen steps do to train
+DRAFTS = 8  # of each question, to choose from
 FEWEST_RECORDINGS = MIN_CLUSTERS + 2
 
 
@@ -94,17 +96,19 @@ def write_questions(shares: Split, states: Sequence[State], model: ModelSettings
     """Read the held-out windows, and write the questions on them. They are written once, and stay as they are."""
     if (folder / QUESTIONS).exists():
         return
-    windows = [*shares.validation.videos, *shares.test.videos]
-    clips = [clip for clip, _ in windows]
+    clips = [clip for clip, _ in [*shares.validation.videos, *shares.test.videos]]
     readings = _read_windows(clips, shares.clips, states, model, frames, folder / READINGS)
-    questions = _ask(windows, label_clips(clips, readings, states), states)
+    labels = label_clips(clips, readings, states)
+    questions = []
     for name, share in (("validation", shares.validation), ("test", shares.test)):
-        if not _with_questions(share, questions).blocks:
+        own = [question for phrases in phrases_of(states) for question in _ask(share.videos, labels, phrases)]
+        questions += own
+        if not own:
             raise NothingToTeach(
                 f"The model can't read the states in the {name} windows, so nothing can judge an adapter. Look at its"
                 " readings with `s3t track`, and reword the questions."
             )
-    write_prepared(folder / QUESTIONS, questions)
+    write_prepared(folder / QUESTIONS, [replace(each, index=index) for index, each in enumerate(questions)])
 
 
 def with_written_questions(shares: Split, folder: Path) -> Split:
@@ -149,26 +153,30 @@ def _read_windows(
     return {clip.name: by_digest[clip.digest] for clip in clips}
 
 
-def _ask(windows: Videos, labels: Labels, states: Sequence[State]) -> list[Question]:
-    """A question of each kind on each window, in wordings that are never trained on."""
-    questions: list[Question] = []
-    unreadable = 0
-    for phrases in phrases_of(states):
-        state = phrases.state
-        found = {sample.value for samples in labels[state].values() for sample in samples}
-        possible = tuple(value for value in state.values if value in found)
-        for clip, (blank, *_) in windows:
-            samples = labels[state][clip.name]
-            values = tuple(sample.value for sample in samples if sample.value is not None)
-            if len(values) <= len(samples) / 2:
-                unreadable += 1
-                continue
-            rng = Random(f"{clip.digest} {state.name}")
-            for kind in KINDS:
-                if drawn := draw_question(kind, Series(values, possible), phrases, rng, held_out=True):
-                    task = kind.name if len(states) == 1 else f"{state.name}: {kind.name}"
-                    placed = replace(blank, task=task, index=len(questions))
-                    questions.append(worded(placed, drawn.text, drawn.options, drawn.answer))
-    if unreadable:
-        log.warning("In %d held-out windows a state is mostly unknown, so it isn't asked about.", unreadable)
+def _ask(windows: Videos, labels: Labels, phrases: Phrases) -> list[Question]:
+    """Up to one question of each kind on each window, in wordings that are never trained on."""
+    state = phrases.state
+    found = {sample.value for samples in labels[state].values() for sample in samples}
+    possible = tuple(value for value in state.values if value in found)
+    answers_so_far: dict[str, Counter[str]] = {kind.name: Counter() for kind in KINDS}
+    questions = []
+    for clip, (blank, *_) in windows:
+        samples = labels[state][clip.name]
+        values = tuple(sample.value for sample in samples if sample.value is not None)
+        if len(values) <= len(samples) / 2:
+            log.warning("In %s, %s is mostly unknown, so it isn't asked about.", clip.name, state.name)
+            continue
+        rng = Random(f"{clip.digest} {state.name}")
+        for kind in KINDS:
+            drafts = [draw_question(kind, Series(values, possible), phrases, rng, held_out=True) for _ in range(DRAFTS)]
+            if chosen := _hardest_to_guess([draft for draft in drafts if draft], answers_so_far[kind.name]):
+                answers_so_far[kind.name][chosen.answer] += 1
+                task = f"{state.name}: {kind.name}" if phrases.others else kind.name
+                questions.append(worded(replace(blank, task=task), chosen.text, chosen.options, chosen.answer))
     return questions
+
+
+def _hardest_to_guess(drafts: Sequence[TimelineQuestion], answers_so_far: Counter[str]) -> TimelineQuestion | None:
+    """The draft whose answer has been the rarest. None if even that answer has been right more often than not."""
+    rarest = min(drafts, key=lambda draft: answers_so_far[draft.answer], default=None)
+    return rarest if rarest and 2 * answers_so_far[rarest.answer] <= answers_so_far.total() else None
