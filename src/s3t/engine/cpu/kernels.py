@@ -21,11 +21,17 @@ from s3t.engine.cpu.products import PANEL
 from s3t.engine.kernels import Kernels
 
 
-class CpuKernels(Kernels):
+class PointwiseKernels(Kernels):
+    """For bf16 on a CPU with AMX, where PyTorch's matrix products and attention are several times faster than ours."""
+
+    name = "cpu-amx"
+    block_type = FusedBlock
+
+
+class CpuKernels(PointwiseKernels):
     """For bf16 on AVX-512."""
 
     name = "cpu"
-    block_type = FusedBlock
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scale: float, mask: AttentionMask | None) -> Tensor:
         """The kernel takes causal and packed passes. Any other mask is left to PyTorch."""
@@ -33,18 +39,6 @@ class CpuKernels(Kernels):
             return super().attend(queries, keys, values, scale, mask)
         queries, keys, values = (each.transpose(0, 1)[None] for each in (queries, keys, values))
         return attend(queries, keys, values, causal=True, scale=scale, packing=mask)[0].transpose(0, 1).flatten(1)
-
-
-class AmxKernels(CpuKernels):
-    """For bf16 on a CPU with AMX, where PyTorch's matrix products are several times faster than ours."""
-
-    name = "cpu-amx"
-
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scale: float, mask: AttentionMask | None) -> Tensor:
-        """PyTorch's attention uses AMX going forward, but its backward pass is slower than ours."""
-        if queries.requires_grad:
-            return super().attend(queries, keys, values, scale, mask)
-        return Kernels.attend(self, queries, keys, values, scale, mask)
 
 
 class Int16Kernels(Kernels):
@@ -75,7 +69,7 @@ def tune_for_cpu(model: Any, family: Family, *, inference_only: bool = False) ->
     if convolution.weight[0].numel() % PANEL == 0:
         convolution.forward = patch_embedding(convolution, packed=not has_amx)
     if has_amx:
-        return AmxKernels()
+        return PointwiseKernels()
     AttentionInterface.register("s3t_cpu", for_transformers)
     AttentionMaskInterface.register("s3t_cpu", sdpa_mask)  # without it, transformers would build no mask at all
     model.set_attn_implementation("s3t_cpu")
