@@ -53,7 +53,8 @@ class Task:
         return self.cumulative and not self.compares_ends
 
 
-def _choice(text: str, answer: str, options: Sequence[str]) -> Draft:
+def multiple_choice(text: str, answer: str, options: Sequence[str]) -> Draft:
+    """A question whose wrong answers are the other options."""
     return Draft(text, answer, [option for option in options if option != answer])
 
 
@@ -111,7 +112,7 @@ def fullest_quarter(scene: Scene, _: Random) -> Drafts:
         rivals = (sum(other in each for each in touched) for other in QUARTERS if other != quarter)
         if touched.count([quarter]) > max(rivals):
             text = "Which quarter of the picture holds the most objects at the end of the video?"
-            yield _choice(text, quarter, QUARTERS)
+            yield multiple_choice(text, quarter, QUARTERS)
 
 
 def net_change(scene: Scene, _: Random) -> Drafts:
@@ -123,7 +124,7 @@ def count_direction(scene: Scene, _: Random) -> Drafts:
     """Only if the count changes."""
     if change := _net_change(scene):
         text = "Are there more or fewer objects at the end of the video than at the start?"
-        yield _choice(text, "more" if change > 0 else "fewer", ("more", "fewer"))
+        yield multiple_choice(text, "more" if change > 0 else "fewer", ("more", "fewer"))
 
 
 def event_count(kind: Kind, text: str, scene: Scene, _: Random) -> Drafts:
@@ -136,14 +137,14 @@ def count_order(scene: Scene, _: Random) -> Drafts:
         words = ["up" if event.kind == "add" else "down" for event in changes]
         options = [f"{first}, then {second}" for first in ("up", "down") for second in ("up", "down")]
         text = "Which way does the number of objects go the first two times that it changes?"
-        yield _choice(text, f"{words[0]}, then {words[1]}", options)
+        yield multiple_choice(text, f"{words[0]}, then {words[1]}", options)
 
 
 def first_event(scene: Scene, _: Random) -> Drafts:
     """For each three kinds that happen."""
     for kinds in combinations(dict.fromkeys(event.kind for event in scene.events), 3):
         options = [HAPPENINGS[kind] for kind in kinds]
-        yield _choice("Which of these happens first in the video?", options[0], options)
+        yield multiple_choice("Which of these happens first in the video?", options[0], options)
 
 
 def commonest_event(scene: Scene, _: Random) -> Drafts:
@@ -152,7 +153,7 @@ def commonest_event(scene: Scene, _: Random) -> Drafts:
     for kinds in combinations(sorted(HAPPENINGS, key=lambda kind: -counts[kind]), 3):
         if counts[kinds[0]] > counts[kinds[1]]:
             options = [HAPPENINGS[kind] for kind in kinds]
-            yield _choice("Which of these happens most often in the video?", options[0], options)
+            yield multiple_choice("Which of these happens most often in the video?", options[0], options)
 
 
 def absent_event(scene: Scene, rng: Random) -> Drafts:
@@ -169,7 +170,7 @@ def event_place(kind: Kind, position: int, text: str, scene: Scene, _: Random) -
         event = events[position]
         quarters = _quarters(scene, (event.after or event.before)[0].place, event.centre)
         if len(quarters) == 1:
-            yield _choice(f"In which quarter of the picture {text}?", quarters[0], QUARTERS)
+            yield multiple_choice(f"In which quarter of the picture {text}?", quarters[0], QUARTERS)
 
 
 def recolour_order(scene: Scene, _: Random) -> Drafts:

@@ -4,12 +4,11 @@ They test the recipe `timeline`, so they share neither wordings nor code with th
 """
 
 from collections import Counter
-from collections.abc import Iterable
 from itertools import pairwise, permutations
 from random import Random
 
 from s3t.stategen.clear.scene import ClearScene
-from s3t.stategen.tasks import Draft, Drafts, Task
+from s3t.stategen.tasks import Draft, Drafts, Task, multiple_choice
 
 LEAST_LEAD = 0.25  # of the clip. The longest value must lead by this much, so that a few frames can tell.
 
@@ -18,12 +17,8 @@ def _worded(scene: ClearScene, rng: Random, lamp: list[str], balls: list[str]) -
     return rng.choice(lamp if scene.settings.look == "lamp" else balls)
 
 
-def _choice(text: str, answer: str, others: Iterable[str]) -> Draft:
-    return Draft(text, answer, [other for other in others if other != answer])
-
-
 def _yes_or_no(text: str, is_true: bool) -> Draft:
-    return _choice(text, "Yes" if is_true else "No", ["Yes", "No"])
+    return multiple_choice(text, "Yes" if is_true else "No", ["Yes", "No"])
 
 
 def changes(scene: ClearScene, rng: Random) -> Drafts:
@@ -83,7 +78,7 @@ def never(scene: ClearScene, rng: Random) -> Drafts:
     if set(seen) - {scene.order[0], scene.order[-1]}:
         for value in scene.subject.values:
             if value not in seen:
-                yield _choice(_worded(scene, rng, lamp, balls), value, seen)
+                yield multiple_choice(_worded(scene, rng, lamp, balls), value, seen)
 
 
 def order(scene: ClearScene, rng: Random) -> Drafts:
@@ -97,7 +92,7 @@ def order(scene: ClearScene, rng: Random) -> Drafts:
         if other != scene.order and all(one != following for one, following in pairwise(other)):
             wrong.add(", ".join(other))
     if len(scene.order) > 1:
-        yield _choice(_worded(scene, rng, lamp, balls), ", ".join(scene.order), rng.sample(sorted(wrong), 3))
+        yield multiple_choice(_worded(scene, rng, lamp, balls), ", ".join(scene.order), rng.sample(sorted(wrong), 3))
 
 
 def after(scene: ClearScene, rng: Random) -> Drafts:
@@ -110,7 +105,7 @@ def after(scene: ClearScene, rng: Random) -> Drafts:
     for value, following in pairwise(scene.order):
         if scene.order.count(value) == 1 and len(scene.order) > 2:
             others = [other for other in scene.subject.values if other != value]
-            yield _choice(_worded(scene, rng, lamp, balls).format(value), following, others)
+            yield multiple_choice(_worded(scene, rng, lamp, balls).format(value), following, others)
 
 
 def before(scene: ClearScene, rng: Random) -> Drafts:
@@ -123,7 +118,7 @@ def before(scene: ClearScene, rng: Random) -> Drafts:
     for previous, value in pairwise(scene.order):
         if scene.order.count(value) == 1 and len(scene.order) > 2:
             others = [other for other in scene.subject.values if other != value]
-            yield _choice(_worded(scene, rng, lamp, balls).format(value), previous, others)
+            yield multiple_choice(_worded(scene, rng, lamp, balls).format(value), previous, others)
 
 
 def earlier(scene: ClearScene, rng: Random) -> Drafts:
@@ -146,7 +141,7 @@ def longest(scene: ClearScene, rng: Random) -> Drafts:
     if len(frames) > 1:
         (winner, most), (_, second_most) = frames.most_common(2)
         if most - second_most >= LEAST_LEAD * scene.settings.frames:
-            yield _choice(_worded(scene, rng, lamp, balls), winner, scene.subject.values)
+            yield multiple_choice(_worded(scene, rng, lamp, balls), winner, scene.subject.values)
 
 
 def added(scene: ClearScene, rng: Random) -> Drafts:
