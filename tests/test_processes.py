@@ -74,7 +74,7 @@ torch.distributed.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=1)
 processes.on_main(lambda: time.sleep(2))
 time.sleep(2 * processes.rank)
 processes.sum_in_place([total := torch.ones(1)])
-print("total", total.item())
+print(f"total {total.item()}")
 """)
     done = launch(tmp_path / "job.py")
     assert (done.returncode, done.stdout.count("total 2.0")) == (0, 2), done.stderr
