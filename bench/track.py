@@ -62,7 +62,7 @@ def share(hits, total):
 
 
 def accuracy(options):
-    model = load_engine(s3t.ModelSettings(model=options.model), inference_only=True)  # as `track` does, for its cache
+    model = load_engine(s3t.ModelSettings(model=options.model), allows_int16=True)  # as `track` does, for its cache
     rows = []
     for changes in (True, False):
         for kind, state in scenes.STATES.items():

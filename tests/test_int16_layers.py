@@ -1,4 +1,4 @@
-"""The AVX2 linear layers, which `track` reads with, against plain PyTorch in float32."""
+"""The AVX2 linear layers, which `track` and the recipe `timeline` use, against plain PyTorch in float32."""
 
 import pytest
 import torch
@@ -35,15 +35,19 @@ def test_extreme_rows_neither_overflow_nor_hide_a_nan():
     assert Int16Linear(layer)(spike * torch.nan).isnan().all()
 
 
-def test_a_gradient_is_refused():
-    with pytest.raises(RuntimeError, match="inference only"):
-        Int16Linear(torch.nn.Linear(16, 16).requires_grad_(False))(torch.ones(16, requires_grad=True))
+@pytest.mark.parametrize("size", [1, 1e-9])
+def test_the_gradient_is_that_of_float32(size):
+    layer = torch.nn.Linear(48, 160).requires_grad_(False)
+    inputs, output_gradient = torch.randn(2, 7, 48, requires_grad=True), size * torch.randn(2, 7, 160)
+    (expected,) = torch.autograd.grad(layer(inputs), inputs, output_gradient)
+    (actual,) = torch.autograd.grad(Int16Linear(layer)(inputs), inputs, output_gradient)
+    assert error(actual, expected) < 5e-4
 
 
-def test_only_inference_at_the_automatic_dtype_takes_them(model, clips, run):
-    def loaded(dtype, inference_only):
+def test_they_are_taken_only_where_allowed_and_at_the_automatic_dtype(model, clips, run):
+    def loaded(dtype, allows_int16):
         settings = s3t.ModelSettings(model=str(model), dtype=dtype, device="cpu")
-        return load_engine(settings, inference_only=inference_only)
+        return load_engine(settings, allows_int16=allows_int16)
 
     engines = [loaded("auto", True), loaded("auto", False), loaded("float32", True)]
     assert [each.facts["engine"] for each in engines] == ["cpu-int16", "plain", "plain"]

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from s3t.storage.cache import Tensors
 
 # cuDNN builds a plan for each new shape, at up to a second each. Only `cuda.attention` uses it, on padded lengths.
 ANY_SHAPE = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+MOST_PACKED_ON_CPU = 192  # tokens. A CPU computes every masked score too, so more are cheaper a text at a time.
 ALIGNMENT = 16  # a mask whose rows aren't aligned is copied at every call
 
 
@@ -51,6 +53,11 @@ class Packing(AttentionMask):
     def is_causal(self) -> bool:
         """True for one text, where the mask is a causal one aligned with the last key."""
         return len(self.lengths) == 1
+
+    @cached_property
+    def each_alone(self) -> list["Packing | None"]:
+        """Each text's mask if it were the only one after the prefix. Without a prefix that is a causal one."""
+        return [Packing(self.prefix, [length]) if self.prefix else None for length in self.lengths]
 
     def visible(self, device: torch.device) -> Tensor:
         """The queries are the texts' tokens; the keys are the prefix's and theirs."""
@@ -108,9 +115,23 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, scale: float, mask: At
     Key heads become the batch, and are broadcast to their queries. `enable_gqa` with a mask, or in float32, would
     send a GPU to the kernel that writes out every score.
     """
+    if queries.is_cpu and isinstance(mask, Packing) and len(mask.lengths) > 1 and len(queries) > MOST_PACKED_ON_CPU:
+        return _attend_text_by_text(queries, keys, values, scale, mask)
     grouped = queries.unflatten(1, (keys.shape[1], -1)).permute(1, 2, 0, 3)
     keys, values = (each.transpose(0, 1)[:, None].expand(-1, grouped.shape[1], -1, -1) for each in (keys, values))
     bias = mask.bias(queries) if mask else None
     with sdpa_kernel(ANY_SHAPE):
         output = scaled_dot_product_attention(grouped, keys, values, bias, is_causal=mask is None, scale=scale)
     return output.permute(2, 0, 1, 3).flatten(1)
+
+
+def _attend_text_by_text(queries: Tensor, keys: Tensor, values: Tensor, scale: float, packing: Packing) -> Tensor:
+    sizes = [packing.prefix, *packing.lengths]
+    prefix_keys, *text_keys = torch.split(keys, sizes)
+    prefix_values, *text_values = torch.split(values, sizes)
+    outputs = []
+    for text, own_queries in enumerate(torch.split(queries, sizes[1:])):
+        visible_keys = torch.cat([prefix_keys, text_keys[text]])
+        visible_values = torch.cat([prefix_values, text_values[text]])
+        outputs.append(attend(own_queries, visible_keys, visible_values, scale, packing.each_alone[text]))
+    return torch.cat(outputs)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from s3t.backbones.family import Family
 from s3t.engine.devices import pinned, to_model, with_model_dtype
@@ -35,6 +36,8 @@ class Encoding:
         self._is_image = view.is_image and family.takes_images
         if self._is_image:
             self._shape_key = digest(self._shape_key, "image")
+        if view.position_gaps:
+            self._shape_key = digest(self._shape_key, view.position_gaps)
         self.key = digest(self._shape_key, clip.digest, view.indices)
         self._inputs: Tensors = {}
         self._layout: Tensors = {}
@@ -132,6 +135,8 @@ class Encoding:
         positions = self.family.positions(self.model, inputs)
         if self._is_image:  # from here on, an image's places are like a video's
             ids = ids.masked_fill(ids == self.family.config.image_token_id, self.family.placeholder_id)
+        if self.view.position_gaps:
+            positions = _with_gaps(positions, ids[0] == self.family.placeholder_id, self.view.position_gaps)
         layout = {
             "input_ids": ids[:, :cut],
             "position_ids": positions[..., :cut],
@@ -140,6 +145,19 @@ class Encoding:
             "frame_size": torch.tensor(self.family.frame_size(inputs)),
         } | {key: inputs[key][:, :cut] for key in self.family.prefix_keys}
         return {key: value.clone() for key, value in layout.items()}
+
+
+def _with_gaps(position_ids: Tensor, is_visual: Tensor, gaps: Sequence[int]) -> Tensor:
+    """`position_ids` are … × tokens, and `gaps` has a number of frames to skip for each frame."""
+    visual_positions = position_ids[..., is_visual]
+    positions_per_frame = int(visual_positions.max() - visual_positions.min() + 1) // len(gaps)
+
+    after_runs = 1 + (is_visual[:-1] & ~is_visual[1:]).nonzero()[:, 0]  # the first token after each visual run
+    skipped = torch.zeros_like(is_visual, dtype=position_ids.dtype)
+    for frame, gap in enumerate(gaps):
+        run = frame * len(after_runs) // len(gaps)
+        skipped[after_runs[run]] += gap * positions_per_frame
+    return position_ids + skipped.cumsum(0)
 
 
 def encode_images_together(images: Sequence[Encoding], encode: Encode, variant: str, batch_size: int) -> None:

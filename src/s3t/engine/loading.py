@@ -30,10 +30,10 @@ GENERAL_PATH = (
 )
 
 
-def load_engine(source: ModelSettings | Family, *, inference_only: bool = False) -> Engine:
+def load_engine(source: ModelSettings | Family, *, allows_int16: bool = False) -> Engine:
     """Downloads the model if need be. Pass the `Family` if it has been fetched already.
 
-    `inference_only` allows kernels that have no backward pass, and that round otherwise than those of training.
+    With `allows_int16`, a CPU that has only AVX2 multiplies in int16 and not in float32.
     """
     family = source if isinstance(source, Family) else fetch(source)
     device = choose_device(family.settings)
@@ -44,7 +44,7 @@ def load_engine(source: ModelSettings | Family, *, inference_only: bool = False)
             log.warning("This card only emulates bfloat16, slowly and with more memory. Set dtype=auto.")
         elif family.float16_fault and family.settings.dtype == "auto":
             log.warning("This card has no bfloat16, and %s. Using float32, at twice the memory.", family.float16_fault)
-    return assemble(load_model(family, dtype, device), family, identify(family), inference_only=inference_only)
+    return assemble(load_model(family, dtype, device), family, identify(family), allows_int16=allows_int16)
 
 
 def uses_fast_path(settings: ModelSettings, device: torch.device) -> bool:
@@ -53,7 +53,7 @@ def uses_fast_path(settings: ModelSettings, device: torch.device) -> bool:
     return wanted and not settings.device_map
 
 
-def assemble(model: Any, family: Family, facts: Json, *, inference_only: bool = False) -> Engine:
+def assemble(model: Any, family: Family, facts: Json, *, allows_int16: bool = False) -> Engine:
     """An engine around a loaded model, which `facts` must identify for the cache."""
     settings = family.settings
     model.eval().requires_grad_(False)
@@ -63,7 +63,7 @@ def assemble(model: Any, family: Family, facts: Json, *, inference_only: bool = 
     if not is_packed:
         log.warning(GENERAL_PATH, settings.model)
     tuning = family.tune(model) if settings.attention == "auto" else None
-    kernels, cache = _for_device(model, family, inference_only) if is_packed else (Kernels(), None)
+    kernels, cache = _for_device(model, family, allows_int16) if is_packed else (Kernels(), None)
     facts = {
         "model": settings.model,
         "revision": commit_of(family.folder),
@@ -81,9 +81,9 @@ def assemble(model: Any, family: Family, facts: Json, *, inference_only: bool = 
     return PackedEngine(model, family, facts, kernels, cache)
 
 
-def _for_device(model: Any, family: Family, inference_only: bool) -> tuple[Kernels, Cache]:
+def _for_device(model: Any, family: Family, allows_int16: bool) -> tuple[Kernels, Cache]:
     if not uses_fast_path(family.settings, model.device):
-        kernels = tune_for_cpu(model, family, inference_only=inference_only) or Kernels()
+        kernels = tune_for_cpu(model, family, allows_int16=allows_int16) or Kernels()
         return kernels, Cache(family.settings.cache)
     from s3t.engine.cuda.cache import BackgroundCache  # the compiler takes seconds to import
     from s3t.engine.cuda.kernels import FastKernels

@@ -76,6 +76,8 @@ class Method(ABC, Generic[S]):
     """Its settings that a resumed run may change, such as the path of a file whose content is in `pinned`."""
     steps_read_clips: ClassVar[bool] = True
     """False if steps work on what `begin` made. Then nothing is planned or decoded for them."""
+    allows_int16: ClassVar[bool] = False
+    """Whether a CPU with only AVX2 may multiply in int16, which is faster than float32 and rounds a little more."""
 
     prepare: Callable[[Turn[S]], Any] | None = None
     """Runs once for each clip before the first step, and resumes. Its JSON result is in `Turn.notes`."""

@@ -128,7 +128,8 @@ def _train(
     start = (saved or earlier_adapter(settings.lora)) if settings.lora.start_from else None
     if start:
         departures(start, settings, identity["weights"])
-    trainer = Trainer(load_engine(family), clips, settings, method, processes, start)
+    model = load_engine(family, allows_int16=method.allows_int16)
+    trainer = Trainer(model, clips, settings, method, processes, start)
     if saved and len(clips) < len(pinned_clips):  # it was trained on those that have gone too
         trained_on.update(saved.origin.get("clips", []))
     trainer.adapter.base_model = str(family.folder.resolve()) if Path(settings.model).is_dir() else settings.model

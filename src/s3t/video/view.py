@@ -36,6 +36,11 @@ class View:
     """False for a view that is shown once, so that the cache keeps its frames and no more."""
     is_image: bool = False
     """Whether its one frame goes into the model's prompt for an image, and not into that for a video."""
+    position_gaps: tuple[int, ...] = ()
+    """After each frame, the position ids skip ahead by so many frames' worth, as if the video were longer.
+
+    A model whose frames are one run of tokens skips their total after it. The general path skips none.
+    """
 
     @classmethod
     def of(cls, clip: Clip, indices: Iterable[int], *, recurs: bool = False) -> Self:

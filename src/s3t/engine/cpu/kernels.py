@@ -47,7 +47,7 @@ class Int16Kernels(Kernels):
     name = "cpu-int16"
 
 
-def tune_for_cpu(model: Any, family: Family, *, inference_only: bool = False) -> Kernels | None:
+def tune_for_cpu(model: Any, family: Family, *, allows_int16: bool = False) -> Kernels | None:
     """Put the kernels into the model's linear layers and vision blocks. None where they can't or shouldn't run."""
     settings = family.settings
     is_own_choice = settings.attention != "auto" or settings.device_map or settings.quantize
@@ -55,7 +55,7 @@ def tune_for_cpu(model: Any, family: Family, *, inference_only: bool = False) ->
         return None
     keep_freed_memory()
     convolution = model.model.vision_model.embeddings.patch_embedding
-    if inference_only and settings.dtype == "auto" and model.dtype == torch.float32 and avx2.library():
+    if allows_int16 and settings.dtype == "auto" and model.dtype == torch.float32 and avx2.library():
         avx2.use_int16_layers(model)
         convolution.forward = patch_embedding(convolution, packed=False)
         return Int16Kernels()

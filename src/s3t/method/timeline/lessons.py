@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from random import Random
 
-from s3t.method.timeline.scenes import Scene, Shots, random_walk, real_window, splice
+from s3t.method.timeline.scenes import Scene, Shots, random_walk, real_window, splice, with_position_gaps
 from s3t.method.timeline.settings import TimelineSettings
 from s3t.timeline.questions import KINDS
 from s3t.timeline.questions.drawing import TimelineQuestion, draw_question
@@ -14,6 +14,7 @@ from s3t.timeline.questions.kind import Series
 from s3t.timeline.questions.phrases import Phrases
 
 SHORTEST = 2
+REACH = 2.75  # position ids go as far as in a view of so many times the frames
 STILL_SCENE_SHARE = 0.3  # of its turns that a scene with one value takes. It has less to teach than the others.
 WORTH_IF_THE_ENDS_TELL = 0.2  # of a question, beside one that needs the frames between
 LONGEST_DRILL = 12
@@ -26,7 +27,6 @@ RARE_ANSWER = 0.08  # of a kind's answers. A rarer one isn't raised all the way 
 class Lesson:
     """Every answer follows from the values of the frames that are shown."""
 
-    clip_name: str
     shots: Shots
     series: Series
     questions: Sequence[TimelineQuestion]
@@ -53,14 +53,14 @@ class Course:
 
     def lesson(self, clip_name: str, step: int, rng: Random) -> Lesson:
         """On this clip's scene, or on another if it has too little to teach."""
-        clip_name, shots = self._draw_shots(clip_name, step, rng)
+        shots = self._draw_shots(clip_name, step, rng)
         series = Series(shots.values, self.values)
         drafts = self._drafts(series, rng)
         (in_full,) = rng.choices(drafts, [self._weight(each, series) * _need_for_rows(each) for each in drafts])
         weights = [self._weight(each, series) for each in drafts]
         restated = rng.choices(drafts, weights, k=self.settings.timeline.questions - 1)
         drills = [self._drill(rng) for _ in range(self.settings.timeline.drills)]
-        return Lesson(clip_name, shots, series, [in_full, *restated], drills)
+        return Lesson(shots, series, [in_full, *restated], drills)
 
     def _drill(self, rng: Random) -> tuple[TimelineQuestion, Series]:
         length = min(self.settings.student_frames, LONGEST_DRILL)
@@ -72,7 +72,7 @@ class Course:
     def _weight(self, question: TimelineQuestion, series: Series) -> float:
         return _worth(question, series) * self._weights.get((question.kind.name, question.found), question.kind.weight)
 
-    def _draw_shots(self, clip_name: str, step: int, rng: Random) -> tuple[str, Shots]:
+    def _draw_shots(self, clip_name: str, step: int, rng: Random) -> Shots:
         is_still = clip_name in self.scenes and len(self.scenes[clip_name].frames) == 1
         if clip_name not in self.scenes or (is_still and rng.random() > STILL_SCENE_SHARE):
             clip_name = rng.choice(self.changing_clips)
@@ -82,9 +82,12 @@ class Course:
         grown = min(1, step / max(1, self.settings.timeline.growth_steps))
         longest = round(self.settings.student_frames * (0.4 + 0.6 * grown))
         length = max(SHORTEST, *(rng.randint(1, max(1, longest)) for _ in range(2)))
+        least_apart = scene.least_seconds_apart(self.settings.student_frames)
         if rng.random() < self.settings.timeline.real_share:
-            return clip_name, real_window(scene, clip_name, length, rng)
-        return clip_name, splice(scene, length, rng)
+            shots = real_window(scene, clip_name, length, least_apart, rng)
+        else:
+            shots = splice(scene, length, least_apart, rng)
+        return with_position_gaps(shots, round(REACH * longest), rng)
 
     def _drafts(self, series: Series, rng: Random) -> list[TimelineQuestion]:
         drafts = (draw_question(kind, series, self.phrases, rng) for kind in KINDS * DRAFTS_PER_KIND)
@@ -96,7 +99,7 @@ class Course:
         rng = Random(0)
         frequencies: dict[str, dict[str, float]] = {kind.name: defaultdict(float) for kind in KINDS}
         for _ in range(TRIAL_LESSONS):
-            _, shots = self._draw_shots(rng.choice(list(self.scenes)), self.settings.timeline.growth_steps + 1, rng)
+            shots = self._draw_shots(rng.choice(list(self.scenes)), self.settings.timeline.growth_steps + 1, rng)
             series = Series(shots.values, self.values)
             for draft in self._drafts(series, rng):
                 frequencies[draft.kind.name][draft.found] += _worth(draft, series) / TRIAL_LESSONS

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from random import Random
 from typing import Any
 
 import torch
@@ -31,10 +30,10 @@ from s3t.timeline.reader import BaseReader
 from s3t.timeline.states import State, read_states, states_digest
 from s3t.timeline.teacher import Examples, label_clips, read_clip, sample_interval
 from s3t.timeline.traces import write_conclusion, write_head, write_summary, write_trace
-from s3t.video import Clip, View, uniform_grid, uniform_view
+from s3t.video import Clip, View, uniform_view
 
-BASE_REPLIES = 16  # to other questions, for each clip
-FRAMES_FOR_BASE_REPLIES = 4
+OPENING_TOKENS = 4  # of a reply to another question. They hold a closed question's answer, as in "Answer: B".
+WHOLE_REPLIES_EVERY = 10  # steps
 TOKENS_PER_FRAME = 24  # of a trace, for estimates
 
 
@@ -54,6 +53,7 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
     title = "self-distillation from its own frame-by-frame timelines"
     refuses = ("student_view", "teacher_view", "probe_schedule", "answer", "objective", "probe", "change_probes")
     movable = ("states",)
+    allows_int16 = True
 
     examples: Examples
     courses: list[Course]
@@ -83,19 +83,9 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
         return {"usual_frames": self.settings.student_frames, "traced_states": [state.name for state in self.states]}
 
     def prepare(self, turn: Turn[TimelineSettings]) -> Json:
-        """The base reads the clip's frames, and answers some other questions about it."""
-        model, clip = turn.model, turn.clip
-        every = self.settings.timeline.every or sample_interval(clip, self.settings.student_frames)
-        readings = read_clip(BaseReader(model), clip, self.states, every, self.examples)
-
-        # Frames that have just been read, and so are encoded already
-        read = [line["picture"]["same_as"] for line in readings["samples"]]
-        frames = [read[index] for index in uniform_grid(len(read), FRAMES_FOR_BASE_REPLIES)]
-        reading = model.prefill(View.of(clip.recording, frames), Role.REFERENCE)
-        rng = Random(clip.digest)
-        prompts = [other_question(self.states, rng) for _ in range(BASE_REPLIES)]
-        replies = model.decode_many([Request(reading, prompt) for prompt in prompts], self.settings.max_answer_tokens)
-        return readings | {"base_replies": list(zip(prompts, replies, strict=True))}
+        """The base reads the clip's frames."""
+        every = self.settings.timeline.every or sample_interval(turn.clip, self.settings.student_frames)
+        return read_clip(BaseReader(turn.model), turn.clip, self.states, every, self.examples)
 
     def begin(self, clips: Sequence[Clip], notes: Mapping[str, Any], *, is_new: bool) -> None:
         """Label the readings, say what was found, and refuse a state that never changes."""
@@ -143,16 +133,16 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
             Request(no_video, "", model.tokens(write_conclusion(*drill)), start=write_summary(*drill))
             for drill in lesson.drills
         ]
-        others = self._other_questions(turn, lesson.clip_name)
+        others = self._base_replies(turn, plan.student)
 
-        logits = model.score_many([*lessons, *(Request(student, *each) for each in others)])  # tokens × vocabulary
+        requests = [*lessons, *(each._replace(reading=student) for each in others)]
+        logits = model.score_many(requests)  # each is tokens × vocabulary
         taught_logits, other_logits = logits[: len(lessons)], logits[len(lessons) :]
-        loss = trace_loss = cross_entropy(torch.cat(taught_logits), [t for each in lessons for t in each.answer])
+        taught_tokens = [token for each in lessons for token in each.answer]
+        loss = trace_loss = cross_entropy(torch.cat(taught_logits), taught_tokens)
         d_ref = torch.full_like(loss, torch.nan)
         if others:
-            reference = model.prefill(plan.student, Role.REFERENCE)
-            base_logits = model.score_many([Request(reference, *each) for each in others])
-            d_ref = kl(torch.cat(base_logits), torch.cat(other_logits))
+            d_ref = kl(torch.cat(model.score_many(others)), torch.cat(other_logits))
             loss = trace_loss + self.beta * d_ref
 
         is_exact = torch.stack([_is_exact(own, each.answer) for own, each in zip(taught_logits, lessons, strict=True)])
@@ -165,10 +155,20 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
         facts = {"frames": len(lesson.series.values), "question": plan.question}
         return Outcome(loss, turn.clip, replies[0], measures, facts)
 
-    def _other_questions(self, turn: Turn[TimelineSettings], clip_name: str) -> list[tuple[str, list[int]]]:
-        """Prompts with the base's replies. Every second step has none, which saves the reference's pass."""
-        count = self.settings.timeline.other_questions if turn.step % 2 else 0
-        return turn.random("others").choices(turn.notes[clip_name]["base_replies"], k=count)
+    def _base_replies(self, turn: Turn[TimelineSettings], view: View) -> list[Request]:
+        """New questions about other things, with the base's replies. Every second step has none, to save its pass."""
+        if turn.step % 2 == 0:
+            return []
+        rng = turn.random("others")
+        reference = turn.model.prefill(view, Role.REFERENCE)
+        count = self.settings.timeline.other_questions
+        questions = [Request(reference, other_question(self.states, rng)) for _ in range(count)]
+
+        max_tokens = self.settings.max_answer_tokens
+        if turn.step % WHOLE_REPLIES_EVERY != 1:
+            max_tokens = min(max_tokens, OPENING_TOKENS)
+        replies = turn.model.decode_many(questions, max_tokens)
+        return [question._replace(answer=reply) for question, reply in zip(questions, replies, strict=True)]
 
     def after_step(self, means: Mapping[str, float], *, was_taken: bool) -> Json:
         """β moves only in steps that have measured the drift."""

@@ -15,9 +15,9 @@ class LessonSettings(Schema):
     """The seconds between the frames that the teacher reads. By default, at most 1 and half the student's."""
     questions: int = Field(default=4, ge=1, le=64)
     """About the states, on each view. The first is answered in full, and the others only restated."""
-    drills: int = Field(default=10, ge=1, le=64)
+    drills: int = Field(default=6, ge=1, le=64)
     """Conclusions that are drawn from a written order of values, with no video."""
-    other_questions: int = Field(default=3, ge=1, le=64)
+    other_questions: int = Field(default=8, ge=1, le=64)
     """About anything else, on which the student is held to the base at every second step."""
     real_share: float = Field(default=0.2, ge=0, le=1)
     """Of the views. The rest are splices."""

@@ -144,7 +144,7 @@ def _read_windows(
     write_lines(journal, lines)  # without the half line that a kill may leave
     by_digest = {line["clip"]: line for line in lines}
     if unread := [clip for clip in clips if clip.digest not in by_digest]:
-        reader = BaseReader(load_engine(model))
+        reader = BaseReader(load_engine(model, allows_int16=True))
         examples = examples_by_clip(states, [*clips, *training_clips])
         for clip in track(unread, "Reading the held-out windows", len(unread)):
             reading = read_clip(reader, clip, states, sample_interval(clip, frames), examples)

@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 // A tile of the output is ROWS x PANEL. Its sums take 12 of the 16 vector registers.
-enum { PANEL = 16, VECTORS = PANEL / 8, ROWS = 6, BLOCK_BYTES = 192 * 1024 };
+enum { PANEL = 16, VECTORS = PANEL / 8, ROWS = 6, BLOCK_BYTES = 192 * 1024, FEWEST_TILES = 6 };
 
 // The dot product of two vectors of this length still fits in an int32.
 #define SCALED_LENGTH 46000.0f
@@ -72,7 +72,9 @@ static inline __attribute__((always_inline)) void tile(const Product *p, long ro
 void linear(float *out, const int32_t *input, const float *row_units, const __m256i *weights, const float *column_units,
             const float *bias, long rows, long width, long columns) {
     const Product product = {out, input, row_units, weights, column_units, bias, width / 2, columns};
-    const long block_rows = ROWS * (BLOCK_BYTES / (2 * ROWS * width) + 1);  // they stay in the cache for every panel
+    // A block's rows stay in the cache for every panel. Each block reads all the weights, so none is very short.
+    const long tiles_that_fit = BLOCK_BYTES / (2 * ROWS * width) + 1;
+    const long block_rows = ROWS * (tiles_that_fit > FEWEST_TILES ? tiles_that_fit : FEWEST_TILES);
 #pragma omp parallel for collapse(2) schedule(guided)
     for (long block = 0; block < rows; block += block_rows)
         for (long panel = 0; panel < columns / PANEL; panel++) {

@@ -2,8 +2,9 @@
 
 import ctypes
 import sys
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -22,27 +23,51 @@ def library() -> ctypes.CDLL | None:
 
 
 class Int16Linear(nn.Linear):
-    """Its `weight` is in the kernel's layout, so nothing else should read it."""
+    """A frozen layer. Its `weight` is in the kernel's layout, so nothing else should read it."""
 
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__(layer.in_features, layer.out_features, bias=False, device="meta")
-        rounded, self.units = _round_rows(layer.weight)
-        by_panel = rounded.view(-1, PANEL, self.in_features // 2, 2)  # panels × columns × pairs × 2
-        packed = by_panel.transpose(1, 2).contiguous()
+        packed, self.units = _pack(layer.weight)
         # It is typed as the inputs are, since transformers and LoRA take a layer's dtype from its weight.
         self.weight = nn.Parameter(packed.view(torch.float32), requires_grad=False)
         bias = torch.zeros(self.out_features) if layer.bias is None else layer.bias
         self.bias = nn.Parameter(bias, requires_grad=False)
 
+    @cached_property
+    def transposed(self) -> tuple[Tensor, Tensor]:
+        """The packed weights of the backward pass, and their units. They are made on its first use."""
+        rounded = self.weight.view(torch.int16).transpose(1, 2).reshape(self.out_features, self.in_features)
+        return _pack((rounded * self.units[:, None]).T)
+
     def forward(self, input: Tensor) -> Tensor:
-        """Refuses an input that needs a gradient."""
-        if input.requires_grad:
-            raise RuntimeError("A model that was loaded for inference only can't be trained.")
-        rows, row_units = _round_rows(input.reshape(-1, self.in_features))
-        output = torch.empty(len(rows), self.out_features, dtype=torch.float32)
-        sizes = len(rows), self.in_features, self.out_features
-        _call("linear", output, rows, row_units, self.weight, self.units, self.bias, *sizes)
+        output: Tensor = _Linear.apply(self, input.reshape(-1, self.in_features))
         return output.view(*input.shape[:-1], self.out_features)
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, layer: Int16Linear, rows: Tensor) -> Tensor:
+        ctx.layer = layer
+        return _multiply(rows, layer.weight, layer.units, layer.bias)
+
+    @staticmethod
+    def backward(ctx: Any, output_gradient: Tensor) -> tuple[None, Tensor]:
+        packed, units = ctx.layer.transposed
+        return None, _multiply(output_gradient, packed, units, bias=torch.zeros_like(units))
+
+
+def _pack(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """From columns × width to panels × pairs × PANEL × 2 in int16, and what 1 is worth in each column."""
+    rounded, units = _round_rows(weight)
+    by_panel = rounded.view(-1, PANEL, weight.shape[1] // 2, 2)
+    return by_panel.transpose(1, 2).contiguous(), units
+
+
+def _multiply(rows: Tensor, packed: Tensor, column_units: Tensor, bias: Tensor) -> Tensor:
+    rounded, row_units = _round_rows(rows)
+    output = torch.empty(len(rows), len(column_units), dtype=torch.float32)
+    _call("linear", output, rounded, row_units, packed, column_units, bias, *rows.shape, len(column_units))
+    return output
 
 
 def use_int16_layers(model: nn.Module) -> None:
