@@ -16,9 +16,9 @@ import s3t
 from bench import scenes
 from bench.timing import in_new_process, peak_memory
 from s3t.backbones.hardware import choose_device, choose_dtype
-from s3t.benchmarks.numerals import NUMBER, number
 from s3t.cli.common import say_table
 from s3t.engine.loading import load_engine
+from s3t.questions.numerals import NUMBER, number
 from s3t.settings import DEMO_MODEL
 from s3t.timeline.recording import choose_samples
 from s3t.timeline.states import make_state

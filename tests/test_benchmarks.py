@@ -232,13 +232,13 @@ def test_own_questions_as_people_save_them(tmp_path, name):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("video,question\na.mp4,Why?", "no header row with the columns video, question, answer"),
+        ("video,question\na.mp4,Why?", "no column for the answer. It has 'video', 'question'"),
         ("title\nvideo,question,answer\na.mp4,Why?,1\n\nb.mp4,Why?,", "row 5: 'answer' is empty"),
-        ("video,question,answer\na.mp4,Red, or blue?,red", "row 2 has more cells"),
+        ("video,question,answer\na.mp4,Red, or blue?,red", "row 2: it has more cells"),
         ("video,question,answer,choices\na.mp4,Why?,green,red|blue", "row 2: the answer 'green' is neither"),
         ("video,question,answer,choices\na.mp4,Why?,A,B|A", "could mean option A or B"),
         ('video,question,answer\na.mp4,Why?,"1,234"', "decimal comma"),
-        ('{"video": "a.mp4"}\n{"video', "line 1: 'question'"),
+        ('{"video": "a.mp4"}\n{"video', "line 2 is not valid JSON"),
         ("[{" + '"a": [{' * 5000, "nested more than 32"),
     ],
 )

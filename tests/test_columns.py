@@ -8,7 +8,8 @@ from conftest import lines
 
 import s3t
 from s3t.benchmarks import benchmark_of_file, find_benchmark
-from s3t.benchmarks.prepared import write_prepared
+from s3t.questions.prepared import write_prepared
+from s3t.questions.sheet import SheetOptions
 from s3t.video.listfile import read_list
 
 
@@ -18,7 +19,7 @@ def sheet(tmp_path, names, cells):
 
 
 def read(path, **columns):
-    return find_benchmark("custom").with_columns(columns).questions(path)
+    return find_benchmark("custom").with_options(SheetOptions(columns)).questions(path)
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@
 
 import re
 
-from s3t.benchmarks.extraction import numbers, plain
-from s3t.benchmarks.numerals import NUMBER, number
+from s3t.questions.numerals import NUMBER, number
+from s3t.questions.text import numbers, plain
 from s3t.stategen.scene import PALETTE
 
 COLOURS = "|".join([*PALETTE, "white", "black", "gr[ae]y", "brown", "teal", "violet", "magenta", "turquoise"])

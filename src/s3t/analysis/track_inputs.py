@@ -12,11 +12,11 @@ from pydantic import BeforeValidator, Field, model_validator
 from s3t.errors import S3TError
 from s3t.schema import Schema
 from s3t.storage.files import StrPath
+from s3t.tables.times import seconds
 from s3t.timeline.states import State, make_state, make_states, read_states
 from s3t.video import Clip, PoolSettings, UnusableClip
 from s3t.video.edits import Crop
 from s3t.video.pool import scan
-from s3t.video.times import seconds
 
 States = StrPath | Sequence[Mapping[str, Any] | str]
 """A states file, or what it would hold."""

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from s3t.benchmarks.base import Benchmark, Question
+from s3t.benchmarks.base import Benchmark
 from s3t.benchmarks.custom import Custom
 from s3t.benchmarks.mmvu import Mmvu
 from s3t.benchmarks.mvbench import MvBench
@@ -11,6 +11,7 @@ from s3t.benchmarks.tempcompass import TempCompass
 from s3t.benchmarks.vetbench import VetBench
 from s3t.benchmarks.vstat import StateGen, Vstat
 from s3t.errors import S3TError, choose
+from s3t.questions.question import Question
 from s3t.storage.files import read_json
 
 __all__ = ["BENCHMARKS", "Benchmark", "Question", "benchmark_of_file", "find_benchmark"]

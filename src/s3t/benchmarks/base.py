@@ -3,57 +3,16 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
-from s3t.benchmarks.extraction import chosen_letter, short_phrase, stated_number, yes_or_no
 from s3t.errors import S3TError, suggestion
+from s3t.questions.question import Question
+from s3t.questions.sheet import SheetOptions
 from s3t.storage.datasets import download_dataset, is_fetched
 from s3t.storage.files import Json, StrPath, read_json
 from s3t.storage.folders import cache_dir
-
-if TYPE_CHECKING:
-    from s3t.benchmarks.columns import Columns
-
-LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
-ROOM_TO_FINISH = 512  # new tokens for a reply to a user's own question
-
-
-@dataclass(frozen=True)
-class Question:
-    """One row of a benchmark, with the exact prompt that the model gets."""
-
-    video: str
-    """As the data names it, relative to its root."""
-    path: Path
-    text: str
-    prompt: str
-    answer: str
-    """In the form that `extract` returns."""
-    task: str
-    choices: tuple[str, ...] = ()
-    numeric: bool = False
-    """Scored with VSTAT's partial credit."""
-    groups: Mapping[str, str] = field(default_factory=dict)
-    span: tuple[float, float] | None = None
-    """The window that is shown, in seconds. It ends at infinity if it runs to the video's end."""
-    fps: float | None = None
-    index: int = -1
-    form: str = ""
-    """The kind of answer that the prompt asks for, in a user's own sheet."""
-    block: str | None = None
-    """The stretch of time that it is resampled with, where a recording is split by time."""
-
-    @property
-    def wants_number(self) -> bool:
-        """Whether the prompt asks for a number."""
-        return self.numeric or self.form == "number"
-
-    @property
-    def wants_yes_or_no(self) -> bool:
-        """Whether the prompt asks for yes or no."""
-        return self.form == "yes or no" or self.answer in ("yes", "no")
 
 
 class Benchmark(ABC):
@@ -74,6 +33,9 @@ class Benchmark(ABC):
     how_to_complete: ClassVar[str] = ""
     """Its makers' way to get the videos that aren't on the Hub."""
 
+    broken_rows: Sequence[int] = ()
+    """The indices of the rows that the last `read` left out."""
+
     @abstractmethod
     def read(self, data: Path, subset_tasks: Sequence[str]) -> Iterable[Question]:
         """From the data's folder or its question file, in the order of the file."""
@@ -82,21 +44,16 @@ class Benchmark(ABC):
     def extract(self, question: Question, response: str) -> str | None:
         """The answer in a reply; None if there is none."""
 
-    def with_columns(self, columns: "Columns | None") -> Self:
-        """This benchmark, reading the named columns for their roles. Only a user's own sheet has any to choose."""
-        if columns:
-            raise S3TError(f"--column is for your own sheet, and {self.name} has a fixed layout. Leave it out.")
+    def with_options(self, options: SheetOptions) -> Self:
+        """This benchmark, reading its sheet in this way. Only a user's own has anything to choose."""
+        if options.columns or options.videos:
+            flag = "--column" if options.columns else "--videos"
+            raise S3TError(f"{flag} is for your own sheet, and {self.name} has a fixed layout. Leave it out.")
         return self
 
     def own_reading(self, question: Question, response: str) -> str | None:
         """The answer as a person would read it, whatever the benchmark's own scorer finds."""
-        if question.choices:
-            return chosen_letter(response, question.choices)
-        if question.wants_number:
-            return stated_number(response)
-        if question.wants_yes_or_no:
-            return yes_or_no(response)
-        return short_phrase(response, question.answer)
+        return question.read_reply(response)
 
     def credit(self, question: Question, prediction: str) -> float:
         """From 0 to 1. Exact match, unless the benchmark gives partial credit."""

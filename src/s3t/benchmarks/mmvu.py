@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import ClassVar
 from urllib.parse import unquote
 
-from s3t.benchmarks.base import Benchmark, Question, each_row, find_file, first_existing, json_rows
-from s3t.benchmarks.extraction import VERSION
+from s3t.benchmarks.base import Benchmark, each_row, find_file, first_existing, json_rows
+from s3t.questions.question import Question
+from s3t.questions.replies import VERSION
 from s3t.storage.files import Json
 
 INSTRUCTION = (

@@ -6,7 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
-from s3t.benchmarks.base import LETTERS, Benchmark, Question, each_row, first_existing, first_match, json_rows
+from s3t.benchmarks.base import Benchmark, each_row, first_existing, first_match, json_rows
+from s3t.questions.question import LETTERS, Question
 from s3t.storage.files import Json
 
 FRAME_FOLDER_FPS = 3

@@ -6,10 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-from s3t.benchmarks.base import LETTERS, Benchmark, Question, each_row, first_existing, first_match
-from s3t.benchmarks.extraction import chosen_letter
+from s3t.benchmarks.base import Benchmark, each_row, first_existing, first_match
 from s3t.errors import S3TError
+from s3t.questions.question import LETTERS, Question
+from s3t.questions.replies import chosen_letter
 from s3t.storage.files import Json, read_json
+from s3t.tables.reading import read_parquet
 
 BEST_OPTION = "\nPlease directly give the best option:"
 ENDINGS = {"multi-choice": BEST_OPTION, "yes_no": "\nPlease answer yes or no:", "caption_matching": BEST_OPTION}
@@ -68,16 +70,7 @@ class TempCompass(Benchmark):
 
 def _rows(file: Path) -> list[Any]:
     if file.suffix == ".parquet":
-        try:
-            from pyarrow import parquet
-        except ImportError:
-            raise S3TError(
-                f"Reading {file} needs pyarrow. Install the `parquet` extra, or `pip install pyarrow`."
-            ) from None
-        try:
-            return list(parquet.read_table(file).to_pylist())
-        except (ValueError, OSError) as error:
-            raise S3TError(f"{file} is not a whole Parquet file ({error}). Download it again.") from None
+        return read_parquet(file)
     try:
         videos = read_json(file).items()
         return [row | {"video_id": id_, "dim": dim} for id_, dims in videos for dim in dims for row in dims[dim]]

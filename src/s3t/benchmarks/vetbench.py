@@ -5,7 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
-from s3t.benchmarks.base import Benchmark, Question, each_row, first_match, json_rows
+from s3t.benchmarks.base import Benchmark, each_row, first_match, json_rows
+from s3t.questions.question import Question
 from s3t.storage.files import Json
 
 PLACES = {"LEFT": "A", "MIDDLE": "B", "RIGHT": "C"}

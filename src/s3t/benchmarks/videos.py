@@ -6,9 +6,10 @@ from functools import cache
 from pathlib import Path
 
 from s3t import log
-from s3t.benchmarks.base import Benchmark, Question
+from s3t.benchmarks.base import Benchmark
 from s3t.errors import S3TError, listing
 from s3t.progress import track
+from s3t.questions.question import Question
 from s3t.video import Clip, UnusableClip, open_clip
 
 Videos = list[tuple[Clip, list[Question]]]
@@ -32,7 +33,11 @@ def open_videos(
     absent = [each for each in questions if benchmark and not benchmark.is_on_hub(each) and not each.path.exists()]
     advice = f"\n{benchmark.describe_absent(absent, questions)}" if benchmark and absent else ""
     if problems and not (skip_missing and videos):
-        fix = "Add them, or pass --skip-missing to leave their questions out." if videos else "Check --data."
+        fix = (
+            "Add them, or pass --skip-missing to leave their questions out."
+            if videos
+            else "Check --data, or name their folder with --videos."
+        )
         raise S3TError(f"{len(problems)} of {len(by_clip)} videos can't be used. {fix}{listing(problems, 500)}{advice}")
     if problems:
         log.warning("Leaving out the questions on %d videos:%s%s", len(problems), listing(problems, 500), advice)

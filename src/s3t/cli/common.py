@@ -24,7 +24,7 @@ Frames = Annotated[int | None, Option(help="How many the model is shown: 64, or 
 Fps = Annotated[float | None, Option(help="The rate of folders of frames.")]
 Window = Annotated[float | None, Option(help="Cut recordings into clips of this many seconds.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="List unusable clips and go on without them.")]
-SkipMissing = Annotated[bool, Option("--skip-missing", help="Leave out the questions on videos that can't be used.")]
+SkipMissing = Annotated[bool, Option("--skip-missing", help="Leave out broken rows, and videos that can't be used.")]
 Questions = Annotated[Path, Option(metavar="FILE", help="A sheet, or StateGen's questions.json.")]
 Column = Annotated[
     list[str] | None,
@@ -35,6 +35,7 @@ Column = Annotated[
         " task or group. May be repeated.",
     ),
 ]
+Videos = Annotated[Path | None, Option(metavar="FOLDER", help="Where the sheet's videos are. By default, beside it.")]
 Subject = Annotated[str | None, Option(help='What the probe asks about, such as "cups".')]
 
 

@@ -22,14 +22,17 @@ def evaluate(
     model: common.ModelOrBase = None,
     adapter: common.AdapterOption = None,
     frames: common.Frames = None,
-    responses: Annotated[Path | None, Option(metavar="FILE", help="Score JSON Lines of index and response.")] = None,
+    responses: Annotated[Path | None, Option(metavar="FILE", help="Score a table of index and response.")] = None,
     control: Annotated[str | None, Option(help="blind, last-frame, ends or shuffled.")] = None,
     max_new_tokens: Annotated[int | None, Option(help="By default, the benchmark's.")] = None,
     tasks: Annotated[str, Option(help="Only these tasks, separated by commas.")] = "",
     subset_tasks: Annotated[str, Option(help="The tasks of VSTAT's cumulative-state YouTube subset.")] = "",
     limit: Annotated[int | None, Option(help="Only this many videos, spread through the file.")] = None,
-    skip_missing: Annotated[bool, Option("--skip-missing", help="Leave out missing videos or replies.")] = False,
+    skip_missing: Annotated[
+        bool, Option("--skip-missing", help="Leave out broken rows, or those that lack a video or reply.")
+    ] = False,
     column: common.Column = None,
+    videos: common.Videos = None,
     assignments: common.Set = None,
     trust_remote_code: common.Trust = False,
 ) -> None:
@@ -51,6 +54,7 @@ def evaluate(
         limit=limit,
         skip_missing=skip_missing,
         columns=columns_from(column),
+        videos=videos,
     ).summary
     groups = {f"{name}: {value}": each for name, values in summary["groups"].items() for value, each in values.items()}
     titles = {"n": "n", "score": "Score", "no_video_baseline": "No-video baseline", "unparsed": "Unparsed"}
@@ -82,6 +86,7 @@ def predict(
     max_new_tokens: Annotated[int | None, Option(help="By default, 512.")] = None,
     skip_missing: common.SkipMissing = False,
     column: common.Column = None,
+    videos: common.Videos = None,
     assignments: common.Set = None,
     trust_remote_code: common.Trust = False,
 ) -> None:
@@ -95,6 +100,7 @@ def predict(
         max_new_tokens=max_new_tokens,
         skip_missing=skip_missing,
         columns=columns_from(column),
+        videos=videos,
     )
     say(f"{len(replies)} replies: {out}")
 

@@ -32,6 +32,7 @@ def tune(
     frames: Annotated[int | None, Option(help="Shown with a question: 64, unless a recipe has its own number.")] = None,
     max_new_tokens: Annotated[int | None, Option(help="For each reply. By default, 512.")] = None,
     column: common.Column = None,
+    videos: common.Videos = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Stop after the split and the forecast.")] = False,
     assignments: Set = None,
     subject: common.Subject = None,
@@ -50,6 +51,7 @@ def tune(
         "settings": settings_from(assignments, trust_remote_code=trust_remote_code, **flags),
         "max_new_tokens": max_new_tokens,
         "columns": columns_from(column),
+        "videos": videos,
     }
     if dry_run:
         say(*s3t.dry_run_tune(model, clips, questions, out, **options).lines)

@@ -68,7 +68,7 @@ def track(
 
 
 def _say_timeline(timeline: "Timeline") -> None:
-    from s3t.video.times import clock_time
+    from s3t.tables.times import clock_time
 
     say(f"{timeline.video}: {timeline.state}", timeline.sentence, *timeline.notes, "")
     segments = []

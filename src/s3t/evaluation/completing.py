@@ -8,9 +8,10 @@ from collections.abc import Sequence
 
 from s3t.backbones.base import Backbone, Choice, Request
 from s3t.benchmarks import Question
-from s3t.benchmarks.base import LETTERS
-from s3t.benchmarks.extraction import THOUGHT, plain
-from s3t.benchmarks.numerals import NUMBER, number
+from s3t.questions.numerals import NUMBER, number
+from s3t.questions.question import LETTERS
+from s3t.questions.replies.rules import THOUGHT
+from s3t.questions.text import plain
 
 CUE = "Answer:"
 NUMBER_TOKENS = 8

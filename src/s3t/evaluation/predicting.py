@@ -7,15 +7,15 @@ from pathlib import Path
 
 from s3t.adapters.locating import load_adapter
 from s3t.benchmarks import Question, benchmark_of_file
-from s3t.benchmarks.columns import Columns
-from s3t.benchmarks.custom import Custom, Unanswered
 from s3t.errors import S3TError
 from s3t.evaluation.records import Evaluation
 from s3t.evaluation.responses import stored_span
 from s3t.evaluation.run import Job, answer_questions
 from s3t.processes import Processes
+from s3t.questions.sheet import SheetOptions
 from s3t.settings import Model, model_settings
 from s3t.storage.files import Json, StrPath, digest, file_digest, read_journal, remove, write_lines
+from s3t.tables.roles import Columns
 
 FIELDS = ("index", "response", "prediction", "video", "question", "span")
 LATER_FIELDS = ("read_by", "completion", "video_hash", "answered_by", "trace")
@@ -31,6 +31,7 @@ def predict(
     max_new_tokens: int | None = None,
     skip_missing: bool = False,
     columns: Columns | None = None,
+    videos: StrPath | None = None,
 ) -> list[Json]:
     """Write a JSON line for each question, which `evaluate` takes as `responses`, and return them.
 
@@ -41,8 +42,8 @@ def predict(
     earlier = _earlier_replies(file)
     if max_new_tokens is not None and max_new_tokens < 1:
         raise S3TError("--max-new-tokens must be at least 1.")
-    benchmark = benchmark_of_file(Path(questions))
-    benchmark = (Unanswered() if isinstance(benchmark, Custom) else benchmark).with_columns(columns)
+    options = SheetOptions(columns, videos, skips_broken_rows=skip_missing, needs_answers=False)
+    benchmark = benchmark_of_file(Path(questions)).with_options(options)
     asked = benchmark.questions(questions)
     answered_by = _answered_by(model, adapter, frames)
     if any(line.get("answered_by", answered_by) != answered_by for line in earlier):

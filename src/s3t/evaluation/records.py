@@ -10,8 +10,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Self
 
-from s3t.benchmarks.columns import MAX_GROUP_VALUES
 from s3t.errors import S3TError
+from s3t.questions.sheet import MAX_GROUP_VALUES
 from s3t.storage.files import Json, StrPath, parse_json_lines, read_text
 from s3t.storage.folders import marker
 from s3t.storage.formats import Record, Summary

@@ -9,11 +9,15 @@ from pathlib import Path
 
 from s3t import log
 from s3t.benchmarks import Question
-from s3t.benchmarks.base import LETTERS
-from s3t.benchmarks.extraction import DENIES, words
-from s3t.benchmarks.numerals import number as in_digits
 from s3t.errors import S3TError, listing
-from s3t.storage.files import Json, parse_json_lines, read_text
+from s3t.questions.numerals import number as in_digits
+from s3t.questions.question import LETTERS
+from s3t.questions.replies.clauses import DENIES
+from s3t.questions.sheet import ID_COLUMNS
+from s3t.questions.text import words
+from s3t.storage.files import Json
+from s3t.tables.reading import Row
+from s3t.tables.roles import Table
 from s3t.timeline.traces import split_trace
 
 
@@ -74,41 +78,64 @@ def _span(value: object) -> str:
 
 
 # The fields by which a line can name its question, each with the function that makes its values comparable.
-FIELDS: dict[str, Callable[[object], str]] = {"video": _video, "span": _span, "question": _text}
+FIELDS: dict[str, Callable[[object], str]] = {"video": _video, "span": _span, "question": _text, "id": _text}
 
 
-def _naming_fields(line: Json) -> dict[str, str]:
-    """Those of `FIELDS` that a line has. An evaluation's record keeps its span under `clip`."""
-    clip = line.get("clip")
-    values = (clip if isinstance(clip, dict) else {}) | line
+def _naming_fields(row: Row) -> dict[str, str]:
+    """Those of `FIELDS` that a row has. Records have some under `clip`, and lmms-eval under `doc`."""
+    values: Json = {"span": None} if _is_ours(row) else {}
+    for inner in (row.cells.get("doc"), row.cells.get("clip"), row.cells):
+        values |= inner if isinstance(inner, dict) else {}
+    if id_column := next((key for key in ID_COLUMNS if key in values), None):
+        values["id"] = values[id_column]
     return {name: comparable(values[name]) for name, comparable in FIELDS.items() if name in values}
 
 
+def _is_ours(row: Row) -> bool:
+    """Whether it is an evaluation's record or a line of `predict`'s, which name their question in full."""
+    has_own_field = isinstance(row.cells.get("clip"), dict) or "answered_by" in row.cells or "span" in row.cells
+    return has_own_field and "video" in row.cells and "question" in row.cells
+
+
 def _fields_of(question: Question) -> dict[str, str]:
-    return _naming_fields({"video": question.video, "span": stored_span(question), "question": question.text})
+    values = {"video": question.video, "span": stored_span(question), "question": question.text, "id": question.row_id}
+    return {name: comparable(values[name]) for name, comparable in FIELDS.items()}
+
+
+def _response_in(row: Row) -> Response:
+    reply = row.cells.get("<response>", "" if row.separator else None)  # CSV can't tell an empty reply from none
+    while isinstance(reply, list) and len(reply) == 1:  # as lmms-eval wraps it
+        reply = reply[0]
+    if not isinstance(reply, str | int | float):
+        raise ValueError("it needs a `response`, as text")
+    completion = row.cells.get("completion") if row.cells.get("read_by") == "model" else None
+    return Response(str(reply), None if completion is None else str(completion))
 
 
 def read_responses(
-    path: Path, questions: Sequence[Question], wanted: Sequence[Question], skip_missing: bool
+    path: Path,
+    questions: Sequence[Question],
+    wanted: Sequence[Question],
+    skip_missing: bool,
+    broken: Sequence[int] = (),
 ) -> dict[int, Response]:
-    """Read JSON Lines into replies by their question's index. `wanted` are those of the `questions` to be scored."""
-    lines = list(parse_json_lines(read_text(path), path))
-    pairing = _Pairing(questions, [line for _, line in lines])
+    """Replies by their question's index. `wanted` are the `questions` to be scored, and `broken` the rows left out."""
+    table = Table(path, ("response", "index"), required=["response"])
+    pairing = _Pairing(questions, table.rows, broken)
     replies: dict[int, Response] = {}
     strays = []
-    for number, line in lines:
-        place = f"{path}, line {number}"
-        reply = line.get("response")
-        if not isinstance(reply, str | int | float):
-            raise S3TError(f"{place} needs an `index` (a whole number from 0) and a `response` (text).")
-        index = pairing.question_of(line, place)
+
+    def pair(row: Row) -> None:
+        response, index = _response_in(row), pairing.question_of(row)
         if index is None:
-            strays.append(f"line {number}: {line.get('video')}: {_text(line.get('question'))}")
+            strays.append(f"{row.place}: {row.cells.get('video')}: {_text(row.cells.get('question'))}")
         elif index in replies:
-            raise S3TError(f"{place}: question {index} was already answered. Keep one reply.")
-        else:
-            completion = line.get("completion") if line.get("read_by") == "model" else None
-            replies[index] = Response(str(reply), None if completion is None else str(completion))
+            raise ValueError(f"question {index} was already answered. Keep one reply")
+        elif index not in broken:
+            replies[index] = response
+
+    table.convert(pair)
+    table.report_problems(skips=False, flag=None)
 
     missing = [f"index {each.index}: {each.video}: {_text(each.text)}" for each in wanted if each.index not in replies]
     if missing and (not skip_missing or len(missing) == len(wanted)):
@@ -141,25 +168,24 @@ class _Matches:
 class _Pairing:
     """Finds a line's question by the video, window and text that the line names, and else by its index."""
 
-    def __init__(self, questions: Sequence[Question], lines: Sequence[Json]) -> None:
+    def __init__(self, questions: Sequence[Question], rows: Sequence[Row], broken: Sequence[int]) -> None:
         self.fields = {question.index: _fields_of(question) for question in questions}
+        self.broken = set(broken)
         self.taken: set[int] = set()
         self.lookups: dict[tuple[str, ...], dict[tuple[str, ...], _Matches]] = {}
         # Another tool may put its own spelling of a path, or a whole prompt, under these names.
         known = {item for fields in self.fields.values() for item in fields.items()}
-        self.telling = {
-            name for line in lines for name, value in _naming_fields(line).items() if (name, value) in known
-        }
+        self.telling = {name for row in rows for name, value in _naming_fields(row).items() if (name, value) in known}
 
-    def question_of(self, line: Json, place: str) -> int | None:
-        """The index of the line's question. None if the line names one that the data doesn't have."""
-        written = str(line.get("index")).removesuffix(".0")
+    def question_of(self, row: Row) -> int | None:
+        """The index of the row's question. None if the row names one that the data doesn't have."""
+        written = str(row.cells.get("<index>")).removesuffix(".0")
         index = int(written) if written.isdecimal() else None
-        named = _naming_fields(line)
-        if len(named) < len(FIELDS):  # s3t's own files have them all
+        named = _naming_fields(row)
+        if not _is_ours(row):
             named = {name: value for name, value in named.items() if name in self.telling}
         if not named:
-            return self._checked(index, place)
+            return self._checked(index)
 
         matches = self._matches(named)
         if matches is None:
@@ -168,18 +194,18 @@ class _Pairing:
             if index not in matches.indices or index in self.taken:
                 index = min(matches.indices - self.taken or matches.indices)
         elif index not in matches.indices:
-            raise S3TError(
-                f"{place} doesn't belong to question {index}, so the rows have been reordered since. Put them back, or"
-                " give each reply its `video`, `question` and `span`."
+            raise ValueError(
+                f"it doesn't belong to question {index}, so the rows have been reordered since. Put them back, or give"
+                " each reply its `video`, `question` and `span`"
             )
         self.taken.add(index)
         return index
 
-    def _checked(self, index: int | None, place: str) -> int:
+    def _checked(self, index: int | None) -> int:
         if index is None:
-            raise S3TError(f"{place} needs an `index` (a whole number from 0) and a `response` (text).")
-        if index not in self.fields:
-            raise S3TError(f"{place}: there is no question {index}. They go from 0 to {max(self.fields)}.")
+            raise ValueError("it needs an `index` (a whole number from 0), or its question's id or text")
+        if index not in self.fields and index not in self.broken:
+            raise ValueError(f"there is no question {index}. They go from 0 to {max(self.fields)}")
         return index
 
     def _matches(self, named: dict[str, str]) -> _Matches | None:
@@ -189,7 +215,7 @@ class _Pairing:
             for index, fields in self.fields.items():
                 indices[tuple(fields[name] for name in names)].add(index)
             self.lookups[names] = {
-                values: _Matches(own, len({str(self.fields[index]) for index in own}) == 1)
+                values: _Matches(own, len({str(self.fields[index] | {"id": ""}) for index in own}) == 1)
                 for values, own in indices.items()
             }
         return self.lookups[names].get(tuple(named.values()))

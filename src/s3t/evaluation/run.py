@@ -10,7 +10,6 @@ from s3t.adapters.locating import load_adapter
 from s3t.backbones.hardware import memory_advice
 from s3t.backbones.loading import fetch, identify, pin_model
 from s3t.benchmarks import Benchmark, Question, find_benchmark
-from s3t.benchmarks.columns import Columns
 from s3t.benchmarks.videos import open_videos
 from s3t.engine.loading import load_engine
 from s3t.errors import S3TError, choose
@@ -20,10 +19,12 @@ from s3t.evaluation.records import FORMAT_VERSION, RECORDS, SUMMARY, Evaluation,
 from s3t.evaluation.responses import Response, read_responses
 from s3t.processes import Processes
 from s3t.progress import track
+from s3t.questions.sheet import SheetOptions
 from s3t.settings import Model
 from s3t.storage.files import Json, StrPath, append_line, digest, file_digest, read_journal, write_json, write_lines
 from s3t.storage.folders import marker, pin
 from s3t.storage.formats import Reply
+from s3t.tables.roles import Columns
 from s3t.video import Clip, uniform_grid
 
 SHARDS = "records.*.jsonl"
@@ -98,16 +99,20 @@ def evaluate(
     limit: int | None = None,
     skip_missing: bool = False,
     columns: Columns | None = None,
+    videos: StrPath | None = None,
     complete_answers: bool | None = None,
 ) -> Evaluation:
     """Score a model, or `responses` made elsewhere. Without `data`, the benchmark is downloaded.
 
     `tasks` keeps only those tasks, and `limit` only that many videos, spread through the file. `subset_tasks`
     defines VSTAT's cumulative-state YouTube subset. `frames` are 64, unless an adapter or an export has its own.
-    `columns` names a sheet's columns by role. With `complete_answers`, which is the default for a sheet, the model
-    completes "Answer:" after a reply that was cut off or can't be read.
+    `columns` names a sheet's columns by role, and `videos` is the folder of its videos. `skip_missing` also leaves out
+    broken rows. With `complete_answers`, which is the default for a sheet, the model completes "Answer:" after a
+    reply that was cut off or can't be read.
     """
-    chosen = find_benchmark(benchmark).with_columns(columns)
+    needs_videos = responses is None and control != "blind"
+    options = SheetOptions(columns, videos, skips_broken_rows=skip_missing, needs_videos=needs_videos)
+    chosen = find_benchmark(benchmark).with_options(options)
     if responses is not None and (model or adapter or control):
         raise S3TError("--responses scores replies made elsewhere, so it takes no --model, --adapter or --control.")
     if responses is None and model is None and adapter is None:
@@ -120,14 +125,17 @@ def evaluate(
         uniform_grid(1, frames)  # before any download
     if adapter is not None:
         load_adapter(adapter)
-    needs_videos = responses is None and control != "blind"
     questions = chosen.questions(data, tasks=tasks, subset_tasks=subset_tasks, videos=needs_videos)
     sample = sample_videos(questions, limit)
-    extent = {"left_out": len(questions) - len(sample), "published": chosen.published_size(tasks)}
+    extent = {
+        "left_out": len(questions) - len(sample) + len(chosen.broken_rows),
+        "published": chosen.published_size(tasks),
+    }
     job = Job(chosen, sample, Path(out), skip_missing, extent)
     if responses is not None:
         whole = chosen.questions(data, videos=False) if tasks else questions
-        _score_responses(job, read_responses(Path(responses), whole, job.questions, skip_missing))
+        replies = read_responses(Path(responses), whole, job.questions, skip_missing, chosen.broken_rows)
+        _score_responses(job, replies)
     else:
         answer_questions(job, model, adapter, frames, control, max_new_tokens, complete_answers)
     return Evaluation.load(out)

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from s3t.benchmarks.extraction import stated_number
+from s3t.questions.replies import stated_number
 from s3t.reports.plots import GREY, colour, literal
 from s3t.storage.files import Json
 from s3t.video import View

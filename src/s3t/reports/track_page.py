@@ -11,12 +11,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from s3t.storage.files import Json, staged
+from s3t.tables.times import clock_time
 from s3t.timeline.building import Tracked
 from s3t.timeline.segments import Change, Segment
 from s3t.timeline.states import UNKNOWN
 from s3t.video import UnusableClip
 from s3t.video.sheet import data_uri
-from s3t.video.times import clock_time
 
 PICTURE_SIDE = 320
 FEW_EVENTS = 100  # up to so many, each change has two frames on either side

@@ -36,7 +36,7 @@ from s3t.training.starting import earlier_adapter, inherited_origin
 from s3t.training.state import State
 from s3t.training.trainer import Trainer
 from s3t.video import Clip, UnusableClip
-from s3t.video.pool import LATER_SUFFIXES
+from s3t.video.finding import LATER_SUFFIXES
 from s3t.video.remembering import ClipIndex
 
 CLIP_INDEX = ".clips.json"

@@ -1,7 +1,6 @@
 """Finding and opening the clips of a folder or a list file."""
 
 import mimetypes
-import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
@@ -18,34 +17,14 @@ from s3t.schema import Schema
 from s3t.storage.files import StrPath, digest
 from s3t.video.clip import CLOCK_TOLERANCE, READER_VERSION, Clip, UnusableClip
 from s3t.video.file import VideoFile
+from s3t.video.finding import VIDEO_SUFFIXES, is_video, walk
 from s3t.video.folder import FrameFolder, is_picture, natural_order
 from s3t.video.listfile import Entry, read_list
 from s3t.video.remembering import ClipIndex
 from s3t.video.stamps import stamp
 from s3t.video.streams import plays
 
-LATER_SUFFIXES = {
-    ".264",
-    ".265",
-    ".avc",
-    ".f4v",
-    ".dav",
-    ".m2v",
-    ".m2t",
-    ".mjpeg",
-    ".mjpg",
-    ".qt",
-    ".rm",
-    ".rmvb",
-    ".nut",
-}
-"""Those that the first release passed over, so that its runs don't have them."""
-VIDEO_SUFFIXES = LATER_SUFFIXES | {
-    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".vob", ".gif"),
-    *(".flv", ".wmv", ".asf", ".ogv", ".3gp", ".3g2", ".mxf", ".y4m", ".h264", ".h265", ".hevc", ".ivf", ".dv"),
-}
 PROBED_FOR_A_SUFFIX = 20
-SIDE_FOLDERS = {"__macosx", "@eadir", "$recycle.bin", "system volume information"}
 
 
 class PoolSettings(Schema):
@@ -141,21 +120,16 @@ def _entries(source: Path, settings: PoolSettings) -> Iterator[Entry]:
     elif source.suffix.lower() in VIDEO_SUFFIXES or _is_other_video(source):
         yield Entry(source, source.name)
     else:
-        yield from read_list(source)
+        yield from read_list(source, skip_bad=settings.skip_bad)
 
 
 def _walk(root: Path, settings: PoolSettings) -> Iterator[Path]:
-    visited, others = set(), defaultdict[str, list[Path]](list)
-    for folder, subfolders, files in os.walk(root, followlinks=True):
-        if (real := os.path.realpath(folder)) in visited:
-            subfolders.clear()
-            continue
-        visited.add(real)
-        subfolders[:] = sorted(name for name in subfolders if name[0] != "." and name.lower() not in SIDE_FOLDERS)
-        videos = [name for name in files if name[0] != "." and Path(name).suffix.lower() in VIDEO_SUFFIXES]
+    others = defaultdict[str, list[Path]](list)
+    for folder, files in walk(root):
+        videos = list(filter(is_video, files))
         yield from (Path(folder, name) for name in videos)
         for name in set(files).difference(videos):
-            others[Path(name).suffix.lower()] += [Path(folder, name)] * (name[0] != ".")
+            others[Path(name).suffix.lower()] += [Path(folder, name)]
         if settings.fps and not videos and sum(map(is_picture, files)) > 1:  # else they are posters and thumbnails
             yield Path(folder)
     # Not taken unasked, since cameras' previews (.lrv) and unfinished downloads play too.

@@ -8,8 +8,8 @@ from pathlib import Path
 from s3t.adapters.adapter import CONFIG, ORIGIN, WEIGHTS, Adapter
 from s3t.adapters.cards import CARD, was_edited
 from s3t.adapters.locating import load_adapter
-from s3t.benchmarks.prepared import write_prepared
 from s3t.errors import S3TError
+from s3t.questions.prepared import write_prepared
 from s3t.reports.page import VERDICT, report
 from s3t.storage.files import Json, digest, write_json
 from s3t.storage.folders import check_claimable, check_pinned, differences, marker, pin

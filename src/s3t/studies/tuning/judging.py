@@ -8,13 +8,13 @@ from random import Random
 
 from s3t import log
 from s3t.benchmarks import Question
-from s3t.benchmarks.custom import worded
-from s3t.benchmarks.prepared import read_prepared, write_prepared
 from s3t.benchmarks.videos import Videos
 from s3t.engine.loading import load_engine
 from s3t.errors import NothingToTeach, S3TError
 from s3t.evaluation.bootstrap import MIN_CLUSTERS
 from s3t.progress import track
+from s3t.questions.prepared import read_prepared, write_prepared
+from s3t.questions.sheet import worded
 from s3t.settings import ModelSettings
 from s3t.storage.files import Json, append_line, digest, write_lines
 from s3t.storage.formats import WindowReading

@@ -1,16 +1,16 @@
 """All that `tune` settles before it writes anything: the runs, the split, and how the questions are put."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from s3t.benchmarks import Benchmark, benchmark_of_file
-from s3t.benchmarks.base import ROOM_TO_FINISH
-from s3t.benchmarks.columns import Columns
 from s3t.benchmarks.custom import FIRST_LIMIT, Custom
 from s3t.benchmarks.videos import Videos, open_videos
 from s3t.errors import S3TError, listing
+from s3t.questions.question import ROOM_TO_FINISH
+from s3t.questions.sheet import SheetOptions
 from s3t.storage.files import Json, StrPath
 from s3t.studies.tuning.candidates import Run, Soup, plan_runs, plan_soups
 from s3t.studies.tuning.folder import check_folder, experiment, predates_copies
@@ -71,7 +71,7 @@ def plan_tune(
     settings: Mapping[str, Any],
     frames: int | None,
     max_new_tokens: int | None,
-    columns: Columns | None,
+    sheet: SheetOptions,
 ) -> TunePlan:
     """Read and check every input, and split the footage. Nothing is written."""
     runs, frames = plan_runs(recipes, folder, settings, frames)
@@ -81,15 +81,16 @@ def plan_tune(
     pool_settings = PoolSettings.build({key: settings[key] for key in PoolSettings.model_fields if key in settings})
     states = read_states(Path(settings["states"])) if "states" in settings else []
     if questions is None:
-        shares = _split_without_a_sheet(load_pool(clips, pool_settings), states, runs, frames, pool_settings, columns)
+        shares = _split_without_a_sheet(load_pool(clips, pool_settings), states, runs, frames, pool_settings, sheet)
         limit = max_new_tokens or ROOM_TO_FINISH
         plan = TunePlan(Custom(), runs, plan_soups(runs, folder), shares, frames, limit, True, [], states)
         check_folder(folder, plan.pinned)
         return plan
 
-    benchmark = benchmark_of_file(questions).with_columns(columns)
+    benchmark = benchmark_of_file(questions).with_options(replace(sheet, skips_broken_rows=pool_settings.skip_bad))
     videos = open_videos(benchmark.questions(questions), skip_missing=pool_settings.skip_bad)
-    is_sheet = bool(columns) and Path(clips).resolve() == questions.resolve()  # a list of clips has no --column
+    # A list of clips has no --column or --videos.
+    is_sheet = bool(sheet.columns or sheet.videos) and Path(clips).resolve() == questions.resolve()
     pool = _pool_of(videos, pool_settings) if is_sheet else load_pool(clips, pool_settings)
 
     is_older = predates_copies(folder)
@@ -124,12 +125,12 @@ def plan_tune(
 
 
 def _split_without_a_sheet(
-    pool: list[Clip], states: list[State], runs: list[Run], frames: int, settings: PoolSettings, columns: Columns | None
+    pool: list[Clip], states: list[State], runs: list[Run], frames: int, settings: PoolSettings, sheet: SheetOptions
 ) -> Split:
     if not states:
         raise S3TError("Give --states FILE to teach and judge states, or --questions FILE to judge by your answers.")
-    if columns or any(run.needs_labels for run in runs):
-        raise S3TError(f"{'--column' if columns else 'A supervised recipe'} needs a sheet. Add --questions FILE.")
+    if sheet.columns or sheet.videos or any(run.needs_labels for run in runs):
+        raise S3TError("--column, --videos or a supervised recipe needs a sheet. Add --questions FILE.")
     shares = split_footage(pool, states, runs[0].settings.seed, frames, settings.window)
     check_lengths([*shares.clips, *(clip for clip, _ in shares.test.videos)], settings)
     for run in runs:

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from s3t import log
-from s3t.benchmarks.columns import Columns
 from s3t.errors import S3TError
 from s3t.evaluation.records import Evaluation
 from s3t.evaluation.run import Job, answer_questions
 from s3t.processes import Processes
+from s3t.questions.sheet import SheetOptions
 from s3t.schema import merge
 from s3t.storage.files import StrPath
 from s3t.studies.plan import slug
@@ -21,6 +21,7 @@ from s3t.studies.tuning.judging import with_written_questions, write_questions
 from s3t.studies.tuning.plan import TunePlan, plan_tune
 from s3t.studies.tuning.split import Share
 from s3t.studies.tuning.verdict import Evidence, Verdict, verdict_of
+from s3t.tables.roles import Columns
 from s3t.training.run import train_with
 
 RECIPES = ("paper", "paper-alternating")
@@ -40,15 +41,18 @@ def tune(
     settings: Mapping[str, Any] | None = None,
     max_new_tokens: int | None = None,
     columns: Columns | None = None,
+    videos: StrPath | None = None,
 ) -> Verdict:
     """Train the recipes, choose among their checkpoints and soups, and test that one choice.
 
     The answers to `questions` judge, or else the base model's timelines of `states`. With `states`, the recipe is
     `timeline` by default, and otherwise the paper's two. `settings` apply to every run. `frames` are those shown with a
-    question: 64, unless a recipe has its own number. `columns` names the sheet's columns by role.
+    question: 64, unless a recipe has its own number. `columns` names the sheet's columns by role, and `videos`
+    is the folder of its videos.
     """
     folder = _folder(out)
-    plan = _plan(model, clips, questions, folder, states, recipes, steps, frames, settings, max_new_tokens, columns)
+    sheet = SheetOptions(columns, videos)
+    plan = _plan(model, clips, questions, folder, states, recipes, steps, frames, settings, max_new_tokens, sheet)
     for line in forecast(plan).lines:
         log.info("%s", line)
 
@@ -85,11 +89,13 @@ def dry_run_tune(
     settings: Mapping[str, Any] | None = None,
     max_new_tokens: int | None = None,
     columns: Columns | None = None,
+    videos: StrPath | None = None,
 ) -> TuneForecast:
     """The split and the cost that `tune` would have with these arguments. Nothing is written to `out`."""
     folder = _folder(out)
+    sheet = SheetOptions(columns, videos)
     return forecast(
-        _plan(model, clips, questions, folder, states, recipes, steps, frames, settings, max_new_tokens, columns)
+        _plan(model, clips, questions, folder, states, recipes, steps, frames, settings, max_new_tokens, sheet)
     )
 
 
@@ -110,7 +116,7 @@ def _plan(
     frames: int | None,
     settings: Mapping[str, Any] | None,
     max_new_tokens: int | None,
-    columns: Columns | None,
+    sheet: SheetOptions,
 ) -> TunePlan:
     given = {"model": str(model), "steps": steps, "states": states and str(states)}
     settings = merge(settings or {}, {key: value for key, value in given.items() if value is not None})
@@ -124,7 +130,7 @@ def _plan(
         settings=settings,
         frames=frames,
         max_new_tokens=max_new_tokens,
-        columns=columns,
+        sheet=sheet,
     )
 
 

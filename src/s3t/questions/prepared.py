@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
 
-from s3t.benchmarks.base import Question, each_row
-from s3t.storage.files import Json, check_version, read_journal, write_lines
+from s3t.errors import S3TError
+from s3t.questions.question import Question
+from s3t.storage.files import check_version, read_journal, write_lines
 
 FORMAT_VERSION = 1
 HEAD = {"format": "s3t questions", "format_version": FORMAT_VERSION}
@@ -40,17 +41,14 @@ def is_prepared(path: Path) -> bool:
 
 def read_prepared(path: Path) -> Iterator[Question]:
     """Read the questions back."""
-
-    def convert(row: Json) -> Question:
+    for number, row in enumerate(read_journal(path), 1):
         check_version(row, FORMAT_VERSION, path)
-        parsed = {field.name: row["parsed"][field.name] for field in fields(Question) if field.name in row["parsed"]}
-        parsed["choices"] = tuple(parsed["choices"])
-        return Question(
-            **parsed,
-            path=(path.parent / row["video"]).resolve(),
-            text=row["question"],
-            answer=row["answer"],
-            span=(row["start"], row.get("end", math.inf)) if "start" in row else None,
-        )
-
-    return each_row(read_journal(path), path, convert)
+        try:
+            parsed = {each.name: row["parsed"][each.name] for each in fields(Question) if each.name in row["parsed"]}
+            parsed["choices"] = tuple(parsed["choices"])
+            end = math.inf if row.get("end") is None else row["end"]
+            span = None if row.get("start") is None else (row["start"], end)
+            video = (path.parent / row["video"]).resolve()
+            yield Question(**parsed, path=video, text=row["question"], answer=row["answer"], span=span)
+        except (KeyError, TypeError) as error:
+            raise S3TError(f"{path}, line {number} is damaged ({error}). Restore it from a copy.") from None

@@ -6,20 +6,19 @@ certainty, is reported as doubtful: to pass over it would show the model the who
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
-from s3t.storage.tables import Row
-from s3t.video.times import TIME, seconds
+from s3t.tables.reading import Row
+from s3t.tables.roles import Table
+from s3t.tables.times import TIME, seconds, window
 
-# The keys of the two roles that have no column name of their own. No column can collide, since names have no spaces.
-LENGTH = "window length"
-BOTH_ENDS = "window ends"
+ROLES = ("start", "end", "duration", "window")
 
 ROLE_OF_WORD = {
     **dict.fromkeys(("start", "starts", "begin", "beginning", "onset", "offset"), "start"),
     **dict.fromkeys(("end", "ends", "stop", "finish", "until"), "end"),
-    **dict.fromkeys(("duration", "dur", "length", "len"), LENGTH),
+    **dict.fromkeys(("duration", "dur", "length", "len"), "duration"),
 }
 # `in,out` may as well count people, so these words need a sign that they hold times.
 ROLE_OF_VAGUE_WORD = {"in": "start", "from": "start", "out": "end", "to": "end"}
@@ -83,40 +82,41 @@ class WindowColumns:
     by_role: Mapping[str, Column]
     doubtful: Sequence[Column]
 
-    def applied_to(self, row: Row) -> Row:
-        """The row with `start` and `end` in seconds, in place of these columns. Raises `ValueError`."""
-        taken = {column.key for column in self.by_role.values()}
-        cells = {key: cell for key, cell in row.cells.items() if key not in taken}
+    def span(self, row: Row) -> tuple[float, float] | None:
+        """The row's window in seconds, if it has one. Raises `ValueError`."""
         times = {}
         for role, column in self.by_role.items():
             cell = row.unambiguous(column.key)
             if cell is None:
                 continue
-            if role != BOTH_ENDS:
+            if role != "window":
                 times[role] = column.in_seconds(cell)
             elif match := TWO_TIMES.fullmatch(str(cell)):
                 times["start"] = column.in_seconds(match[1])
                 times["end"] = column.in_seconds(match[2])
             else:
                 raise ValueError(f"'{cell}' is not a start and an end. Write them as in 12.5-20 or [12.5, 20]")
-        if LENGTH in times:
-            times["end"] = round(times.get("start", 0) + times.pop(LENGTH), 9)
-        return replace(row, cells=cells | times)
+        if "duration" in times:
+            times["end"] = round(times.get("start", 0) + times.pop("duration"), 9)
+        return window(times.get("start"), times.get("end"))
 
 
-def find_window(rows: Sequence[Row], written: Mapping[str, str]) -> WindowColumns:
-    """Look among these columns, given as each one's name in the rows and its name in the file."""
-    cells: dict[str, list[object]] = {key: [] for key in written}
-    for row in rows:
-        for key in row.cells.keys() & cells.keys():
-            cells[key].append(row.cells[key])
-    columns = [Column(key, name, cells[key]) for key, name in written.items()]
-    columns = [column for column in columns if column.cells]
-    named = {column.key: column for column in columns if column.key in ("start", "end", LENGTH, BOTH_ENDS)}
+def find_window(table: Table) -> WindowColumns:
+    """Look among the columns that have a window's role already, and then among those that have none."""
+    named, others = {}, []
+    for key, name in table.names.items():
+        role = table.role_of.get(key)
+        if key in ("id", "index") or (role and role not in ROLES):
+            continue
+        cell_key = f"<{role}>" if role else key
+        column = Column(cell_key, name, [row.cells[cell_key] for row in table.rows if cell_key in row.cells])
+        if column.cells and role:
+            named[role] = column
+        elif column.cells:
+            others.append(column)
     if _is_whole(named):
         return WindowColumns(named, [])
 
-    others = [column for column in columns if column.key not in named]
     timed = [column for column in others if column.holds(LOOKS_LIKE_TIME)]
     found = named | _by_their_names(timed, named)
     if _is_whole(found):
@@ -126,7 +126,7 @@ def find_window(rows: Sequence[Row], written: Mapping[str, str]) -> WindowColumn
 
 
 def _is_whole(by_role: Mapping[str, Column]) -> bool:
-    return BOTH_ENDS in by_role or ("start" in by_role and ("end" in by_role or LENGTH in by_role))
+    return "window" in by_role or ("start" in by_role and ("end" in by_role or "duration" in by_role))
 
 
 def _certain_role(column: Column) -> str | None:
@@ -147,7 +147,7 @@ def _by_their_names(timed: Sequence[Column], named: Mapping[str, Column]) -> dic
         if role and role not in named:
             fitting.setdefault(role, []).append(column)
     if "end" in fitting or "end" in named:
-        fitting.pop(LENGTH, None)  # beside an end, a duration is the video's or the window's, and adds nothing
+        fitting.pop("duration", None)  # beside an end, a duration is the video's or the window's, and adds nothing
     if any(len(columns) > 1 for columns in fitting.values()):
         return {}
     return {role: column for role, (column,) in fitting.items()}
@@ -182,15 +182,15 @@ def _doubtful(timed: Sequence[Column], named: Mapping[str, Column]) -> list[Colu
     """The columns that are likely a part of a window: by their own name, or since another would complete it."""
     roles = {column.key: _likely_role(column) for column in timed}
     present = [*named, *filter(None, roles.values())]
-    clocks = [column for column in timed if column.holds(CLOCK_TIME) and roles[column.key] != LENGTH]
+    clocks = [column for column in timed if column.holds(CLOCK_TIME) and roles[column.key] != "duration"]
 
     def is_doubtful(column: Column) -> bool:
         role = roles[column.key]
         if role is None:
             is_a_moment = column.is_named_as_time and not column.own_words
             return is_a_moment or (column in clocks and len(clocks) > 1)
-        has_partner = len(present) > 1 and (role != LENGTH or set(present) != {LENGTH})
-        if role == LENGTH:
+        has_partner = len(present) > 1 and (role != "duration" or set(present) != {"duration"})
+        if role == "duration":
             return has_partner
         return has_partner or column.is_named_as_time or _certain_role(column) is not None
 

@@ -2,8 +2,10 @@
 
 import re
 
-from s3t.benchmarks.extraction import numbers, stated_number, words, yes_or_no
-from s3t.benchmarks.numerals import NUMBER, number
+from s3t.questions.numerals import NUMBER, number
+from s3t.questions.replies import stated_number, yes_or_no
+from s3t.questions.replies.rules import CLOSES_THOUGHT, MARKED_ANSWERS
+from s3t.questions.text import numbers, words
 
 YES_NO = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
 # Where the answer doesn't settle it, a question's wording tells what to ask for.
@@ -15,6 +17,15 @@ OPENINGS = {
 NAMES_THE_TWO = r"\b(true (or|/) false|yes (or|/) no|t / f|y / n)\b"
 MAY_ASK_FOR_A_LETTER = r"\b(what|which|who|where|letter|character|key|name|read|spell|type|write)\b"
 POLITE_REQUEST = r"(can|could|will|would) you\b"
+
+
+def bare_key(key: str) -> str:
+    """The key without what a training set wraps it in: reasoning, `<answer>` tags, a box, or "The answer is"."""
+    key = re.split(CLOSES_THOUGHT, key)[-1]
+    for mark in MARKED_ANSWERS:
+        if marked := re.findall(mark, key):
+            key = marked[-1].strip("\"' \n")
+    return re.sub(r"(?i)\A(?:the )?(?:correct |final )?answer(?: is:?|:) +", "", key.strip())
 
 
 def free_answer(key: str, question: str) -> tuple[str, str]:

@@ -5,12 +5,6 @@ import re
 from contextlib import suppress
 
 TIME = r"\d+(?::[0-5]?\d){0,2}(?:[.,]\d+)?"
-WINDOW_COLUMNS = {
-    spelling.format(side): side
-    for side in ("start", "end")
-    for spelling in ("{}_time", "{}time", "time_{}", "{}_s", "{}_(s)", "{}_sec", "{}_seconds", "{}_timestamp")
-}
-"""Other names for the columns `start` and `end`."""
 
 
 def seconds(written: object) -> float:

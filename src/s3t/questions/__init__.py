@@ -1,0 +1,1 @@
+"""A user's own questions: their sheets, their prompts, and reading the replies."""

@@ -1,0 +1,100 @@
+"""Finding the count in a passage, among the times, the wholes and the question's own numbers."""
+
+import re
+from collections.abc import Sequence
+
+from s3t.questions.numerals import NUMBER, number
+from s3t.questions.replies.clauses import affirmed, sentences
+from s3t.questions.replies.rules import Reader
+from s3t.questions.text import numbers, plain, stems
+
+UNIT = r"(?:frames?|s|sec|seconds?|minutes?)\b"
+NOT_COUNTS = (
+    r"(?m)^\d+[.)] ",  # an item of a list
+    r"(?<!\d)\d+:\d\d(?::\d\d)?(?:\.\d+)?",
+    r"(?<![\d.])\d+ to \d+\b",
+    r"(?<!\d)\d+(?:st|nd|rd|th)\b",
+    r"\b(?:each|this|that|the|no|which|every|another|any|other)(?: (?!is\b|are\b|only\b)\w+)? ones?\b",
+    rf"\b(?:step|frame|second|t ?=|#) ?{NUMBER}",
+    rf"\b(?:(?:out of|among|(?<=\d )of)|(?:of|among) (?:the|all)|these|those) {NUMBER}",
+    rf"\b(?:at|after|in|within|over|across|during)(?: the| these| all| about)? {NUMBER}[ -]?{UNIT}",
+    r"\b(?:in|since|from|to|after|before) (?:the )?(?:19|20)\d\ds?\b",
+    r"\bat once\b|\bonce (?:the|a|it|he|she|they)\b",
+    r"第[\d一二三四五六七八九十百]+|(?<!\d)\d+ ?[秒帧]",
+)
+BOUND = (
+    rf"\b(?:\w+ than|at least|at most|(?:are|were) (?:over|under)|up to) {NUMBER}"
+    rf"|{NUMBER}\S* or (?:more|fewer|less)|\bis [a-z (/)\d]{{1,30}}[a-z)] [-+] \d+\W*\Z|half of|至少|超过"
+)
+OPENS_WITH_A_NUMBER = rf"({NUMBER})(?:[.!:]?\s*\Z|[.!:]\s|\s*[\n(]|, (?!(?:or |and |maybe )?{NUMBER}))"
+# What a sentence with several numbers comes to
+RESULTS = (
+    rf"(?:total(?: of| is)?:? |= ?|一共有?|总共有?|\b(?:left with|leaves|leaving|resulting in) )({NUMBER})",
+    rf"\b(?:number|count|total|remaining)\b[^,]* (?:is|are):? ({NUMBER})",
+    rf"(?:\A|,)[^\d,]*?({NUMBER}) (?:of (?:them|these)|(?:[a-z]+ ){{0,3}}(?:left|remain\w*|in total|in all))\b",
+)
+NOTHING = (
+    r"\b(?:there (?:are|is|were|was)|leaves|has|have) no\b(?! more| other)(?= (?:\w+ ){0,2}(?:\w+s|people|one)\b)"
+    r"|\Ano \w+ (?:are )?left|\Anever\W*\Z"
+)
+QUESTION_WORDS = {"how", "many", "often", "what", "there", "number", "of", "in", "video", "image", "unit"}
+LONGEST_PLAIN_REPLY = 250  # characters. In a longer one, a lone number is seldom the answer.
+LEAST_ECHO = 0.6  # the share of the question's words that a sentence must repeat to be its answer
+
+
+class CountReader(Reader):
+    """Reads a number."""
+
+    def opening_value(self, text: str) -> str | None:
+        is_list = len(re.findall(r"(?m)^\d+[.)] ", text)) > 1
+        opening = re.match(OPENS_WITH_A_NUMBER, text.lower())
+        return number(opening[1]) if opening and not is_list else None
+
+    def value_in(self, passage: str) -> str | None:
+        if value := self.opening_value(passage):
+            return value
+        if len(passage) > LONGEST_PLAIN_REPLY and len(sentences(passage)) > 2:
+            return None
+        text = self._without_the_questions_numbers(passage.lower())
+        if re.search(BOUND, text):
+            return None
+        for pattern in NOT_COUNTS:
+            text = re.sub(pattern, " ", text)
+        text = re.sub(NOTHING, "0", text)
+
+        # What follows in brackets or after a colon only breaks the count down: "9 balls (7 red, 2 blue)".
+        headline = re.split(r"[(:]|, (?:namely|which|including)\b", text)[0]
+        if len(found := set(numbers(affirmed(headline)))) == 1 and "\n" not in text:
+            return found.pop()
+        text = affirmed(re.sub(r"\([^()]*\)", " ", text))
+        found = set(numbers(text))
+        if len(found) > 1:
+            found -= set(numbers(self.question))
+        if len(found) == 1:
+            return found.pop()
+        return _result(text)
+
+    def direct_answers(self, all_sentences: Sequence[str]) -> Sequence[str]:
+        """Those that repeat the question's words, from the last. A first sentence often only sets the scene."""
+        asked = re.split(r"(?i)(?=how many)", self.question)[-1]
+        wanted = set(stems(asked)) - QUESTION_WORDS
+        echoes = [each for each in all_sentences if len(wanted.intersection(stems(each))) >= LEAST_ECHO * len(wanted)]
+        return echoes[::-1] if wanted and not self.gives_up(all_sentences[-1]) else []
+
+    def _without_the_questions_numbers(self, text: str) -> str:
+        """Drop "gate 2" where the question has those very words, and any bound on one of the question's numbers."""
+        question = plain(self.question).lower()
+        for before, written in re.findall(rf"\b([a-z]+[ -])({NUMBER})", question):
+            if before.strip() not in ("is", "are", "was", "were", "the", "of"):
+                text = re.sub(rf"\b{before}{re.escape(written)}(?!\d|\.\d)", before, text)
+        asked = set(numbers(question))
+        return re.sub(BOUND, lambda bound: " " if asked.intersection(numbers(bound[0])) else bound[0], text)
+
+
+def _result(text: str) -> str | None:
+    """The last of several numbers, if the words around it make it their outcome."""
+    for pattern in RESULTS:
+        for result in list(re.finditer(pattern, text))[-1:]:
+            if not numbers(text[result.end() :]):
+                return number(result[1])
+    return None

@@ -1,0 +1,145 @@
+"""Finding the option that a passage picks: by its label, else by its text, else by the words that only it has."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from string import ascii_uppercase
+
+from s3t.questions.numerals import NUMBER, number
+from s3t.questions.replies.clauses import GIVES_UP, affirmed
+from s3t.questions.replies.rules import Reader
+from s3t.questions.replies.truths import YesOrNoReader
+from s3t.questions.text import ENDING, FILLERS, numbers, stems, words
+
+MARK = "\N{OBJECT REPLACEMENT CHARACTER}"  # stands before the lower-case letter of an option whose text was found
+LABEL_WORD = r"(?i:option|choice|caption|sentence|statement|description|answer)"
+# A bare capital is a label only after words like these. "Jug A" and "vitamin C" are names.
+BEFORE_A_LABEL = rf"(?:\A|[,:(\[\"']|[选是为]|\b(?:{LABEL_WORD}s?|(?i:is|be|s|choose|pick|select|with|say|so)))\s*\(?"
+IS_ENGLISH = rf"A (?!is\b|or\b|and\b|fits\b)[a-z{MARK}]|I[ ']"
+BETWEEN_WORDS = rf"\W+(?:(?:{'|'.join(FILLERS)})\W+)*"
+LONGEST_REWORDING = 30  # words
+ORDINALS = ("first", "second", "third", "fourth", "fifth")
+STOP_WORDS = {"in", "on", "at", "of", "to", "and", "then", "with", "from", "it", "video", "as", "for", "by", "that"}
+
+
+class OptionReader(Reader):
+    """Reads the letter of one of the `choices`."""
+
+    def __init__(self, question: str, choices: Sequence[str], *, numbered: bool) -> None:
+        super().__init__(question)
+        self.choices = dict(zip(ascii_uppercase, choices, strict=False))
+        self.letter = f"[{''.join(self.choices)}]"
+        self.is_numbered = numbered
+
+    def quoted_option(self, text: str) -> str | None:
+        """The option that the text is, word for word. It may itself read as a doubt or a denial."""
+        if re.fullmatch(rf"\W*{self.letter}\W*", text):
+            return None
+        said = words(text)
+        return self._letters_by_text.get(number(said) or said)
+
+    def opening_value(self, text: str) -> str | None:
+        letter = self.letter
+        text = re.sub(rf"\A\W*(?i:the )?{LABEL_WORD} (?=\(?{letter}\b)", "", self._with_letters(text))
+        if alone := re.fullmatch(rf"\W*({letter})\W*", text):
+            return alone[1]
+        if quoted := self.quoted_option(text):
+            return quoted
+        opening = re.match(
+            rf"""(?i:\W*({letter})\W*\Z)|["'(\[]?({letter}|(?i:{letter})(?=[.)\]]))(?:[.):\],\n]|\s-)""", text
+        )
+        if opening is None:
+            return None
+        rest = text[opening.end() :]
+        names_another = re.match(rf"\W*(?:or|and)\W+{letter}\b", rest) or re.match(
+            rf"\W*{letter}\)?, ?\(?{letter}\b(?! [a-z])", text
+        )
+        is_rejected = re.match(r"\W*is (?:wrong|not|incorrect)", rest)
+        if names_another or is_rejected or self._is_a_list(text):
+            return None
+        return (opening[1] or opening[2]).upper()
+
+    def value_in(self, passage: str) -> str | None:
+        if self._is_a_list(passage):
+            return None
+        if letter := self.opening_value(passage):
+            return letter
+        text = affirmed(self._with_marks(self._with_letters(passage)))
+        picked = self._labels_in(text) or self._marks_in(text)
+        picked = picked or self._as_yes_or_no(passage) or self._by_their_own_words(text)
+        return picked.pop() if len(picked) == 1 else None
+
+    def gives_up(self, text: str) -> bool:
+        """An option such as "Cannot be determined" is an answer."""
+        return bool(re.search(GIVES_UP, text) and re.search(GIVES_UP, self._with_marks(text)))
+
+    @cached_property
+    def _letters_by_text(self) -> dict[str, str]:
+        """An option that is listed twice goes by its first letter."""
+        return {number(choice) or words(choice): letter for letter, choice in reversed(self.choices.items())}
+
+    def _is_a_list(self, text: str) -> bool:
+        """Whether it goes through the options, a line for each."""
+        labels = re.findall(rf"(?m)^[^\w\n]*(?:{LABEL_WORD} )?([A-Z])[.):]", text)
+        return len(labels) > 1 and "".join(labels[:2]) in ascii_uppercase
+
+    def _with_letters(self, text: str) -> str:
+        """Turn "option 2" and "second option" into "option B"."""
+        for ordinal, letter in zip(ORDINALS, self.choices, strict=False):
+            text = re.sub(rf"\b{ordinal} (option|choice|caption)\b", rf"\1 {letter}", text)
+        before = rf"{LABEL_WORD} |\A\W*(?=\d(?:[.):]|\W*\Z))" if self.is_numbered else "(?i:option|choice) "
+        return re.sub(
+            rf"({before})([1-9])\b(?!\.\d)", lambda found: found[1] + ascii_uppercase[int(found[2]) - 1], text
+        )
+
+    def _with_marks(self, text: str) -> str:
+        """Each option's text is replaced by a mark, since it may hold a "not" or a comma."""
+        text = re.sub(r"(?i)\b(?:that's|that is|you're|you are|all) right\b", "", text)
+        if all(map(number, self.choices.values())):
+            text = re.sub(f"(?i){NUMBER}", lambda found: number(found[0]) or found[0], text)
+        for spelling, letter in self._spellings:
+            text = spelling.sub(MARK + letter.lower(), text)
+        return text
+
+    @cached_property
+    def _spellings(self) -> list[tuple[re.Pattern[str], str]]:
+        """A pattern for each option's text, with any endings and articles. Longer ones come first."""
+        found = []
+        for text in sorted(self._letters_by_text, key=len, reverse=True):
+            parts = [re.escape(stem) + (f"{ENDING}?" if stem.isalpha() else "") for stem in stems(text)]
+            if parts and text not in ("yes", "no"):
+                pattern = rf"(?i)(?<![a-z\d{MARK}])(?<!\d\.){BETWEEN_WORDS.join(parts)}(?![a-z\d]|\.\d)"
+                found.append((re.compile(pattern), self._letters_by_text[text]))
+        return found
+
+    def _labels_in(self, text: str) -> set[str]:
+        label = rf"(?!{IS_ENGLISH}){self.letter}(?![A-Za-z\d'])"
+        runs = re.findall(rf"{BEFORE_A_LABEL}({label}(?:\W+(?:(?:or|and)\W+)?{label})*)", text)
+        return {letter for run in runs for letter in re.findall("[A-Z]", run)}
+
+    def _marks_in(self, text: str) -> set[str]:
+        """Where the options are numbers, one that a later number follows was only a step on the way."""
+        are_numbers = all(choice[:1].isdigit() for choice in self.choices.values())
+        if are_numbers and set(numbers(text.rpartition(MARK)[2])) - set(numbers(self.question)):
+            return set()
+        return {mark.upper() for mark in re.findall(f"{MARK}([a-z])", text)}
+
+    def _as_yes_or_no(self, passage: str) -> set[str]:
+        if not {"yes", "no"} <= self._letters_by_text.keys():
+            return set()
+        answer = YesOrNoReader(self.question).value_in(passage)
+        return {self._letters_by_text[answer]} if answer else set()
+
+    def _by_their_own_words(self, text: str) -> set[str]:
+        """The options that a short passage rewords. It must have most of the words that set one apart."""
+        said = set(stems(text))
+        if len(said) > LONGEST_REWORDING or any(choice[:1].isdigit() for choice in self.choices.values()):
+            return set()
+        option_words = {letter: set(stems(option)) for option, letter in self._letters_by_text.items()}
+        shares = {}
+        for letter, own in option_words.items():
+            shared = {word for other, theirs in option_words.items() if other != letter for word in theirs}
+            distinctive = own - shared - set(stems(self.question))
+            if (distinctive & said) - STOP_WORDS:
+                shares[letter] = len(distinctive & said) / len(distinctive)
+        return set(shares) if max(shares.values(), default=0) > 0.5 else set()

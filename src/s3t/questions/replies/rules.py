@@ -1,0 +1,149 @@
+"""Where in a reply its answer stands. The first rule that finds exactly one value gives the answer.
+
+A reply that no rule settles is unread, since a guess could be another value.
+"""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+
+from s3t.questions.replies.clauses import GIVES_UP, PLANS, clauses, sentences
+from s3t.questions.text import numbers, plain
+
+THOUGHT = r"(?:think|thinking|thought|reasoning|analysis)"
+OPENS_THOUGHT = rf"(?i)<{THOUGHT}>|\[{THOUGHT}\]|◁think▷|<\|channel\|?>{THOUGHT}"
+CLOSES_THOUGHT = rf"(?i)</{THOUGHT}>|\[/{THOUGHT}\]|◁/think▷|<channel\|>|<\|channel\|>final<\|message\|>"
+SPECIAL_TOKEN = r"</?s>|<\|\w+\|>|<end_of_\w+>|</(?:final_)?answer>"
+
+# Tags and boxes are rewritten as "Answer: …", so that one rule finds every stated answer.
+MARKED_ANSWERS = (
+    r"(?is)<(?:final_)?answer>((?:(?!<(?:final_)?answer>).){0,1000}?)(?:</(?:final_)?answer>|\Z)",
+    r"(?s)<\|begin_of_box\|>(.{0,500}?)<\|end_of_box\|>",
+    r"\\boxed\s*\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}",
+    r"""(?i)["'](?:final_)?answer["']\s*:\s*("[^"]*"|'[^']*'|[^,}\n]+)""",
+)
+IS = r"(?: (?:is|would be|should be|must be)\b[ :]*| ?[:=])"
+SAYS_ANSWER = (
+    rf"(?i)\banswer(?: (?:to|for|here)\b[^.:\n]{{0,60}}?)?{IS}"
+    rf"|\b(?:correct|best|closest|final|most \w+)(?: \w+)? (?:option|choice|match|caption|description|sentence|value)"
+    rf"(?: [^.:\n]{{0,80}}?)??{IS}"
+    r"|(?:答案|正确选项)(?:是|为|应该是|:):?"
+)
+REFUSES = r"(?i)\W*(?:none of|neither|not\b|n/a|unknown)"
+CONCLUDES = (
+    r"(?i)\A\W*(?:therefore|so|thus|hence|in (?:total|conclusion|summary|all)|overall|altogether|total|final)\b"
+    r"|\bis (?:the )?(?:correct|best|right answer)\b|\A(?:因此|所以)"
+)
+TAKES_BACK = (
+    r"(?i)\b(?:wait(?=[,.!:]| no\b| -)|correction:|scratch that|on second thoughts?|my mistake|i was wrong)|等等|更正"
+)
+REPHRASES = (
+    r"(?i)\b(?:actually|i mean|(?<!'m )(?<!am )sorry)\b"
+    r"|(?<=[.,] )no, (?=(?:it is |it's )?(?:\d|(?-i:[A-E])\b))|其实"
+)
+
+# These keep the time linear in a reply that loops.
+MOST_PASSAGES = 8
+LONGEST_PASSAGE = 2000
+
+
+class Reader(ABC):
+    """Knows one form of answer, such as a count."""
+
+    def __init__(self, question: str) -> None:
+        self.question = question
+
+    @abstractmethod
+    def value_in(self, passage: str) -> str | None:
+        """The one value that a passage affirms. None if it affirms none, or several."""
+
+    def opening_value(self, text: str) -> str | None:
+        """The value with which the text begins, if it stands by itself there, as in "3. I saw them fall"."""
+        return None
+
+    def direct_answers(self, all_sentences: Sequence[str]) -> Sequence[str]:
+        """The sentences that answer the question in so many words. People usually begin with that."""
+        return all_sentences[:1]
+
+    def gives_up(self, text: str) -> bool:
+        """Whether the text says that it can't tell."""
+        return bool(re.search(GIVES_UP, text))
+
+
+def read(reply: str, reader: Reader) -> str | None:
+    """The reply's answer, or None if it gives none that is certain."""
+    text = _final_text(reply)
+    parts = sentences(text)
+    if not parts:
+        return None
+
+    # 1. It says "the answer is". The last time counts.
+    for statement in _stated_answers(text):
+        if value := reader.opening_value(statement) or reader.value_in(statement):
+            return value
+        if re.match(REFUSES, statement) or reader.gives_up(statement):
+            return None
+
+    # 2. It corrects itself, as in "2, actually 3".
+    *earlier, corrected = re.split(REPHRASES, text)
+    if earlier and len(text) < 200 and (value := reader.value_in(corrected.lstrip(" ,.:;!"))):
+        return value
+
+    # 3. It opens with the value, or has it on a last line of its own.
+    if value := reader.opening_value(text):
+        return value
+    if value := _closing_value(text, reader):
+        return value
+
+    # 4. It concludes, as in "Therefore…".
+    conclusions = [sentence for sentence in parts if re.search(CONCLUDES, sentence)]
+    if conclusions and (value := reader.value_in(conclusions[-1][:LONGEST_PASSAGE])):
+        return value
+    ends_with_another_number = conclusions[-1:] == parts[-1:] and numbers(parts[-1][:LONGEST_PASSAGE])
+    if ends_with_another_number or any(map(reader.gives_up, [parts[0], *conclusions[-1:]])):
+        return None
+
+    # 5. One sentence answers the question, and the others give reasons.
+    for sentence in reader.direct_answers(parts)[:MOST_PASSAGES]:
+        is_assertion = not re.search(PLANS, sentence) and not sentence.endswith("?")
+        if is_assertion and (value := reader.value_in(sentence[:LONGEST_PASSAGE])):
+            return value
+
+    # 6. It affirms only one value anywhere.
+    if len(text) > LONGEST_PASSAGE or reader.gives_up(text):
+        return None
+    return reader.value_in(text)
+
+
+def _final_text(reply: str) -> str:
+    """The reply without its reasoning, its markup, and whatever it takes back."""
+    text = re.split(CLOSES_THOUGHT, reply)[-1]
+    text = re.split(OPENS_THOUGHT, text if text.strip() else reply)[0]  # a thought that never ends has no answer
+    for mark in MARKED_ANSWERS:
+        text = re.sub(mark, lambda found: " Answer: " + found[1].strip("\"' \n") + "\n", text)
+    text = plain(re.sub(SPECIAL_TOKEN, "", text)).replace("\r", "")
+    own, *invented = re.split(r"\n(?:Question|Hint):", text)  # some models go on to ask themselves more
+    if invented and "answer is" in own:
+        text = own
+    return re.split(TAKES_BACK, text)[-1].lstrip(" ,:;!").removeprefix(". ")
+
+
+def _stated_answers(text: str) -> Iterator[str]:
+    """The sentence after each "the answer is", from the last to the first."""
+    for cue in reversed(list(re.finditer(SAYS_ANSWER, text))[-MOST_PASSAGES:]):
+        lead_in = clauses(text[max(0, cue.start() - 200) : cue.start()])[-1]
+        rest = text[cue.end() : cue.end() + LONGEST_PASSAGE]
+        if re.search(GIVES_UP, lead_in) or not rest.strip():
+            continue
+        statement, *after = sentences(rest)
+        if after and re.match(REPHRASES, after[0]) and len(after[0]) < 60:
+            yield re.split(REPHRASES, after[0])[-1].lstrip(" ,")
+        yield from reversed([each.lstrip(" ,") for each in re.split(REPHRASES, statement)])
+
+
+def _closing_value(text: str, reader: Reader) -> str | None:
+    """The value that opens the last line, unless that line only ends a list."""
+    *lines, last = [line.strip() for line in text.split("\n") if line.strip()][-2:]
+    if not lines or reader.opening_value(lines[0]):
+        return None
+    return reader.opening_value(last) if len(last) < 200 else None

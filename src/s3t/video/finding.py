@@ -1,0 +1,160 @@
+"""Finding the video that a table means, when it gives an id, another ending, or a path from another machine."""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from s3t.storage.files import digest, staged
+from s3t.storage.folders import cache_dir
+from s3t.video.folder import is_picture
+
+LATER_SUFFIXES = {
+    *(".264", ".265", ".avc", ".f4v", ".dav", ".m2v", ".m2t", ".mjpeg", ".mjpg", ".qt", ".rm", ".rmvb", ".nut"),
+}
+"""Those that the first release passed over, so that its runs don't have them."""
+VIDEO_SUFFIXES = LATER_SUFFIXES | {
+    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".vob", ".gif"),
+    *(".flv", ".wmv", ".asf", ".ogv", ".3gp", ".3g2", ".mxf", ".y4m", ".h264", ".h265", ".hevc", ".ivf", ".dv"),
+}
+SIDE_FOLDERS = {"__macosx", "@eadir", "$recycle.bin", "system volume information"}
+MOST_FOLDERS_SEARCHED = 100_000
+LABEL_STUDIO_UPLOAD = re.compile(r"\A.*/upload/\d+/[0-9a-f]{8}-")
+
+Parts = tuple[str, ...]
+"""A path's folders and its name, without a video's ending."""
+
+
+def is_video(name: str) -> bool:
+    """Whether the name has a video's ending."""
+    return name[name.rfind(".") :].lower() in VIDEO_SUFFIXES
+
+
+def exists(path: Path) -> bool:
+    """False for a line of text that is too long to be a name, where `Path.exists` raises."""
+    return os.path.exists(path)  # noqa: PTH110
+
+
+def walk(root: Path) -> Iterator[tuple[str, list[str]]]:
+    """Each folder once, with the names of its files. Hidden and side ones are passed over."""
+    visited = set()
+    for folder, subfolders, files in os.walk(root, followlinks=True):
+        if (real := os.path.realpath(folder)) in visited:
+            subfolders.clear()
+            continue
+        visited.add(real)
+        subfolders[:] = sorted(name for name in subfolders if name[0] != "." and name.lower() not in SIDE_FOLDERS)
+        yield folder, [name for name in files if name[0] != "."]
+
+
+def locate(name: str, root: Path) -> Path:
+    """A path as someone wrote it, perhaps on Windows or macOS."""
+    slashed = name.replace("\\", "/")
+    spellings = [name, slashed, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed)]
+    paths = [root / os.path.expanduser(spelling) for spelling in dict.fromkeys(spellings)]  # noqa: PTH111
+    return paths[0] if len(paths) == 1 else next(filter(exists, paths), root / slashed)
+
+
+class VideoFinder:
+    """Searches one folder. Unless it is `strict`, an unclear name is left as it is written instead of raising."""
+
+    def __init__(self, folder: Path, *, strict: bool = True) -> None:
+        self.folder = folder
+        self.is_strict = strict
+        self.found_elsewhere: dict[str, Path] = {}
+        """The videos that aren't at the path which the table gives, by that path."""
+        self._known: dict[str, Path] = {}
+        self._first_names: dict[Path, str] = {}
+
+    def find_cell(self, cell: object) -> tuple[str, Path]:
+        """The name and path for a table's cell: one video, or a list of pictures. Raises `ValueError`."""
+        while isinstance(cell, list) and len(cell) == 1:
+            cell = cell[0]
+        if isinstance(cell, list) and all(isinstance(each, str) and is_picture(Path(each).name) for each in cell):
+            return f"{cell[0]} to {cell[-1]} ({len(cell)} pictures)", self._folder_of(cell)
+        if cell is None or isinstance(cell, list | dict):
+            raise ValueError("'video' needs one path, or a list of pictures")
+        name = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+        if name not in self._known:
+            self._known[name] = self._find(name)
+        return name.replace("\\", "/"), self._known[name]
+
+    def _find(self, name: str) -> Path:
+        written = _without_scheme(name)
+        path = locate(written, self.folder)
+        candidates = [path] if exists(path) else self._candidates(written)
+        try:
+            if len(candidates) > 1:
+                raise ValueError(f"the video '{name}' could be {' or '.join(map(str, candidates[:5]))}. Write its path")
+            if candidates:
+                self._check_is_unclaimed(name, candidates[0], is_exact=candidates[0] == path)
+        except ValueError:
+            if self.is_strict:
+                raise
+            return path
+        if candidates and candidates[0] != path:
+            self.found_elsewhere[name] = candidates[0]
+        return candidates[0] if candidates else path
+
+    def _candidates(self, written: str) -> list[Path]:
+        """The videos whose path ends as the written one does, or the other way round. So cam1/a is never cam2/a."""
+        wanted = _parts(LABEL_STUDIO_UPLOAD.sub("", written))
+        for last in (wanted[-1], f"v_{wanted[-1]}", _parts(written)[-1]):  # ActivityNet's files have v_ before the id
+            by_overlap = defaultdict(list)
+            for parts, path in self._videos_by_name.get(last, ()):
+                overlap = min(len(parts), len(wanted))
+                if parts[-overlap:-1] == wanted[-overlap:-1]:
+                    by_overlap[overlap].append(path)
+            if by_overlap:
+                return sorted(by_overlap[max(by_overlap)])
+        return []
+
+    def _check_is_unclaimed(self, name: str, path: Path, *, is_exact: bool) -> None:
+        """A search mustn't take day1/a.mp4 and day2/a.mp4 for one file."""
+        first = self._first_names.setdefault(path, name)
+        if _parts(first) != _parts(name) and (first in self.found_elsewhere or not is_exact):
+            raise ValueError(f"'{first}' and '{name}' would both be {path}. Write the path of each")
+
+    @cached_property
+    def _videos_by_name(self) -> dict[str, list[tuple[Parts, Path]]]:
+        found = defaultdict(list)
+        for folder, files in islice(walk(self.folder), MOST_FOLDERS_SEARCHED):
+            paths = [Path(folder, name) for name in files if is_video(name)]
+            if not paths and sum(map(is_picture, files)) > 1:
+                paths = [Path(folder)]
+            for path in paths:
+                parts = _parts(path.relative_to(self.folder).as_posix())
+                found[parts[-1]].append((parts, path))
+        return found
+
+    def _folder_of(self, names: Sequence[str]) -> Path:
+        """A folder of numbered links to the pictures, in the cache. From here on it is a folder of frames."""
+        pictures = [locate(_without_scheme(name), self.folder).absolute() for name in names]
+        folder = cache_dir() / "picture-lists" / digest(pictures)[:32]
+        if missing := [picture for picture in pictures if not exists(picture)]:
+            if self.is_strict:
+                raise ValueError(f"the picture {missing[0]} is missing")
+        elif not folder.exists():
+            with staged(folder, durable=False) as draft:
+                draft.mkdir()
+                for index, picture in enumerate(pictures):
+                    (draft / f"{index:06d}{picture.suffix}").symlink_to(picture)
+        return folder
+
+
+def _without_scheme(name: str) -> str:
+    """The path in a URL. Nothing is ever fetched from one."""
+    if name.startswith("/data/local-files/"):  # Label Studio's
+        return parse_qs(urlsplit(name).query).get("d", [name])[0]
+    return unquote(urlsplit(name).path) if re.match("(?i)(file|https?|s3|gs)://", name) else name
+
+
+def _parts(name: str) -> Parts:
+    path = unicodedata.normalize("NFC", name.replace("\\", "/"))
+    without_ending = path.rpartition(".")[0] if is_video(path) else path
+    return tuple(part for part in without_ending.split("/") if part not in ("", ".")) or ("",)
