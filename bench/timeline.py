@@ -55,7 +55,8 @@ class Experiment:
             seeds = range(FIRST_TEST_SEED + first, FIRST_TEST_SEED + first + CLIPS_PER_FOLDER)
             own = sorted((each for each in questions if int(each.path.stem) in seeds), key=lambda each: each.index)
             own = [replace(each, index=index) for index, each in enumerate(own)]
-            job = Job(STATEGEN, own, self.out / "scores" / name / who / str(first), skip_missing=False)
+            folder = self.out / "scores" / name / who / str(first)
+            job = Job(STATEGEN, own, folder, skip_missing=False, allows_int16=True)  # as in `tune --states`
             answer_questions(job, self.options.model, adapter, frames, control)
             records += Evaluation.load(job.out).records
         return with_baseline(records)

@@ -15,6 +15,8 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos, self.gated, self.sent = {}, set(), []
+        self.failures = []
+        """The statuses with which the next requests are refused."""
         self.cut = None
         """Files with this ending break off halfway, and are refused after that."""
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -38,6 +40,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         path, hub = unquote(urlparse(self.path).path), self.server
+        if hub.failures:
+            return self.reply(hub.failures.pop(0))
         match = re.fullmatch(r"(?:/api/models|/api/datasets|/datasets)?/([^/]+/[^/]+)(?:/(\w+)/[^/]+/?(.*))?", path)
         if not match or match[1] not in hub.repos:
             return self.reply(404, X_Error_Code="RepoNotFound")

@@ -121,3 +121,14 @@ def test_each_benchmark_downloads_unpacks_and_runs(name, hub, model, tmp_path):
     assert [record["frames"] for record in evaluation.records] == (
         [48, 12, 6] if name == "mvbench" else [48] * evaluation.summary["n"]
     )
+
+
+@pytest.mark.parametrize(("status", "words"), [(429, "limits the rate of requests (429)"), (500, "server error (500)")])
+def test_a_busy_hub_is_asked_again_and_then_named(cli, hub, status, words, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.utils._http.time.sleep", lambda _: None)
+    hub.failures = [status] * 1000
+    message = cli("fetch", "maker/tiny", status=2).err
+    assert words in message and "offline" not in message
+    hub.failures = [status] * 3
+    cli("fetch", "maker/tiny")
+    assert "model.safetensors" in hub.sent

@@ -3,9 +3,12 @@
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import pytest
 from conftest import QUICK, metrics
+
+from s3t.training import tracking
 
 
 @pytest.fixture(scope="module")
@@ -37,3 +40,27 @@ def test_a_resumed_run_continues_each_record_inside_its_folder(tracked, monkeypa
     assert {path.name for path in parts} == {f"run-{(run / 'trackers/wandb-id').read_text()}.wandb"}
     logged = b"".join(path.read_bytes() for path in parts)
     assert all(repr(line["grad_norm"]).encode() in logged for line in metrics(run))
+
+
+@pytest.mark.parametrize("fails_at", ["step 2", "the end", "a restart"])
+def test_a_tracker_that_fails_gets_one_warning_and_the_run_goes_on(fails_at, train, tmp_path, monkeypatch, caplog):
+    sent = []
+
+    def send(_, step):
+        if fails_at == "step 2" and step >= 2:
+            raise ConnectionError("the server is down")
+        sent.append(step)
+
+    @contextmanager
+    def tracker(_folder, _settings, steps_taken):
+        if fails_at == "a restart" and steps_taken:
+            raise ConnectionError("the server is down")
+        yield send
+        if fails_at != "a restart":
+            raise ConnectionError("the server is down")
+
+    monkeypatch.setitem(tracking.TRACKERS, "mlflow", tracker)
+    for steps in (2, 3) if fails_at == "a restart" else (3,):
+        run = train(tmp_path, steps, {"trackers": "mlflow"})
+    assert (len(metrics(run)), caplog.text.count("the server is down")) == (3, 1)
+    assert sent == {"step 2": [1], "the end": [1, 2, 3], "a restart": [1, 2]}[fails_at]

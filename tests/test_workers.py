@@ -111,6 +111,18 @@ def test_time_limits_are_read_as_sbatch_reads_them():
         Slurm({"timeout_min": "long"})
 
 
+def test_srun_gets_the_cores_that_the_job_asked_for(study, tmp_path, monkeypatch):
+    tools = tmp_path / "bin"
+    tools.mkdir()
+    for name, body in {"sbatch": "echo Submitted batch job $$", "squeue": "", "srun": ""}.items():
+        (tools / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tools / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tools}:{os.environ['PATH']}")
+    study(tmp_path / "out", slurm={"cpus-per-task": 8}, wait=False)
+    scripts = [path.read_text() for path in (tmp_path / "out").rglob("*_submission.sh")]
+    assert scripts and all("export SRUN_CPUS_PER_TASK=8\n" in script.partition("\nsrun ")[0] for script in scripts)
+
+
 def assert_resumed(tmp_path):
     log = tmp_path / "out/_jobs/a--seed-0--run.log"
     wait_for(lambda: log.exists() and "Stopped and saved at step" in log.read_text(), 400)

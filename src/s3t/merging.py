@@ -13,20 +13,25 @@ from s3t import log
 from s3t.adapters.adapter import Adapter
 from s3t.adapters.cards import CARD, card
 from s3t.adapters.exports import write_export_origin
+from s3t.adapters.full_weights import untie_output_layer
 from s3t.adapters.locating import load_adapter
-from s3t.adapters.needs import base_of, departures
+from s3t.adapters.needs import USUAL_FRAMES, base_of, default_frames, departures
+from s3t.backbones.base import banned_tokens, end_tokens
 from s3t.backbones.family import Family
 from s3t.backbones.hardware import dtype_name, memory_advice
 from s3t.backbones.identity import weights_digest
-from s3t.backbones.loading import fetch, load_model
+from s3t.backbones.loading import fetch, load_model, open_family
 from s3t.errors import S3TError
 from s3t.settings import Model
-from s3t.storage.files import StrPath, follow_umask, staged_folder, write_text
-from s3t.storage.folders import claim
+from s3t.storage.files import StrPath, follow_umask, read_json, staged_folder, write_json, write_text
+from s3t.storage.folders import check_claimable, claim
 from s3t.storage.hub import SETTINGS_FILES
 
 DTYPES = {"F32": torch.float32, "BF16": torch.bfloat16, "F16": torch.float16}
-MODEL_FILES = ("config.json", "model.safetensors.index.json")
+NO_THINKING = "{% set enable_thinking = enable_thinking | default(false) %}"
+QUANTIZED = (
+    "The base '{}' is quantized, and an update can't be merged into that. Name the unquantized one with --model."
+)
 USAGE = """```python
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
@@ -50,6 +55,9 @@ def export(adapter: StrPath, out: StrPath, *, model: Model | None = None) -> Exp
     """Merge in fp32 into the unquantized base. The result has the base's stored dtype, unless the settings name one."""
     lora = load_adapter(adapter)
     settings = base_of(lora, model).model_copy(update={"device": "cpu", "device_map": None, "quantize": None})
+    check_claimable(Path(out), "export")
+    if hasattr(open_family(settings).config, "quantization_config"):
+        raise S3TError(QUANTIZED.format(settings.model))
     with claim(Path(out), "export") as folder:
         family = fetch(settings)
         if family.folder.resolve() == folder.resolve():
@@ -61,14 +69,13 @@ def export(adapter: StrPath, out: StrPath, *, model: Model | None = None) -> Exp
             raise S3TError(f"Can't read the weights in {family.folder} ({error}). Download them again.") from None
         dtype = stored if settings.dtype == "auto" else getattr(torch, settings.dtype)
         merged = load_model(family, torch.promote_types(stored, dtype), torch.device("cpu"))
+        lora.put_into(merged, family.tokenizer)
         surviving = _merge(merged, lora, dtype)
         result = Exported(folder, dtype_name(dtype), surviving)
 
         with staged_folder(folder.resolve(), last="config.json", outdated=["model*.safetensors*"]) as draft:
             merged.to(dtype).save_pretrained(draft)
-            for source in (path for pattern in SETTINGS_FILES for path in family.folder.glob(pattern)):
-                if source.name not in MODEL_FILES and not source.name.startswith("."):
-                    shutil.copyfile(source, draft / source.name)
+            _write_settings(draft, merged, family, lora)
             write_export_origin(draft, lora.origin)
             write_text(draft / CARD, _model_card(lora, result, family))
             follow_umask(draft)
@@ -83,7 +90,7 @@ def _stored_dtype(folder: Path) -> torch.dtype:
     with safe_open(min(folder.glob("[!.]*.safetensors")), "pt") as file:
         largest = max(map(file.get_slice, file.keys()), key=lambda tensor: math.prod(tensor.get_shape()))
         if largest.get_dtype() not in DTYPES:
-            raise S3TError(f"{folder} is quantized. Name the unquantized base with --model.")
+            raise S3TError(QUANTIZED.format(folder))
         return DTYPES[largest.get_dtype()]
 
 
@@ -91,7 +98,7 @@ def _stored_dtype(folder: Path) -> torch.dtype:
 def _merge(model: torch.nn.Module, adapter: Adapter, dtype: torch.dtype) -> float:
     adapter.check_fits(model)
     if "lm_head" in adapter.factors:
-        _untie(model)
+        untie_output_layer(model)
     update = error = 0.0
     for name, factors in adapter.factors.items():
         weight, delta = model.get_parameter(f"{name}.weight"), factors.delta()
@@ -102,11 +109,39 @@ def _merge(model: torch.nn.Module, adapter: Adapter, dtype: torch.dtype) -> floa
     return max(0.0, 1 - math.sqrt(error / update)) if update else 1.0
 
 
-def _untie(model: Any) -> None:
-    """An output layer may share its weight with the embeddings, which the update must not reach."""
-    head = model.get_output_embeddings()
-    head.weight = torch.nn.Parameter(head.weight.clone())
-    model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = False
+def _write_settings(draft: Path, model: Any, family: Family, adapter: Adapter) -> None:
+    """The base's own files, so that other tools load it as they do the base, changed to give our answers."""
+    for source in (path for pattern in SETTINGS_FILES for path in family.folder.glob(pattern)):
+        if source.name != "model.safetensors.index.json" and not source.name.startswith("."):
+            shutil.copyfile(source, draft / source.name)
+
+    config = read_json(draft / "config.json")
+    text_config = model.config.get_text_config()
+    for part in (config, config.get("text_config", {})):
+        part |= {key: dtype_name(model.dtype) for key in ("dtype", "torch_dtype") if key in part or part is config}
+        if "lm_head" in adapter.factors or adapter.full_weights:
+            part["tie_word_embeddings"] = model.get_input_embeddings().weight is model.get_output_embeddings().weight
+        if "vocab_size" in part and adapter.full_weights:
+            part["vocab_size"] = text_config.vocab_size
+    write_json(draft / "config.json", config)
+
+    # The base may sample, or penalise repeats, which would spoil a trace.
+    ends = end_tokens(model, family)
+    greedy = {
+        "do_sample": False,
+        "eos_token_id": ends,
+        "suppress_tokens": banned_tokens(model, family),
+    }
+    padding = family.tokenizer.pad_token_id
+    write_json(draft / "generation_config.json", greedy | {"pad_token_id": ends[0] if padding is None else padding})
+
+    if family.adjust_processor(default_frames(adapter.origin) or USUAL_FRAMES):
+        family.processor.save_pretrained(draft)
+        family.processor.video_processor.save_pretrained(draft)  # in the file that older versions read
+    if adapter.added_tokens:
+        family.tokenizer.save_pretrained(draft)
+    if family.can_think:
+        write_text(draft / "chat_template.jinja", NO_THINKING + family.chat_template)
 
 
 def _model_card(adapter: Adapter, result: Exported, family: Family) -> str:

@@ -6,8 +6,9 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from safetensors import SafetensorError
@@ -16,6 +17,7 @@ from torch import Tensor, nn
 
 from s3t.adapters.cards import CARD, adapter_card, was_edited
 from s3t.adapters.fitting import has_weight, present_name
+from s3t.adapters.full_weights import SIDE_FILES, parameter_name, read_added_tokens, read_side_files, replace_weights
 from s3t.errors import S3TError, listing
 from s3t.storage.files import Json, staged_folder, write_json, write_text
 from s3t.storage.formats import AdapterConfig, AdapterOrigin
@@ -24,13 +26,13 @@ FORMAT_VERSION = 1
 CONFIG, WEIGHTS, ORIGIN = "adapter_config.json", "adapter_model.safetensors", "s3t_adapter.json"
 KEY = re.compile(r"base_model\.model\.(.+)\.lora_([AB])\.weight")
 BASE_KEY = re.compile(r"base_model\.model\.(.*lm_head)\.base_layer\.weight")
+FULL_KEY = re.compile(r"base_model\.model\.(?!.*(lora_|trainable_tokens|original_module)).+")
 # Each of these makes the update something other than scale × B × A on the untouched base.
 UNSUPPORTED = {
     "use_dora": "DoRA",
     "use_qalora": "QA-LoRA",
     "lora_bias": "LoRA with biases",
     "alora_invocation_tokens": "activated LoRA",
-    "modules_to_save": "LoRA with fully trained modules",
     "target_parameters": "LoRA on raw parameters",
     "layer_replication": "LoRA with replicated layers",
     "fan_in_fan_out": "LoRA on transposed layers",
@@ -71,6 +73,12 @@ class Adapter:
     """How it was made: the base's weights hash, the clips' hashes, whether labels were used."""
     base_weights: dict[str, Tensor] = field(default_factory=dict)
     """PEFT stores the base's own weight beside an update to `lm_head`. It must be the model's."""
+    full_weights: dict[str, Tensor] = field(default_factory=dict)
+    """Whole parameters that replace the base's, by name. A model must be loaded with them: see `put_into`."""
+    full_weights_source: str = ""
+    """The files that those came from, for messages."""
+    added_tokens: dict[int, str] = field(default_factory=dict)
+    """By id, where it brings embeddings for a larger vocabulary."""
 
     @classmethod
     def new(cls, layers: Mapping[str, nn.Linear], base_model: str, rank: int, alpha: float, seed: int) -> Self:
@@ -94,7 +102,29 @@ class Adapter:
     def digest(self) -> str:
         """A hash of the factors and scales, whatever the folder's name or its notes."""
         scales = repr(sorted((name, factors.scale) for name, factors in self.factors.items()))
-        return hashlib.sha256(self._bytes() + scales.encode()).hexdigest()
+        return hashlib.sha256(self._bytes() + (scales + self.full_weights_digest).encode()).hexdigest()
+
+    @cached_property
+    def full_weights_digest(self) -> str:
+        """Empty for plain LoRA."""
+        weights = {name: weight.contiguous().clone() for name, weight in self.full_weights.items()}
+        return hashlib.sha256(save(weights)).hexdigest() if weights else ""
+
+    def put_into(self, model: nn.Module, tokenizer: Any) -> None:
+        """Replace a newly loaded model's weights with any `full_weights`. It is no longer the base after that."""
+        if self.full_weights:
+            copies = {f"{name}.weight": weight for name, weight in self.base_weights.items()}
+            replace_weights(model, self.full_weights | copies, self.full_weights_source)
+            new_tokens = [text for index, text in sorted(self.added_tokens.items()) if index >= len(tokenizer)]
+            tokenizer.add_tokens(new_tokens)
+
+    def check_is_plain(self, purpose: str) -> None:
+        """Refuse an adapter with `full_weights` for a use that needs the base as it is."""
+        if self.full_weights:
+            raise S3TError(
+                f"This adapter brings whole weights ({self.full_weights_source}), so it can't be used {purpose}. Merge"
+                " it with `s3t export`, and take the result as the model."
+            )
 
     def check_fits(self, model: nn.Module) -> None:
         """Refuse a model that lacks one of the layers, or has it in another shape. Old names become today's."""
@@ -162,6 +192,11 @@ class Adapter:
             raise S3TError(f"Can't read {folder / WEIGHTS} ({error}). Adapters must be whole safetensors.") from None
         pairs: dict[str, dict[str, Tensor]] = {}
         copies = {match[1]: tensors.pop(key) for key in list(tensors) if (match := BASE_KEY.fullmatch(key))}
+        full_weights = {parameter_name(key): tensors.pop(key) for key in list(tensors) if FULL_KEY.fullmatch(key)}
+        if config.get("modules_to_save") and not full_weights:
+            raise S3TError(f"{folder} lacks the fully trained modules that its modules_to_save name. Copy it again.")
+        sources = [WEIGHTS] * bool(full_weights) + [name for name in SIDE_FILES if (folder / name).exists()]
+        full_weights = read_side_files(folder) | full_weights
         for key, tensor in tensors.items():
             if not (match := KEY.fullmatch(key)) or tensor.ndim != 2 or not tensor.numel():
                 raise S3TError(f"{folder} holds '{key}', which is not a LoRA factor of a linear layer.")
@@ -181,7 +216,14 @@ class Adapter:
             AdapterOrigin.read(folder / ORIGIN) if (folder / ORIGIN).exists() else {"format_version": FORMAT_VERSION}
         )
         return cls(
-            factors, config.get("base_model_name_or_path") or "", config.get("lora_dropout") or 0.0, origin, copies
+            factors,
+            base_model=config.get("base_model_name_or_path") or "",
+            dropout=config.get("lora_dropout") or 0.0,
+            origin=origin,
+            base_weights=copies,
+            full_weights=full_weights,
+            full_weights_source=", ".join(sources),
+            added_tokens=read_added_tokens(folder) if full_weights else {},
         )
 
 

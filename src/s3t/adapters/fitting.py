@@ -10,6 +10,7 @@ from torch import Tensor, nn
 RENAMINGS = (
     (r"^language_model\.lm_head", "lm_head"),
     (r"^(language_model\.model|model)\.layers\.", "model.language_model.layers."),
+    (r"^(language_model\.model|model)\.(embed_tokens|norm)\.", r"model.language_model.\2."),
     (r"^(visual|vision_tower|multi_modal_projector)\.", r"model.\1."),
     (r"\.vision_tower\.vision_model\.", ".vision_tower."),
 )

@@ -37,6 +37,8 @@ def mix(adapters: Sequence[Adapter], strength: float | None = None, *, naive: bo
     if not adapters:
         raise S3TError("A soup needs at least one adapter.")
     _check_same_base(adapters)
+    for adapter in adapters:
+        adapter.check_is_plain("in a soup")
     if strength is None:
         strength = 1.0 if naive else VISION_STRENGTH if any(map(adapts_vision, adapters)) else FROZEN_STRENGTH
     if not math.isfinite(strength) or strength < 0:

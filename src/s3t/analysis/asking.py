@@ -5,7 +5,7 @@ from pathlib import Path
 
 from s3t import log
 from s3t.adapters.locating import load_adapter
-from s3t.backbones.base import Request
+from s3t.backbones.base import Backbone, Request
 from s3t.backbones.hardware import memory_advice
 from s3t.engine.loading import load_engine
 from s3t.errors import S3TError
@@ -70,9 +70,10 @@ def ask(
     frames = setup.frames if frames is None else frames
     count = prefixes or 1
     views = [_beginning(clip, -(-clip.num_frames * part // count), frames) for part in range(1, count + 1)]
-    backbone = load_engine(setup.settings)
+    asks_the_base = bool(prefixes) or lora is None
+    backbone = load_engine(setup.settings, None if asks_the_base else lora)
 
-    def replies(label: str) -> list[str | None]:
+    def replies(backbone: Backbone, label: str) -> list[str | None]:
         shown = track(views, label, count) if prefixes else views
         requests = (Request(backbone.prefill(view), question) for view in shown)
         answers = [decode_replies(backbone, [request], max_new_tokens)[0] for request in requests]
@@ -81,10 +82,14 @@ def ask(
         return [backbone.text(tokens) for tokens in answers]
 
     nothing: list[str | None] = [None] * count
-    base, adapted = replies("Base") if prefixes or not lora else nothing, nothing
+    base = replies(backbone, "Base") if asks_the_base else nothing
+    adapted = nothing
     if lora:
+        if asks_the_base and lora.full_weights:
+            del backbone  # so that two copies are never held
+            backbone = load_engine(setup.settings, lora)
         setup.apply_adapter(backbone, frames)
-        adapted = replies("Adapter")
+        adapted = replies(backbone, "Adapter")
     if plot:
         series = {
             name: [split_trace(str(text))[1] for text in said]

@@ -79,12 +79,9 @@ class Backbone(ABC):
         self.device: torch.device = model.device if model.device.type != "meta" else torch.device("cpu")
         self.context: int = getattr(model.config.get_text_config(), "max_position_embeddings", 2**31)
         self.adapter: Adapter | None = None
-        stock_ends = model.generation_config.eos_token_id
-        ends = [self.tokenizer.eos_token_id, *(stock_ends if isinstance(stock_ends, list) else [stock_ends])]
-        self.end_tokens: list[int] = [token for token in dict.fromkeys(ends) if token is not None]
+        self.end_tokens = end_tokens(model, family)
+        self.banned_tokens = banned_tokens(model, family)
         self._spellings: dict[str, Spellings] = {}
-        vocabulary = model.get_output_embeddings().out_features
-        self.banned_tokens = [token for token in family.visual_ids if token < vocabulary]
 
     @abstractmethod
     def use(self, adapter: Adapter | None) -> None:
@@ -263,6 +260,20 @@ class Backbone(ABC):
     def _digits(self) -> set[int]:
         """The tokens that begin with a digit."""
         return {index for token, index in self.tokenizer.get_vocab().items() if token[:1] in set(digits)}
+
+
+def end_tokens(model: Any, family: Family) -> list[int]:
+    """Every token that ends a reply. The first is the one with which the chat template closes a turn."""
+    declared = [family.tokenizer.eos_token_id]
+    for source in (model.generation_config, model.config, model.config.get_text_config()):
+        tokens = getattr(source, "eos_token_id", None)
+        declared += tokens if isinstance(tokens, list) else [tokens]
+    return [token for token in dict.fromkeys([family.end_of_turn(), *declared]) if token is not None]
+
+
+def banned_tokens(model: Any, family: Family) -> list[int]:
+    """The tokens that stand for pixels, as far as the model could say them."""
+    return [token for token in family.visual_ids if token < model.get_output_embeddings().out_features]
 
 
 def stop_strings(stop: Sequence[str]) -> list[str]:

@@ -120,9 +120,34 @@ class Family:
         content = [{"type": media}] if media else []
         content.append({"type": "text", "text": question})
         messages = [{"role": "user", "content": content}]
-        template = getattr(self.processor, "chat_template", None) or self.tokenizer.chat_template
-        options = {"enable_thinking": False} if "enable_thinking" in str(template) else {}
+        options = {"enable_thinking": False} if self.can_think else {}
         return str(self.processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False, **options))
+
+    @property
+    def chat_template(self) -> str:
+        """The processor's, or else the tokenizer's."""
+        return str(getattr(self.processor, "chat_template", None) or self.tokenizer.chat_template)
+
+    @property
+    def can_think(self) -> bool:
+        """Whether the chat template has a switch for thinking."""
+        return "enable_thinking" in self.chat_template
+
+    def end_of_turn(self) -> int | None:
+        """The special token that the chat template writes after a reply. Gemma's is not its end of text."""
+        reply = "\N{OBJECT REPLACEMENT CHARACTER}"
+        turns = {"user": "?", "assistant": reply}
+        messages = [{"role": role, "content": [{"type": "text", "text": text}]} for role, text in turns.items()]
+        try:
+            ending = str(self.processor.apply_chat_template(messages, tokenize=False)).rpartition(reply)[2].strip()
+        except TemplateError:
+            return None
+        tokens = self.tokenizer.encode(ending, add_special_tokens=False)
+        return int(tokens[0]) if len(tokens) == 1 and self._controls.fullmatch(ending) else None
+
+    def adjust_processor(self, frames: int) -> bool:
+        """For an export. Make the processor's defaults give so many frames as `process` does. False if they did."""
+        return False
 
     def frame_names(self, view: View) -> list[str]:
         """What the prompt calls each frame, for a reply that refers to them. By default they are numbered."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import safe_open
 from transformers import AutoModelForImageTextToText, BitsAndBytesConfig
 
 from s3t.backbones.failures import named_failure
@@ -18,7 +19,9 @@ from s3t.errors import S3TError, listing
 from s3t.settings import ModelSettings
 from s3t.storage.files import Json
 from s3t.storage.folders import marker, pin
-from s3t.storage.hub import commit_of, model_folder
+from s3t.storage.hub import check_reachable, commit_of, has_weights, model_folder
+
+IDENTIFYING = ("quantize", "max_pixels", "frame_route")
 
 
 def open_family(settings: ModelSettings) -> Family:
@@ -37,6 +40,22 @@ def fetch(settings: ModelSettings) -> Family:
     return family
 
 
+def check_loadable(family: Family) -> None:
+    """Refuse what loading would, as far as that shows without a download. A folder with no weights at all passes."""
+    settings = family.settings
+    local_implementations(settings)
+    if settings.quantize:
+        _check_bitsandbytes()
+    if commit_of(family.folder) and not has_weights(family.folder):
+        files = check_reachable(settings.model, "model", settings.revision)
+        if not any(name.endswith(".safetensors") for name in files):
+            raise S3TError(f"'{settings.model}' has no .safetensors weights, and s3t unpickles nothing. Convert them.")
+    elif any(family.folder.glob("*.safetensors")) or any(family.folder.glob("pytorch_model*.bin")):
+        for file in model_folder(str(family.folder)).glob("[!.]*.safetensors"):
+            with named_failure(f"Can't read the weights of '{settings.model}'"), safe_open(file, "pt"):
+                pass  # opening checks the header against the file's size
+
+
 def identify(family: Family) -> Json:
     """What must stay the same for results to belong together."""
     settings = family.settings
@@ -44,7 +63,7 @@ def identify(family: Family) -> Json:
         "weights": weights_digest(family.folder),
         "files": "".join([settings_digest(family.folder), *map(weights_digest, family.other_weights())]),
         "dtype": dtype_name(choose_dtype(settings, choose_device(settings), family.float16_fault)),
-        **settings.model_dump(include={"quantize", "max_pixels", "frame_route"}),
+        **settings.model_dump(include=set(IDENTIFYING)),
     }
 
 
@@ -52,8 +71,12 @@ def pin_model(folder: Path, identity: Json) -> Json:
     """Hold an output folder to one model. Returns all of the folder's pinned settings."""
     if "model" not in marker(folder).get("settings", {}):
         return pin(folder, {"model": identity})
-    defaults = {key: value for key, value in ModelSettings.defaults().items() if key in identity}
-    return pin(folder, {"model": identity}, defaults={"model": defaults})
+    return pin(folder, {"model": identity}, defaults={"model": pinned_defaults()})
+
+
+def pinned_defaults() -> Json:
+    """What a folder counts as having pinned, where it predates one of the model's settings."""
+    return {key: ModelSettings.defaults()[key] for key in ("dtype", *IDENTIFYING)}
 
 
 def load_model(family: Family, dtype: torch.dtype, device: torch.device) -> Any:
@@ -98,9 +121,13 @@ def skeleton(family: Family) -> Any:
         return AutoModelForImageTextToText.from_config(config, trust_remote_code=family.settings.trust_remote_code)
 
 
-def _four_bits(family: Family, dtype: torch.dtype) -> BitsAndBytesConfig:
+def _check_bitsandbytes() -> None:
     if find_spec("bitsandbytes") is None:
         raise S3TError("quantize=4bit needs bitsandbytes. Install the `qlora` extra, or `pip install bitsandbytes`.")
+
+
+def _four_bits(family: Family, dtype: torch.dtype) -> BitsAndBytesConfig:
+    _check_bitsandbytes()
     model = skeleton(family)
     quantized = family.lora_layers(model, vision=False)
     linear = (name for name, module in model.named_modules() if isinstance(module, torch.nn.Linear))

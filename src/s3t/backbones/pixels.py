@@ -10,6 +10,7 @@ from s3t.storage.cache import Tensors
 from s3t.video import View
 
 REFERENCE_FRAMES = 64
+MOST_FRAME_TOKENS = 768  # as in Qwen's own video code. Qwen2.5-VL's config allows 16,384, which is meant for images.
 IMAGE_PIXELS = 768 * 768  # the checkpoints' own limits allow ten thousand tokens an image
 
 
@@ -43,7 +44,10 @@ class PatchGrid:
         least, most = self.processor.size["shortest_edge"], self.processor.size["longest_edge"]
         if self._covers_the_video:
             least, most = least // REFERENCE_FRAMES, most // REFERENCE_FRAMES
-        most = self.max_pixels or min(most, self._cap() if self._is_capped else most)
+        most = min(most, self._cap()) if self._is_capped else most
+        if not self._covers_the_video:
+            most = min(most, MOST_FRAME_TOKENS * self.side**2)
+        most = self.max_pixels or most
         scale = frames + -frames % self.group if self._covers_the_video else 1
         return min(least, most) * scale, most * scale
 

@@ -37,9 +37,10 @@ def export(
     out: Annotated[Path, Option(metavar="DIR")],
     model: ModelOrBase = None,
     dtype: Annotated[str | None, Option(help="float32, bfloat16 or float16. By default, the base's.")] = None,
+    assignments: Set = None,
     trust_remote_code: Trust = False,
 ) -> None:
     """Merge an adapter into a model that loads alone."""
-    base = model_from(model, adapter, settings_from(None, dtype=dtype, trust_remote_code=trust_remote_code))
+    base = model_from(model, adapter, settings_from(assignments, dtype=dtype, trust_remote_code=trust_remote_code))
     result = s3t.export(adapter, out, model=base)
     say(f"Merged model: {result.folder}", f"{result.surviving:.1%} of the update survives in {result.dtype}.")

@@ -68,9 +68,14 @@ def demo(
     model: Annotated[str | None, Option(metavar="M", help="By default, SmolVLM2-256M.")] = None,
     steps: Annotated[int | None, Option(min=1)] = None,
     recipe: Annotated[str, Option(metavar="NAME", help="timeline, or paper for a few steps of that.")] = "timeline",
+    assignments: Set = None,
+    trust_remote_code: Trust = False,
 ) -> None:
     """From made footage to a verdict, in half an hour."""
-    result = s3t.demo(out, recipe=recipe, **settings_from(None, model=model, steps=steps))
+    from s3t.settings import DEMO_MODEL, ModelSettings
+
+    values = settings_from(assignments, model=model, trust_remote_code=trust_remote_code)
+    result = s3t.demo(out, model=ModelSettings.build({"model": DEMO_MODEL}, values), steps=steps, recipe=recipe)
     outcome = result.verdict or result.comparison
     say("", outcome.sentence, *outcome.notes, f"Report: {result.report.absolute()}")
 

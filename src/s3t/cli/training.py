@@ -34,7 +34,10 @@ def train(
     settings = settings_from(assignments, subject=subject, fps=fps, window=window, skip_bad=skip_bad)
     settings |= settings_from(None, steps=steps, seed=seed, trust_remote_code=trust_remote_code)
     if dry_run:
-        _print_plan(s3t.dry_run(model, clips, recipe=recipe, settings=settings))
+        plan = s3t.dry_run(model, clips, recipe=recipe, settings=settings, out=out)
+        _print_plan(plan)
+        if plan.lacks_weights:
+            raise S3TError("The model's folder has no .safetensors weights, so the real run would stop. Add them.")
     elif out is None:
         raise S3TError("Name the run's folder with --out.")
     else:

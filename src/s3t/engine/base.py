@@ -54,6 +54,8 @@ class Engine(Backbone):
 
     def use(self, adapter: Adapter | None) -> None:
         """Refuses an adapter that was made for another model."""
+        if (adapter.full_weights_digest if adapter else "") != self.facts.get("full_weights", ""):
+            raise S3TError("An adapter with whole weights can't be swapped in or out. Load it with `s3t.load`.")
         if adapter is not None:
             adapter.check_fits(self.model)
             for name, (a, b, scale) in adapter.factors.items():

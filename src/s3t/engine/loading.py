@@ -8,6 +8,7 @@ import transformers
 
 import s3t
 from s3t import log
+from s3t.adapters.adapter import Adapter
 from s3t.backbones.families.other import Other
 from s3t.backbones.family import Family
 from s3t.backbones.hardware import choose_device, choose_dtype, has_bf16
@@ -30,9 +31,12 @@ GENERAL_PATH = (
 )
 
 
-def load_engine(source: ModelSettings | Family, *, allows_int16: bool = False) -> Engine:
+def load_engine(
+    source: ModelSettings | Family, adapter: Adapter | None = None, *, allows_int16: bool = False
+) -> Engine:
     """Downloads the model if need be. Pass the `Family` if it has been fetched already.
 
+    Any whole weights of the `adapter` replace the base's. Its LoRA is turned on later, by `use`.
     With `allows_int16`, a CPU that has only AVX2 multiplies in int16 and not in float32.
     """
     family = source if isinstance(source, Family) else fetch(source)
@@ -44,7 +48,12 @@ def load_engine(source: ModelSettings | Family, *, allows_int16: bool = False) -
             log.warning("This card only emulates bfloat16, slowly and with more memory. Set dtype=auto.")
         elif family.float16_fault and family.settings.dtype == "auto":
             log.warning("This card has no bfloat16, and %s. Using float32, at twice the memory.", family.float16_fault)
-    return assemble(load_model(family, dtype, device), family, identify(family), allows_int16=allows_int16)
+    model = load_model(family, dtype, device)
+    facts = identify(family)
+    if adapter and adapter.full_weights:
+        adapter.put_into(model, family.tokenizer)
+        facts["full_weights"] = adapter.full_weights_digest
+    return assemble(model, family, facts, allows_int16=allows_int16)
 
 
 def uses_fast_path(settings: ModelSettings, device: torch.device) -> bool:

@@ -57,6 +57,6 @@ def load(model: Model | None, adapter: StrPath | None = None) -> Backbone:
     `adapter` is a PEFT folder, a run or `RUN@STEP`. If `model` is None, it is the adapter's base.
     """
     setup = Setup.of(model, None if adapter is None else load_adapter(adapter))
-    backbone = load_engine(setup.settings)
+    backbone = load_engine(setup.settings, setup.adapter)
     setup.apply_adapter(backbone)
     return backbone

@@ -42,6 +42,8 @@ class Job:
     """How many questions a limit left out, and how many the makers publish."""
     is_held_out: bool = False
     """True where the caller has split recordings by time, so that sharing one with the training is no leak."""
+    allows_int16: bool = False
+    """True where it scores a method that trains that way. See `Method.allows_int16`."""
 
     @property
     def identity(self) -> Json:
@@ -249,7 +251,7 @@ def answer_questions(
         todo = sum(each.index not in done for _, questions in videos for each in questions)
         if not todo and (job.out / SUMMARY).exists():
             return
-        model = load_engine(family)
+        model = load_engine(family, adapter, allows_int16=job.allows_int16)
         facts["departures"] = setup.apply_adapter(model, how["frames"])
         share = slice(processes.rank, None, processes.count)
         records = answer(model, job.benchmark, videos, **how, done=done, share=share, skip_missing=job.skip_missing)

@@ -4,14 +4,14 @@ import zipfile
 import zlib
 from pathlib import Path
 
-from filelock import FileLock
-
 from s3t import log
 from s3t.errors import S3TError
 from s3t.storage.files import PARTIAL, remove
 from s3t.storage.folders import LOCK
 from s3t.storage.hub import check_reachable, download
+from s3t.storage.locking import locked
 
+LONGEST_DOWNLOAD = 7 * 24 * 3600  # seconds
 FETCHED = ".s3t-fetched"
 QUESTION_FILES = ("*.json", "*.parquet")
 
@@ -26,7 +26,7 @@ def download_dataset(repo: str, revision: str | None, folder: Path, *, whole: bo
     if is_fetched(folder):
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_name(f".{folder.name}{LOCK}")):
+    with locked(folder.with_name(f".{folder.name}{LOCK}"), LONGEST_DOWNLOAD):
         if not is_fetched(folder):
             download(repo, "dataset", revision, None if whole else QUESTION_FILES, local_dir=folder)
             if whole:

@@ -4,15 +4,16 @@ import json
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from s3t.errors import S3TError, listing
 from s3t.storage.files import PARTIAL, Json, remove, write_json
 from s3t.storage.formats import Marker
+from s3t.storage.locking import locked
 
 FORMAT_VERSION = 1
 MARKER = ".s3t.json"
@@ -42,6 +43,9 @@ def kind_of(folder: Path) -> str | None:
 
 def check_claimable(folder: Path, kind: str) -> None:
     """Refuse a folder unless it is new, empty, or left by the same kind of command."""
+    parent = next(each for each in folder.absolute().parents if each.exists()) if not folder.exists() else None
+    if parent and not (parent.is_dir() and os.access(parent, os.W_OK)):
+        raise S3TError(f"{folder} can't be made: {parent} is a file or read-only. Check the path and its permissions.")
     if folder.exists() and not folder.is_dir():
         raise S3TError(f"{folder} is a file. Name a new or empty folder.")
     if folder.is_dir() and kind_of(folder) != kind:
@@ -59,20 +63,17 @@ def claim(folder: Path, kind: str, *, wait: bool = False) -> Iterator[Path]:
     """
     check_claimable(folder, kind)
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / LOCK)
-    try:
-        lock.acquire(timeout=WAIT_SECONDS if wait else 0)
-    except Timeout:
-        raise S3TError(f"Another job is writing to {folder}. Wait for it, or name another folder.") from None
-    try:
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(locked(folder / LOCK, WAIT_SECONDS if wait else 0))
+        except Timeout:
+            raise S3TError(f"Another job is writing to {folder}. Wait for it, or name another folder.") from None
         for leftover in [*folder.glob(f"{PARTIAL}*"), *(() if wait else folder.glob(f"*/{PARTIAL}*"))]:
             if leftover.parent == folder or kind_of(leftover.parent) is None:
                 remove(leftover)
         if kind_of(folder) is None:
             write_json(folder / MARKER, {"format_version": FORMAT_VERSION, "kind": kind})
         yield folder
-    finally:
-        lock.release()
 
 
 def pin(

@@ -1,8 +1,9 @@
 """Finding a model's or a data set's files, here or on the Hugging Face Hub."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any, TypeVar
 
 from huggingface_hub import repo_info, snapshot_download
 from huggingface_hub.errors import (
@@ -12,10 +13,14 @@ from huggingface_hub.errors import (
     RepositoryNotFoundError,
     RevisionNotFoundError,
 )
+from huggingface_hub.utils import http_backoff  # type: ignore[attr-defined]
 
 from s3t.errors import S3TError, first_line
 from s3t.storage.formats import WeightIndex
+from s3t.storage.locking import NO_FLOCK
 
+T = TypeVar("T")
+RETRIES = 3
 SETTINGS_FILES = ("*.json", "*.jinja", "*.txt", "*.model", "*.py")
 WEIGHT_FILES = ("*.safetensors",)
 
@@ -30,33 +35,67 @@ def download(
     local_dir: Path | None = None,
 ) -> Path:
     """A repository's files that match `patterns`. Any failure becomes one sentence with its fix."""
+    options: dict[str, Any] = {
+        "repo_type": kind,
+        "revision": revision,
+        "allow_patterns": list(patterns) if patterns else None,
+        "ignore_patterns": None if subfolders else ["*/*"],
+        "local_dir": local_dir,
+    }
     try:
-        return Path(
-            snapshot_download(
-                repo,
-                repo_type=kind,
-                revision=revision,
-                allow_patterns=list(patterns) if patterns else None,
-                ignore_patterns=None if subfolders else ["*/*"],
-                local_dir=local_dir,
-            )
-        )
+        return Path(_patiently(lambda: snapshot_download(repo, **options)))
     except Exception as error:  # the client's, its HTTP library's or the disk's
         raise S3TError(_explain(error, repo, kind, revision)) from None
 
 
-def check_reachable(repo: str, kind: str, revision: str | None) -> None:
-    """That the Hub answers, and has this repository."""
+def check_reachable(repo: str, kind: str, revision: str | None) -> list[str]:
+    """Refuse a repository that the Hub doesn't hand out. Returns the names of its files."""
     try:
-        repo_info(repo, repo_type=kind, revision=revision)
+        info = _patiently(lambda: repo_info(repo, repo_type=kind, revision=revision))
     except Exception as error:
         raise S3TError(_explain(error, repo, kind, revision)) from None
+    return [file.rfilename for file in getattr(info, "siblings", None) or ()]
+
+
+def _patiently(call: Callable[[], T]) -> T:
+    """The client retries only some of its requests. After any other, its backoff waits until the Hub answers."""
+    for _ in range(RETRIES):
+        try:
+            return call()
+        except Exception as error:
+            refusal = _refusal_in(error)
+            if refusal is None or not _is_passing(refusal.response.status_code):
+                raise
+            request = refusal.response.request
+            http_backoff("GET" if "/api/" in request.url.path else "HEAD", str(request.url), headers=request.headers)
+    return call()
+
+
+def _is_passing(status: int) -> bool:
+    return status == 429 or status >= 500
+
+
+def _refusal_in(error: BaseException | None) -> HfHubHTTPError | None:
+    """The Hub's own answer. The client wraps it as "not in the local cache"."""
+    while error is not None and not isinstance(error, HfHubHTTPError):
+        error = error.__cause__
+    return error
 
 
 def _explain(error: BaseException, repo: str, kind: str, revision: str | None) -> str:
-    if isinstance(error.__cause__, HfHubHTTPError):  # the client wraps a refusal as "not in the local cache"
-        error = error.__cause__
-    status = error.response.status_code if isinstance(error, HfHubHTTPError) else None
+    error = _refusal_in(error) or error
+    status = error.response.status_code if isinstance(error, HfHubHTTPError) else 0
+    if status == 429:
+        return (
+            f"The Hub limits the rate of requests (429), so the {kind} '{repo}' can't be fetched now. Wait a few"
+            " minutes, or run `hf auth login` for a higher limit. Many jobs can share one `s3t fetch`."
+        )
+    if _is_passing(status):
+        return f"The Hub has a server error ({status}), so the {kind} '{repo}' can't be fetched now. Try again later."
+    if isinstance(error, OSError) and error.errno in NO_FLOCK:
+        return (
+            f"The Hub's client needs file locks to fetch '{repo}'. Put HF_HOME and S3T_CACHE_DIR on a disk with them."
+        )
     if isinstance(error, GatedRepoError):
         return f"The {kind} '{repo}' is gated: accept its terms on huggingface.co, then run `hf auth login`."
     if isinstance(error, RevisionNotFoundError):

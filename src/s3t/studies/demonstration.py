@@ -12,7 +12,7 @@ from s3t.evaluation.bootstrap import MIN_CLUSTERS
 from s3t.evaluation.comparison import Comparison, compare
 from s3t.evaluation.run import evaluate
 from s3t.reports.page import report
-from s3t.settings import DEMO_MODEL, model_settings
+from s3t.settings import DEMO_MODEL, Model, ModelSettings, model_settings
 from s3t.stategen.pool import STATES, generate
 from s3t.storage.files import StrPath
 from s3t.storage.folders import claim
@@ -46,21 +46,22 @@ class Demo:
 
 
 def demo(
-    out: StrPath = "s3t-demo", *, model: str = DEMO_MODEL, steps: int | None = None, recipe: str = "timeline"
+    out: StrPath = "s3t-demo", *, model: Model = DEMO_MODEL, steps: int | None = None, recipe: str = "timeline"
 ) -> Demo:
     """Teach a model to track a lamp's colour. The recipe `paper` shows the tools instead, too briefly for a gain."""
     story = choose("recipe for the demo", recipe, {"timeline": _teach_timelines, "paper": _run_the_paper})
     with claim(Path(out), "demo") as folder:
-        log.info("Fetching %s", model)
-        fetch(model_settings(model))
+        model = model_settings(model)
+        log.info("Fetching %s", model.model)
+        fetch(model)
         try:
             return story(folder, model, steps)
         except NothingToTeach:
-            log.warning("%s can't read the lamp's colour, so the demo runs the paper's recipe instead.", model)
+            log.warning("%s can't read the lamp's colour, so the demo runs the paper's recipe instead.", model.model)
             return _run_the_paper(folder, model, steps)
 
 
-def _teach_timelines(folder: Path, model: str, steps: int | None) -> Demo:
+def _teach_timelines(folder: Path, model: ModelSettings, steps: int | None) -> Demo:
     log.info("1/3 Making %d clips of a lamp that changes colour", LAMP_CLIPS)
     footage = generate(folder / "footage", range(LAMP_CLIPS), preset="lamp", settings=LAMP_SCENES)
     clips, states = footage / "clips", footage / STATES
@@ -76,19 +77,21 @@ def _teach_timelines(folder: Path, model: str, steps: int | None) -> Demo:
 
     log.info("3/3 Teaching the model to find them in one pass, and testing it on other clips")
     tuned = folder / "tuned"
-    verdict = tune(model, clips, out=tuned, states=states, steps=steps or TIMELINE_STEPS, settings=TIMELINE_SETTINGS)
+    settings = TIMELINE_SETTINGS | model.model_dump(exclude_unset=True)
+    verdict = tune(model.model, clips, out=tuned, states=states, steps=steps or TIMELINE_STEPS, settings=settings)
     return Demo(report(tuned, folder), compare(tuned / "test/base", tuned / "test/choice"), verdict)
 
 
-def _run_the_paper(folder: Path, model: str, steps: int | None) -> Demo:
+def _run_the_paper(folder: Path, model: ModelSettings, steps: int | None) -> Demo:
     if steps is None:
-        is_slow = choose_device(model_settings(model)).type == "cpu" and not cpu_has_bf16()
+        is_slow = choose_device(model).type == "cpu" and not cpu_has_bf16()
         steps = PAPER_STEPS_WITHOUT_BF16 if is_slow else PAPER_STEPS
     log.info("1/3 Generating %d training clips and %d held-out ones", PAPER_CLIPS, MIN_CLUSTERS)
     clips = generate(folder / "train-clips", range(PAPER_CLIPS)) / "clips"
     questions = generate(folder / "test-clips", range(FIRST_TEST_SEED, FIRST_TEST_SEED + MIN_CLUSTERS))
     log.info("2/3 Training without labels. A clip's first step encodes its frames, so it takes longer.")
-    run = train(model, clips, folder / "run", steps=steps, settings={"examples": 1})
+    settings = {"examples": 1} | model.model_dump(exclude_unset=True)
+    run = train(model.model, clips, folder / "run", steps=steps, settings=settings)
     log.info("3/3 Evaluating the base, then the adapter")
     before = evaluate("stategen", questions, folder / "base", model=model, frames=PAPER_FRAMES)
     after = evaluate("stategen", questions, folder / f"step-{steps}", model=model, adapter=run, frames=PAPER_FRAMES)

@@ -2,6 +2,7 @@
 
 import getpass
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -95,6 +96,9 @@ class Slurm:
             options["gres"] = "gpu:1"
         if after:  # the table is written even if something fails
             options["dependency"] = ":".join(["afterany" if piece.kind == "table" else "afterok", *after])
+        setup = [options.pop("setup", "")]
+        if "cpus_per_task" in options:  # in Slurm 22.05 and 23.02, srun doesn't inherit it from sbatch
+            setup.append(f"export SRUN_CPUS_PER_TASK={shlex.quote(options['cpus_per_task'])}")
         executor = SlurmExecutor(Path(piece.study, JOBS, "slurm"), max_num_timeout=MAX_TIMEOUTS)
         executor.update_parameters(
             job_name=_job_name(piece),
@@ -102,7 +106,7 @@ class Slurm:
             signal_delay_s=self.signal_delay,
             stderr_to_stdout=True,
             wckey=None,
-            setup=[options.pop("setup", "")],
+            setup=setup,
             additional_parameters={key: value == "true" or value for key, value in options.items()},
         )
         try:

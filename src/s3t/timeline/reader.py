@@ -86,7 +86,7 @@ class LazyReader(Reader):
     @cached_property
     def model(self) -> Backbone:
         """The loaded model."""
-        model = load_engine(self.family, allows_int16=True)
+        model = load_engine(self.family, self.adapter, allows_int16=True)
         if self.adapter:
             departures(self.adapter, self.family.settings, model.facts["weights"])
         model.use(self.adapter)

@@ -3,16 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from pathlib import Path
 from typing import Any, cast
 
 import torch
 
-from s3t.adapters.adapter import Adapter
 from s3t.backbones.base import Backbone
 from s3t.backbones.failures import named_failure
 from s3t.backbones.family import Family
 from s3t.backbones.hardware import choose_device, choose_dtype, dtype_name
-from s3t.backbones.loading import open_family, skeleton
+from s3t.backbones.loading import check_loadable, open_family, skeleton
 from s3t.engine.loading import uses_fast_path
 from s3t.engine.memory import Footprint, ViewFacts
 from s3t.errors import S3TError
@@ -21,9 +21,12 @@ from s3t.method.turn import Turn
 from s3t.settings import ModelSettings
 from s3t.storage.cache import cap_bytes
 from s3t.storage.files import StrPath
+from s3t.storage.hub import commit_of, has_weights
+from s3t.training.heldout import HeldOut
 from s3t.training.preflight import checked_clips
+from s3t.training.run import check_run_folder
 from s3t.training.settings import TrainSettings
-from s3t.training.starting import earlier_adapter, layers_to_train
+from s3t.training.starting import earlier_adapter, trainable_parameters
 from s3t.video import Clip, View
 
 
@@ -43,6 +46,8 @@ class Plan:
     flops: float = 0
     disk_gb: float = 0
     """Of the run's folder."""
+    lacks_weights: bool = False
+    """True for a local folder that has only the config and the processor, which is enough for estimates."""
 
 
 def dry_run(
@@ -51,12 +56,22 @@ def dry_run(
     *,
     recipe: StrPath = "paper",
     settings: Mapping[str, Any] | None = None,
+    out: StrPath | None = None,
 ) -> Plan:
-    """Sizes and estimates for the pool's largest clip. No weights are downloaded or loaded."""
+    """Sizes and estimates for the pool's largest clip, after the checks with which a run into `out` would begin.
+
+    No weights are downloaded or loaded, and nothing is written.
+    """
     resolved = TrainSettings.resolve(recipe, settings, model=model, clips=clips)
     method = resolved.new_method()
     pool = checked_clips(resolved, method)
-    return Sizer(resolved, choose_device(resolved)).run(resolved, method, pool, len(pool))
+    if resolved.eval_every:
+        HeldOut(resolved, {clip.source_digest for clip in pool})
+    sizer = Sizer(resolved, choose_device(resolved))
+    check_loadable(sizer.family)
+    if out is not None:
+        check_run_folder(Path(out), resolved, method, pool, sizer.family)
+    return sizer.run(resolved, method, pool, len(pool))
 
 
 class Sizer:
@@ -90,6 +105,7 @@ class Sizer:
             cache_cap_gb=cap_bytes() / 1e9,
             flops=method.flops(footprint, settings.steps),
             disk_gb=4 * footprint.trainable * (1 + 3 * kept) / 1e9,  # a checkpoint has Adam's two moments too
+            lacks_weights=not commit_of(self.family.folder) and not has_weights(self.family.folder),
         )
 
     def footprint(
@@ -111,23 +127,6 @@ class Sizer:
             is_fast=uses_fast_path(self.family.settings, self.device),
             device_type=self.device.type,
         )
-
-
-def trainable_parameters(
-    family: Family, model: torch.nn.Module, method: Method[Any], start: Adapter | None
-) -> dict[str, int]:
-    """By part of the model, of which the projector is all outside the blocks. Layers in `start` have its rank."""
-    adapted = layers_to_train(method, family, model)
-    if start:
-        start.check_fits(model)
-    ranks = {name: factors.rank for name, factors in start.factors.items()} if start else {}
-    parts = dict.fromkeys(family.lora_layers(model, vision=False), "language model")
-    parts |= dict.fromkeys(family.lora_layers(model, vision=True), "vision blocks")
-    counts = {"language model": 0, "vision blocks": 0, "projector": 0}
-    for name, layer in adapted.items():
-        rank = ranks.get(name, method.settings.lora.rank)
-        counts[parts.get(name, "projector")] += rank * (layer.in_features + layer.out_features)
-    return counts
 
 
 def _describe(family: Family, role: str, view: View, question: str) -> ViewFacts:

@@ -13,8 +13,9 @@ from s3t import log
 from s3t.adapters.adapter import Adapter
 from s3t.adapters.locating import checkpoint_path, kept_steps
 from s3t.adapters.needs import INPUT_SETTINGS, departures
+from s3t.backbones.family import Family
 from s3t.backbones.hardware import memory_advice
-from s3t.backbones.loading import fetch, identify, pin_model
+from s3t.backbones.loading import fetch, identify, pin_model, pinned_defaults
 from s3t.engine.loading import load_engine
 from s3t.errors import S3TError
 from s3t.method.base import Method, Parts
@@ -23,16 +24,16 @@ from s3t.processes import Processes
 from s3t.recipes import FORMAT_VERSION
 from s3t.stategen.scene import COMMENT
 from s3t.storage.files import Json, StrPath, digest, write_text
-from s3t.storage.folders import marker, pin
+from s3t.storage.folders import check_claimable, check_pinned, marker, pin
+from s3t.storage.hub import has_weights
 from s3t.training.checkpoints import latest_state, restore
-from s3t.training.estimate import trainable_parameters
 from s3t.training.examples import has_examples, write_examples
 from s3t.training.heldout import HeldOut
 from s3t.training.loop import run_steps
 from s3t.training.preflight import checked_clips
 from s3t.training.preparing import identity_of, prepare
 from s3t.training.settings import TrainSettings
-from s3t.training.starting import earlier_adapter, inherited_origin
+from s3t.training.starting import earlier_adapter, inherited_origin, trainable_parameters
 from s3t.training.state import State
 from s3t.training.trainer import Trainer
 from s3t.video import Clip, UnusableClip
@@ -181,12 +182,36 @@ def _still_in_run(clips: Sequence[Clip], pinned: Json, *, skip_bad: bool) -> Seq
     return kept or clips
 
 
+def check_run_folder(
+    run: Path, settings: TrainSettings, method: Method[Any], clips: Sequence[Clip], family: Family
+) -> None:
+    """Refuse a folder that this run could neither begin nor resume in. Nothing is written."""
+    check_claimable(run, "run")
+    if not _has_work(run):
+        return
+    pinned = marker(run).get("settings", {})
+    clips = _still_in_run(clips, pinned.get("clips", {}), skip_bad=settings.skip_bad)
+    check_pinned(run, _inputs(settings, method, clips, pinned.get("clips", {})), defaults=settings.defaults())
+    if has_weights(family.folder):
+        check_pinned(run, {"model": identify(family)}, defaults={"model": pinned_defaults()})
+    _check_is_not_past(run, _adapter_step(run), settings.steps)
+
+
 def _pin_inputs(run: Path, settings: TrainSettings, method: Method[Any], clips: Sequence[Clip], before: Json) -> Json:
+    return pin(run, _inputs(settings, method, clips, before), defaults=settings.defaults(), started=_has_work(run))
+
+
+def _inputs(settings: TrainSettings, method: Method[Any], clips: Sequence[Clip], before: Json) -> Json:
+    """All that a run's folder is held to, apart from the model. `before` has the hashes of the clips it began with."""
     hashes = {clip.name: clip.digest[:16] for clip in clips}
     of_clips = method.pinned() | {"clips": hashes, "clip_order": digest([clip.name for clip in clips])[:16]}
     has_lost_clips = settings.skip_bad and hashes.items() < before.items()
-    inputs = {"prepare": identity_of(method.prepare)} | ({} if has_lost_clips else of_clips)
-    return pin(run, settings.pinned() | inputs, defaults=settings.defaults(), started=_has_work(run))
+    return settings.pinned() | {"prepare": identity_of(method.prepare)} | ({} if has_lost_clips else of_clips)
+
+
+def _check_is_not_past(run: Path, step: int, steps: int) -> None:
+    if step > steps:
+        raise S3TError(f"{run} is at step {step}, past --steps {steps}. Ask for more, or a new folder.")
 
 
 def _adapter_step(run: Path) -> int:
@@ -198,8 +223,7 @@ def _adapter_step(run: Path) -> int:
 def _state_to_resume(run: Path, steps: int) -> State | None:
     """None if the adapter has these steps already, though its checkpoint is gone. A run never starts over by itself."""
     state, reached = latest_state(run), _adapter_step(run)
-    if (furthest := max(reached, state.step if state else 0)) > steps:
-        raise S3TError(f"{run} is at step {furthest}, past --steps {steps}. Ask for more, or a new folder.")
+    _check_is_not_past(run, max(reached, state.step if state else 0), steps)
     if reached == steps and not (state and state.step == steps):
         return None
     if state is None and _has_work(run):

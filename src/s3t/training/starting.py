@@ -37,7 +37,9 @@ def earlier_adapter(settings: LoraSettings) -> Adapter | None:
     if settings.start_from is None:
         return None
     try:
-        return load_adapter(settings.start_from)
+        adapter = load_adapter(settings.start_from)
+        adapter.check_is_plain("to start a run")
+        return adapter
     except S3TError as error:
         raise S3TError(f"lora.start_from: {error}") from None
 
@@ -51,3 +53,20 @@ def inherited_origin(own: Json, earlier: Json) -> Json:
     elif "supervised" not in earlier and not own["supervised"]:
         del origin["supervised"]  # another tool made it, so nobody knows
     return origin
+
+
+def trainable_parameters(
+    family: Family, model: nn.Module, method: Method[Any], start: Adapter | None
+) -> dict[str, int]:
+    """By part of the model, of which the projector is all outside the blocks. Layers in `start` have its rank."""
+    adapted = layers_to_train(method, family, model)
+    if start:
+        start.check_fits(model)
+    ranks = {name: factors.rank for name, factors in start.factors.items()} if start else {}
+    parts = dict.fromkeys(family.lora_layers(model, vision=False), "language model")
+    parts |= dict.fromkeys(family.lora_layers(model, vision=True), "vision blocks")
+    counts = {"language model": 0, "vision blocks": 0, "projector": 0}
+    for name, layer in adapted.items():
+        rank = ranks.get(name, method.settings.lora.rank)
+        counts[parts.get(name, "projector")] += rank * (layer.in_features + layer.out_features)
+    return counts

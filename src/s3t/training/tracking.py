@@ -4,12 +4,15 @@ import os
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
+from s3t import log
 from s3t.errors import S3TError, first_line
 from s3t.storage.files import Json, digest, read_text, write_text
 from s3t.training.settings import TrainSettings
@@ -31,23 +34,43 @@ def check_installed(settings: TrainSettings) -> None:
 def trackers(
     run: Path, settings: TrainSettings, steps_taken: int, *, is_main: bool
 ) -> Iterator[Callable[[Json], None]]:
-    """Yields a function that sends a line's numbers to each of them."""
-    with ExitStack() as stack:
-        senders = []
-        for name in settings.trackers if is_main else ():
-            (folder := run.resolve() / "trackers").mkdir(exist_ok=True)
+    """Yields a function that sends a line's numbers to each of them. One that fails in mid-run is left out."""
+    senders: dict[str, Send] = {}
+    failed: set[str] = set()
+
+    def give_up(name: str, error: Exception) -> None:
+        if name not in failed:
+            log.warning("The tracker '%s' failed (%s). The run goes on without it.", name, first_line(error))
+        failed.add(name)
+
+    def send(line: Json) -> None:
+        numbers = {key: value for key, value in line.items() if isinstance(value, int | float) and key != "step"}
+        for name in senders.keys() - failed:
             try:
-                senders.append(stack.enter_context(TRACKERS[name](folder, settings, steps_taken)))
-            except Exception as error:  # each library has its own, such as for a missing login
-                raise S3TError(
-                    f"The tracker '{name}' can't start: {first_line(error)}. Mend that, or drop it."
-                ) from error
+                senders[name](numbers, line["step"])
+            except Exception as error:  # each library has its own
+                give_up(name, error)
 
-        def send(line: Json) -> None:
-            numbers = {key: value for key, value in line.items() if isinstance(value, int | float) and key != "step"}
-            for sender in senders:
-                sender(numbers, line["step"])
+    def close(name: str, tracker: AbstractContextManager[Send], *exception: Any) -> None:
+        try:
+            tracker.__exit__(*exception)
+        except Exception as error:
+            give_up(name, error)
 
+    with ExitStack() as stack:
+        for name in settings.trackers if is_main else ():
+            folder = run.resolve() / "trackers"
+            folder.mkdir(exist_ok=True)
+            tracker = TRACKERS[name](folder, settings, steps_taken)
+            try:
+                senders[name] = tracker.__enter__()
+            except Exception as error:
+                if not steps_taken:  # then it is a mistake to mend now, such as a missing login
+                    cause = first_line(error)
+                    raise S3TError(f"The tracker '{name}' can't start: {cause}. Mend that, or drop it.") from error
+                give_up(name, error)
+            else:
+                stack.push(partial(close, name, tracker))
         yield send
 
 

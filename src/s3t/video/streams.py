@@ -23,7 +23,8 @@ def open_stream(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     """The stream that a player would choose. FFmpeg's errors become `UnusableClip`."""
     opened = False
     try:
-        options = {"protocol_whitelist": "file"}
+        # Recorders leave any amount of padding in a transport stream. By default FFmpeg gives up after 64 KB of it.
+        options = {"protocol_whitelist": "file", "resync_size": str(2**31 - 1)}
         with av.open(str(path.absolute()), container_options=options, metadata_errors="replace") as container:
             opened = True
             if container.format.name in NOT_VIDEO_FORMATS:

@@ -40,6 +40,11 @@ class Gemma4(Family):
         budget = self._token_budget(self.processor.image_processor)
         return self._call_image_processor(view.frames()[0], question, max_soft_tokens=budget)
 
+    def adjust_processor(self, frames: int) -> bool:
+        video = self.processor.video_processor
+        video.max_soft_tokens = self._token_budget(video)
+        return self.settings.max_pixels is not None
+
     def _token_budget(self, processor: Any) -> int:
         if not (limit := self.settings.max_pixels):
             return int(processor.max_soft_tokens)

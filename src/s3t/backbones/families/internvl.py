@@ -27,6 +27,9 @@ class InternVL(Family):
         video.image_mean, video.image_std = image.image_mean, image.image_std
         return processor
 
+    def adjust_processor(self, frames: int) -> bool:
+        return True  # `load_processor` has
+
     @property
     def placeholder_id(self) -> int:
         """Frames go in as images."""

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from s3t.backbones.family import Family, blocks_up_to
 from s3t.storage.cache import Tensors
+from s3t.storage.files import read_json
 from s3t.video import View
 
 
@@ -17,6 +18,16 @@ class Molmo2(Family):
     pixel_keys = ("pixel_values_videos", "video_token_pooling", "video_grids")
     image_keys = ("pixel_values", "image_token_pooling", "image_grids", "image_num_crops")
     prefix_keys = ("mm_token_type_ids",)
+
+    def load_processor(self) -> Any:
+        """The model's config says which tokens frame a frame. The processor's default is wrong for Molmo2-4B."""
+        processor = super().load_processor()
+        stored = read_json(self.folder / "config.json")  # transformers' config class has no such field
+        processor.use_frame_special_tokens = stored.get("use_frame_special_tokens", processor.use_frame_special_tokens)
+        return processor
+
+    def adjust_processor(self, frames: int) -> bool:
+        return True  # `load_processor` has
 
     @property
     def placeholder_id(self) -> int:

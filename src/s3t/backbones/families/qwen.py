@@ -36,6 +36,14 @@ class Qwen25VL(Family):
         size = self.grid.image_size(self.processor.image_processor)
         return self._call_image_processor(view.frames()[0], question, size=size)
 
+    def adjust_processor(self, frames: int) -> bool:
+        least, most = self.pixel_budget(frames)
+        video = self.processor.video_processor
+        video.size = type(video.size)(shortest_edge=min(least, most), longest_edge=most)
+        vars(video).pop("min_pixels", None)  # the older names, which would override `size`
+        vars(video).pop("max_pixels", None)
+        return True
+
     def pixel_budget(self, frames: int) -> tuple[int, int]:
         """The least and the most pixels, in the processor's unit."""
         return self.grid.budget(frames)

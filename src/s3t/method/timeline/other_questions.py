@@ -10,6 +10,7 @@ from string import Formatter
 
 from s3t.method.timeline import vocabulary
 from s3t.method.timeline.prompts import dress
+from s3t.storage.files import Json
 from s3t.timeline.questions import KINDS
 from s3t.timeline.questions.drawing import draw_question
 from s3t.timeline.questions.kind import Result, Series
@@ -122,7 +123,7 @@ def _about_a_decoy(states: Sequence[State], rng: Random) -> str | None:
     """A state of something else, in the very wordings of the real states, so that the student minds the subject."""
     thing = rng.choice(vocabulary.WORDS["thing"])
     attribute = rng.choice(["color", "color", "shape", "direction"])
-    entries = [
+    entries: list[Json] = [
         {"question": f"How many {thing}s are there?", "max_count": 4},
         {"question": f"What {attribute} is the {thing}?", "options": rng.sample(vocabulary.WORDS[attribute], 4)},
         {"question": rng.choice([f"Is there a {thing}?", f"Is the {thing} open?"])},

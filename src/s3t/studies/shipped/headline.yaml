@@ -1,4 +1,6 @@
 title: "Table 1: two probes and their soup, vision frozen"
+models: [lmms-lab-encoder/LLaVA-OneVision-2-8B-Instruct]
+notes: ["The paper's figures are for LLaVA-OneVision-2-8B. It found no gain on ten other models, Qwen3-VL among them."]
 axes: [count, location, attribute, atomic, sequence, set, dictionary]
 paper_base: 34.74
 evaluations:

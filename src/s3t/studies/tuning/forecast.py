@@ -5,6 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from s3t.backbones.hardware import choose_device
+from s3t.backbones.loading import check_loadable
 from s3t.evaluation.bootstrap import SPOILED, detectable_gain
 from s3t.studies.costs import Cost, duration, evaluation_cost, hours, run_cost, typical
 from s3t.studies.tuning.candidates import LABELLED_QUESTIONS, Run
@@ -33,6 +34,7 @@ def forecast(plan: TunePlan) -> TuneForecast:
     shares, candidates = plan.shares, len(plan.candidates)
     model = plan.runs[0].settings.of_model()
     sizer = Sizer(model, choose_device(model))
+    check_loadable(sizer.family)
     cost = Cost()
     lines = [] if shares.gap is None else [_about_blocks(shares, shares.gap, has_sheet=not plan.judging_states)]
     if plan.judging_states:

@@ -136,11 +136,19 @@ def _plan(
 
 def _gather_evidence(plan: TunePlan, folder: Path) -> Evidence:
     base = plan.runs[0].settings.of_model()
+    allows_int16 = all(run.settings.new_method().allows_int16 for run in plan.runs)
 
     def score(share: Share, place: str, adapter: str | None = None, control: str | None = None) -> Evaluation:
         log.info("Scoring %s", place)
         is_by_time = plan.shares.gap is not None
-        job = Job(plan.benchmark, share.questions, folder / place, skip_missing=False, is_held_out=is_by_time)
+        job = Job(
+            plan.benchmark,
+            share.questions,
+            folder / place,
+            skip_missing=False,
+            is_held_out=is_by_time,
+            allows_int16=allows_int16,
+        )
         answer_questions(job, base, adapter, plan.frames, control, plan.max_new_tokens, plan.completes_answers)
         return Evaluation.load(folder / place)
 

@@ -1,0 +1,96 @@
+"""Whole weights that other people's adapters bring beside their LoRA factors, such as a trained projector."""
+
+import pickle
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from s3t.adapters.fitting import present_name
+from s3t.errors import S3TError, first_line, listing
+from s3t.storage.files import read_json
+
+WEIGHT_ENDINGS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
+SIDE_FILES = ("non_lora_state_dict.bin", "non_lora_trainables.bin", "mm_projector.bin", "vit.safetensors")
+# A trainer's state, and other copies of what the adapter or its base has already
+NOT_WEIGHTS = re.compile(
+    r"\.|adapter_model|training_args|optimizer|scheduler|scaler|rng_state|random_states|value_head"
+)
+PEFT_WRAPPING = r"^base_model\.model\.|\.base_layer(?=\.)|\.modules_to_save(\.default)?(?=\.)"
+
+
+def parameter_name(key: str) -> str:
+    """The model's own name for a weight that PEFT saved."""
+    return re.sub(PEFT_WRAPPING, "", key)
+
+
+def read_side_files(folder: Path) -> dict[str, Tensor]:
+    """The weights that a training script saved beside the adapter. A file that we don't know is refused."""
+    weights: dict[str, Tensor] = {}
+    for file in sorted(folder.iterdir()):
+        is_the_base = file.name.startswith("model") and (folder / "config.json").exists()
+        if file.suffix not in WEIGHT_ENDINGS or NOT_WEIGHTS.match(file.name) or is_the_base:
+            continue
+        if file.name not in SIDE_FILES:
+            raise S3TError(
+                f"{file} may hold trained weights that belong to this adapter, and s3t can't tell where they go. Merge"
+                " the adapter with the code that trained it, or move the file away if it isn't needed."
+            )
+        try:
+            tensors = load_file(file) if file.suffix == ".safetensors" else torch.load(file, "cpu", weights_only=True)
+            weights |= {parameter_name(key): tensor.detach() for key, tensor in tensors.items()}
+        except (OSError, SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, AttributeError) as error:
+            raise S3TError(f"Can't read {file} as plain tensors ({first_line(error)}). Copy it again.") from None
+    return weights
+
+
+def read_added_tokens(folder: Path) -> dict[int, str]:
+    """By their ids, from a tokenizer that was saved with the adapter."""
+    file = folder / "tokenizer.json"
+    added = read_json(file).get("added_tokens", []) if file.is_file() else []
+    return {token["id"]: token["content"] for token in added}
+
+
+@torch.no_grad()
+def replace_weights(model: Any, weights: Mapping[str, Tensor], source: str) -> None:
+    """Copy them into a model that has just been loaded. Its vocabulary is resized to theirs."""
+    known = model.state_dict(keep_vars=True)
+    weights = {present_name(name, known): weight for name, weight in weights.items()}
+    paths = {module: path for path, module in model.named_modules()}
+    embeddings, head = (
+        f"{paths[each]}.weight" for each in (model.get_input_embeddings(), model.get_output_embeddings())
+    )
+
+    is_tied = known[embeddings] is known[head]
+    is_resized = embeddings in weights and len(weights[embeddings]) != len(known[embeddings])
+    if is_resized and (is_tied or head in weights):
+        model.resize_token_embeddings(len(weights[embeddings]), mean_resizing=False)
+    # PEFT trains a copy of such a module, which leaves its twin as it was.
+    if is_tied and (head in weights or (embeddings in weights and not is_resized)):
+        untie_output_layer(model)
+
+    known = model.state_dict(keep_vars=True)
+    misfits = [
+        name
+        for name, weight in weights.items()
+        if name not in known or known[name].shape != weight.shape or known[name].is_meta
+    ]
+    if misfits:
+        raise S3TError(
+            f"The adapter brings whole weights ({source}) that this model lacks, or has in another shape or quantized."
+            f" Use its own base, unquantized.{listing(misfits, 5)}"
+        )
+    for name, weight in weights.items():
+        known[name].copy_(weight)
+
+
+def untie_output_layer(model: Any) -> None:
+    """Give the output layer a weight of its own, where it shares the embeddings'."""
+    head = model.get_output_embeddings()
+    head.weight = torch.nn.Parameter(head.weight.clone(), requires_grad=False)
+    model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = False
