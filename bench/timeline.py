@@ -15,9 +15,9 @@ from s3t.cli.common import say_table, settings_from
 from s3t.evaluation.records import Evaluation, grouped, with_baseline
 from s3t.evaluation.run import Job, answer_questions
 from s3t.settings import DEMO_MODEL
+from s3t.stategen.pool import FIRST_TEST_SEED
 from s3t.stategen.tasks import TASKS
-from s3t.studies.layout import FIRST_TEST_SEED
-from s3t.studies.tuning.decision import Rival
+from s3t.tuning.decision import Rival
 
 TRAINING_CLIPS = 16
 FRAMES = 8

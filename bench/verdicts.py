@@ -12,8 +12,8 @@ import numpy as np
 
 from s3t.cli.common import say_table
 from s3t.evaluation.bootstrap import SPOILED, detectable_gain
-from s3t.studies.tuning.decision import choose, decide
-from s3t.studies.tuning.split import sizes
+from s3t.tuning.decision import choose, decide
+from s3t.tuning.split import sizes
 
 VIDEOS = (12, 30, 75, 300)
 QUESTIONS = 5

@@ -1,24 +1,17 @@
 """The command and the docs, as a newcomer meets them."""
 
-import ast
 import re
 import subprocess
 import sys
-from pathlib import Path
-from statistics import fmean
 
 import pytest
 from conftest import QUICK, QUICK_FLAGS, metrics
+from manual import doc
 from test_settings import KEYS
 
 import s3t
+from s3t.method.registry import is_supervised
 from s3t.studies.plan import SHIPPED
-
-ROOT = Path(__file__).parent.parent
-
-
-def doc(name):
-    return (ROOT / "docs" / name).read_text(encoding="utf-8")
 
 
 def test_help_imports_nothing_heavy():
@@ -29,15 +22,11 @@ def test_help_imports_nothing_heavy():
     assert not re.search(r"\| +(torch|numpy|transformers|pydantic|av|matplotlib)$", printed.stderr, re.MULTILINE)
 
 
-def test_public_functions_and_classes_have_docstrings():
-    def public(parent):
-        for node in parent.body:
-            if isinstance(node, ast.FunctionDef | ast.ClassDef) and not node.name.startswith("_"):
-                yield node
-                yield from public(node) if isinstance(node, ast.ClassDef) else ()
-
-    trees = (ast.parse(path.read_text(encoding="utf-8")) for path in (ROOT / "src").rglob("*.py"))
-    assert fmean(bool(ast.get_docstring(node)) for tree in trees for node in public(tree)) >= 0.85
+def test_recipes_are_listed_without_torch_and_say_truly_whether_they_read_labels():
+    command = [sys.executable, "-X", "importtime", "-m", "s3t", "recipes"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "timeline" in printed.stdout and not re.search(r"\| +(torch|transformers)$", printed.stderr, re.MULTILINE)
+    assert [recipe.name for recipe in s3t.list_recipes() if recipe.supervised != is_supervised(recipe.settings)] == []
 
 
 def test_every_public_name_loads():

@@ -17,30 +17,30 @@ if TYPE_CHECKING:
     from s3t.analysis.tracking import track as track
     from s3t.backbones.base import Request as Request
     from s3t.backbones.base import Role as Role
+    from s3t.backbones.exporting import export as export
     from s3t.evaluation.comparison import compare as compare
     from s3t.evaluation.loading import load as load
     from s3t.evaluation.predicting import predict as predict
     from s3t.evaluation.run import evaluate as evaluate
-    from s3t.merging import export as export
     from s3t.method.base import Method as Method
     from s3t.method.base import Outcome as Outcome
     from s3t.method.base import Plan as Plan
     from s3t.method.divergences import jsd as jsd
+    from s3t.method.recipes import list_recipes as list_recipes
     from s3t.method.registry import register_method as register_method
     from s3t.method.settings import MethodSettings as MethodSettings
     from s3t.method.turn import Turn as Turn
-    from s3t.recipes import list_recipes as list_recipes
     from s3t.reports.page import report as report
     from s3t.settings import ModelSettings as ModelSettings
     from s3t.stategen.pool import generate as generate
-    from s3t.studies.demonstration import demo as demo
     from s3t.studies.run import dry_run_study as dry_run_study
     from s3t.studies.run import study as study
     from s3t.studies.supplies import fetch as fetch
-    from s3t.studies.tuning.run import dry_run_tune as dry_run_tune
-    from s3t.studies.tuning.run import tune as tune
     from s3t.training.estimate import dry_run as dry_run
     from s3t.training.run import train as train
+    from s3t.tuning.demonstration import demo as demo
+    from s3t.tuning.run import dry_run_tune as dry_run_tune
+    from s3t.tuning.run import tune as tune
     from s3t.video.checking import check as check
 
 __version__ = "0.1.0"
@@ -57,18 +57,18 @@ _HOMES = {
     "ask": "analysis.asking",
     "check": "video.checking",
     "compare": "evaluation.comparison",
-    "demo": "studies.demonstration",
+    "demo": "tuning.demonstration",
     "diagnose": "analysis.diagnosis",
     "dry_run": "training.estimate",
     "dry_run_study": "studies.run",
-    "dry_run_tune": "studies.tuning.run",
+    "dry_run_tune": "tuning.run",
     "evaluate": "evaluation.run",
-    "export": "merging",
+    "export": "backbones.exporting",
     "fetch": "studies.supplies",
     "find_events": "analysis.events",
     "generate": "stategen.pool",
     "jsd": "method.divergences",
-    "list_recipes": "recipes",
+    "list_recipes": "method.recipes",
     "load": "evaluation.loading",
     "predict": "evaluation.predicting",
     "register_method": "method.registry",
@@ -78,7 +78,7 @@ _HOMES = {
     "study": "studies.run",
     "track": "analysis.tracking",
     "train": "training.run",
-    "tune": "studies.tuning.run",
+    "tune": "tuning.run",
 }
 
 log = logging.getLogger("s3t")

@@ -22,7 +22,7 @@ from torch import Tensor
 
 from s3t.errors import S3TError
 from s3t.storage.files import write_text
-from s3t.storage.folders import claim
+from s3t.storage.folders import lock_folder
 
 T = TypeVar("T")
 FAILURE = ".s3t-failure"
@@ -111,11 +111,11 @@ class Processes:
         return outcome  # type: ignore[return-value]
 
     @contextmanager
-    def claim(self, folder: Path, kind: str) -> Iterator[Path]:
+    def lock_folder(self, folder: Path, kind: str) -> Iterator[Path]:
         """`folders.claim`, held by the main process for them all. One that fails leaves its message there."""
 
         def take() -> Path:
-            stack.enter_context(claim(folder, kind))
+            stack.enter_context(lock_folder(folder, kind))
             (folder / FAILURE).unlink(missing_ok=True)
             return folder
 

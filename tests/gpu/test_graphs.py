@@ -3,8 +3,8 @@
 import pytest
 import torch
 from conftest import DEVICE
-from test_engine import count_calls
-from test_families import Case
+from spies import count_calls
+from twin import Case
 
 from s3t.backbones.base import Request
 from s3t.engine.cuda import attention, graphs

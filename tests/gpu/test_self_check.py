@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from test_families import Case
+from twin import Case
 
 from s3t.backbones.base import Role
 from s3t.engine.cuda import attention, graphs

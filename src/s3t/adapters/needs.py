@@ -35,7 +35,9 @@ def default_frames(origin: Json) -> int | None:
     return frames
 
 
-def departures(adapter: Adapter, settings: ModelSettings, weights: str, frames: int | None = None) -> list[str]:
+def settings_mismatches(
+    adapter: Adapter, settings: ModelSettings, weights: str, frames: int | None = None
+) -> list[str]:
     """A sentence for each way in which this use differs from what the adapter needs. Each is logged as a warning."""
     origin, found = adapter.origin, []
     if origin.get("weights", weights) != weights:

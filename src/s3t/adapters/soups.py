@@ -13,7 +13,7 @@ from s3t.adapters.locating import adapts_vision, load_adapter
 from s3t.adapters.needs import INPUT_SETTINGS
 from s3t.errors import S3TError
 from s3t.storage.files import Json, StrPath
-from s3t.storage.folders import claim
+from s3t.storage.folders import lock_folder
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ def soup(adapters: Sequence[StrPath], out: StrPath, *, strength: float | None = 
         log.warning(
             "An adapter that finds frames by position is not made for soups. Compare this with its ingredients."
         )
-    with claim(Path(out), "soup") as folder:
+    with lock_folder(Path(out), "soup") as folder:
         mixed.save(folder.resolve())
     return mixed
 

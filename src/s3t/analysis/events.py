@@ -26,7 +26,7 @@ from s3t.settings import Model, model_settings
 from s3t.stategen.logs import scene_of
 from s3t.stategen.scene import log_path
 from s3t.storage.files import Json, StrPath, append_line, write_json, write_lines
-from s3t.storage.folders import claim, pin
+from s3t.storage.folders import lock_folder, pin
 from s3t.storage.formats import EventScores
 from s3t.video import Clip, PoolSettings, load_pool, uniform_view
 
@@ -48,7 +48,7 @@ def find_events(
     method, footage = probe_settings(settings), load_pool(clips, pool)[:limit]
     if short := [clip.name for clip in footage if clip.num_frames < 2 * method.detector.window]:
         raise S3TError(f"{short[0]} has too few frames for a window on each side of a change. Leave it out.")
-    with claim(Path(out), "events") as folder:
+    with lock_folder(Path(out), "events") as folder:
         journal, family = folder / "events.jsonl", fetch(model_settings(model))
         pinned = {"detector": method.detector.model_dump(), "probe": state_probe(method)}
         pin(folder, pinned, defaults=method.defaults(), started=bool(lines := EventScores.read_journal(journal)))

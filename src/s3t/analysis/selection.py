@@ -7,7 +7,7 @@ from statistics import fmean
 from s3t import log
 from s3t.adapters.adapter import Adapter
 from s3t.adapters.locating import load_adapter
-from s3t.adapters.needs import base_of, departures
+from s3t.adapters.needs import base_of, settings_mismatches
 from s3t.adapters.soups import mix
 from s3t.analysis.counts import reported_count
 from s3t.backbones.hardware import memory_advice
@@ -19,7 +19,7 @@ from s3t.progress import track
 from s3t.settings import Model
 from s3t.stategen.logs import scene_of
 from s3t.storage.files import StrPath
-from s3t.storage.folders import claim
+from s3t.storage.folders import lock_folder
 from s3t.video import load_pool, uniform_view
 
 STRENGTHS = (1.0, 1.1, 1.2, 1.3, 1.4, 1.5, 1.7)  # Table A3's
@@ -44,9 +44,9 @@ def select_soup(
         log.warning("An adapter doesn't say what it was trained on, so these clips can't be checked against it.")
     counts = [len((scene := scene_of(clip)).state(scene.last_frame)) for clip in clips]
     paper = DistillationSettings()
-    with claim(Path(out), "soup") as folder:
+    with lock_folder(Path(out), "soup") as folder:
         backbone = load_engine(settings := base_of(plain, model))
-        departures(plain, settings, backbone.facts["weights"])
+        settings_mismatches(plain, settings, backbone.facts["weights"])
         errors = {}
         for strength in sorted(strengths):
             backbone.use(mix(ingredients, strength, naive=naive))

@@ -18,7 +18,7 @@ from s3t.reports.track_files import write_track_files
 from s3t.reports.track_page import write_track_page
 from s3t.settings import Model
 from s3t.storage.files import StrPath
-from s3t.storage.folders import check_claimable, claim
+from s3t.storage.folders import check_output_folder, lock_folder
 from s3t.timeline.building import Tracked, build_timeline
 from s3t.timeline.examples import assign_examples
 from s3t.timeline.reader import LazyReader
@@ -73,7 +73,7 @@ def track(
     )
     chosen = choose_states(state, options, examples, states)
     out = Path(out)
-    check_claimable(out, FOLDER_KIND)
+    check_output_folder(out, FOLDER_KIND)
     clips, failed = open_videos([videos] if isinstance(videos, str | os.PathLike) else videos, settings)
     _check_any(clips, failed)
     examples_by_state = {each: assign_examples(each, clips, failed) for each in chosen}
@@ -82,7 +82,7 @@ def track(
     setup = Setup.of(model, None if adapter is None else load_adapter(adapter))
     reader = LazyReader(fetch(setup.settings), setup.adapter)
 
-    with claim(out, FOLDER_KIND):
+    with lock_folder(out, FOLDER_KIND):
         forecast = Forecast(reader, sum(len(samples.frames) for _, samples in planned))
         tracked: list[Tracked] = []
         for clip, samples in planned:

@@ -88,11 +88,11 @@ class Backbone(ABC):
         """Make this the adapter of student and teacher, and move its tensors beside their layers."""
 
     @abstractmethod
-    def expect(self, views: Sequence[View]) -> None:
+    def prefetch(self, views: Sequence[View]) -> None:
         """Say which views come next, in order, so that they are decoded in the background. It changes no result."""
 
     @abstractmethod
-    def expect_dropout(self, seeds: Sequence[int]) -> None:
+    def prefetch_dropout(self, seeds: Sequence[int]) -> None:
         """Say which dropout seeds come next, so that their masks are drawn in the background. It changes no result."""
 
     @abstractmethod
@@ -215,7 +215,7 @@ class Backbone(ABC):
         """The tokens with which the model would begin a reply with this text."""
         return self._encoded(self._reply_prefix + text.removeprefix(self._reply_prefix)) if text else []
 
-    def room(self, prompt_tokens: int, needed: int = 1) -> int:
+    def token_budget(self, prompt_tokens: int, needed: int = 1) -> int:
         """How many answer tokens fit after the prompt."""
         if prompt_tokens + needed > self.context:
             raise S3TError(

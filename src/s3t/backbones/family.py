@@ -40,8 +40,8 @@ class Family:
     """If so, `frame` can pick out one, and views share its cached features."""
     unadapted: tuple[str, ...] = ()
     """How the paths end of linear layers in the blocks that get no LoRA, such as routers."""
-    both_ways_needs_a_window: ClassVar[bool] = False
-    """Whether `sees_both_ways` holds only in blocks with a sliding window, and only within it."""
+    bidirectional_only_in_windows: ClassVar[bool] = False
+    """Whether `bidirectional_groups` holds only in blocks with a sliding window, and only within it."""
     float16_fault: ClassVar[str | None] = None
     """Why its models can't run in float16, if they can't."""
     own_model: ClassVar[Any] = None
@@ -235,7 +235,7 @@ class Family:
         """Features that are added to the placeholder tokens after the first language block, the second, and so on."""
         return []
 
-    def sees_both_ways(self, layout: Tensors) -> Tensor | None:
+    def bidirectional_groups(self, layout: Tensors) -> Tensor | None:
         """A group number for each token of the video's part of the prompt. Those in a group, unless it is 0, all attend
         to each other.
         """

@@ -9,11 +9,11 @@ from typing import ClassVar
 from s3t.benchmarks.base import Benchmark, each_row, find_file, without_reasoning
 from s3t.errors import S3TError
 from s3t.questions.question import Question
+from s3t.questions.vstat import mean_relative_accuracy, prompt_for
 from s3t.stategen.questions import FORMAT_VERSION
 from s3t.stategen.tasks import TASKS
 from s3t.storage.files import Json, check_version, read_json
 from s3t.video.finding import locate
-from s3t.vstat_protocol import mean_relative_accuracy, prompt_for
 
 SUBSET = "youtube cumulative-state"
 SOURCES = ("synthetic", "self_recorded", "youtube")

@@ -139,7 +139,7 @@ def _pairs(flag: str, words: list[str] | None, example: str) -> dict[str, str]:
 
 
 def _print_forecast(found: "Forecast") -> None:
-    from s3t.studies.costs import duration
+    from s3t.training.costs import duration
 
     rows = (
         [each["name"], each["kind"], "done" * each["done"], each["memory_gb"] or None, each["hours"] or None]

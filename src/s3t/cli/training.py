@@ -10,7 +10,7 @@ from s3t.cli.common import Fps, Set, SkipBad, Subject, Trust, Window, say, say_t
 from s3t.errors import S3TError
 
 if TYPE_CHECKING:
-    from s3t.training.estimate import Plan
+    from s3t.training.estimate import DryRun
 
 
 def train(
@@ -44,7 +44,7 @@ def train(
         say(f"Adapter: {s3t.train(model, clips, out, recipe=recipe, settings=settings) / 'adapter'}")
 
 
-def _print_plan(plan: "Plan") -> None:
+def _print_plan(plan: "DryRun") -> None:
     say(f"{plan.clips} clips, on {plan.device} in {plan.dtype}.", "")
     views = ([v.role, v.frames, "{}×{}".format(*v.size), v.visual_tokens, v.tokens] for v in plan.views)
     say_table(["View", "Frames", "Pixels", "Visual tokens", "Prompt tokens"], views)

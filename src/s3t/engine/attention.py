@@ -94,12 +94,12 @@ class Window(AttentionMask):
 
 def video_masks(family: Family, layout: Tensors, windows: Iterable[int | None]) -> dict[int | None, AttentionMask]:
     """The masks of a video's part of the prompt, for each of the blocks' windows where it isn't simply causal."""
-    groups, masks = family.sees_both_ways(layout), dict[int | None, AttentionMask]()
+    groups, masks = family.bidirectional_groups(layout), dict[int | None, AttentionMask]()
     for window in windows:
         if window:
             own = torch.zeros_like(layout["input_ids"][0]) if groups is None else groups
-            masks[window] = BothWays(own, window, window_cuts_groups=family.both_ways_needs_a_window)
-        elif groups is not None and not family.both_ways_needs_a_window:
+            masks[window] = BothWays(own, window, window_cuts_groups=family.bidirectional_only_in_windows)
+        elif groups is not None and not family.bidirectional_only_in_windows:
             masks[window] = BothWays(groups)
     return masks
 

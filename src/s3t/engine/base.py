@@ -68,10 +68,10 @@ class Engine(Backbone):
         """Whether the adapter in use has tensors that take gradients."""
         return bool(self.adapter and any(each.requires_grad for each in self.adapter.tensors().values()))
 
-    def expect_dropout(self, seeds: Sequence[int]) -> None:
+    def prefetch_dropout(self, seeds: Sequence[int]) -> None:
         """A draw takes some 20 ms, during which a GPU would have nothing to do."""
         if self.adapter and self.adapter.dropout:
-            self._coin_flips.expect([(self.adapter.dropout, seed) for seed in seeds])
+            self._coin_flips.prefetch([(self.adapter.dropout, seed) for seed in seeds])
 
     def lora(self, role: Role, dropout_seed: int = 0) -> Lora:
         """The adapter as this role runs it."""

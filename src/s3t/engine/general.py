@@ -26,7 +26,7 @@ class _Shown(Reading):
 class GeneralEngine(Engine):
     """Takes requests one at a time, through the model's own `forward` and `generate`."""
 
-    def expect(self, views: Sequence[View]) -> None:
+    def prefetch(self, views: Sequence[View]) -> None:
         """Each question processes its view anew, so there is nothing to prepare."""
 
     def views_at_once(self, frames: int) -> int:
@@ -92,7 +92,7 @@ class GeneralEngine(Engine):
             output = self.model.generate(
                 **inputs,
                 do_sample=False,
-                max_new_tokens=min(max_tokens, self.room(length)),
+                max_new_tokens=min(max_tokens, self.token_budget(length)),
                 logits_processor=[scores],
                 stopping_criteria=[is_done],
             )
@@ -100,7 +100,7 @@ class GeneralEngine(Engine):
 
     def _score(self, request: Request) -> Tensor:
         (inputs, lora), answer = self._inputs(request), request.answer
-        self.room(inputs["input_ids"].shape[1], len(answer))
+        self.token_budget(inputs["input_ids"].shape[1], len(answer))
         inputs = _extended(inputs, answer[:-1])
         family, model, blocks = self.family, self.model, []
         if family.settings.gradient_checkpointing:

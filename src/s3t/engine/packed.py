@@ -76,10 +76,10 @@ class PackedEngine(Engine):
             for tokens in (self.end_tokens, self.banned_tokens)
         )
 
-    def expect(self, views: Sequence[View]) -> None:
+    def prefetch(self, views: Sequence[View]) -> None:
         """Their features are fetched from the cache, or else their frames decoded and processed."""
         self.vision.expected_variant = self.vision.variant(self.adapter)
-        self.vision.prefetcher.expect(views)
+        self.vision.prefetcher.prefetch(views)
 
     def views_at_once(self, frames: int) -> int:
         """One view keeps a CPU busy. A GPU needs several short ones."""
@@ -114,7 +114,7 @@ class PackedEngine(Engine):
         answers, has_stopped = [], self.stop_check(stop)
         for request, sampling in zip(requests, samplings(temperature, seed, len(requests)), strict=True):
             reading, question = self.text_of(request._replace(answer=()))
-            limit = min(max_tokens, self.room(reading.past.length + len(question)))
+            limit = min(max_tokens, self.token_budget(reading.past.length + len(question)))
             answers.append(Answer(question, request.answer, limit, self.end_tokens, has_stopped, sampling))
         readings, room = [_prefix(request.reading) for request in requests], FIRST_ROOM
         while unfinished := [place for place, answer in enumerate(answers) if not answer.is_finished]:
@@ -133,7 +133,7 @@ class PackedEngine(Engine):
         reading = _prefix(request.reading)
         prompt = reading.rest.replace(QUESTION, self.family.as_text(request.question))
         tokens = self.tokenizer.encode(prompt, add_special_tokens=False) + self.opening_tokens(request.start)
-        self.room(reading.past.length + len(tokens), max(1, len(request.answer)))
+        self.token_budget(reading.past.length + len(tokens), max(1, len(request.answer)))
         return reading, (*tokens, *request.answer[:-1])
 
     def run(self, texts: Sequence[Text]) -> Output:
@@ -174,7 +174,7 @@ class PackedEngine(Engine):
         encoding = images.get(view) or self.vision.encoding(view)
         layout = encoding.layout()
         past, (width, height) = KeysValues(layout["input_ids"].shape[1]), layout["frame_size"].tolist()
-        self.room(tokens := past.length + len(layout["rest"]))
+        self.token_budget(tokens := past.length + len(layout["rest"]))
         rest = self.tokenizer.decode(layout["rest"], clean_up_tokenization_spaces=False)
         reading = Prefix(view, role, (width, height), tokens, lora, past, layout["next_position"], rest, encoding.key)
         reading.encoding = encoding

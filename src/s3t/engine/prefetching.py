@@ -21,7 +21,7 @@ class Prefetcher(Generic[Key, T]):
         self._threads = background_threads(workers, "s3t-prefetch", max(1, torch.get_num_threads() // (2 * workers)))
         self._expected: dict[Key, Future[T] | None] = {}
 
-    def expect(self, keys: Sequence[Key]) -> None:
+    def prefetch(self, keys: Sequence[Key]) -> None:
         """Replace the list of inputs to come. Work on those that stay on it is kept."""
         before = self._expected
         self._expected = {key: before.get(key) for key in keys}

@@ -31,7 +31,7 @@ def runs_on_our_blocks(model: Any, family: Family) -> bool:
             return False
         if getattr(block.get_submodule("self_attn"), "sliding_window", None):
             return False
-    if family.prefix_keys and type(family).sees_both_ways is Family.sees_both_ways:
+    if family.prefix_keys and type(family).bidirectional_groups is Family.bidirectional_groups:
         return False
     try:
         with torch.no_grad():

@@ -61,7 +61,7 @@ def answer(
     size = model.views_at_once(max((len(view.indices) for view, _ in shown if view), default=1))
     batches = [shown[start : start + size] for start in range(0, len(shown), size)][share]
     batches = [batch for batch in batches if any(each.index not in done for _, asked in batch for each in asked)]
-    model.expect([view for batch in batches for view, _ in batch if view])
+    model.prefetch([view for batch in batches for view, _ in batch if view])
     for batch in batches:
         while batch:
             try:

@@ -6,7 +6,7 @@ from typing import Self
 from s3t.adapters.adapter import Adapter
 from s3t.adapters.exports import read_export_origin
 from s3t.adapters.locating import load_adapter
-from s3t.adapters.needs import USUAL_FRAMES, base_of, default_frames, departures, with_inputs_of
+from s3t.adapters.needs import USUAL_FRAMES, base_of, default_frames, settings_mismatches, with_inputs_of
 from s3t.backbones.base import Backbone
 from s3t.backbones.hardware import memory_advice
 from s3t.engine.loading import load_engine
@@ -45,7 +45,9 @@ class Setup:
 
     def apply_adapter(self, backbone: Backbone, frames: int | None = None) -> list[str]:
         """Turn the adapter on, and return a sentence for each way in which this use differs from its training."""
-        found = departures(self.adapter, self.settings, backbone.facts["weights"], frames) if self.adapter else []
+        found = (
+            settings_mismatches(self.adapter, self.settings, backbone.facts["weights"], frames) if self.adapter else []
+        )
         backbone.use(self.adapter)
         return found
 

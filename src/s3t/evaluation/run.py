@@ -165,7 +165,7 @@ def _score_responses(job: Job, replies: dict[int, Response]) -> None:
     unknown = dict.fromkeys(("model", "revision", "adapter", "adapter_hash", "frames", "control", "max_new_tokens"))
     said = {index: [each.text, each.completion] if each.completion else each.text for index, each in replies.items()}
     processes = Processes()
-    with processes.claim(job.out, "evaluation"):
+    with processes.lock_folder(job.out, "evaluation"):
         processes.on_main(
             lambda: pin(job.out, job.identity | {"replies": digest(said)[:16]}, started=has_records(job.out))
         )
@@ -243,7 +243,7 @@ def answer_questions(
     pinned = job.identity | facts | {"replies": "by a model", "videos": {clip.name: clip.digest[:16] for clip in clips}}
 
     processes = Processes(setup.settings.device)
-    with processes.claim(job.out, "evaluation"):
+    with processes.lock_folder(job.out, "evaluation"):
         done = processes.on_main(lambda: _resume(job, pinned))
         family = fetch(setup.settings)
         identity = identify(family)

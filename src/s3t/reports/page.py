@@ -11,8 +11,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from s3t.adapters.adapter import ORIGIN
 from s3t.errors import S3TError
 from s3t.evaluation.records import SUMMARY, Evaluation
+from s3t.method.recipes import read_config
 from s3t.method.registry import is_supervised
-from s3t.recipes import read_config
 from s3t.reports.plots import as_uri, curve, held_out_plot, intervals, overlaid
 from s3t.reports.scores import Strips, score_section
 from s3t.reports.tables import shown

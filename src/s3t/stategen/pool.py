@@ -20,7 +20,7 @@ from s3t.stategen.sampling import sample_scene
 from s3t.stategen.scene import Scene, SceneSettings
 from s3t.stategen.tasks import TASKS
 from s3t.storage.files import Json, StrPath, write_json, write_text
-from s3t.storage.folders import claim, pin
+from s3t.storage.folders import lock_folder, pin
 
 PRESETS: dict[str, Json] = {
     "default": {},
@@ -31,6 +31,7 @@ PRESETS: dict[str, Json] = {
     "balls": {"look": "balls"},
 }
 MAX_CLIPS = 1_000_000
+FIRST_TEST_SEED = 100_000
 STATES = "states.yaml"
 
 
@@ -49,7 +50,7 @@ def generate(
     wanted = parse_seeds(seeds) if isinstance(seeds, str) else sorted(set(seeds))
     if not wanted or wanted[0] < 0:
         raise S3TError("Give at least one seed, and none below 0.")
-    with claim(Path(out), "StateGen") as folder:
+    with lock_folder(Path(out), "StateGen") as folder:
         pin(folder, scene_settings.model_dump(), defaults=SceneSettings.defaults())
 
         def write(seed: int) -> None:

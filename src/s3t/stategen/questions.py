@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from random import Random
 
+from s3t.questions.vstat import LETTERS, mean_relative_accuracy, with_options
 from s3t.stategen.clear.scene import ClearScene
 from s3t.stategen.scene import Scene
 from s3t.stategen.tasks import TASKS, Draft, Task
 from s3t.storage.files import Json
-from s3t.vstat_protocol import LETTERS, mean_relative_accuracy, with_options
 
 FORMAT_VERSION = 1
 NUMERIC_CEILING = 0.28

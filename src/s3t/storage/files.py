@@ -229,3 +229,10 @@ def file_digest(path: Path) -> str:
 def _content_digest(path: Path, *_stamp: int) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def slug(name: str) -> str:
+    """A folder's name that stays distinct when punctuation is all that tells two names apart."""
+    plain = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:60]
+    is_distinct = name in (plain, "Base")  # a study's row for the base model
+    return plain if is_distinct else f"{plain}-{digest(name)[:4]}".lstrip("-")

@@ -41,7 +41,7 @@ def kind_of(folder: Path) -> str | None:
     return marker(folder).get("kind")
 
 
-def check_claimable(folder: Path, kind: str) -> None:
+def check_output_folder(folder: Path, kind: str) -> None:
     """Refuse a folder unless it is new, empty, or left by the same kind of command."""
     parent = next(each for each in folder.absolute().parents if each.exists()) if not folder.exists() else None
     if parent and not (parent.is_dir() and os.access(parent, os.W_OK)):
@@ -55,13 +55,13 @@ def check_claimable(folder: Path, kind: str) -> None:
 
 
 @contextmanager
-def claim(folder: Path, kind: str, *, wait: bool = False) -> Iterator[Path]:
+def lock_folder(folder: Path, kind: str, *, wait: bool = False) -> Iterator[Path]:
     """Hold `folder` for writing. It must be new, empty, or left by the same kind of command.
 
     If another job holds it, this is refused, unless it may `wait` a few minutes. Then other jobs may be
     at work in its subfolders.
     """
-    check_claimable(folder, kind)
+    check_output_folder(folder, kind)
     folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         try:

@@ -15,10 +15,10 @@ from s3t.settings import ModelSettings
 from s3t.stategen.pool import generate
 from s3t.storage.cache import cap_bytes
 from s3t.storage.files import Json, read_journal
-from s3t.studies.costs import Cost, evaluation_cost, hours, run_cost
 from s3t.studies.layout import Graph, Study
 from s3t.studies.pieces import Piece
 from s3t.studies.supplies import Supplies, look_for
+from s3t.training.costs import Cost, evaluation_cost, hours, run_cost
 from s3t.training.estimate import Sizer
 from s3t.training.settings import TrainSettings
 from s3t.video import Clip, load_pool, open_clip

@@ -12,7 +12,7 @@ from s3t.evaluation.run import Job, has_records, predates_completion
 from s3t.storage.files import digest
 from s3t.storage.folders import check_pinned
 from s3t.studies.layout import Graph, Inputs, Study
-from s3t.studies.plan import Row, Test
+from s3t.studies.plan import StudyRow, Test
 from s3t.studies.supplies import Supplies
 from s3t.video.stamps import stamp
 
@@ -49,7 +49,7 @@ def _job(test: Test, supplies: Supplies, folder: Path) -> Job:
     return Job(find_benchmark(test.benchmark), supplies.questions[test.folder], folder, skip_missing=False)
 
 
-def _training(study: Study, row: Row, supplies: Supplies) -> str:
+def _training(study: Study, row: StudyRow, supplies: Supplies) -> str:
     clips = supplies.pools.get(study.own_clips(row) or "", [])
     files = [clip.path for clip in clips]
     questions = getattr(study.settings_of(row, study.models[0]), "questions", None)

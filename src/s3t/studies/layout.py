@@ -12,19 +12,18 @@ from s3t.benchmarks import BENCHMARKS, find_benchmark
 from s3t.benchmarks.custom import FIRST_LIMIT
 from s3t.errors import S3TError, choose
 from s3t.evaluation.answering import CONTROLS
+from s3t.method.recipes import load_recipe
 from s3t.method.registry import takes_questions
-from s3t.recipes import load_recipe
 from s3t.schema import Schema, merge
 from s3t.settings import ModelSettings
-from s3t.stategen.pool import PRESETS
-from s3t.storage.files import Json, StrPath, digest
+from s3t.stategen.pool import FIRST_TEST_SEED, PRESETS
+from s3t.storage.files import Json, StrPath, digest, slug
 from s3t.studies.pieces import Piece
-from s3t.studies.plan import BASE, SCALES, Plan, Row, Test, load_plan, slug
+from s3t.studies.plan import BASE, SCALES, StudyRow, StudySpec, Test, load_plan
 from s3t.training.preflight import check_launch
 from s3t.training.settings import TrainSettings
 
 FOOTAGE, TRAIN_CLIPS = "footage", "train-clips"
-FIRST_TEST_SEED = 100_000
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Line:
     """One line of the table: a row's seeds on one evaluation, as the pieces that they come from."""
 
     model: str
-    row: Row
+    row: StudyRow
     test: Test
     evaluations: list[Piece]
     against: list[Piece]
@@ -43,7 +42,7 @@ class Line:
 class Study(Schema):
     """A plan with the command's options. It is plain JSON, so that a job can write the table."""
 
-    plan: Plan
+    plan: StudySpec
     folder: str
     models: tuple[str, ...]
     scale: str
@@ -96,11 +95,11 @@ class Study(Schema):
         shared = {key: value for key, value in self.settings.items() if key in ModelSettings.model_fields}
         return ModelSettings.build(shared, {"model": model})
 
-    def own_clips(self, row: Row) -> str | None:
+    def own_clips(self, row: StudyRow) -> str | None:
         """The user's, or None if the row trains on generated ones."""
         return self.data[FOOTAGE] if row.footage else self.clips
 
-    def overrides(self, row: Row) -> Json:
+    def overrides(self, row: StudyRow) -> Json:
         """Over the row's recipe. A recipe that needs labels gets those of the generated clips."""
         steps = SCALES[self.scale].steps
         values = {"examples": 1, **row.set, **({"steps": steps} if steps else {}), **self.settings}
@@ -109,7 +108,7 @@ class Study(Schema):
             values["questions"] = str(Path(self.own_clips(row) or Path(self.folder, TRAIN_CLIPS), "questions.json"))
         return values
 
-    def settings_of(self, row: Row, model: str) -> TrainSettings:
+    def settings_of(self, row: StudyRow, model: str) -> TrainSettings:
         """Apart from the seed and the clips."""
         return TrainSettings.resolve(row.recipe, self.overrides(row), model=model)
 
@@ -125,7 +124,7 @@ class Study(Schema):
         )
 
 
-def fitted(plan: Plan, scale: str, data: Mapping[str, StrPath]) -> Plan:
+def fitted(plan: StudySpec, scale: str, data: Mapping[str, StrPath]) -> StudySpec:
     """The plan as it can run with this data, with notes on what changed."""
     notes, tests = [*plan.notes, f"Scale: {scale}."], []
     for test in plan.evaluations:
@@ -162,7 +161,7 @@ class Graph:
         self.own_methods = own_methods or {}
         self.inputs = inputs or Inputs()
         self.pieces: dict[str, Piece] = {}
-        self.rows: dict[str, Row] = {}
+        self.rows: dict[str, StudyRow] = {}
         """Of the runs, by their names."""
         self.tests: dict[str, Test] = {}
         """Of the evaluations, by their names."""
@@ -182,7 +181,7 @@ class Graph:
         for test in plan.evaluations:
             yield Line(
                 model,
-                Row(name=BASE, paper=plan.paper_base),
+                StudyRow(name=BASE, paper=plan.paper_base),
                 test,
                 base[test.name],
                 base.get(test.against or "", []),
@@ -204,7 +203,7 @@ class Graph:
     def _clips(self, name: str, first: int, count: int, preset: str = "default") -> Piece:
         return self._add("clips", Path(name), {"seeds": f"{first}-{first + count - 1}", "preset": preset}, [])
 
-    def _runs(self, row: Row, folder: Path, model: str) -> dict[str, Piece]:
+    def _runs(self, row: StudyRow, folder: Path, model: str) -> dict[str, Piece]:
         study, runs = self.study, {}
         needs = [] if study.own_clips(row) else [self._clips(TRAIN_CLIPS, 0, study.train_clips)]
         arguments = {"model": model, "clips": study.own_clips(row) or str(needs[0].folder), "recipe": row.recipe}
@@ -215,7 +214,7 @@ class Graph:
             runs[f"seed-{seed}"], self.rows[run.name] = run, row
         return runs
 
-    def _soups(self, row: Row, folder: Path, made: Mapping[str, Mapping[str, Piece]]) -> dict[str, Piece]:
+    def _soups(self, row: StudyRow, folder: Path, made: Mapping[str, Mapping[str, Piece]]) -> dict[str, Piece]:
         ingredients = [made[name] for name in row.soup]
         shared = [seed for seed in ingredients[0] if all(seed in each for each in ingredients)]
         pots = {seed: [each[seed] for each in ingredients] for seed in shared}

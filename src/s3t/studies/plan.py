@@ -1,17 +1,16 @@
 """What a study's YAML file says, and the scales that it can run at."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field, model_validator
 
+from s3t.method.recipes import SHIPPED as RECIPES
+from s3t.method.recipes import announce_trust, find_yaml
 from s3t.method.settings import FrameCount
-from s3t.recipes import SHIPPED as RECIPES
-from s3t.recipes import announce_trust, find_yaml
 from s3t.schema import Schema, read_yaml
-from s3t.storage.files import StrPath, digest
+from s3t.storage.files import StrPath, slug
 
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("shipped/*.yaml"))}
 BASE = "Base"
@@ -35,7 +34,7 @@ class Scale:
 SCALES = {"smoke": Scale(2, 2, 2, 2, 2), "small": Scale(50, 100, 500, 2, 40), "paper": Scale(300, 100)}
 
 
-class Row(Schema):
+class StudyRow(Schema):
     """A recipe to train with each seed, or a soup of earlier rows."""
 
     name: str
@@ -80,13 +79,13 @@ class Test(Schema):
         return "-".join(filter(None, parts))
 
 
-class Plan(Schema):
+class StudySpec(Schema):
     """A study's file: every row is scored on every evaluation, unless it names some."""
 
     title: str = "Study"
     models: tuple[str, ...] = ()
     seeds: tuple[int, ...] = Field(default=(0,), min_length=1)
-    rows: tuple[Row, ...] = Field(min_length=1)
+    rows: tuple[StudyRow, ...] = Field(min_length=1)
     evaluations: tuple[Test, ...] = Field(min_length=1)
     axes: tuple[str, ...] = ()
     """Columns for VSTAT's axes, such as count."""
@@ -114,7 +113,7 @@ class Plan(Schema):
     def _evaluations_connect(self) -> Self:
         if len({test.name for test in self.evaluations}) < len(self.evaluations):
             raise ValueError("two evaluations have one name")
-        for row in (Row(name=BASE), *self.rows):
+        for row in (StudyRow(name=BASE), *self.rows):
             names = {test.name for test in self.tests_of(row)}
             if row.shown and (unknown := [name for name in row.evaluations if name not in names]):
                 raise ValueError(f"the row '{row.name}' names '{unknown[0]}', which is not an evaluation here")
@@ -123,15 +122,15 @@ class Plan(Schema):
                     raise ValueError(f"'{test.name}' is against '{test.against}', which '{row.name}' is not scored on")
         return self
 
-    def tests_of(self, row: Row) -> list[Test]:
+    def tests_of(self, row: StudyRow) -> list[Test]:
         """None for a row that is only a soup's ingredient."""
         return [test for test in self.evaluations if row.shown and test.name in (row.evaluations or [test.name])]
 
 
-def load_plan(source: StrPath) -> Plan:
+def load_plan(source: StrPath) -> StudySpec:
     """A shipped study by its name, or a file. Recipes are looked for beside it too."""
     path = find_yaml("study", source, SHIPPED)
-    plan = Plan.checked(read_yaml(path))
+    plan = StudySpec.checked(read_yaml(path))
     for row in plan.rows:
         announce_trust(row.set, f"{path}, in the row '{row.name}',")
     rows = [
@@ -139,9 +138,3 @@ def load_plan(source: StrPath) -> Plan:
         for row in plan.rows
     ]
     return plan.model_copy(update={"rows": tuple(rows)})
-
-
-def slug(name: str) -> str:
-    """A folder's name that stays distinct when punctuation is all that tells two names apart."""
-    plain = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:60]
-    return plain if plain == name or name == BASE else f"{plain}-{digest(name)[:4]}".lstrip("-")

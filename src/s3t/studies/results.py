@@ -10,17 +10,17 @@ from s3t import log
 from s3t.evaluation.bootstrap import Difference
 from s3t.evaluation.comparison import Comparison, compare
 from s3t.evaluation.records import AXES, Evaluation, coverage, is_part
-from s3t.recipes import read_config
+from s3t.method.recipes import read_config
 from s3t.reports.page import report
 from s3t.reports.plots import budget_map, save_png
 from s3t.reports.tables import Cell, Table
 from s3t.storage.files import Json, write_json
-from s3t.storage.folders import claim
+from s3t.storage.folders import lock_folder
 from s3t.storage.formats import Metrics, StudyTable
 from s3t.studies.layout import Graph, Inputs, Line, Study
 from s3t.studies.leaks import is_held_out
 from s3t.studies.pieces import unfinished
-from s3t.studies.plan import Plan
+from s3t.studies.plan import StudySpec
 
 FORMAT_VERSION = 1
 PAPERS = "Paper's figure"
@@ -49,7 +49,7 @@ COUNTS_NOTE = "Count MAE and bias are the mean absolute and the mean signed erro
 def write_stored_study(study: Json, inputs: Json) -> None:
     """A study's last job."""
     graph = Graph(Study.checked(study), Inputs.checked(inputs))
-    with claim(Path(graph.study.folder), "study", wait=True):
+    with lock_folder(Path(graph.study.folder), "study", wait=True):
         write_study(graph)
 
 
@@ -114,7 +114,7 @@ def _gains_by_budget(scored: Sequence[tuple[Line, Comparison]]) -> dict[tuple[in
     return gains
 
 
-def _cells(plan: Plan, line: Line, summary: Json, comparison: Comparison) -> dict[str, Cell]:
+def _cells(plan: StudySpec, line: Line, summary: Json, comparison: Comparison) -> dict[str, Cell]:
     test, scores = line.test, comparison.seed_scores_b
     axes = {axis.value: axis.score_b for axis in comparison.axes if axis.group in AXES}
     against_base: dict[str, Cell] = {

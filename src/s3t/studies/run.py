@@ -11,7 +11,7 @@ from s3t.processes import Processes, world_size
 from s3t.reports.tables import Table
 from s3t.settings import ModelSettings
 from s3t.storage.files import StrPath
-from s3t.storage.folders import claim, pin
+from s3t.storage.folders import lock_folder, pin
 from s3t.studies.forecast import Forecast, forecast
 from s3t.studies.inputs import check_questions, take_stock
 from s3t.studies.layout import Graph, Inputs, Study
@@ -66,7 +66,7 @@ def study(
     if cluster and is_queued:
         table = _on_slurm(graph, cluster, wait=wait)
     else:
-        with processes.claim(folder, "study"):
+        with processes.lock_folder(folder, "study"):
             processes.on_main(lambda: _pin(chosen))
             if cluster:
                 slots = [cluster.local_slot(folder)] * (workers or 1)
@@ -129,7 +129,7 @@ def _gather_supplies(chosen: Study) -> Inputs:
 def _on_slurm(graph: Graph, cluster: Slurm, *, wait: bool) -> Table:
     """The folder isn't held while the jobs run, so that a second command can follow the same ones."""
     chosen, folder = graph.study, Path(graph.study.folder)
-    with claim(folder, "study", wait=True):
+    with lock_folder(folder, "study", wait=True):
         _pin(chosen)
         if todo := unfinished(graph.pieces.values()):
             arguments = {"study": chosen.model_dump(mode="json"), "inputs": graph.inputs.model_dump(mode="json")}
@@ -139,7 +139,7 @@ def _on_slurm(graph: Graph, cluster: Slurm, *, wait: bool) -> Table:
     if todo and wait:
         log.info("Following the jobs. Ctrl-C cancels them; closing the terminal doesn't.")
         cluster.wait(todo, last)
-    with claim(folder, "study", wait=True):
+    with lock_folder(folder, "study", wait=True):
         return write_study(graph)
 
 

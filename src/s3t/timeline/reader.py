@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from s3t.adapters.adapter import Adapter
-from s3t.adapters.needs import departures
+from s3t.adapters.needs import settings_mismatches
 from s3t.backbones.base import Backbone, Choice, Role
 from s3t.backbones.family import Family
 from s3t.backbones.loading import identify
@@ -50,7 +50,7 @@ class Reader(ABC):
             return
         frames = list(wanted)
         views = [View.image(clip, frame) for frame in frames]
-        self.model.expect(views)
+        self.model.prefetch(views)
         batch_size = self.model.views_at_once(frames=1)
         for start in range(0, len(frames), batch_size):
             batch = slice(start, start + batch_size)
@@ -88,7 +88,7 @@ class LazyReader(Reader):
         """The loaded model."""
         model = load_engine(self.family, self.adapter, allows_int16=True)
         if self.adapter:
-            departures(self.adapter, self.family.settings, model.facts["weights"])
+            settings_mismatches(self.adapter, self.family.settings, model.facts["weights"])
         model.use(self.adapter)
         return model
 

@@ -13,14 +13,14 @@ from s3t.errors import S3TError
 from s3t.storage.files import Json, check_version, digest, file_digest, read_json, remove, staged, write_json
 from s3t.storage.formats import Checkpoint
 from s3t.training.settings import TrainSettings
-from s3t.training.state import State, state_of
+from s3t.training.state import TrainState, state_of
 
 FORMAT_VERSION = 2
 STATE, OPTIMIZER = "state.json", "optimizer.safetensors"
 
 
 def save_checkpoint(
-    run: Path, state: State, adapter: Adapter, optimizer: torch.optim.Optimizer, settings: TrainSettings
+    run: Path, state: TrainState, adapter: Adapter, optimizer: torch.optim.Optimizer, settings: TrainSettings
 ) -> None:
     """The folder appears whole or not at all. Then `adapter/` is replaced, and old checkpoints are pruned."""
     moments = {
@@ -42,7 +42,7 @@ def save_checkpoint(
             remove(checkpoint_path(run, step))
 
 
-def latest_state(run: Path) -> State | None:
+def latest_state(run: Path) -> TrainState | None:
     """From the newest checkpoint that is whole. Damaged ones after it are renamed, as their steps come again."""
     damaged = []
     for step in reversed(kept_steps(run)):

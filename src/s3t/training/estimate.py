@@ -31,7 +31,7 @@ from s3t.video import Clip, View
 
 
 @dataclass(frozen=True)
-class Plan:
+class DryRun:
     """What a dry run found."""
 
     clips: int
@@ -57,7 +57,7 @@ def dry_run(
     recipe: StrPath = "paper",
     settings: Mapping[str, Any] | None = None,
     out: StrPath | None = None,
-) -> Plan:
+) -> DryRun:
     """Sizes and estimates for the pool's largest clip, after the checks with which a run into `out` would begin.
 
     No weights are downloaded or loaded, and nothing is written.
@@ -83,7 +83,7 @@ class Sizer:
         self.dtype = torch.bfloat16 if is_elsewhere else choose_dtype(settings, device, self.family.float16_fault)
         self.shapes, self._describe = skeleton(self.family), cache(partial(_describe, self.family))
 
-    def run(self, settings: TrainSettings, method: Method[Any], pool: Sequence[Clip], clips: int) -> Plan:
+    def run(self, settings: TrainSettings, method: Method[Any], pool: Sequence[Clip], clips: int) -> DryRun:
         """For `clips` clips like the largest in `pool`."""
 
         def plan_for(clip: Clip) -> Any:
@@ -94,7 +94,7 @@ class Sizer:
         trainable = trainable_parameters(self.family, self.shapes, method, earlier_adapter(settings.lora))
         footprint = self.footprint(plan.views, plan.question, clips, trainable)
         kept = settings.keep_last + settings.steps // (settings.keep_every or settings.eval_every or 2**63)
-        return Plan(
+        return DryRun(
             clips=clips,
             device=self.device.type,
             dtype=dtype_name(self.dtype),

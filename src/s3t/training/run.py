@@ -12,19 +12,19 @@ import yaml
 from s3t import log
 from s3t.adapters.adapter import Adapter
 from s3t.adapters.locating import checkpoint_path, kept_steps
-from s3t.adapters.needs import INPUT_SETTINGS, departures
+from s3t.adapters.needs import INPUT_SETTINGS, settings_mismatches
 from s3t.backbones.family import Family
 from s3t.backbones.hardware import memory_advice
 from s3t.backbones.loading import fetch, identify, pin_model, pinned_defaults
 from s3t.engine.loading import load_engine
 from s3t.errors import S3TError
 from s3t.method.base import Method, Parts
+from s3t.method.recipes import FORMAT_VERSION
 from s3t.method.registry import all_keys
 from s3t.processes import Processes
-from s3t.recipes import FORMAT_VERSION
 from s3t.stategen.scene import COMMENT
 from s3t.storage.files import Json, StrPath, digest, write_text
-from s3t.storage.folders import check_claimable, check_pinned, marker, pin
+from s3t.storage.folders import check_output_folder, check_pinned, marker, pin
 from s3t.storage.hub import has_weights
 from s3t.training.checkpoints import latest_state, restore
 from s3t.training.examples import has_examples, write_examples
@@ -34,7 +34,7 @@ from s3t.training.preflight import checked_clips
 from s3t.training.preparing import identity_of, prepare
 from s3t.training.settings import TrainSettings
 from s3t.training.starting import earlier_adapter, inherited_origin, trainable_parameters
-from s3t.training.state import State
+from s3t.training.state import TrainState
 from s3t.training.trainer import Trainer
 from s3t.video import Clip, UnusableClip
 from s3t.video.finding import LATER_SUFFIXES
@@ -80,7 +80,7 @@ def train_with(resolved: TrainSettings, out: Path, parts: Parts | None = None, *
             raise S3TError("Every clip has gone bad since the run began. Put them back, and the same command resumes.")
         processes = Processes(resolved.device)
         try:
-            with processes.claim(out, "run") as run:
+            with processes.lock_folder(out, "run") as run:
                 _train(run, resolved, method, pool, index, processes)
             return run
         except UnusableClip as error:
@@ -128,7 +128,7 @@ def _train(
     # A checkpoint has all that came from lora.start_from, so that adapter may be gone by now.
     start = (saved or earlier_adapter(settings.lora)) if settings.lora.start_from else None
     if start:
-        departures(start, settings, identity["weights"])
+        settings_mismatches(start, settings, identity["weights"])
     model = load_engine(family, allows_int16=method.allows_int16)
     trainer = Trainer(model, clips, settings, method, processes, start)
     if saved and len(clips) < len(pinned_clips):  # it was trained on those that have gone too
@@ -186,7 +186,7 @@ def check_run_folder(
     run: Path, settings: TrainSettings, method: Method[Any], clips: Sequence[Clip], family: Family
 ) -> None:
     """Refuse a folder that this run could neither begin nor resume in. Nothing is written."""
-    check_claimable(run, "run")
+    check_output_folder(run, "run")
     if not _has_work(run):
         return
     pinned = marker(run).get("settings", {})
@@ -220,7 +220,7 @@ def _adapter_step(run: Path) -> int:
     return 0
 
 
-def _state_to_resume(run: Path, steps: int) -> State | None:
+def _state_to_resume(run: Path, steps: int) -> TrainState | None:
     """None if the adapter has these steps already, though its checkpoint is gone. A run never starts over by itself."""
     state, reached = latest_state(run), _adapter_step(run)
     _check_is_not_past(run, max(reached, state.step if state else 0), steps)
@@ -231,10 +231,10 @@ def _state_to_resume(run: Path, steps: int) -> State | None:
         raise S3TError(
             f"{run} can't go on: {cause}. Nothing in it was changed. Restore them, or train into a new folder."
         )
-    return state or State()
+    return state or TrainState()
 
 
-def _open_run(run: Path, settings: TrainSettings, state: State) -> None:
+def _open_run(run: Path, settings: TrainSettings, state: TrainState) -> None:
     config = {"format_version": FORMAT_VERSION, **settings.shareable()}
     note = "# Supervised: this run reads labels.\n" * settings.supervised
     write_text(run / "config.yaml", note + yaml.safe_dump(config, sort_keys=False, allow_unicode=True))

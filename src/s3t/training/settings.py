@@ -10,9 +10,9 @@ from typing import Annotated, Any, Literal, Self, cast
 from pydantic import BeforeValidator, Field, model_validator
 
 from s3t.method.base import Method, Parts
+from s3t.method.recipes import load_recipe
 from s3t.method.registry import is_supervised, method_of, without_other_methods
 from s3t.method.settings import FrameCount, MethodSettings
-from s3t.recipes import load_recipe
 from s3t.schema import Schema
 from s3t.settings import ModelSettings
 from s3t.storage.files import Json, StrPath

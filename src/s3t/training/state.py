@@ -18,7 +18,7 @@ Draft = tuple[str, str, list[int]]
 
 
 @dataclass
-class State:
+class TrainState:
     """A checkpoint holds `method` and a hash of the history. The history itself is a journal beside the checkpoints."""
 
     method: Json = field(default_factory=dict)
@@ -64,18 +64,18 @@ class State:
         return [{"metrics": line, "drafts": drafts} for line, drafts in steps]
 
 
-def state_of(run: Path, stored: Json, version: int) -> State:
+def state_of(run: Path, stored: Json, version: int) -> TrainState:
     """From a checkpoint's `state`. Version 1 held the whole history itself."""
     if version == 1:
         history, held_out, drafts = (stored.pop(name) for name in ("history", "held_out", "drafts"))
-        state = State(stored, held_out=held_out)
+        state = TrainState(stored, held_out=held_out)
         for line in history[:-1]:
             state.add(line)
         state.add(history[-1], [(clip, *each) for clip, own in drafts.items() for each in own.items()])
         return replace(state, journalled=state.step)
     held_out = [line for line in HeldOutScore.read_journal(run / HELD_OUT) if line["step"] <= stored["step"]]
     for name, schema in ((HISTORY, HistoryEntry), (METRICS, Metrics)):
-        state = State(stored["method"], held_out=held_out)
+        state = TrainState(stored["method"], held_out=held_out)
         with suppress(S3TError):
             for entry in schema.read_journal(run / name, stored["step"]):
                 state.add(*((entry["metrics"], entry["drafts"]) if name == HISTORY else (entry,)))

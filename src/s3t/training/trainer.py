@@ -22,7 +22,7 @@ from s3t.training.loss_scale import loss_scales
 from s3t.training.schedule import clip_at, plan_early, turn_seed
 from s3t.training.settings import TrainSettings
 from s3t.training.starting import layers_to_train
-from s3t.training.state import State
+from s3t.training.state import TrainState
 from s3t.video import Clip, UnusableClip
 
 T = TypeVar("T")
@@ -62,7 +62,7 @@ class Trainer:
         self.model, self.clips, self.settings = model, clips, settings
         self.method, self.processes = method or settings.new_method(), processes or Processes()
         self.slots = range(self.processes.rank, settings.clips_per_step, self.processes.count)
-        self.state = State(method=self.method.state)
+        self.state = TrainState(method=self.method.state)
         self.notes: Mapping[str, Any] = {}
         self._planned: dict[int, Plan | None] = {}
 
@@ -81,7 +81,7 @@ class Trainer:
         )
         self.method.attach(model, self.adapter)
 
-    def resume(self, state: State) -> None:
+    def resume(self, state: TrainState) -> None:
         """Take up a checkpoint's state, the method's included."""
         self.method.state.update(state.method)
         self.state, state.method = state, self.method.state
@@ -172,16 +172,16 @@ class Trainer:
     def _plan(self, step: int) -> list[tuple[Turn[Any], Plan]]:
         """This step's turns with their plans. The engine is told of their views and seeds, and of the next step's."""
         if not self.method.steps_read_clips:
-            self.model.expect_dropout([self.turn(each).seed for each in (step, step + 1)])
+            self.model.prefetch_dropout([self.turn(each).seed for each in (step, step + 1)])
             return []
         turns = {slot: self.turn(step, slot) for slot in self.slots}
         upcoming = {slot: self.turn(step + 1, slot) for slot in self.slots if step < self.settings.steps}
-        self.model.expect_dropout([turn.seed for turn in (*turns.values(), *upcoming.values())])
+        self.model.prefetch_dropout([turn.seed for turn in (*turns.values(), *upcoming.values())])
 
         planned = [(turn, self._planned.get(slot) or self.method.plan(turn)) for slot, turn in turns.items()]
         self._planned = {slot: plan_early(self.method, turn) for slot, turn in upcoming.items()}
         plans = [*(plan for _, plan in planned), *filter(None, self._planned.values())]
-        self.model.expect([view for plan in plans for view in (*plan.teachers, plan.student)])
+        self.model.prefetch([view for plan in plans for view in (*plan.teachers, plan.student)])
         return planned
 
     def _summed_gradients(self) -> list[Tensor]:

@@ -23,7 +23,7 @@ class Gemma4(Family):
     prefix_keys = ("mm_token_type_ids",)
     unadapted: tuple[str, ...] = ("router.proj", "per_layer_input_gate", "per_layer_projection")
     frames_are_independent = True
-    both_ways_needs_a_window = True
+    bidirectional_only_in_windows = True
     float16_fault = "Gemma 4's feed-forward overflows float16"  # github.com/unslothai/unsloth/pull/5092
 
     def frame_names(self, view: View) -> list[str]:
@@ -60,7 +60,7 @@ class Gemma4(Family):
         output = model.model.get_image_features(*_patches_and_positions(pixels), return_dict=True)
         return {"embeddings": rows(output.pooler_output)}
 
-    def sees_both_ways(self, layout: Tensors) -> Tensor | None:
+    def bidirectional_groups(self, layout: Tensors) -> Tensor | None:
         """A frame's tokens, in the larger models."""
         if self.config.text_config.use_bidirectional_attention != "vision":
             return None
@@ -77,7 +77,7 @@ class Gemma4(Family):
 class Gemma4Unified(Gemma4):
     """The one without a vision encoder: patches are projected straight into the language model."""
 
-    both_ways_needs_a_window = False
+    bidirectional_only_in_windows = False
 
     def vision_blocks(self, model: Any) -> list[nn.Module]:
         """It has none."""

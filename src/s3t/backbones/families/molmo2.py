@@ -58,7 +58,7 @@ class Molmo2(Family):
         own = model.get_input_embeddings()(input_ids.new_full((1,), self.placeholder_id))
         return super().embed(model, input_ids, {"embeddings": features["embeddings"].to(own) + own})
 
-    def sees_both_ways(self, layout: Tensors) -> Tensor:
+    def bidirectional_groups(self, layout: Tensors) -> Tensor:
         """All the visual tokens of all frames."""
         return layout["mm_token_type_ids"][0] == 1
 

@@ -1,0 +1,156 @@
+"""`s3t export`: a merged model that loads with stock transformers alone."""
+
+import math
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+
+from s3t import log
+from s3t.adapters.adapter import Adapter
+from s3t.adapters.cards import CARD, card
+from s3t.adapters.exports import write_export_origin
+from s3t.adapters.full_weights import untie_output_layer
+from s3t.adapters.locating import load_adapter
+from s3t.adapters.needs import USUAL_FRAMES, base_of, default_frames, settings_mismatches
+from s3t.backbones.base import banned_tokens, end_tokens
+from s3t.backbones.family import Family
+from s3t.backbones.hardware import dtype_name, memory_advice
+from s3t.backbones.identity import weights_digest
+from s3t.backbones.loading import fetch, load_model, open_family
+from s3t.errors import S3TError
+from s3t.settings import Model
+from s3t.storage.files import StrPath, follow_umask, read_json, staged_folder, write_json, write_text
+from s3t.storage.folders import check_output_folder, lock_folder
+from s3t.storage.hub import SETTINGS_FILES
+
+DTYPES = {"F32": torch.float32, "BF16": torch.bfloat16, "F16": torch.float16}
+NO_THINKING = "{% set enable_thinking = enable_thinking | default(false) %}"
+QUANTIZED = (
+    "The base '{}' is quantized, and an update can't be merged into that. Name the unquantized one with --model."
+)
+USAGE = """```python
+from transformers import AutoModelForImageTextToText, AutoProcessor
+
+model = AutoModelForImageTextToText.from_pretrained("path/to/this/folder"{trust})
+processor = AutoProcessor.from_pretrained("path/to/this/folder"{trust})
+```"""
+
+
+@dataclass(frozen=True)
+class Exported:
+    """Where a merged model is, and how much of the update it kept."""
+
+    folder: Path
+    dtype: str
+    surviving: float
+    """1 minus the size of the rounding error over the size of the update."""
+
+
+@memory_advice()
+def export(adapter: StrPath, out: StrPath, *, model: Model | None = None) -> Exported:
+    """Merge in fp32 into the unquantized base. The result has the base's stored dtype, unless the settings name one."""
+    lora = load_adapter(adapter)
+    settings = base_of(lora, model).model_copy(update={"device": "cpu", "device_map": None, "quantize": None})
+    check_output_folder(Path(out), "export")
+    if hasattr(open_family(settings).config, "quantization_config"):
+        raise S3TError(QUANTIZED.format(settings.model))
+    with lock_folder(Path(out), "export") as folder:
+        family = fetch(settings)
+        if family.folder.resolve() == folder.resolve():
+            raise S3TError(f"{folder} is the base model itself. Export to another folder.")
+        settings_mismatches(lora, settings, weights_digest(family.folder))
+        try:
+            stored = _stored_dtype(family.folder)
+        except (SafetensorError, ValueError) as error:
+            raise S3TError(f"Can't read the weights in {family.folder} ({error}). Download them again.") from None
+        dtype = stored if settings.dtype == "auto" else getattr(torch, settings.dtype)
+        merged = load_model(family, torch.promote_types(stored, dtype), torch.device("cpu"))
+        lora.put_into(merged, family.tokenizer)
+        surviving = _merge(merged, lora, dtype)
+        result = Exported(folder, dtype_name(dtype), surviving)
+
+        with staged_folder(folder.resolve(), last="config.json", outdated=["model*.safetensors*"]) as draft:
+            merged.to(dtype).save_pretrained(draft)
+            _write_settings(draft, merged, family, lora)
+            write_export_origin(draft, lora.origin)
+            write_text(draft / CARD, _model_card(lora, result, family))
+            follow_umask(draft)
+    if surviving < 0.9:
+        log.warning(
+            "Only %.0f%% of the update survives in %s. --dtype float32 keeps it.", surviving * 100, result.dtype
+        )
+    return result
+
+
+def _stored_dtype(folder: Path) -> torch.dtype:
+    with safe_open(min(folder.glob("[!.]*.safetensors")), "pt") as file:
+        largest = max(map(file.get_slice, file.keys()), key=lambda tensor: math.prod(tensor.get_shape()))
+        if largest.get_dtype() not in DTYPES:
+            raise S3TError(QUANTIZED.format(folder))
+        return DTYPES[largest.get_dtype()]
+
+
+@torch.no_grad()
+def _merge(model: torch.nn.Module, adapter: Adapter, dtype: torch.dtype) -> float:
+    adapter.check_fits(model)
+    if "lm_head" in adapter.factors:
+        untie_output_layer(model)
+    update = error = 0.0
+    for name, factors in adapter.factors.items():
+        weight, delta = model.get_parameter(f"{name}.weight"), factors.delta()
+        exact = weight.float() + delta
+        weight.copy_(exact.to(dtype))
+        update += delta.square().sum().item()
+        error += (weight.float() - exact).square().sum().item()
+    return max(0.0, 1 - math.sqrt(error / update)) if update else 1.0
+
+
+def _write_settings(draft: Path, model: Any, family: Family, adapter: Adapter) -> None:
+    """The base's own files, so that other tools load it as they do the base, changed to give our answers."""
+    for source in (path for pattern in SETTINGS_FILES for path in family.folder.glob(pattern)):
+        if source.name != "model.safetensors.index.json" and not source.name.startswith("."):
+            shutil.copyfile(source, draft / source.name)
+
+    config = read_json(draft / "config.json")
+    text_config = model.config.get_text_config()
+    for part in (config, config.get("text_config", {})):
+        part |= {key: dtype_name(model.dtype) for key in ("dtype", "torch_dtype") if key in part or part is config}
+        if "lm_head" in adapter.factors or adapter.full_weights:
+            part["tie_word_embeddings"] = model.get_input_embeddings().weight is model.get_output_embeddings().weight
+        if "vocab_size" in part and adapter.full_weights:
+            part["vocab_size"] = text_config.vocab_size
+    write_json(draft / "config.json", config)
+
+    # The base may sample, or penalise repeats, which would spoil a trace.
+    ends = end_tokens(model, family)
+    greedy = {
+        "do_sample": False,
+        "eos_token_id": ends,
+        "suppress_tokens": banned_tokens(model, family),
+    }
+    padding = family.tokenizer.pad_token_id
+    write_json(draft / "generation_config.json", greedy | {"pad_token_id": ends[0] if padding is None else padding})
+
+    if family.adjust_processor(default_frames(adapter.origin) or USUAL_FRAMES):
+        family.processor.save_pretrained(draft)
+        family.processor.video_processor.save_pretrained(draft)  # in the file that older versions read
+    if adapter.added_tokens:
+        family.tokenizer.save_pretrained(draft)
+    if family.can_think:
+        write_text(draft / "chat_template.jinja", NO_THINKING + family.chat_template)
+
+
+def _model_card(adapter: Adapter, result: Exported, family: Family) -> str:
+    trust = ", trust_remote_code=True" * bool(family.settings.trust_remote_code or family.own_model)
+    usage = USAGE.format(trust=trust)
+    if family.own_model and not hasattr(family.config, "auto_map"):
+        usage = "transformers has no class for this model. Load it with `s3t`, or with its makers' code."
+    facts = {
+        "Adapter hash": adapter.digest(),
+        "Weights": f"{result.dtype}, in which {result.surviving:.1%} of the update survives",
+    }
+    return card(adapter.base_model, adapter.origin, "{} with an s3t adapter merged in", "transformers", facts, usage)

@@ -1,0 +1,207 @@
+"""Sharing out footage between training, validation and the test.
+
+A recording goes to one side whole, with its windows and its copies. Where there are too few recordings for that,
+they are cut into blocks of time with gaps between them.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from s3t.benchmarks import Question
+from s3t.benchmarks.videos import Videos
+from s3t.errors import S3TError
+from s3t.evaluation.bootstrap import MIN_CLUSTERS
+from s3t.storage.files import digest
+from s3t.tuning.blocks import MIN_GAP, Block, cut_into_blocks, short_windows, usual_window, windows_outside
+from s3t.video import Clip
+
+TRAINING_SHARE = 1 / 3  # of the footage that has questions
+TEST_SHARE = 0.6  # of what training leaves. The verdict rests on the test videos alone.
+
+
+@dataclass(frozen=True)
+class Share:
+    """One side of the split: some recordings or blocks of time, with their questions."""
+
+    blocks: Sequence[Block]
+
+    @property
+    def videos(self) -> Videos:
+        """Each clip with its questions, in the order of the question file."""
+        videos = [video for block in self.blocks for video in block.videos]
+        return sorted(videos, key=lambda video: video[1][0].index)
+
+    @property
+    def names(self) -> list[str]:
+        """Its videos as the question file names them. Blocks of time have `@START-END` after the name."""
+        return sorted(name for block in self.blocks for name in block.names)
+
+    @property
+    def recordings(self) -> set[str]:
+        """The name that each of its recordings shares with its copies."""
+        return {block.recording for block in self.blocks}
+
+    @property
+    def questions(self) -> list[Question]:
+        """Its questions, marked so that the statistics count a recording's copies, or a block of time, as one."""
+        questions = []
+        for block in self.blocks:
+            asked = [question for _, own in block.videos for question in own]
+            video = min(asked, key=lambda question: question.index).video
+            name = block.names[0] if block.stretch else None
+            questions += [replace(question, video=video, block=name) for question in asked]
+        return sorted(questions, key=lambda question: question.index)
+
+
+@dataclass(frozen=True)
+class Split:
+    """No footage of `validation` or `test` is anywhere else."""
+
+    clips: list[Clip]
+    """For the recipes that use no labels."""
+    labelled: Share
+    """The only questions that a recipe may learn from."""
+    validation: Share
+    test: Share
+    gap: float | None = None
+    """The seconds between blocks, if recordings were split by time."""
+    left_out: int = 0
+    """The number of questions that lie in a gap, or span too much of their recording."""
+
+    @property
+    def unit(self) -> str:
+        """What the sides consist of, as a plural for messages."""
+        return "videos" if self.gap is None else "blocks of time"
+
+    def count(self, share: Share) -> str:
+        """The size of one side in words, such as "6 videos"."""
+        if len(share.blocks) == 1:
+            return "1 video" if self.gap is None else "1 block of time"
+        return f"{len(share.blocks)} {self.unit}"
+
+    @property
+    def recordings(self) -> set[str]:
+        """The names of all the recordings that have questions."""
+        return self.labelled.recordings | self.validation.recordings | self.test.recordings
+
+
+class TooFewVideos(S3TError):
+    """The questions are about fewer recordings, or blocks of time, than a verdict needs."""
+
+
+def sizes(asked: int, wanted_for_training: int) -> tuple[int, int, int]:
+    """How many of the recordings that have questions go to training, validation and the test."""
+    training = min(wanted_for_training, max(1, asked - MIN_CLUSTERS - 1))
+    test = max(MIN_CLUSTERS, round(TEST_SHARE * (asked - training)))
+    if asked - training - test < 1:
+        raise TooFewVideos(
+            f"The questions are about {asked} different videos, and a verdict needs {training + 1 + MIN_CLUSTERS}:"
+            f" {MIN_CLUSTERS} to test on, 1 to choose on{', and 1 to train on' * training}. Copies of a recording"
+            " count as one. Add questions on more videos; 50 or more tell far more. On long recordings, ask about many"
+            " short windows, with the columns start and end."
+        )
+    return training, asked - training - test, test
+
+
+def split(
+    pool: Sequence[Clip],
+    videos: Videos,
+    seed: int,
+    *,
+    needs_labels: bool,
+    copies: Mapping[str, str] | None = None,
+    window: float | None = None,
+    training_share: float = TRAINING_SHARE,
+) -> Split:
+    """Split by recording if there are enough, and else by time.
+
+    `copies` gives copies one name, by each recording's hash. `window` is the length of the pool's windows, if set.
+    """
+    splitter = _Splitter(pool, videos, seed, needs_labels, copies or {}, training_share)
+    try:
+        return splitter.by_recording()
+    except TooFewVideos:
+        # Longer blocks are more nearly independent, and fewer. The cube root is the block bootstrap's usual balance.
+        longest = math.floor(math.cbrt(len(short_windows(videos))) + 1e-9)
+        for windows_in_a_block in range(longest, 0, -1):
+            try:
+                return splitter.by_time(windows_in_a_block, window)
+            except TooFewVideos:
+                continue
+        raise
+
+
+@dataclass(frozen=True)
+class _Splitter:
+    pool: Sequence[Clip]
+    videos: Videos
+    seed: int
+    needs_labels: bool
+    copies: Mapping[str, str]
+    training_share: float
+
+    def recording_of(self, clip: Clip) -> str:
+        return self.copies.get(clip.source_digest, clip.source_digest)
+
+    def recordings(self) -> list[Block]:
+        grouped: dict[str, Videos] = {}
+        for clip, asked in self.videos:
+            grouped.setdefault(self.recording_of(clip), []).append((clip, asked))
+        return [Block(recording, videos) for recording, videos in grouped.items()]
+
+    def by_recording(self) -> Split:
+        labelled, validation, test = self.deal(self.recordings())
+        return Split(self.pool_without(Share([*validation.blocks, *test.blocks])), labelled, validation, test)
+
+    def by_time(self, windows_in_a_block: int, window: float | None) -> Split:
+        usual = usual_window(self.videos)
+        gap = max(MIN_GAP, usual)
+        blocks = [block for whole in self.recordings() for block in cut_into_blocks(whole, windows_in_a_block, gap)]
+        labelled, validation, test = self.deal(blocks)
+
+        held_out = [*validation.blocks, *test.blocks]
+        clips = self.pool_without(Share(blocks))
+        for clip in self.pool:
+            recording = self.recording_of(clip)
+            own = [block for block in blocks if block.recording == recording]
+            if own and own[0].stretch:
+                stretches = [block.stretch for block in held_out if block.recording == recording and block.stretch]
+                clips += windows_outside(clip, stretches, gap, window or usual)
+            elif recording in labelled.recordings:
+                clips.append(clip)
+        left_out = sum(len(asked) for _, asked in self.videos) - len(Share(blocks).questions)
+        return Split(clips, labelled, validation, test, gap, left_out)
+
+    def deal(self, blocks: Sequence[Block]) -> tuple[Share, Share, Share]:
+        """Training gets its share of the blocks, less any recordings that the pool has besides theirs."""
+
+        def lot(block: Block) -> str:
+            return digest(self.seed, block.recording, *(block.stretch or ()))
+
+        shuffled = sorted(blocks, key=lot)
+        in_pool = {self.recording_of(clip) for clip in self.pool}
+        wanted = max(1, math.floor(self.training_share * len(shuffled) + 1e-9))
+        trainable = shuffled
+        if not self.needs_labels:
+            wanted = max(0, wanted - len(in_pool.difference(block.recording for block in blocks)))
+            trainable = [block for block in shuffled if block.recording in in_pool]
+        training, _, test = sizes(len(shuffled), min(wanted, len(trainable)))
+        trained_on = {lot(block) for block in trainable[:training]}
+        rest = [block for block in shuffled if lot(block) not in trained_on]
+        return Share(trainable[:training]), Share(rest[test:]), Share(rest[:test])
+
+    def pool_without(self, share: Share) -> list[Clip]:
+        """The pool's clips from other recordings. Paths count too, since a folder of frames hashes with its rate."""
+        recordings = share.recordings
+        paths = {clip.path.resolve() for clip, _ in share.videos}
+        return [
+            clip for clip in self.pool if self.recording_of(clip) not in recordings and clip.path.resolve() not in paths
+        ]
+
+
+def leaked_copies(shares: Split, copies: Mapping[str, str]) -> int:
+    """How many test recordings have a copy on another side. Only a split that was made without `copies` has any."""
+    elsewhere = [*shares.clips, *(clip for clip, _ in [*shares.labelled.videos, *shares.validation.videos])]
+    names = {copies[clip.source_digest] for clip in elsewhere}
+    return sum(copies[recording] in names for recording in shares.test.recordings)

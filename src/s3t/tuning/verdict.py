@@ -1,0 +1,163 @@
+"""The verdict as it is stored and said."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal
+
+from s3t.evaluation.records import Evaluation
+from s3t.storage.files import Json
+from s3t.tuning.decision import Decision, Reason, Rival, choose, decide
+from s3t.tuning.split import Split
+
+FORMAT_VERSION = 2
+JUDGED_BY_ANSWERS = "the answers in the question file"
+JUDGED_BY_TIMELINES = "the base model's own timelines, which are model-labelled"
+ABOUT_TIMELINES = (
+    "The right answers are model-labelled: they follow from the base model's readings of single frames, as the training"
+    " does. Where it misreads a frame, the test can't tell. Look at its timelines with `s3t track`, or add --questions."
+)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What `verdict.json` holds. Scores are in points, and `delta` is the choice minus the base on the test videos."""
+
+    recommended: Literal["adapter", "base"]
+    sentence: str
+    notes: list[str]
+    choice: str
+    delta: float
+    ci_low: float
+    ci_high: float
+    base_score: float
+    adapter_score: float
+    no_video_baseline: float
+    n: int
+    frames: int
+    candidates: list[Json]
+    base_on_validation: float
+    training_videos: list[str]
+    """Those of the question file that are in neither of the next two."""
+    validation_videos: list[str]
+    test_videos: list[str]
+    adapter: Path | None
+    report: Path
+    reason: Reason
+    judged_by: str
+    """Where the right answers came from."""
+    split_by: Literal["recording", "time"]
+    best_guess: Json
+    """This and the next two have a `name`, a `score`, and the adapter's lead as `delta`, `ci_low` and `ci_high`."""
+    best_mix: Json
+    two_ends: Json
+
+    def to_json(self) -> Json:
+        """Without the two paths, so that the folder can move."""
+        fields = {key: value for key, value in asdict(self).items() if key not in ("adapter", "report")}
+        return {"format_version": FORMAT_VERSION} | fields
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The scores on the validation videos, and the evaluations on the test videos."""
+
+    candidates: Mapping[str, float]
+    base_on_validation: float
+    base: Evaluation
+    adapter: Evaluation
+    blind: Evaluation
+    """The adapter without any video."""
+    ends: Evaluation
+    """The adapter on the first and last frames alone."""
+
+
+def verdict_of(
+    evidence: Evidence, split: Split, frames: int, out: Path, caveats: Sequence[str] = (), *, by_timelines: bool = False
+) -> Verdict:
+    """Apply the rule, and put its outcome into words. `caveats` are added to the notes."""
+    records = evidence.adapter.records
+    elsewhere = [
+        {"prompt": question.prompt, "answer": question.answer, "numeric": question.numeric}
+        for question in [*split.labelled.questions, *split.validation.questions]
+    ]
+    decision = decide(records, evidence.base.records, evidence.blind.records, elsewhere)
+    ends_scores = [record["score"] for record in evidence.ends.records]
+    ends = Rival.of("the adapter on the two end frames alone", ends_scores, records)
+    score = evidence.adapter.summary["score"]
+    is_recommended = decision.reason == "gain"
+    return Verdict(
+        recommended="adapter" if is_recommended else "base",
+        reason=decision.reason,
+        judged_by=JUDGED_BY_TIMELINES if by_timelines else JUDGED_BY_ANSWERS,
+        sentence=_sentence(decision, score, split),
+        notes=[*_notes(decision, ends, split), *([ABOUT_TIMELINES] if by_timelines else []), *caveats],
+        choice=choose(evidence.candidates),
+        delta=decision.base.lead.delta,
+        ci_low=decision.base.lead.ci_low,
+        ci_high=decision.base.lead.ci_high,
+        base_score=decision.base.score,
+        adapter_score=score,
+        no_video_baseline=evidence.adapter.summary["no_video_baseline"],
+        best_guess=decision.guess.to_json(),
+        best_mix=decision.mix.to_json(),
+        two_ends=ends.to_json(),
+        n=len(records),
+        frames=frames,
+        candidates=[{"name": name, "score": each} for name, each in evidence.candidates.items()],
+        base_on_validation=evidence.base_on_validation,
+        split_by="recording" if split.gap is None else "time",
+        training_videos=split.labelled.names,
+        validation_videos=split.validation.names,
+        test_videos=split.test.names,
+        adapter=out / "adapter" if is_recommended else None,
+        report=out / "report.html",
+    )
+
+
+def _lead(rival: Rival) -> str:
+    return f"{rival.lead.delta:+.1f} points, 95% interval {rival.lead.ci_low:+.1f} to {rival.lead.ci_high:+.1f}"
+
+
+def _sentence(decision: Decision, score: float, split: Split) -> str:
+    base = decision.base
+    figures = (
+        f"{score:.1f} against the base model's {base.score:.1f} on {base.lead.clusters} test {split.unit}"
+        f" ({_lead(base)})"
+    )
+    if decision.reason == "gain":
+        return f"Use the adapter: it scored {figures}, and beat the best guess without the video."
+    why = {
+        "worse_than_base": "which is worse",
+        "no_gain_over_base": "which doesn't show that it helps",
+        "no_gain_over_guess": "but it isn't shown to beat a guess that needs no video",
+        "no_gain_over_mix": "but guessing where the base model is weak could gain as much",
+    }
+    return f"Keep the base model: the best adapter scored {figures}, {why[decision.reason]}."
+
+
+def _notes(decision: Decision, ends: Rival, split: Split) -> list[str]:
+    guess, mix = decision.guess, decision.mix
+    notes = [f"The best guess without the video, {guess.name}, scores {guess.score:.1f} (the adapter: {_lead(guess)})."]
+    if decision.reason == "no_gain_over_mix":
+        notes.append(f"Taking {mix.name}, scores {mix.score:.1f} (the adapter: {_lead(mix)}).")
+    if decision.reason == "no_gain_over_base" and decision.base.lead.detectable:
+        notes.append(
+            f"A gain of under {decision.base.lead.detectable:.0f} points could be missed with so few {split.unit}."
+        )
+    notes.append(_about_the_middle(ends))
+    if split.gap is not None:
+        count = len(split.recordings)
+        these = "this recording" if count == 1 else f"these recordings ({count})"
+        notes.append(
+            f"The verdict is about {these}: the test is on other stretches of time in the same footage, at least"
+            f" {split.gap:g} s from any that was trained on. It doesn't show how the adapter does on other footage."
+        )
+    return notes
+
+
+def _about_the_middle(ends: Rival) -> str:
+    figures = f"on the two end frames alone, the adapter scores {ends.score:.1f} (with all frames: {_lead(ends)})"
+    if ends.is_beaten:
+        return f"The middle of the video helps: {figures}."
+    return f"The middle of the video adds nothing that this test can show: {figures}."
