@@ -8,7 +8,7 @@ from functools import cache
 import torch
 
 from s3t.engine.memory import QUESTION_TOKENS
-from s3t.training.estimate import Sizer
+from s3t.training.estimate import DryRun, Sizer
 from s3t.video import Clip, uniform_view
 
 SHARE_OF_MATRIX_RATE = 0.4
