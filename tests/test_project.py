@@ -58,7 +58,7 @@ def test_newer_formats_are_refused(run, tmp_path):
 
 def test_the_docs_name_every_setting_recipe_and_study(cli):
     leaves = [key for key in KEYS if not any(other.startswith(f"{key}.") for other in KEYS)]
-    assert [key for key in leaves if f"`{key}`" not in doc("settings.md")] == []
+    assert [key for key in leaves if f"`{key}`" not in doc("reference.md")] == []
     assert [name for name in SHIPPED if f"`{name}`" not in doc("paper.md")] == []
     assert [recipe.name for recipe in s3t.list_recipes() if f"`{recipe.name}`" not in doc("paper.md")] == []
     assert re.search(r"true-state .*Table 2.*SUPERVISED", cli("recipes").out)
