@@ -56,6 +56,7 @@ def test_every_page_is_listed_and_every_link_leads_somewhere():
 def test_every_source_file_that_the_manual_names_exists():
     sources = {path.as_posix() for folder in ("src", "tests", "bench") for path in (ROOT / folder).rglob("*.py")}
     named = {name for page in PAGES for name in re.findall(r"`([\w/]+\.py)`", prose(page))}
+    named -= {"mine.py"}  # the reader's own
     assert named and [name for name in named if not any(path.endswith(f"/{name}") for path in sources)] == []
 
 

@@ -16,7 +16,7 @@ Dtype = Annotated[
 
 
 class ModelSettings(Schema):
-    """Stands for a model's name wherever more than the name is to be said. docs/settings.md has the keys."""
+    """Stands for a model's name wherever more than the name is to be said. docs/reference.md has the keys."""
 
     model: str = Field(min_length=1)
     """A hub id or a folder."""

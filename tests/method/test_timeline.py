@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from random import Random
 
 import numpy as np
 import pytest
@@ -16,7 +17,9 @@ from s3t.adapters.adapter import Adapter
 from s3t.backbones.base import Backbone, Role
 from s3t.engine.packed import PackedEngine
 from s3t.engine.vision import Vision
-from s3t.method.timeline.method import TimelineMethod
+from s3t.method.timeline.method import TimelineMethod, _is_exact
+from s3t.method.timeline.scenes import Scene, real_window, splice
+from s3t.timeline.teacher import Sample
 from s3t.tuning import demonstration
 from s3t.video import load_pool
 from s3t.video.edits import Splice
@@ -83,11 +86,28 @@ def test_every_row_is_what_its_frame_shows(teach, monkeypatch, caplog, cold_cach
         assert re.findall(r"^(\d\d:\d\d): (\w+)", line["answer"], re.MULTILINE) == rows
         assert line["loss"] == pytest.approx(line["trace_loss"] + line["beta"] * (line["d_ref"] or 0))
     assert len({plan.student.times for plan in plans}) > 10 and len({line["frames"] for line in history}) > 1
+    gaps = [sum(plan.student.position_gaps) + len(plan.student.times) for plan in plans]
+    assert 2 * SMALL["student_frames"] <= max(gaps) <= 3 * SMALL["student_frames"]
     assert history[0]["d_ref"] < 1e-5 < history[-2]["d_ref"]
     assert history[-1]["trace_loss"] < 0.8 * history[0]["trace_loss"]
     notes = {line["clip"]: line["note"] for line in lines(run / "prepared.jsonl")}
     read = {(clip, sample["picture"]["same_as"]) for clip, note in notes.items() for sample in note["samples"]}
     assert len(encodings) == len(read) + 2  # two more check that the model sees
+
+
+def test_frames_are_named_by_different_seconds_where_the_clips_are_long_enough():
+    samples = [Sample(frame / 2, frame, "red" if frame < 9 else "blue", is_sure=True) for frame in range(17)]
+    scene = Scene(None, windows={"clip": samples}, frames={"red": [0, 1], "blue": [9, 10]})
+    assert [scene.least_seconds_apart(frames) for frames in (6, 17)] == [1, 0.5]
+    rng = Random(0)
+    for _ in range(100):
+        for shots in (splice(scene, 6, 1, rng), real_window(scene, "clip", 6, 1, rng)):
+            assert len({int(time) for time in shots.times}) == len(shots.times)
+
+
+def test_a_reply_is_exact_only_if_every_token_is_the_likeliest():
+    logits = torch.eye(4)[[2, 0, 3]]
+    assert [_is_exact(logits, answer).item() for answer in ([2, 0, 3], [2, 1, 3])] == [1, 0]
 
 
 def test_the_teacher_is_the_base_and_a_resumed_run_reads_nothing_again(teach, footage, tmp_path, monkeypatch):

@@ -155,7 +155,7 @@ def test_other_questions_are_never_about_the_states():
     background = make_state({"question": "What color is the background?", "options": "red,blue"})
     rng = Random(0)
     prompts = [other_question([car, background], rng).casefold() for _ in range(1000)]
-    about_them = r"colou?r (of|is) the (car|background)|(car|background)('s)? colou?r|the car (change|is red)"
+    about_them = r"colou?r (of|is) the (car|background)\b|(car|background)('s)? colou?r|the car (change|is red)"
     assert len(set(prompts)) > 500 and [prompt for prompt in prompts if re.search(about_them, prompt)] == []
 
 

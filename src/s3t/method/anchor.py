@@ -31,7 +31,7 @@ class Anchor(Schema):
         return self
 
     def next_beta(self, beta: float, d_ref: float) -> float:
-        """Eq. 5."""
+        """The next β, by Eq. 5."""
         if not self.eta:
             return beta
         delta = (d_ref - self.kappa) / self.kappa
@@ -39,8 +39,6 @@ class Anchor(Schema):
 
 
 class AnchoredSettings(MethodSettings):
-    """For a method that has an anchor."""
-
     anchor: Anchor = Anchor()
 
 
@@ -56,7 +54,6 @@ class AnchoredMethod(Method[A]):
 
     @property
     def beta(self) -> float:
-        """For the present step."""
         return float(self.state["beta"])
 
     def after_step(self, means: Mapping[str, float], *, was_taken: bool) -> Json:

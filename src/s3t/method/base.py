@@ -34,7 +34,7 @@ class Plan:
 
     @property
     def views(self) -> list[tuple[str, View]]:
-        """Each with the name of its role."""
+        """The plan's views, each with the name of its role."""
         return [("Student", self.student), *(("Teacher", view) for view in self.teachers)]
 
 

@@ -17,7 +17,7 @@ Objective = Callable[[Tensor, Tensor, Sequence[int]], Tensor]
 
 
 def log_probabilities(logits: Tensor) -> Tensor:
-    """In fp32 or better, and finite even where a logit is -inf."""
+    """Log-softmax in fp32 or better, which is finite even where a logit is -inf."""
     return logits.to(torch.promote_types(logits.dtype, torch.float32)).clamp(min=LOWEST_LOGIT).log_softmax(-1)
 
 
@@ -41,7 +41,7 @@ def kl(p_logits: Tensor, q_logits: Tensor) -> Tensor:
 
 
 def cross_entropy(logits: Tensor, answer: Sequence[int]) -> Tensor:
-    """In nats."""
+    """The mean cross-entropy of the answer's tokens, in nats."""
     return nll_loss(log_probabilities(logits), torch.tensor(answer).to(logits.device, non_blocking=logits.is_cuda))
 
 

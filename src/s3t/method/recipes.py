@@ -19,7 +19,7 @@ SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("*/reci
 
 @dataclass(frozen=True)
 class Recipe:
-    """Its `settings` include those that it extends."""
+    """A named set of settings, with those of the recipe that it extends."""
 
     name: str
     description: str
@@ -61,7 +61,6 @@ def _check_not_retired(name: str) -> None:
 
 
 def read_config(run: Path) -> Json:
-    """The settings that a run wrote down."""
     return RunConfig.check(read_yaml(run / "config.yaml"), run / "config.yaml")
 
 
@@ -73,5 +72,5 @@ def announce_trust(settings: Json, source: object) -> None:
 
 
 def list_recipes() -> list[Recipe]:
-    """The shipped ones, with the paper's first."""
+    """The shipped recipes, with the paper's first."""
     return sorted(map(load_recipe, SHIPPED), key=lambda recipe: (not recipe.name.startswith("paper"), recipe.name))

@@ -40,7 +40,7 @@ class Options:
 
     @property
     def texts(self) -> tuple[str, ...]:
-        """In order, as the prompt letters them."""
+        """The options' texts, in the order in which the prompt letters them."""
         return tuple(self.by_letter.values())
 
     def named_by(self, answer: str) -> str | None:
@@ -164,7 +164,7 @@ def _parsed(text: str) -> object:
 
 
 def _keyed(cell: Json) -> Options | None:
-    """By letters or numbers, in any order."""
+    """Options that are keyed by letters or numbers, in any order."""
     keys = [re.sub(r"(?i)^(option|choice)|[\W_]", "", str(key)).upper() for key in cell]
     if len(set(keys)) == len(keys) and all(key.isdecimal() and int(key) < len(LETTERS) for key in keys):
         first = min(1, *map(int, keys))

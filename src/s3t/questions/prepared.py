@@ -40,7 +40,6 @@ def is_prepared(path: Path) -> bool:
 
 
 def read_prepared(path: Path) -> Iterator[Question]:
-    """Read the questions back."""
     for number, row in enumerate(read_journal(path), 1):
         check_version(row, FORMAT_VERSION, path)
         try:

@@ -41,12 +41,10 @@ class Question:
 
     @property
     def wants_number(self) -> bool:
-        """Whether the prompt asks for a number."""
         return self.numeric or self.form == "number"
 
     @property
     def wants_yes_or_no(self) -> bool:
-        """Whether the prompt asks for yes or no."""
         return self.form == "yes or no" or self.answer in ("yes", "no")
 
     def read_reply(self, reply: str) -> str | None:

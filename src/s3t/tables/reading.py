@@ -70,7 +70,7 @@ def read_rows(path: Path, roles_named: RolesNamed, row_role: str) -> list[Row]:
 
 
 def is_json(path: Path, text: str) -> bool:
-    """By the file's ending, or by how its text begins."""
+    """Whether the file is JSON, by its ending or by how its text begins."""
     return path.suffix.lower() in (".json", ".jsonl", ".ndjson") or bool(re.match(r'\s*(\[\s*)?\{\s*"', text))
 
 
@@ -85,7 +85,6 @@ def find_header(text: str, roles_named: RolesNamed) -> tuple[int, str, set[str]]
 
 
 def read_parquet(path: Path) -> list[Json]:
-    """A Parquet file's rows."""
     try:
         from pyarrow import parquet
     except ImportError:
@@ -114,7 +113,7 @@ def _check_size(path: Path, rows: int = 0, unpacked_bytes: int = 0) -> None:
 
 
 def _json_documents(text: str, path: Path) -> Iterable[tuple[str, Any]]:
-    """Each with the line that it is on, in JSON Lines."""
+    """The file's JSON values, each with its line if the file is JSON Lines."""
     first_line, _, rest = text.strip().partition("\n")
     is_an_object = first_line.startswith("{") and first_line.rstrip().endswith("}")
     if is_an_object and (rest or path.suffix.lower() == ".jsonl"):

@@ -8,7 +8,7 @@ TIME = r"\d+(?::[0-5]?\d){0,2}(?:[.,]\d+)?"
 
 
 def seconds(written: object) -> float:
-    """From seconds or [H:]MM:SS, with a decimal point or comma."""
+    """Parse seconds or [H:]MM:SS, with a decimal point or comma."""
     text = str(written).strip()
     with suppress(ValueError):
         if 0 <= float(text) < math.inf:
@@ -20,7 +20,7 @@ def seconds(written: object) -> float:
 
 
 def clock_time(time: float, decimals: int = 1) -> str:
-    """As [H:]MM:SS, which `seconds` reads back."""
+    """Format a time as [H:]MM:SS, which `seconds` reads back."""
     minutes, rest = divmod(round(time, decimals), 60)
     hours, minutes = divmod(int(minutes), 60)
     width = 2 + (decimals + 1 if decimals else 0)

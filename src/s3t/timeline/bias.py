@@ -38,7 +38,6 @@ class Correction:
     notes: list[str] = field(default_factory=list)
 
     def apply(self, scores: Scores) -> Scores:
-        """To one frame's scores, or to many."""
         return (scores + self.offsets) * self.stretch
 
 

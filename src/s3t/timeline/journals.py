@@ -35,7 +35,6 @@ class PictureJournal:
             _check_length(path, len(picture.colours), 3 * GRID[0] * GRID[1])
 
     def add(self, pictures: Mapping[int, Picture]) -> None:
-        """By frame."""
         _append(self.path, [{"frame": frame, **picture_to_json(picture)} for frame, picture in pictures.items()])
         self.by_frame.update(pictures)
 
@@ -58,7 +57,6 @@ class ReadingJournal:
 
 
 def picture_to_json(picture: Picture) -> Json:
-    """With its colours in Base64."""
     return asdict(picture) | {"colours": b64encode(picture.colours).decode()}
 
 

@@ -49,7 +49,7 @@ class Unknown(IntEnum):
 
 @dataclass(frozen=True)
 class Labelling:
-    """One state in one recording."""
+    """The labels of one state's samples in one recording."""
 
     labels: Labels
     probabilities: NDArray[np.float64]
@@ -58,7 +58,6 @@ class Labelling:
 
 
 def scores_of(probabilities: NDArray[np.float32]) -> Scores:
-    """Their logarithms."""
     return np.log(np.maximum(probabilities, 1e-30), dtype=np.float64)
 
 
@@ -180,7 +179,7 @@ def _shows_the_subject(state: State, scores: Scores, run: Run, neighbour: Run) -
 
 
 def _leads(scores: Scores) -> NDArray[np.float64]:
-    """Of each sample's best value over its next."""
+    """How far each sample's best value leads the next best."""
     ranked = np.sort(scores, axis=1)
     return np.asarray(ranked[:, -1] - ranked[:, -2])
 

@@ -85,7 +85,6 @@ class LazyReader(Reader):
 
     @cached_property
     def model(self) -> Backbone:
-        """The loaded model."""
         model = load_engine(self.family, self.adapter, allows_int16=True)
         if self.adapter:
             settings_mismatches(self.adapter, self.family.settings, model.facts["weights"])
@@ -107,7 +106,6 @@ class BaseReader(Reader):
 
     @property
     def model(self) -> Backbone:
-        """The loaded model."""
         return self._model
 
     def key(self, state: State) -> str:

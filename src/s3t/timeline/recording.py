@@ -76,7 +76,6 @@ class Recording:
         self._readings = {state: journals[key] for state, key in keys.items()}
 
     def picture(self, frame: int) -> Picture:
-        """Of a frame that has been gone through."""
         return self._pictures.by_frame[frame]
 
     def source(self, frame: int) -> int:
@@ -84,7 +83,6 @@ class Recording:
         return frame if self._reads_all else self.picture(frame).same_as
 
     def probabilities(self, state: State, frame: int) -> Probabilities:
-        """Of a frame that has been gone through."""
         return self._readings[state].by_frame[self.source(frame)]
 
     def is_read(self, frame: int) -> bool:

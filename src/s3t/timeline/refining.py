@@ -37,7 +37,6 @@ class Bracket:
             self.before = self.middle
 
     def seconds(self, clip: Clip) -> float:
-        """How long the bracket is."""
         return clip.timestamps[self.after] - clip.timestamps[self.before]
 
     def time(self, clip: Clip) -> float:

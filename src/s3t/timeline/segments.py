@@ -24,7 +24,7 @@ class Segment:
 
 @dataclass(frozen=True)
 class Change:
-    """From one known value to another."""
+    """A change from one known value to another."""
 
     time: float
     """When the new value is first seen."""
@@ -68,7 +68,6 @@ class Timeline:
 
     @property
     def sentence(self) -> str:
-        """The gist, for people."""
         if not self.values:
             return "Unknown throughout."
         if not self.changes:

@@ -23,7 +23,6 @@ class Run:
 
     @property
     def samples(self) -> slice:
-        """For indexing."""
         return slice(self.start, self.stop)
 
 

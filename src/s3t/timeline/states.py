@@ -172,7 +172,7 @@ def make_states(entries: object, source: str) -> list[State]:
 
 
 def make_state(written: Mapping[str, Any]) -> State:
-    """From one mapping with the keys of a states file."""
+    """Make a state from one mapping with the keys of a states file."""
     entry = _StateEntry.checked(written)
     question = _with_plain_spaces(entry.question)
     if not question:

@@ -42,7 +42,7 @@ Labels = dict[State, dict[str, list[Sample]]]
 
 
 def span_of(clip: Clip) -> tuple[float, float]:
-    """Its start and end in its recording."""
+    """The clip's start and end in its recording, in seconds."""
     where = clip.whereabouts()
     return where.get("start", 0.0), where.get("end", clip.duration)
 

@@ -30,7 +30,7 @@ SAMPLES_AT_ONCE = 512  # bounds the memory that a long recording takes
 
 @dataclass(frozen=True)
 class Visibility:
-    """A value for each sample."""
+    """Which samples are dark or covered."""
 
     is_dark: Mask
     is_covered: Mask

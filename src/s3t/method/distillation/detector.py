@@ -12,7 +12,8 @@ from s3t.video import Clip, View, uniform_grid
 
 def change_scores(model: Backbone, clip: Clip, settings: DistillationSettings) -> list[tuple[int, float]]:
     """Each candidate frame with the JSD between the windows on its two sides."""
-    grid, size = uniform_grid(clip.num_frames, settings.detector.frames), settings.detector.window
+    grid = uniform_grid(clip.num_frames, settings.detector.frames)
+    size = settings.detector.window
     probe = state_probe(settings)
     readings, scores = [], []
     answer: list[int] = []

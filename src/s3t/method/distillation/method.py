@@ -34,12 +34,12 @@ class Distillation(AnchoredMethod[DistillationSettings]):
 
     @classmethod
     def is_supervised(cls, settings: Json) -> bool:
-        """Only where the answer is the true state."""
         return settings.get("answer") == "true-state"
 
     def choose_clips(self, pool: list[Clip] | None) -> list[Clip]:
-        """All of them, with a warning if the teacher can't see more, or if the probe is about other footage."""
-        clips, settings = super().choose_clips(pool), self.settings
+        """Take all clips, and warn if the teacher can't see more, or if the probe is about other footage."""
+        clips = super().choose_clips(pool)
+        settings = self.settings
         if short := too_short(clips, settings.student_frames):
             log.warning("These clips are too short for the teacher to see more than the student:%s", listing(short))
         is_reworded = settings.probe or settings.subject
@@ -54,25 +54,21 @@ class Distillation(AnchoredMethod[DistillationSettings]):
         return clips
 
     def pinned(self) -> Json:
-        """The StateGen logs, if they are read."""
         return self._labels
 
     def plan(self, turn: Turn) -> Plan:
-        """The probe and the views, each from its part."""
-        probe, sparse, dense = (
-            self.parts.probe_schedule(turn),
-            self.parts.student_view(turn),
-            self.parts.teacher_view(turn),
-        )
+        probe = self.parts.probe_schedule(turn)
+        sparse = self.parts.student_view(turn)
+        dense = self.parts.teacher_view(turn)
         return Plan(sparse, probe, [dense] if isinstance(dense, View) else list(dense))
 
     def loss(self, turn: Turn, plan: Plan) -> Outcome:
-        """Algorithm 1."""
         return distill(self.parts, turn, plan, self.beta)
 
     def symptoms(self, history: Sequence[Json]) -> list[str]:
-        """The anchor's, and answers that collapse."""
-        found, recent = super().symptoms(history), history[-WINDOW:]
+        """Warn of a saturated anchor, and of answers that collapse."""
+        found = super().symptoms(history)
+        recent = history[-WINDOW:]
         if len(recent) < WINDOW or self.settings.answer in ("label", "true-state"):
             return found
         answers = [line["answer"] for line in recent]

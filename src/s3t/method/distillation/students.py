@@ -37,7 +37,8 @@ def arrow_of_time(turn: Turn) -> View:
 
 def pace(turn: Turn) -> View:
     """A run of every frame, every second or every fourth, from a random start."""
-    total, rng = turn.clip.num_frames, turn.random("pace")
+    total = turn.clip.num_frames
+    rng = turn.random("pace")
     gaps = min(turn.settings.student_frames, total) - 1
     stride = rng.choice([stride for stride in PACES if gaps * stride < total])
     start = rng.randrange(total - gaps * stride)

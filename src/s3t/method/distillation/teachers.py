@@ -64,8 +64,11 @@ def event_aware(turn: Turn) -> View:
         density[max(0, frame - EVENT_REACH) : frame + EVENT_REACH] = EVENT_DENSITY
     mass = np.r_[0, density.cumsum()]
     wanted = np.interp(np.linspace(0, mass[-1], count), mass, np.arange(total)).round()
-    rank = np.arange(count)  # frames that collide move to their neighbours
-    return View.of(turn.clip, np.minimum(np.maximum.accumulate(wanted - rank), total - count) + rank, recurs=True)
+
+    # Frames that collide move to their neighbours: less its rank, a strictly rising sequence never falls.
+    rank = np.arange(count)
+    offsets = np.maximum.accumulate(wanted - rank)
+    return View.of(turn.clip, np.minimum(offsets, total - count) + rank, recurs=True)
 
 
 def multi_scale(turn: Turn) -> list[View]:
@@ -82,10 +85,14 @@ def router(turn: Turn) -> View:
 
 def budget_controlled(turn: Turn) -> View:
     """A uniform view whose size has followed `d_pos` so far. See `settings.Budget`."""
-    budget, frames = turn.settings.budget, turn.settings.teacher_frames
+    budget = turn.settings.budget
+    frames = turn.settings.teacher_frames
     for end in range(budget.window, len(turn.history) + 1, budget.window):
         if gaps := [line["d_pos"] for line in turn.history[end - budget.window : end] if line["d_pos"] is not None]:
-            frames += budget.stride * ((fmean(gaps) < budget.low) - (fmean(gaps) > budget.high))
+            if fmean(gaps) < budget.low:
+                frames += budget.stride
+            if fmean(gaps) > budget.high:
+                frames -= budget.stride
             frames = min(max(frames, budget.min_frames), budget.max_frames)
     return uniform_view(turn.clip, frames)
 
@@ -97,8 +104,10 @@ def detected_changes(turn: Turn) -> list[int]:
 
 def base_gap(turn: Turn) -> float:
     """The JSD between the base's dense and sparse views, on its sparse answer."""
-    model, probe, once = turn.model, full_state(turn), replace(stretch(turn), recurs=False)
-    sparse, dense = model.prefill(uniform(turn), Role.REFERENCE), model.prefill(once, Role.REFERENCE)
+    model = turn.model
+    probe = full_state(turn)
+    sparse = model.prefill(uniform(turn), Role.REFERENCE)
+    dense = model.prefill(replace(stretch(turn), recurs=False), Role.REFERENCE)
     answer = model.decode(sparse, probe, turn.settings.max_answer_tokens)
     return jsd(model.score(dense, probe, answer), model.score(sparse, probe, answer)).item()
 

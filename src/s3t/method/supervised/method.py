@@ -22,8 +22,6 @@ ANSWER_TOKENS = 4  # for the estimate: answers are letters, numbers or a word
 
 
 class SupervisedSettings(MethodSettings):
-    """The question file is required."""
-
     questions: str = Field(min_length=1)
     """A sheet, or StateGen's `questions.json`."""
     questions_per_clip: int = Field(default=16, ge=1, le=1000)
@@ -45,7 +43,6 @@ class Supervised(Method[SupervisedSettings]):
 
     @classmethod
     def is_supervised(cls, settings: Json) -> bool:
-        """Always."""
         return True
 
     def choose_clips(self, pool: list[Clip] | None) -> list[Clip]:
@@ -69,7 +66,7 @@ class Supervised(Method[SupervisedSettings]):
         return [clip for clip, _ in videos]
 
     def pinned(self) -> Json:
-        """The prompts and answers, wherever their file lies."""
+        """A hash of the prompts and answers, so that their file may move."""
         rows = [(name, each.prompt, each.answer) for name, asked in self.questions.items() for each in asked]
         return {"questions_and_answers": digest(rows)[:16]}
 

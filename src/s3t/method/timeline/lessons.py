@@ -48,7 +48,7 @@ class Course:
 
     @property
     def changes(self) -> int:
-        """How many the teacher found in the footage."""
+        """The number of changes that the teacher found in the footage."""
         return sum({id(scene): scene.changes for scene in self.scenes.values()}.values())
 
     def lesson(self, clip_name: str, step: int, rng: Random) -> Lesson:

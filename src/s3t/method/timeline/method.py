@@ -60,7 +60,6 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
 
     @cached_property
     def states(self) -> list[State]:
-        """Those in the states file."""
         return read_states(Path(self.settings.states))
 
     @classmethod
@@ -69,13 +68,13 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
         return "states" in settings and any(state.examples for state in read_states(Path(settings["states"])))
 
     def choose_clips(self, pool: list[Clip] | None) -> list[Clip]:
-        """All of the pool, which must hold any examples."""
+        """Take the whole pool, and find the states' examples in it."""
         clips = super().choose_clips(pool)
         self.examples = examples_by_clip(self.states, clips)
         return clips
 
     def pinned(self) -> Json:
-        """The states, wherever their file lies."""
+        """A hash of the states, so that their file may move."""
         return {"states_hash": states_digest(self.states)}
 
     def requirements(self) -> Json:
@@ -112,7 +111,6 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
             log.info("Found for %s", finding)
 
     def plan(self, turn: Turn[TimelineSettings]) -> LessonPlan:
-        """A lesson on one of the states."""
         rng = turn.random("lesson")
         course = rng.choice(self.courses)
         lesson = course.lesson(turn.clip.name, turn.step, rng)

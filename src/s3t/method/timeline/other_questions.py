@@ -73,7 +73,7 @@ FOR_A_CHOICE = {
 
 
 def other_question(states: Sequence[State], rng: Random) -> str:
-    """A whole prompt."""
+    """Draw a whole prompt about something other than the states."""
     draws = {_choice: 35, _number: 20, _about_a_decoy: 20, _open_ended: 12, _yes_or_no: 7, _about_the_subject: 6}
     while True:
         (draw,) = rng.choices(list(draws), list(draws.values()))

@@ -28,7 +28,7 @@ class Scene:
 
     @property
     def changes(self) -> int:
-        """Within its windows."""
+        """The number of changes within its windows."""
         return sum(one.value != other.value for own in self.windows.values() for one, other in pairwise(own))
 
     def least_seconds_apart(self, most_frames: int) -> float:
@@ -93,7 +93,7 @@ def real_window(scene: Scene, clip_name: str, length: int, least_apart: float, r
 
 
 def random_walk(possible: Sequence[str], length: int, rng: Random) -> tuple[str, ...]:
-    """So many values, with any number of changes."""
+    """Draw `length` values, with any number of changes."""
     most_changes = rng.choice([length // 2, length - 1]) if len(possible) > 1 else 0
     change_points = rng.sample(range(1, length), rng.randint(0, most_changes))
     values = [rng.choice(possible)]

@@ -26,8 +26,6 @@ class LessonSettings(Schema):
 
 
 class TimelineSettings(AnchoredSettings):
-    """The states file is required."""
-
     states: FilePath
     student_frames: int = Field(default=8, ge=2, le=MAX_FRAMES)
     """The most in a view. It is also the adapter's default where it is used."""

@@ -43,8 +43,6 @@ LEAST_ECHO = 0.6  # the share of the question's words that a sentence must repea
 
 
 class CountReader(Reader):
-    """Reads a number."""
-
     def opening_value(self, text: str) -> str | None:
         is_list = len(re.findall(r"(?m)^\d+[.)] ", text)) > 1
         opening = re.match(OPENS_WITH_A_NUMBER, text.lower())

@@ -16,8 +16,6 @@ MOST_TARGETS = 12  # the values that a question may name, of a state that has ve
 
 @dataclass(frozen=True)
 class TimelineQuestion:
-    """A question with its answer."""
-
     kind: QuestionKind
     targets: tuple[str, ...]
     text: str
@@ -79,7 +77,7 @@ def _draw_targets(kind: QuestionKind, series: Series, rng: Random) -> tuple[str,
 
 
 def _wrong_answers(result: Result, right: Sequence[str], series: Series, rng: Random) -> list[str]:
-    """Up to three, in random order."""
+    """Up to three wrong answers, in random order."""
     count = rng.choice([1, 2, 3, 3])
     if result is Result.NUMBER:
         # The right one is as often the lowest of the options as the highest.

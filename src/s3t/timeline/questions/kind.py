@@ -36,8 +36,6 @@ class Series:
 
 
 class Result(Enum):
-    """What an answer is."""
-
     NUMBER = auto()
     VALUE = auto()
     YES_OR_NO = auto()
@@ -73,7 +71,6 @@ class QuestionKind:
 
 
 def yes_or_no(is_true: bool) -> str:
-    """The word for a truth value."""
     return "yes" if is_true else "no"
 
 

@@ -166,7 +166,6 @@ class Phrases:
 
 
 def phrases_of(states: Sequence[State]) -> list[Phrases]:
-    """For each of an adapter's states."""
     return [Phrases(state, [other for other in states if other is not state]) for state in states]
 
 
