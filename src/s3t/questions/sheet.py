@@ -58,7 +58,8 @@ def read_sheet(path: Path, options: SheetOptions) -> tuple[list[Question], list[
     table = sheet.table
     parsed = table.convert(sheet.parse)
     sheet.check_no_options_are_overlooked(parsed)
-    log.info("%s", sheet.describe([each.blank for each in parsed.values()]))
+    if parsed:
+        log.info("%s", sheet.describe([each.blank for each in parsed.values()]))
     for name, found in list(sheet.finder.found_elsewhere.items())[:1]:
         log.info("Found %d videos by searching, such as '%s' at %s.", len(sheet.finder.found_elsewhere), name, found)
 
