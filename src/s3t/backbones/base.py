@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
-from string import digits
 from typing import Any, NamedTuple
 
 import torch
@@ -13,14 +12,15 @@ from torch import Tensor
 
 from s3t.adapters.adapter import Adapter
 from s3t.backbones.family import Family
-from s3t.backbones.spellings import Known, Spellings, Tokens
+from s3t.backbones.spellings import Search, Spellings, Tokens
 from s3t.errors import S3TError
 from s3t.storage.files import Json
 from s3t.video import View
 
 Options = Sequence[str] | Mapping[str, Sequence[str]]
 """The valid answers to a closed question, or each of them with its spellings."""
-KEPT_SPELLINGS = 256
+KEPT_SPELLINGS = 256  # sets of options whose tokens are remembered
+DIGITS = frozenset("0123456789")
 
 
 class Role(Enum):
@@ -43,7 +43,7 @@ class Reading:
     role: Role
     frame_size: tuple[int, int] | None
     tokens: int
-    """In the prompt, apart from the question."""
+    """The prompt's length, without the question."""
 
 
 class Request(NamedTuple):
@@ -73,11 +73,14 @@ class Backbone(ABC):
     """A video LLM. Hand the `_many` methods all the work that is known, and the engine shares passes among it."""
 
     def __init__(self, model: Any, family: Family, facts: Json) -> None:
-        self.model, self.family, self.tokenizer = model, family, family.tokenizer
+        self.model = model
+        self.family = family
+        self.tokenizer = family.tokenizer
         self.facts = facts
         """What a result depends on: the model's hashes, dtype, device and library versions."""
         self.device: torch.device = model.device if model.device.type != "meta" else torch.device("cpu")
         self.context: int = getattr(model.config.get_text_config(), "max_position_embeddings", 2**31)
+        """The context length, in tokens."""
         self.adapter: Adapter | None = None
         self.end_tokens = end_tokens(model, family)
         self.banned_tokens = banned_tokens(model, family)
@@ -152,7 +155,7 @@ class Backbone(ABC):
         temperature: float = 0,
         seed: int = 0,
     ) -> str:
-        """The answer as text, from after its forced `start` to before the first of the `stop` strings."""
+        """Decode an answer as text, from after its forced `start` to before the first of the `stop` strings."""
         request = Request(reading, question, start=start)
         (tokens,) = self.decode_many([request], max_tokens, stop=stop, temperature=temperature, seed=seed)
         text = str(self.tokenizer.decode(tokens, skip_special_tokens=True))
@@ -163,11 +166,12 @@ class Backbone(ABC):
         """For each request, the log-probability of each token of its answer. A student's have gradients."""
         if not all(request.answer for request in requests):
             raise S3TError("An empty text has no tokens to score.")
-        found = []
+        results = []
         for request, logits in zip(requests, self.score_many(requests), strict=True):
             answer = torch.tensor(request.answer).to(logits.device)
-            found.append(logits.float().log_softmax(-1).gather(1, answer[:, None])[:, 0])
-        return found
+            log_probs = logits.float().log_softmax(-1)  # tokens × vocabulary
+            results.append(log_probs.gather(1, answer[:, None])[:, 0])
+        return results
 
     def log_probabilities(self, reading: Reading, question: str, text: str, start: str = "") -> Tensor:
         """The log-probability of each token of `text`, as the reply or as what follows its `start`."""
@@ -180,35 +184,31 @@ class Backbone(ABC):
         An option's spellings are summed, each with and without a space before it. Nothing is normalised, so the
         total shows how well the options suit the question.
         """
-        spellings = [self._spellings_of(choice.options) for choice in choices]
-        known: list[Known] = [{} for _ in choices]
-        while True:
-            answers = [
-                own.answers_to_score(so_far, choice.negligible)
-                for choice, own, so_far in zip(choices, spellings, known, strict=True)
-            ]
-            if not any(answers):
-                return [own.probabilities(so_far) for own, so_far in zip(spellings, known, strict=True)]
+        searches = [Search(self._spellings_of(choice.options), choice.negligible) for choice in choices]
+        while True:  # each round scores, in shared passes, what the rounds before it left open
+            answers_by_choice = [search.answers_to_score() for search in searches]
             requests = [
                 Request(choice.reading, choice.question, answer, choice.start.rstrip(" "))
-                for choice, own_answers in zip(choices, answers, strict=True)
-                for answer in own_answers
+                for choice, answers in zip(choices, answers_by_choice, strict=True)
+                for answer in answers
             ]
+            if not requests:
+                return [search.probabilities() for search in searches]
             logits = iter(self.score_many(requests))
-            for own, so_far, own_answers in zip(spellings, known, answers, strict=True):
-                if own_answers:
-                    own.learn(so_far, own_answers, [next(logits) for _ in own_answers])
+            for search, answers in zip(searches, answers_by_choice, strict=True):
+                if answers:
+                    search.learn(answers, [next(logits) for _ in answers])
 
     def probabilities(self, reading: Reading, question: str, options: Options, start: str = "") -> dict[str, float]:
-        """`probabilities_many` for one question."""
+        """The probability that the reply to one question goes on with each option. See `probabilities_many`."""
         return self.probabilities_many([Choice(reading, question, options, start)])[0]
 
     def text(self, tokens: Sequence[int]) -> str:
-        """An answer without its special tokens or the space around it."""
+        """Detokenize an answer, without its special tokens or the space around it."""
         return str(self.tokenizer.decode(list(tokens), skip_special_tokens=True)).strip()
 
     def tokens(self, answer: str) -> list[int]:
-        """A written answer as the model would say it, with its end token."""
+        """Tokenize a written answer as the model would say it, with its end token."""
         return [*self.opening_tokens(answer), self.end_tokens[0]]
 
     def opening_tokens(self, text: str) -> list[int]:
@@ -233,23 +233,27 @@ class Backbone(ABC):
         if key not in self._spellings:
             if len(self._spellings) >= KEPT_SPELLINGS:
                 self._spellings.clear()
-            self._spellings[key] = Spellings(self._spelled(options), self._digits)
+            self._spellings[key] = Spellings(self._tokenize_options(options), self._digit_tokens)
         return self._spellings[key]
 
-    def _spelled(self, options: Options) -> dict[str, set[Tokens]]:
+    def _tokenize_options(self, options: Options) -> dict[str, set[Tokens]]:
+        """Each option's spellings as tokens, with and without a space before them."""
         if isinstance(options, str) or not options:
             raise S3TError(f"The options must be a list of texts, or a mapping to their spellings, not {options!r}.")
-        spelled: dict[str, set[Tokens]] = {}
+        by_option: dict[str, set[Tokens]] = {}
         for option in dict.fromkeys(options):
             given = options[option] if isinstance(options, Mapping) else option
-            spellings = [each.strip() for each in ([given] if isinstance(given, str) else given)]
+            if isinstance(given, str):
+                given = [given]
+            spellings = [spelling.strip() for spelling in given]
             if not spellings or not all(spellings):
                 raise S3TError(f"The option {option!r} has an empty spelling, or none.")
-            own = {tuple(self._encoded(space + spelling)) for spelling in spellings for space in ("", " ")}
-            if rivals := [other for other, theirs in spelled.items() if own & theirs]:
-                raise S3TError(f"The options {rivals[0]!r} and {option!r} share a spelling. Give each its own.")
-            spelled[option] = own
-        return spelled
+            sequences = {tuple(self._encoded(space + spelling)) for spelling in spellings for space in ("", " ")}
+            for other, other_sequences in by_option.items():
+                if sequences & other_sequences:
+                    raise S3TError(f"The options {other!r} and {option!r} share a spelling. Give each its own.")
+            by_option[option] = sequences
+        return by_option
 
     @cached_property
     def _reply_prefix(self) -> str:
@@ -257,9 +261,9 @@ class Backbone(ABC):
         return " " if self.family.render("").endswith(":") else ""
 
     @cached_property
-    def _digits(self) -> set[int]:
+    def _digit_tokens(self) -> set[int]:
         """The tokens that begin with a digit."""
-        return {index for token, index in self.tokenizer.get_vocab().items() if token[:1] in set(digits)}
+        return {index for token, index in self.tokenizer.get_vocab().items() if token[:1] in DIGITS}
 
 
 def end_tokens(model: Any, family: Family) -> list[int]:
@@ -278,4 +282,5 @@ def banned_tokens(model: Any, family: Family) -> list[int]:
 
 def stop_strings(stop: Sequence[str]) -> list[str]:
     """A lone string is one stop string, and not a list of letters. Empty ones are left out."""
-    return [each for each in ([stop] if isinstance(stop, str) else stop) if each]
+    strings = [stop] if isinstance(stop, str) else stop
+    return [string for string in strings if string]

@@ -23,10 +23,11 @@ from s3t.backbones.identity import weights_digest
 from s3t.backbones.loading import fetch, load_model, open_family
 from s3t.errors import S3TError
 from s3t.settings import Model
-from s3t.storage.files import StrPath, follow_umask, read_json, staged_folder, write_json, write_text
+from s3t.storage.files import Json, StrPath, follow_umask, read_json, staged_folder, write_json, write_text
 from s3t.storage.folders import check_output_folder, lock_folder
 from s3t.storage.hub import SETTINGS_FILES
 
+WARN_BELOW = 0.9  # of the update that survives rounding
 DTYPES = {"F32": torch.float32, "BF16": torch.bfloat16, "F16": torch.float16}
 NO_THINKING = "{% set enable_thinking = enable_thinking | default(false) %}"
 QUANTIZED = (
@@ -52,7 +53,10 @@ class Exported:
 
 @memory_advice()
 def export(adapter: StrPath, out: StrPath, *, model: Model | None = None) -> Exported:
-    """Merge in fp32 into the unquantized base. The result has the base's stored dtype, unless the settings name one."""
+    """Merge an adapter into its unquantized base, in fp32, and save the result as a model.
+
+    The result has the base's stored dtype, unless the settings name one.
+    """
     lora = load_adapter(adapter)
     settings = base_of(lora, model).model_copy(update={"device": "cpu", "device_map": None, "quantize": None})
     check_output_folder(Path(out), "export")
@@ -63,10 +67,7 @@ def export(adapter: StrPath, out: StrPath, *, model: Model | None = None) -> Exp
         if family.folder.resolve() == folder.resolve():
             raise S3TError(f"{folder} is the base model itself. Export to another folder.")
         settings_mismatches(lora, settings, weights_digest(family.folder))
-        try:
-            stored = _stored_dtype(family.folder)
-        except (SafetensorError, ValueError) as error:
-            raise S3TError(f"Can't read the weights in {family.folder} ({error}). Download them again.") from None
+        stored = _stored_dtype(family.folder)
         dtype = stored if settings.dtype == "auto" else getattr(torch, settings.dtype)
         merged = load_model(family, torch.promote_types(stored, dtype), torch.device("cpu"))
         lora.put_into(merged, family.tokenizer)
@@ -79,7 +80,7 @@ def export(adapter: StrPath, out: StrPath, *, model: Model | None = None) -> Exp
             write_export_origin(draft, lora.origin)
             write_text(draft / CARD, _model_card(lora, result, family))
             follow_umask(draft)
-    if surviving < 0.9:
+    if surviving < WARN_BELOW:
         log.warning(
             "Only %.0f%% of the update survives in %s. --dtype float32 keeps it.", surviving * 100, result.dtype
         )
@@ -87,66 +88,86 @@ def export(adapter: StrPath, out: StrPath, *, model: Model | None = None) -> Exp
 
 
 def _stored_dtype(folder: Path) -> torch.dtype:
-    with safe_open(min(folder.glob("[!.]*.safetensors")), "pt") as file:
-        largest = max(map(file.get_slice, file.keys()), key=lambda tensor: math.prod(tensor.get_shape()))
-        if largest.get_dtype() not in DTYPES:
-            raise S3TError(QUANTIZED.format(folder))
-        return DTYPES[largest.get_dtype()]
+    """The dtype of the largest tensor in the first file. Small ones, such as norms, may be kept in fp32."""
+    try:
+        with safe_open(min(folder.glob("[!.]*.safetensors")), "pt") as file:
+            tensors = map(file.get_slice, file.keys())
+            largest = max(tensors, key=lambda tensor: math.prod(tensor.get_shape()))
+            name = largest.get_dtype()
+    except (SafetensorError, ValueError) as error:
+        raise S3TError(f"Can't read the weights in {folder} ({error}). Download them again.") from None
+    if name not in DTYPES:
+        raise S3TError(QUANTIZED.format(folder))
+    return DTYPES[name]
 
 
 @torch.no_grad()
 def _merge(model: torch.nn.Module, adapter: Adapter, dtype: torch.dtype) -> float:
+    """Add each LoRA delta to its weight, rounded to `dtype`. Returns the share of the update that survives."""
     adapter.check_fits(model)
     if "lm_head" in adapter.factors:
         untie_output_layer(model)
-    update = error = 0.0
+    squared_update = 0.0
+    squared_error = 0.0
     for name, factors in adapter.factors.items():
-        weight, delta = model.get_parameter(f"{name}.weight"), factors.delta()
+        weight = model.get_parameter(f"{name}.weight")
+        delta = factors.delta()
         exact = weight.float() + delta
         weight.copy_(exact.to(dtype))
-        update += delta.square().sum().item()
-        error += (weight.float() - exact).square().sum().item()
-    return max(0.0, 1 - math.sqrt(error / update)) if update else 1.0
+        squared_update += delta.square().sum().item()
+        squared_error += (weight.float() - exact).square().sum().item()
+    if not squared_update:
+        return 1.0
+    return max(0.0, 1 - math.sqrt(squared_error / squared_update))
 
 
 def _write_settings(draft: Path, model: Any, family: Family, adapter: Adapter) -> None:
-    """The base's own files, so that other tools load it as they do the base, changed to give our answers."""
-    for source in (path for pattern in SETTINGS_FILES for path in family.folder.glob(pattern)):
-        if source.name != "model.safetensors.index.json" and not source.name.startswith("."):
-            shutil.copyfile(source, draft / source.name)
-
-    config = read_json(draft / "config.json")
-    text_config = model.config.get_text_config()
-    for part in (config, config.get("text_config", {})):
-        part |= {key: dtype_name(model.dtype) for key in ("dtype", "torch_dtype") if key in part or part is config}
-        if "lm_head" in adapter.factors or adapter.full_weights:
-            part["tie_word_embeddings"] = model.get_input_embeddings().weight is model.get_output_embeddings().weight
-        if "vocab_size" in part and adapter.full_weights:
-            part["vocab_size"] = text_config.vocab_size
-    write_json(draft / "config.json", config)
-
-    # The base may sample, or penalise repeats, which would spoil a trace.
-    ends = end_tokens(model, family)
-    greedy = {
-        "do_sample": False,
-        "eos_token_id": ends,
-        "suppress_tokens": banned_tokens(model, family),
-    }
-    padding = family.tokenizer.pad_token_id
-    write_json(draft / "generation_config.json", greedy | {"pad_token_id": ends[0] if padding is None else padding})
+    """Copy the base's own files, so that other tools load the export as they do the base, and adjust them."""
+    for pattern in SETTINGS_FILES:
+        for source in family.folder.glob(pattern):
+            if source.name != "model.safetensors.index.json" and not source.name.startswith("."):
+                shutil.copyfile(source, draft / source.name)
+    _update_config(draft / "config.json", model, adapter)
+    write_json(draft / "generation_config.json", _greedy_decoding(model, family))
 
     if family.adjust_processor(default_frames(adapter.origin) or USUAL_FRAMES):
         family.processor.save_pretrained(draft)
-        family.processor.video_processor.save_pretrained(draft)  # in the file that older versions read
+        family.processor.video_processor.save_pretrained(draft)  # or the base's copy of its file would be stale
     if adapter.added_tokens:
         family.tokenizer.save_pretrained(draft)
     if family.can_think:
         write_text(draft / "chat_template.jinja", NO_THINKING + family.chat_template)
 
 
+def _update_config(path: Path, model: Any, adapter: Adapter) -> None:
+    """Merging may have changed the dtype, untied the output layer or grown the vocabulary."""
+    config = read_json(path)
+    for part in (config, config.get("text_config", {})):
+        for key in ("dtype", "torch_dtype"):
+            if key in part or part is config:
+                part[key] = dtype_name(model.dtype)
+        if "lm_head" in adapter.factors or adapter.full_weights:
+            part["tie_word_embeddings"] = model.get_input_embeddings().weight is model.get_output_embeddings().weight
+        if "vocab_size" in part and adapter.full_weights:
+            part["vocab_size"] = model.config.get_text_config().vocab_size
+    write_json(path, config)
+
+
+def _greedy_decoding(model: Any, family: Family) -> Json:
+    """The base's generation config may sample, or penalise repeats, which would spoil a trace."""
+    ends = end_tokens(model, family)
+    padding = family.tokenizer.pad_token_id
+    return {
+        "do_sample": False,
+        "eos_token_id": ends,
+        "suppress_tokens": banned_tokens(model, family),
+        "pad_token_id": ends[0] if padding is None else padding,
+    }
+
+
 def _model_card(adapter: Adapter, result: Exported, family: Family) -> str:
-    trust = ", trust_remote_code=True" * bool(family.settings.trust_remote_code or family.own_model)
-    usage = USAGE.format(trust=trust)
+    needs_code = family.settings.trust_remote_code or family.own_model
+    usage = USAGE.format(trust=", trust_remote_code=True" if needs_code else "")
     if family.own_model and not hasattr(family.config, "auto_map"):
         usage = "transformers has no class for this model. Load it with `s3t`, or with its makers' code."
     facts = {

@@ -14,7 +14,7 @@ LONGEST_MESSAGE = 1000  # transformers lists every model class in some
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """On the host or on a device. PyTorch has no one type for it."""
+    """Whether the host or a device ran out of memory. PyTorch has no one type for that."""
     says_so = any(sign in str(error).lower() for sign in OUT_OF_MEMORY_SIGNS)
     return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and says_so)
 

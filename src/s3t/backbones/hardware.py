@@ -15,10 +15,17 @@ def choose_device(settings: ModelSettings) -> torch.device:
     """`auto` is CUDA, else MPS, else the CPU. A device that isn't there is refused."""
     if settings.device_map and world_size() > 1:
         raise S3TError("device_map spreads one process over the GPUs. Start it without a launcher, or unset it.")
-    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available() and world_size() == 1}
-    name = settings.device if settings.device != "auto" else next((k for k, yes in available.items() if yes), "cpu")
+    is_available = {  # in the order of preference
+        "cuda": torch.cuda.is_available(),
+        "mps": torch.backends.mps.is_available() and world_size() == 1,
+        "cpu": True,
+    }
+    name = settings.device
+    if name == "auto":
+        name = next(kind for kind in is_available if is_available[kind])
     device = torch.device(name)
-    if not available.get(device.type, True) or (device.index or 0) >= max(1, torch.cuda.device_count()):
+    has_index = not device.index or device.index < torch.cuda.device_count()
+    if not (is_available[device.type] and has_index):
         raise S3TError(f"This machine has no '{name}' device. Set device=auto.")
     return torch.device("cuda", torch.cuda.current_device()) if name == "cuda" else device
 
@@ -39,7 +46,7 @@ def choose_dtype(settings: ModelSettings, device: torch.device, float16_fault: s
 
 
 def has_bf16(device: torch.device) -> bool:
-    """Whether its hardware computes in bf16. Elsewhere PyTorch emulates it."""
+    """Whether the device's hardware computes in bf16. Elsewhere PyTorch emulates it, more slowly than fp32."""
     if device.type == "cuda":
         with torch.cuda.device(device):
             return bool(torch.cuda.is_bf16_supported(including_emulation=False))
@@ -47,7 +54,6 @@ def has_bf16(device: torch.device) -> bool:
 
 
 def cpu_has_bf16() -> bool:
-    """Emulated bf16 is slower than fp32."""
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 
@@ -57,7 +63,7 @@ def cpu_has_amx() -> bool:
 
 
 def dtype_name(dtype: torch.dtype) -> str:
-    """As the settings spell it."""
+    """Spell a dtype as the settings do, such as `bfloat16`."""
     return str(dtype).removeprefix("torch.")
 
 

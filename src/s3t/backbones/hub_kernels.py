@@ -34,7 +34,7 @@ def local_implementations(settings: ModelSettings) -> Json:
 
 
 def import_bitsandbytes() -> None:
-    """On a CPU with AVX-512 BF16 it fetches a kernel as it is imported, and warns if it can't. We never run that."""
+    """Import bitsandbytes without the kernel that it would fetch on a CPU with AVX-512 BF16. We never run that."""
     if "bitsandbytes" in sys.modules or not (find_spec("bitsandbytes") and find_spec("kernels")):
         return
     cpu_log = logging.getLogger("bitsandbytes.backends.cpu.ops")

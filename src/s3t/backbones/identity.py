@@ -16,35 +16,45 @@ from s3t.storage.files import digest, file_digest
 from s3t.storage.hub import SETTINGS_FILES, WEIGHT_FILES
 from s3t.video.clip import READER_VERSION
 
-LARGE_FILE = 10**8
+LARGE_FILE = 10**8  # bytes
 
 
 def weights_digest(folder: Path) -> str:
-    """Of the safetensors files. A large one's hash is kept in the cache until the file changes."""
-    return _digest(folder, WEIGHT_FILES)
+    """A hash of a model's safetensors files."""
+    return _files_digest(folder, WEIGHT_FILES)
 
 
 def settings_digest(folder: Path) -> str:
-    """Of the config, tokenizer, processor and code."""
-    return _digest(folder, SETTINGS_FILES)
+    """A hash of a model's config, tokenizer, processor and code."""
+    return _files_digest(folder, SETTINGS_FILES)
 
 
 def code_of(family: Family) -> str:
-    """Of what turns a video into the model's inputs: the family's source, a user's own included, and the decoders."""
+    """A hash of the code that turns a video into the model's inputs: the family's source, and the decoders."""
     classes: list[type] = [each for each in type(family).__mro__ if issubclass(each, Family)]
-    classes += [PatchGrid, *([family.own_model] if family.own_model else [])]
-    files = [Path(getattr(sys.modules.get(each.__module__), "__file__", None) or "") for each in classes]
-    sources = [file_digest(file) if file.is_file() else uuid.uuid4().hex for file in files]  # typed in: never reused
+    classes.append(PatchGrid)
+    if family.own_model:
+        classes.append(family.own_model)
     names = [each.__qualname__ for each in classes]
+    sources = [_source_digest(each) for each in classes]
     return digest(names, family.settings.trust_remote_code, sources, av.__version__, PIL.__version__, READER_VERSION)
 
 
-def _digest(folder: Path, patterns: Iterable[str]) -> str:
+def _source_digest(cls: type) -> str:
+    """A class that was typed into an interpreter has no file. It gets a random hash, so nothing cached is reused."""
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    if file and Path(file).is_file():
+        return file_digest(Path(file))
+    return uuid.uuid4().hex
+
+
+def _files_digest(folder: Path, patterns: Iterable[str]) -> str:
     files = sorted(path for pattern in patterns for path in folder.glob(pattern) if not path.name.startswith("."))
-    return digest([(path.name, _content(path)) for path in files])
+    return digest([(path.name, _remembered_digest(path)) for path in files])
 
 
-def _content(path: Path) -> str:
+def _remembered_digest(path: Path) -> str:
+    """A large file's hash is kept in the cache until the file changes."""
     stat = path.stat()
     if stat.st_size < LARGE_FILE:
         return file_digest(path)

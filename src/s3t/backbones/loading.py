@@ -25,7 +25,7 @@ IDENTIFYING = ("quantize", "max_pixels", "frame_route")
 
 
 def open_family(settings: ModelSettings) -> Family:
-    """The config and the processor. No weights are downloaded."""
+    """Load a model's config and processor. No weights are downloaded."""
     return load_family(model_folder(settings.model, settings.revision, weights=False), settings)
 
 
@@ -57,18 +57,20 @@ def check_loadable(family: Family) -> None:
 
 
 def identify(family: Family) -> Json:
-    """What must stay the same for results to belong together."""
+    """The facts about a model that must stay the same for results to belong together."""
     settings = family.settings
+    other_weights = "".join(weights_digest(folder) for folder in family.other_weights())
+    dtype = choose_dtype(settings, choose_device(settings), family.float16_fault)
     return {
         "weights": weights_digest(family.folder),
-        "files": "".join([settings_digest(family.folder), *map(weights_digest, family.other_weights())]),
-        "dtype": dtype_name(choose_dtype(settings, choose_device(settings), family.float16_fault)),
+        "files": settings_digest(family.folder) + other_weights,
+        "dtype": dtype_name(dtype),
         **settings.model_dump(include=set(IDENTIFYING)),
     }
 
 
 def pin_model(folder: Path, identity: Json) -> Json:
-    """Hold an output folder to one model. Returns all of the folder's pinned settings."""
+    """Hold an output folder to one model, and return all of the folder's pinned settings."""
     if "model" not in marker(folder).get("settings", {}):
         return pin(folder, {"model": identity})
     return pin(folder, {"model": identity}, defaults={"model": pinned_defaults()})
@@ -80,7 +82,7 @@ def pinned_defaults() -> Json:
 
 
 def load_model(family: Family, dtype: torch.dtype, device: torch.device) -> Any:
-    """transformers' model. A checkpoint that lacks weights is refused, since they would be random."""
+    """Load the weights into transformers' model, or into the family's own class."""
     settings = family.settings
     options: Json = {"device_map": settings.device_map or {"": device}, **local_implementations(settings)}
     if settings.quantize or hasattr(family.config, "quantization_config"):
@@ -96,23 +98,32 @@ def load_model(family: Family, dtype: torch.dtype, device: torch.device) -> Any:
             use_safetensors=True,
             trust_remote_code=settings.trust_remote_code,
             output_loading_info=True,
-            ignore_mismatched_sizes=True,  # so that they are named below
+            ignore_mismatched_sizes=True,  # so that our own message can name them
             **options,
         )
     model, report = loaded
-    has_untrusted_code = family.model_class is family.own_model and hasattr(family.config, "auto_map")
-    remedy = "Fetch it again" + ", or run its own code with --trust-remote-code" * has_untrusted_code
-    if misfits := sorted(str(each[0]) for each in report["mismatched_keys"]):
-        raise S3TError(
-            f"'{settings.model}' has weights whose shapes don't match its config.json. {remedy}.{listing(misfits, 5)}"
-        )
-    if missing := sorted(family.complete(model, report["missing_keys"]) if report["missing_keys"] else ()):
-        raise S3TError(f"'{settings.model}' lacks weights, which would be random. {remedy}.{listing(missing, 5)}")
+    _complete_or_refuse(model, family, report)
     return model
 
 
+def _complete_or_refuse(model: Any, family: Family, report: Json) -> None:
+    """transformers leaves a weight random if the checkpoint lacks it or has it in another shape."""
+    name = family.settings.model
+    remedy = "Fetch it again."
+    if family.model_class is family.own_model and hasattr(family.config, "auto_map"):
+        remedy = "Fetch it again, or run its own code with --trust-remote-code."
+    misfits = sorted(str(key) for key, *_shapes in report["mismatched_keys"])
+    if misfits:
+        raise S3TError(f"'{name}' has weights whose shapes don't match its config.json. {remedy}{listing(misfits, 5)}")
+    missing = report["missing_keys"]
+    if missing:
+        missing = family.complete(model, missing)
+    if missing:
+        raise S3TError(f"'{name}' lacks weights, which would be random. {remedy}{listing(sorted(missing), 5)}")
+
+
 def skeleton(family: Family) -> Any:
-    """The model's shapes, without weights."""
+    """Build the model on the meta device, where it has shapes and no weights."""
     config = deepcopy(family.config)
     config._attn_implementation = config._experts_implementation = None  # see `local_implementations`
     with named_failure(f"Can't build '{family.settings.model}'"), torch.device("meta"):
@@ -127,6 +138,7 @@ def _check_bitsandbytes() -> None:
 
 
 def _four_bits(family: Family, dtype: torch.dtype) -> BitsAndBytesConfig:
+    """Only the language blocks' projections are quantized, as in QLoRA."""
     _check_bitsandbytes()
     model = skeleton(family)
     quantized = family.lora_layers(model, vision=False)

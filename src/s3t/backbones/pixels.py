@@ -1,5 +1,6 @@
 """One frame size for all of a clip's views, from processors that cut frames into a grid of patches."""
 
+import math
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -15,67 +16,86 @@ IMAGE_PIXELS = 768 * 768  # the checkpoints' own limits allow ten thousand token
 
 
 class PatchGrid:
-    """Such a processor may shrink frames as their number grows. Here each gets what it would get among 64."""
+    """Such a processor may shrink frames as their number grows. Here each gets what it would get among 64.
+
+    Despite their names, the processors' `shortest_edge` and `longest_edge` are the least and the most pixels.
+    """
 
     def __init__(self, video_processor: Any, max_pixels: int | None) -> None:
-        self.processor, self.max_pixels = video_processor, max_pixels
-        self.group: int = getattr(video_processor, "temporal_patch_size", 1)
-        """Frames that are encoded together."""
-        self.side: int = video_processor.patch_size * video_processor.merge_size
-        """Of one token, in pixels."""
+        self.processor = video_processor
+        self.max_pixels = max_pixels
+        self.frames_per_group: int = getattr(video_processor, "temporal_patch_size", 1)  # encoded together
+        self.token_side: int = video_processor.patch_size * video_processor.merge_size  # in pixels
+        # The processor's cap goes by the number of frames, so it is switched off there and applied by `video_size`.
         self._is_capped = bool(getattr(video_processor, "cap_pixels_per_frame", False))
-        video_processor.cap_pixels_per_frame = False  # the cap goes by the number of frames, so `budget` applies it
+        video_processor.cap_pixels_per_frame = False
 
     @staticmethod
     def fits(video_processor: Any) -> bool:
-        """Whether a processor is of this kind."""
+        """Whether a processor has a grid of patches and a budget of pixels."""
         size = getattr(video_processor, "size", None) or {}
-        return hasattr(video_processor, "merge_size") and all(map(size.get, ("shortest_edge", "longest_edge")))
+        has_budget = size.get("shortest_edge") and size.get("longest_edge")
+        return hasattr(video_processor, "merge_size") and bool(has_budget)
 
     def filled(self, view: View) -> View:
-        """The processors fill up a last group of frames, but some refuse less than one group."""
-        if len(view.indices) >= self.group:
+        """Repeat the last frame up to one group. The processors fill up a last group, but some refuse a first."""
+        missing = self.frames_per_group - len(view.indices)
+        if missing <= 0:
             return view
-        more = self.group - len(view.indices)
-        return replace(view, indices=view.indices + view.indices[-1:] * more, times=view.times + view.times[-1:] * more)
+        indices = view.indices + view.indices[-1:] * missing
+        times = view.times + view.times[-1:] * missing
+        return replace(view, indices=indices, times=times)
 
-    def budget(self, frames: int) -> tuple[int, int]:
-        """The least and the most pixels, in the processor's unit: a frame, or the whole video."""
-        least, most = self.processor.size["shortest_edge"], self.processor.size["longest_edge"]
-        if self._covers_the_video:
-            least, most = least // REFERENCE_FRAMES, most // REFERENCE_FRAMES
-        most = min(most, self._cap()) if self._is_capped else most
-        if not self._covers_the_video:
-            most = min(most, MOST_FRAME_TOKENS * self.side**2)
-        most = self.max_pixels or most
-        scale = frames + -frames % self.group if self._covers_the_video else 1
-        return min(least, most) * scale, most * scale
+    def video_size(self, frames: int) -> dict[str, int]:
+        """The `size` to give the video processor for this many frames."""
+        least = self.processor.size["shortest_edge"]
+        if self._budget_is_per_video:
+            least //= REFERENCE_FRAMES
+        most = self.max_pixels or self._most_pixels_per_frame()
+        least = min(least, most)
+        if self._budget_is_per_video:
+            whole_groups = math.ceil(frames / self.frames_per_group) * self.frames_per_group
+            least *= whole_groups
+            most *= whole_groups
+        return {"shortest_edge": least, "longest_edge": most}
 
     def image_size(self, image_processor: Any) -> dict[str, int]:
         """The `size` that holds an image to `max_pixels`, or else to `IMAGE_PIXELS`."""
-        # GLM's processor counts an image's pixels once for each frame of a group.
-        is_glm = type(image_processor).__name__.startswith("Glm")
-        most = (self.max_pixels or IMAGE_PIXELS) * (self.group if is_glm else 1)
+        most = self.max_pixels or IMAGE_PIXELS
+        if type(image_processor).__name__.startswith("Glm"):
+            most *= self.frames_per_group  # it counts an image's pixels once for each frame of a group
         if not self.max_pixels:
             most = min(most, image_processor.size["longest_edge"])
         least = min(most // 4, image_processor.size["shortest_edge"])  # enlarging rounds up, so it needs a margin
         return {"shortest_edge": least, "longest_edge": most}
 
     def frame_size(self, inputs: Tensors) -> tuple[int, int]:
-        """Width and height, from the processor's output."""
+        """A frame's width and height, from the processor's output."""
         grid = inputs["video_grid_thw"] if "video_grid_thw" in inputs else inputs["image_grid_thw"]
         _, height, width = (grid[0] * self.processor.patch_size).tolist()
         return width, height
 
-    def _cap(self) -> int:
-        """Qwen2.5-VL's `max_video_tokens` are for nine tenths of a video, and Qwen3-VL's for one group of frames."""
-        pixels = int(self.processor.max_video_tokens * self.side**2)
-        return pixels if self._covers_the_video else int(0.9 * pixels) * self.group // REFERENCE_FRAMES
+    def _most_pixels_per_frame(self) -> int:
+        """What the checkpoint's settings allow a frame in a video of `REFERENCE_FRAMES`."""
+        budget = int(self.processor.size["longest_edge"])
+        pixels_per_token = self.token_side**2
+        if self._budget_is_per_video:
+            most = budget // REFERENCE_FRAMES
+        else:
+            most = min(budget, MOST_FRAME_TOKENS * pixels_per_token)
+        if not self._is_capped:
+            return most
+        # Qwen3-VL's `max_video_tokens` are for one group of frames, and Qwen2.5-VL's for nine tenths of a video.
+        cap = int(self.processor.max_video_tokens * pixels_per_token)
+        if not self._budget_is_per_video:
+            cap = int(0.9 * cap) * self.frames_per_group // REFERENCE_FRAMES
+        return min(most, cap)
 
     @cached_property
-    def _covers_the_video(self) -> bool:
-        """Found by trying: whether a budget that one frame fits in shrinks several."""
-        side = 4 * self.side
-        video, size = torch.zeros(4 * self.group, 3, side, side), {"shortest_edge": 1, "longest_edge": side**2}
+    def _budget_is_per_video(self) -> bool:
+        """No setting says so. If it is, a budget that one frame fits in shrinks several."""
+        side = 4 * self.token_side
+        video = torch.zeros(4 * self.frames_per_group, 3, side, side)
+        size = {"shortest_edge": 1, "longest_edge": side**2}
         inputs = self.processor(videos=[video], size=size, do_sample_frames=False, return_tensors="pt")
         return self.frame_size(inputs) != (side, side)

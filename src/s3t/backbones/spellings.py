@@ -1,4 +1,8 @@
-"""The probability that a reply goes on with each of some spellings, from as few scored answers as possible."""
+"""The probability that a reply goes on with each of some spellings, from as few scored answers as possible.
+
+The spellings' tokens form a tree. Scoring one answer gives the next token's distribution after each of its prefixes,
+so one answer covers a whole branch. Branches that turn out to be negligible are never scored.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -13,15 +17,11 @@ ANY_TOKEN = 0  # ends an answer whose last token doesn't matter, since only the 
 
 
 class NextToken(NamedTuple):
-    """What the model expects after some beginning of its reply."""
+    """What the model expects after some prefix of its reply."""
 
     probabilities: dict[int, float]
-    """Of each token that is in some spelling."""
+    """By token, for the tokens that are in some spelling."""
     of_a_digit: float
-
-
-Known = dict[Tokens, NextToken]
-"""By the beginning of the reply that they follow."""
 
 
 class Spellings:
@@ -29,90 +29,121 @@ class Spellings:
 
     A number doesn't count where more digits follow it, so "1" isn't the start of "12". Nor does a spelling count
     where it is the start of a longer one, as "red" is of "red and blue".
+    """
+
+    def __init__(self, by_option: Mapping[str, Collection[Tokens]], digit_tokens: Collection[int]) -> None:
+        self.by_option = by_option
+        self.digit_tokens = digit_tokens
+        self.sequences = sorted({tokens for own in by_option.values() for tokens in own}, key=_longest_first)
+        self.vocabulary = sorted({token for tokens in self.sequences for token in tokens})
+        self.extensions = {
+            tokens: [other for other in self.sequences if self._extends(other, tokens)] for tokens in self.sequences
+        }
+
+    def is_number(self, tokens: Tokens) -> bool:
+        return tokens[-1] in self.digit_tokens
+
+    def commonest_first_token(self) -> int:
+        return Counter(tokens[0] for tokens in self.sequences).most_common(1)[0][0]
+
+    def _extends(self, longer: Tokens, tokens: Tokens) -> bool:
+        """Whether `longer` begins with `tokens`, other than as a longer number, which is left out already."""
+        if len(longer) <= len(tokens) or longer[: len(tokens)] != tokens:
+            return False
+        return not (self.is_number(tokens) and longer[len(tokens)] in self.digit_tokens)
+
+
+class Search:
+    """One question's way through the tree. A prefix whose probability is `negligible` isn't followed any further.
 
     Score `answers_to_score` and `learn` from their logits until there are none left. Then ask for `probabilities`.
     """
 
-    def __init__(self, by_option: Mapping[str, Collection[Tokens]], digits: Collection[int]) -> None:
-        """`digits` are the tokens that begin with a digit."""
-        self.by_option = by_option
-        self.digits = digits
-        self.sequences = sorted({tokens for own in by_option.values() for tokens in own}, key=_longest_first)
-        self._tokens = sorted({token for tokens in self.sequences for token in tokens})
-        self._longer = {
-            tokens: [other for other in self.sequences if self._continues(other, tokens)] for tokens in self.sequences
-        }
+    def __init__(self, spellings: Spellings, negligible: float = 0) -> None:
+        self.spellings = spellings
+        self.negligible = negligible
+        self._after: dict[Tokens, NextToken] = {}  # by the prefix, for those that have been scored
 
-    def answers_to_score(self, known: Known, negligible: float = 0) -> list[Tokens]:
-        """What must be scored next. A beginning whose probability is `negligible` isn't followed any further."""
-        wanted = set()
-        for tokens in self.sequences:
-            needed = tokens if self._is_number(tokens) else tokens[:-1]
-            if needed in known:
-                continue
-            if not negligible:
-                wanted.add(needed)
-            elif not known:
-                wanted.add(self._commonest_opening())
-            elif self._probability(unknown := _first_unknown(needed, known), known) > negligible:
-                wanted.add(unknown)
-
-        # Scoring an answer gives the logits after each of its beginnings, so those that begin alike share one.
+    def answers_to_score(self) -> list[Tokens]:
         answers: list[Tokens] = []
         covered: set[Tokens] = set()
-        for context in sorted(wanted, key=_longest_first):
-            if context not in covered:
-                covered.update(context[:length] for length in range(len(context) + 1))
-                answers.append((*context, ANY_TOKEN))
+        for prefix in sorted(self._wanted_prefixes(), key=_longest_first):
+            if prefix not in covered:
+                answer = (*prefix, ANY_TOKEN)
+                answers.append(answer)
+                covered.update(_prefixes(answer))
         return answers
 
-    def learn(self, known: Known, answers: Sequence[Tokens], logits: Sequence[Tensor]) -> None:
-        """Add to `known` what each answer's logits (its tokens × vocabulary) say."""
-        next_token = torch.cat(list(logits)).detach().float().softmax(-1)  # rows × vocabulary
-        columns = torch.tensor([*self._tokens, *self.digits]).to(next_token.device)
-        rows = next_token[:, columns].tolist()
-        contexts = [answer[:length] for answer in answers for length in range(len(answer))]
-        for context, row in zip(contexts, rows, strict=True):
-            of_tokens = dict(zip(self._tokens, row, strict=False))
-            known.setdefault(context, NextToken(of_tokens, sum(row[len(self._tokens) :])))
+    def learn(self, answers: Sequence[Tokens], logits: Sequence[Tensor]) -> None:
+        """Take in each answer's logits, which are its tokens × vocabulary."""
+        vocabulary = self.spellings.vocabulary
+        distributions = torch.cat(list(logits)).detach().float().softmax(-1)  # prefixes × vocabulary
+        columns = torch.tensor([*vocabulary, *self.spellings.digit_tokens]).to(distributions.device)
+        prefixes = [prefix for answer in answers for prefix in _prefixes(answer)]
+        for prefix, row in zip(prefixes, distributions[:, columns].tolist(), strict=True):
+            by_token = dict(zip(vocabulary, row, strict=False))
+            of_a_digit = sum(row[len(vocabulary) :])
+            self._after.setdefault(prefix, NextToken(by_token, of_a_digit))
 
-    def probabilities(self, known: Known) -> dict[str, float]:
-        """Each option's. A beginning that wasn't followed counts as the shortest spelling that it may lead to."""
-        found = dict.fromkeys(self.sequences, 0.0)
-        unfollowed = set()
-        for tokens in reversed(self.sequences):  # the shortest first
-            if tokens[:-1] in known:
-                ends_here = 1 - known[tokens].of_a_digit if self._is_number(tokens) and tokens in known else 1
-                found[tokens] = self._probability(tokens, known) * max(ends_here, 0)
-                unfollowed.add(tokens)
-            elif (beginning := _first_unknown(tokens, known)) not in unfollowed:
-                found[tokens] = self._probability(beginning, known)
-                unfollowed.add(beginning)
-        for tokens in self.sequences:  # the longest first
-            taken = sum(found[longer] for longer in self._longer[tokens])
-            found[tokens] = max(found[tokens] - taken, 0.0)
-        return {option: sum(found[tokens] for tokens in sorted(own)) for option, own in self.by_option.items()}
+    def probabilities(self) -> dict[str, float]:
+        """Each option's probability. A prefix that wasn't followed counts as the shortest spelling that it leads to."""
+        spellings = self.spellings
+        by_spelling = dict.fromkeys(spellings.sequences, 0.0)
+        counted = set()
+        for tokens in reversed(spellings.sequences):  # the shortest first
+            if tokens[:-1] in self._after:
+                by_spelling[tokens] = self._probability(tokens) * self._chance_of_ending(tokens)
+                counted.add(tokens)
+                continue
+            prefix = self._first_unscored(tokens)
+            if prefix not in counted:
+                by_spelling[tokens] = self._probability(prefix)
+                counted.add(prefix)
 
-    def _probability(self, tokens: Tokens, known: Known) -> float:
-        return prod(known[tokens[:index]].probabilities[token] for index, token in enumerate(tokens))
+        for tokens in spellings.sequences:  # the longest first
+            of_extensions = sum(by_spelling[longer] for longer in spellings.extensions[tokens])
+            by_spelling[tokens] = max(by_spelling[tokens] - of_extensions, 0.0)
+        return {
+            option: sum(by_spelling[tokens] for tokens in sorted(sequences))
+            for option, sequences in spellings.by_option.items()
+        }
 
-    def _commonest_opening(self) -> Tokens:
-        """Such as the space before a number's digits. Scoring it at once saves a round."""
-        return Counter(tokens[:1] for tokens in self.sequences).most_common(1)[0][0]
+    def _wanted_prefixes(self) -> set[Tokens]:
+        """The prefixes after which the next token's distribution is needed now."""
+        if self.negligible and not self._after:
+            # Nothing can be pruned yet. Going one token in, such as the space before a number, saves a round.
+            return {(self.spellings.commonest_first_token(),)}
+        wanted = set()
+        for tokens in self.spellings.sequences:
+            # For a number it also matters whether another digit follows.
+            needed = tokens if self.spellings.is_number(tokens) else tokens[:-1]
+            if needed in self._after:
+                continue
+            if not self.negligible:
+                wanted.add(needed)
+                continue
+            prefix = self._first_unscored(needed)
+            if self._probability(prefix) > self.negligible:
+                wanted.add(prefix)
+        return wanted
 
-    def _is_number(self, tokens: Tokens) -> bool:
-        return tokens[-1] in self.digits
+    def _probability(self, tokens: Tokens) -> float:
+        return prod(self._after[tokens[:index]].probabilities[token] for index, token in enumerate(tokens))
 
-    def _continues(self, longer: Tokens, tokens: Tokens) -> bool:
-        """Whether `longer` begins with `tokens`, other than as a longer number, which is left out already."""
-        if len(longer) <= len(tokens) or longer[: len(tokens)] != tokens:
-            return False
-        return not (self._is_number(tokens) and longer[len(tokens)] in self.digits)
+    def _chance_of_ending(self, tokens: Tokens) -> float:
+        """A number ends unless a digit follows it."""
+        if self.spellings.is_number(tokens) and tokens in self._after:
+            return max(1 - self._after[tokens].of_a_digit, 0)
+        return 1
+
+    def _first_unscored(self, tokens: Tokens) -> Tokens:
+        """The shortest prefix of `tokens` after which nothing is known. It may be all of them."""
+        return next(prefix for prefix in [*_prefixes(tokens), tokens] if prefix not in self._after)
 
 
-def _first_unknown(tokens: Tokens, known: Known) -> Tokens:
-    """The shortest beginning of `tokens` after which nothing is known."""
-    return next(tokens[:length] for length in range(len(tokens) + 1) if tokens[:length] not in known)
+def _prefixes(tokens: Tokens) -> list[Tokens]:
+    """What comes before each of the tokens."""
+    return [tokens[:length] for length in range(len(tokens))]
 
 
 def _longest_first(tokens: Tokens) -> tuple[int, Tokens]:

@@ -1,72 +1,78 @@
-"""One small file for each model family."""
+"""One small file for each model family. Every file here is found by itself: `family.py` says how to write one."""
 
+import pkgutil
+from importlib import import_module
 from pathlib import Path
 
 from transformers import CONFIG_MAPPING, AutoConfig
 
 from s3t.backbones.failures import named_failure
-from s3t.backbones.families.cambrian import Cambrian
-from s3t.backbones.families.gemma4 import Gemma4, Gemma4Unified
-from s3t.backbones.families.glm import Glm4V
-from s3t.backbones.families.internvl import InternVL
-from s3t.backbones.families.llava_onevision import LlavaOneVision
-from s3t.backbones.families.llava_onevision2 import LlavaOneVision2
-from s3t.backbones.families.molmo2 import Molmo2
 from s3t.backbones.families.other import Other
-from s3t.backbones.families.qwen import Qwen3VL, Qwen25VL, Qwen35
-from s3t.backbones.families.smolvlm import SmolVLM
 from s3t.backbones.family import Family
 from s3t.errors import S3TError
 from s3t.settings import ModelSettings
+from s3t.storage.files import Json
 from s3t.storage.formats import ModelConfig
 
-FAMILIES: dict[str, type[Family]] = {
-    "llava_onevision2": LlavaOneVision2,
-    "llava_onevision": LlavaOneVision,
-    "qwen2_5_vl": Qwen25VL,
-    "qwen3_vl": Qwen3VL,
-    "qwen3_vl_moe": Qwen3VL,
-    "qwen3_5": Qwen35,
-    "qwen3_5_moe": Qwen35,
-    "gemma4": Gemma4,
-    "gemma4_unified": Gemma4Unified,
-    "glm4v": Glm4V,
-    "glm4v_moe": Glm4V,
-    "glm46v": Glm4V,
-    "glmga": Glm4V,
-    "cambrian_qwen": Cambrian,
-    "internvl": InternVL,
-    "molmo2": Molmo2,
-    "smolvlm": SmolVLM,
-}
+# Original checkpoints that have a twin in transformers' own format, by model type or architecture
+USE_LLAVA_HF = "This is LLaVA-OneVision's original checkpoint. Use llava-hf/llava-onevision-qwen2-*-ov-hf."
 REFUSED = {
     "internvl_chat": "This is InternVL's remote-code checkpoint. Use the one whose id ends in -HF.",
-    "llava_qwen": "This is LLaVA-OneVision's original checkpoint. Use llava-hf/llava-onevision-qwen2-*-ov-hf.",
+    "llava_qwen": USE_LLAVA_HF,
+    "LlavaQwenForCausalLM": USE_LLAVA_HF,
 }
+
+
+def _find_families() -> dict[str, type[Family]]:
+    families: dict[str, type[Family]] = {}
+    for file in pkgutil.iter_modules(__path__):
+        module = import_module(f"{__name__}.{file.name}")
+        for family in vars(module).values():
+            if not (isinstance(family, type) and issubclass(family, Family)):
+                continue
+            for model_type in vars(family).get("model_types", ()):  # its own, and not its parent's
+                first = families.setdefault(model_type, family)
+                if first is not family:
+                    raise S3TError(f"{first.__name__} and {family.__name__} both have '{model_type}' in model_types.")
+    return families
+
+
+FAMILIES = _find_families()
+"""Each family by the `model_type` of its checkpoints. A script can add its own, or replace one."""
 
 
 def load_family(folder: Path, settings: ModelSettings) -> Family:
-    """The config and processor, without the weights."""
+    """Load a checkpoint's config and processor, without its weights."""
     stored = ModelConfig.read(folder / "config.json")
-    kind = stored.get("model_type") or ""
-    if refusal := REFUSED.get("llava_qwen" if "LlavaQwenForCausalLM" in (stored.get("architectures") or []) else kind):
-        raise S3TError(refusal)
-    chosen = FAMILIES.get(kind, Other)
-    has_code = kind not in CONFIG_MAPPING and "auto_map" in stored  # Molmo2's needs transformers 4, so native wins
-    if has_code and not chosen.own_model and not settings.trust_remote_code:
+    model_type = stored.get("model_type") or ""
+    _check_is_supported(stored)
+    family_class = FAMILIES.get(model_type, Other)
+
+    # transformers' own class wins over a checkpoint's code. Molmo2's code, for one, needs transformers 4.
+    has_code = model_type not in CONFIG_MAPPING and "auto_map" in stored
+    if has_code and not family_class.own_model and not settings.trust_remote_code:
         raise S3TError(
             f"'{settings.model}' runs code that comes with its checkpoint. If you trust it, pass --trust-remote-code."
         )
-    settings = settings.model_copy(update={"trust_remote_code": settings.trust_remote_code and has_code})
-    if settings.frame_route != "video" and kind != "llava_onevision2":
+    runs_code = has_code and settings.trust_remote_code
+    settings = settings.model_copy(update={"trust_remote_code": runs_code})
+    if settings.frame_route != "video" and model_type != "llava_onevision2":
         raise S3TError("frame_route is a setting of LLaVA-OneVision-2 alone. Leave it out for this model.")
-    model = f"'{settings.model}' ({kind})"
-    with named_failure(f"Can't load the config of {model}"):
-        if chosen.own_model and not settings.trust_remote_code:
-            config = chosen.own_model.config_class.from_pretrained(folder)
+
+    name = f"'{settings.model}' ({model_type})"
+    with named_failure(f"Can't load the config of {name}"):
+        if family_class.own_model and not runs_code:
+            config = family_class.own_model.config_class.from_pretrained(folder)
         else:
-            config = AutoConfig.from_pretrained(folder, trust_remote_code=settings.trust_remote_code)
-    with named_failure(f"Can't load the tokenizer and processor of {model}, as a model that takes video"):
-        family = chosen(folder, config, settings)
-        family.render("")
+            config = AutoConfig.from_pretrained(folder, trust_remote_code=runs_code)
+    with named_failure(f"Can't load the tokenizer and processor of {name}, as a model that takes video"):
+        family = family_class(folder, config, settings)
+        family.render("")  # a chat template that fails should fail here
     return family
+
+
+def _check_is_supported(config: Json) -> None:
+    architectures = config.get("architectures") or []
+    for name in [*architectures, config.get("model_type")]:
+        if name in REFUSED:
+            raise S3TError(REFUSED[name])

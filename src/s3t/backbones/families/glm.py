@@ -6,9 +6,6 @@ from s3t.backbones.families.qwen import Qwen25VL
 class Glm4V(Qwen25VL):
     """Each pair of frames is an image, followed by its time."""
 
+    model_types = ("glm4v", "glm4v_moe", "glm46v", "glmga")
+    placeholder_key = "image_token_id"
     float16_fault = "GLM-4's blocks are unstable in float16"  # vLLM refuses it for them too
-
-    @property
-    def placeholder_id(self) -> int:
-        """Frames go in as images."""
-        return int(self.config.image_token_id)

@@ -12,8 +12,14 @@ from transformers.models.siglip.modeling_siglip import SiglipEncoderLayer
 from s3t.backbones.models.spliced import SplicedModel
 
 TOWER = "model.vision_tower_aux_list.0.vision_tower"
-SO400M = {"hidden_size": 1152, "intermediate_size": 4304, "num_hidden_layers": 27, "num_attention_heads": 16}
-SO400M |= {"image_size": 384, "patch_size": 14}
+SO400M = {
+    "hidden_size": 1152,
+    "intermediate_size": 4304,
+    "num_hidden_layers": 27,
+    "num_attention_heads": 16,
+    "image_size": 384,
+    "patch_size": 14,
+}
 
 
 class CambrianQwenConfig(Qwen2Config):
@@ -34,32 +40,33 @@ class CambrianQwenConfig(Qwen2Config):
     def kept_grid(self, width: int, height: int) -> tuple[range, range]:
         """The rows and columns of tokens that are left of a frame padded to a square, once the padding's are cut."""
         side = isqrt(self.miv_token_len)
-        margin = (side - int(min(width, height) * (side / max(width, height)))) // 2
-        cut = range(margin, max(side - margin, margin + 1))
-        return (cut, range(side)) if width > height else (range(side), cut)
+        short_side = int(min(width, height) * (side / max(width, height)))
+        padding = (side - short_side) // 2
+        unpadded = range(padding, max(side - padding, padding + 1))
+        if width > height:
+            return unpadded, range(side)
+        return range(side), unpadded
 
 
 class Siglip(nn.Module):
-    """Without its last block and its last norm, which Cambrian-S leaves out."""
+    """SigLIP's encoder without its last block and its last norm, which Cambrian-S leaves out."""
 
     def __init__(self, config: Any) -> None:
         super().__init__()
-        width, patch = config.hidden_size, config.patch_size
+        patches = (config.image_size // config.patch_size) ** 2
         self.embeddings: Any = nn.ModuleDict(
             {
-                "patch_embedding": nn.Conv2d(3, width, patch, patch),
-                "position_embedding": nn.Embedding((config.image_size // patch) ** 2, width),
+                "patch_embedding": nn.Conv2d(3, config.hidden_size, config.patch_size, stride=config.patch_size),
+                "position_embedding": nn.Embedding(patches, config.hidden_size),
             }
         )
         blocks = nn.ModuleList(SiglipEncoderLayer(config) for _ in range(config.num_hidden_layers - 1))
         self.encoder: Any = nn.ModuleDict({"layers": blocks})
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """Frames × patches × width."""
-        patches = self.embeddings["patch_embedding"](pixels).flatten(2).mT
-        hidden: Tensor = patches + self.embeddings["position_embedding"](
-            torch.arange(patches.shape[1]).to(pixels.device)
-        )
+        patches = self.embeddings["patch_embedding"](pixels).flatten(2).mT  # frames × patches × hidden_size
+        positions = torch.arange(patches.shape[1]).to(pixels.device)
+        hidden: Tensor = patches + self.embeddings["position_embedding"](positions)
         for block in self.encoder["layers"]:
             hidden = block(hidden, None)
         return hidden
@@ -70,25 +77,32 @@ class Body(Qwen2Model):
 
     def __init__(self, config: CambrianQwenConfig) -> None:
         super().__init__(config)
-        width, vision = config.hidden_size, config.vision_config
+        hidden_size = config.hidden_size
+        vision = config.vision_config
         tower = nn.ModuleDict({"vision_tower": nn.ModuleDict({"vision_model": Siglip(vision)})})
         self.vision_tower_aux_list: Any = nn.ModuleList([tower])
-        self.mm_projector = nn.Sequential(nn.Linear(vision.hidden_size, width), nn.GELU(), nn.Linear(width, width))
-        self.image_newline = nn.Parameter(torch.zeros(width))
+        self.mm_projector = nn.Sequential(
+            nn.Linear(vision.hidden_size, hidden_size), nn.GELU(), nn.Linear(hidden_size, hidden_size)
+        )
+        self.image_newline = nn.Parameter(torch.zeros(hidden_size))
 
     def get_image_features(self, pixel_values: Tensor, image_sizes: Tensor) -> Tensor:
-        """Frames × tokens × width: each frame's grid, shrunk and cut, with a newline after every row."""
+        """Each frame's grid of features is shrunk, loses its padding, and gets a newline after every row."""
         config: Any = self.config
-        features = self.mm_projector(self.vision_tower_aux_list[0]["vision_tower"]["vision_model"](pixel_values))
-        grid = features.mT.unflatten(2, (isqrt(features.shape[1]), -1))
+        siglip = self.vision_tower_aux_list[0]["vision_tower"]["vision_model"]
+        features = self.mm_projector(siglip(pixel_values))  # frames × patches × hidden_size
+        grid = features.mT.unflatten(2, (isqrt(features.shape[1]), -1))  # frames × hidden_size × rows × columns
         grid = interpolate(grid.float(), isqrt(config.miv_token_len), mode="bilinear").to(features.dtype)
+
         rows, columns = config.kept_grid(*image_sizes[0].tolist())
-        grid = grid[..., rows.start : rows.stop, columns.start : columns.stop].permute(0, 2, 3, 1)
-        return torch.cat([grid, self.image_newline.to(grid).expand(*grid.shape[:2], 1, -1)], 2).flatten(1, 2)
+        grid = grid[..., rows.start : rows.stop, columns.start : columns.stop]
+        grid = grid.permute(0, 2, 3, 1)  # frames × rows × columns × hidden_size
+        newlines = self.image_newline.to(grid).expand(*grid.shape[:2], 1, -1)
+        return torch.cat([grid, newlines], dim=2).flatten(1, 2)  # frames × tokens × hidden_size
 
 
 class CambrianQwenForCausalLM(SplicedModel):
-    """Named as in the checkpoint, so that an export names the same architecture."""
+    """It is named as in the checkpoint, so that an export names the same architecture."""
 
     config_class = CambrianQwenConfig
     _no_split_modules = ["SiglipEncoderLayer", "Qwen2DecoderLayer"]  # noqa: RUF012
@@ -99,7 +113,6 @@ class CambrianQwenForCausalLM(SplicedModel):
         super().__init__(config, Body(config))
 
     def get_decoder(self) -> Any:
-        """Qwen2.5."""
         return self.model
 
     def forward(
@@ -112,7 +125,6 @@ class CambrianQwenForCausalLM(SplicedModel):
         logits_to_keep: int = 0,
         **options: Any,
     ) -> Any:
-        """Other options go to the language model."""
         pixels = {"pixel_values": pixel_values, "image_sizes": image_sizes}
         return self.logits(
             input_ids, pixels, logits_to_keep, attention_mask=attention_mask, position_ids=position_ids, **options

@@ -17,7 +17,7 @@ AXIS_SIXTEENTHS = (4, 6, 6)  # of the rotary frequencies: for time, row and colu
 
 
 class VisionConfig(PreTrainedConfig):
-    """With the makers' defaults, for keys that a checkpoint leaves out."""
+    """The defaults are the makers', for keys that a checkpoint leaves out."""
 
     model_type = "onevision_encoder"
     hidden_size: int = 1024
@@ -57,63 +57,76 @@ def _norm(config: VisionConfig) -> nn.Module:
 
 
 class VisionBlock(nn.Module):
-    """Hidden states are frames × patches × width, so a frame attends only to itself."""
+    """Hidden states are frames × patches × hidden_size, so a frame attends only to itself."""
 
     def __init__(self, config: Any) -> None:
         super().__init__()
-        width, self.heads = config.hidden_size, config.num_attention_heads
-        self.self_attn = nn.ModuleDict({"qkv": nn.Linear(width, 3 * width), "proj": nn.Linear(width, width)})
-        self.layer_norm1, self.mlp, self.layer_norm2 = _norm(config), SiglipMLP(config), _norm(config)
+        hidden_size = config.hidden_size
+        self.heads = config.num_attention_heads
+        self.self_attn = nn.ModuleDict(
+            {"qkv": nn.Linear(hidden_size, 3 * hidden_size), "proj": nn.Linear(hidden_size, hidden_size)}
+        )
+        self.layer_norm1 = _norm(config)
+        self.mlp = SiglipMLP(config)
+        self.layer_norm2 = _norm(config)
 
     def forward(self, hidden: Tensor, angles: Tensor) -> Tensor:
-        """`angles` are frames × 1 × patches × head width, in fp32."""
-        projected = self.self_attn["qkv"](self.layer_norm1(hidden))
-        queries, keys, values = projected.unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        attended = scaled_dot_product_attention(_rotated(queries, angles), _rotated(keys, angles), values)
+        """RoPE's `angles` are frames × 1 × patches × head_dim, in fp32."""
+        qkv = self.self_attn["qkv"](self.layer_norm1(hidden)).unflatten(-1, (3, self.heads, -1))
+        queries, keys, values = qkv.permute(2, 0, 3, 1, 4)  # each frames × heads × patches × head_dim
+        attended = scaled_dot_product_attention(_apply_rope(queries, angles), _apply_rope(keys, angles), values)
         hidden = hidden + self.self_attn["proj"](attended.transpose(1, 2).flatten(2))
         output: Tensor = hidden + self.mlp(self.layer_norm2(hidden))
         return output
 
 
-def _rotated(heads: Tensor, angles: Tensor) -> Tensor:
-    turned = torch.stack([-heads[..., 1::2], heads[..., ::2]], -1).flatten(-2)
-    return (heads * angles.cos() + turned * angles.sin()).to(heads.dtype)
+def _apply_rope(heads: Tensor, angles: Tensor) -> Tensor:
+    """This is the interleaved form, in which neighbouring channels are a pair."""
+    rotated = torch.stack([-heads[..., 1::2], heads[..., ::2]], -1).flatten(-2)
+    return (heads * angles.cos() + rotated * angles.sin()).to(heads.dtype)
 
 
 class Visual(nn.Module):
-    """From patches to one feature for each block of merge × merge of them."""
+    """The vision encoder and the projector, which gives one feature for each block of merge × merge patches."""
 
     def __init__(self, config: VisionConfig) -> None:
         super().__init__()
-        self.config, width, patch = config, config.hidden_size, config.patch_size
-        self.embeddings = nn.ModuleDict({"patch_embedding": nn.Conv2d(3, width, patch, patch, bias=False)})
-        self.layernorm_pre, self.layernorm_post = _norm(config), _norm(config) if config.use_head else nn.Identity()
-        self.encoder: Any = nn.ModuleDict(
-            {"layers": nn.ModuleList(VisionBlock(config) for _ in range(config.num_hidden_layers))}
+        self.config = config
+        self.merged_size = config.hidden_size * config.spatial_merge_size**2
+        patch_embedding = nn.Conv2d(3, config.hidden_size, config.patch_size, stride=config.patch_size, bias=False)
+        self.embeddings = nn.ModuleDict({"patch_embedding": patch_embedding})
+        self.layernorm_pre = _norm(config)
+        self.layernorm_post = _norm(config) if config.use_head else nn.Identity()
+        blocks = nn.ModuleList(VisionBlock(config) for _ in range(config.num_hidden_layers))
+        self.encoder: Any = nn.ModuleDict({"layers": blocks})
+        mlp = nn.Sequential(
+            nn.Linear(self.merged_size, self.merged_size),
+            nn.GELU(),
+            nn.Linear(self.merged_size, config.out_hidden_size),
         )
-        merged = width * config.spatial_merge_size**2
-        mlp = nn.Sequential(nn.Linear(merged, merged), nn.GELU(), nn.Linear(merged, config.out_hidden_size))
-        self.merger = nn.ModuleDict({"ln_q": nn.LayerNorm(width, eps=config.layer_norm_eps), "mlp": mlp})
+        self.merger = nn.ModuleDict({"ln_q": nn.LayerNorm(config.hidden_size, eps=config.layer_norm_eps), "mlp": mlp})
 
     def forward(self, patches: Tensor, positions: Tensor, frames: int) -> Tensor:
-        """Frames × tokens × the language model's width. The frames are all of one size."""
+        """`patches` is patches × pixel values and `positions` is patches × 3, for frames that are all of one size."""
         config = self.config
         hidden = self.embeddings["patch_embedding"](patches.view(-1, 3, config.patch_size, config.patch_size))
         hidden = self.layernorm_pre(hidden.view(frames, -1, config.hidden_size))
-        angles = self._angles(positions).unflatten(0, (frames, 1, -1))
+        angles = self._rope_angles(positions).unflatten(0, (frames, 1, -1))
         for block in self.encoder["layers"]:
             hidden = block(hidden, angles)
         hidden = self.merger["ln_q"](self.layernorm_post(hidden))
-        features: Tensor = self.merger["mlp"](hidden.view(frames, -1, hidden.shape[-1] * config.spatial_merge_size**2))
-        return features
+        features: Tensor = self.merger["mlp"](hidden.view(frames, -1, self.merged_size))
+        return features  # frames × tokens × the language model's hidden_size
 
-    def _angles(self, positions: Tensor) -> Tensor:
-        """The list of frequencies is repeated whole, though pairs are neighbours. The weights were trained so."""
-        config, parts = self.config, []
-        for axis, share in zip(positions.unbind(-1), AXIS_SIXTEENTHS, strict=True):
-            count = config.hidden_size // config.num_attention_heads // 32 * share
-            parts.append(axis[:, None] * (1 / config.rope_theta ** (torch.arange(count, device=axis.device) / count)))
-        return torch.cat(parts * 2, -1)
+    def _rope_angles(self, positions: Tensor) -> Tensor:
+        head_dim = self.config.hidden_size // self.config.num_attention_heads
+        by_axis = []
+        for position, sixteenths in zip(positions.unbind(-1), AXIS_SIXTEENTHS, strict=True):
+            count = head_dim // 32 * sixteenths  # of the head_dim / 2 frequencies
+            frequencies = 1 / self.config.rope_theta ** (torch.arange(count, device=position.device) / count)
+            by_axis.append(position[:, None] * frequencies)
+        # The list is repeated whole, though pairs are neighbours. The weights were trained so.
+        return torch.cat(by_axis * 2, -1)  # patches × head_dim
 
 
 class Body(nn.Module):
@@ -121,16 +134,17 @@ class Body(nn.Module):
 
     def __init__(self, config: LlavaOnevision2Config) -> None:
         super().__init__()
-        self.visual, self.language_model = Visual(config.vision_config), AutoModel.from_config(config.text_config)
+        self.visual = Visual(config.vision_config)
+        self.language_model = AutoModel.from_config(config.text_config)
 
     def get_image_features(self, pixel_values: Tensor, image_grid_thw: Tensor, patch_positions: Tensor) -> Tensor:
-        """With the arguments of the makers' method of this name."""
+        """The arguments are those of the makers' method, so that a family can call either."""
         features: Tensor = self.visual(pixel_values, patch_positions, len(image_grid_thw))
         return features
 
 
 class LlavaOnevision2ForConditionalGeneration(SplicedModel):
-    """Named as in the checkpoint, so that an export names the same architecture."""
+    """It is named as in the checkpoint, so that an export names the same architecture."""
 
     config_class = LlavaOnevision2Config
     _no_split_modules = ["VisionBlock", "Qwen3DecoderLayer"]  # noqa: RUF012
@@ -140,7 +154,6 @@ class LlavaOnevision2ForConditionalGeneration(SplicedModel):
         super().__init__(config, Body(config))
 
     def get_decoder(self) -> Any:
-        """Qwen3."""
         return self.model.language_model
 
     def forward(
@@ -154,7 +167,6 @@ class LlavaOnevision2ForConditionalGeneration(SplicedModel):
         logits_to_keep: int = 0,
         **options: Any,
     ) -> Any:
-        """Other options go to the language model."""
         pixels = {"pixel_values": pixel_values, "image_grid_thw": image_grid_thw, "patch_positions": patch_positions}
         return self.logits(
             input_ids, pixels, logits_to_keep, attention_mask=attention_mask, position_ids=position_ids, **options
