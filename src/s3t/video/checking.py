@@ -9,7 +9,7 @@ from s3t.storage.files import StrPath
 from s3t.video.clip import Clip
 from s3t.video.pool import PoolSettings, scan
 from s3t.video.sheet import contact_sheet
-from s3t.video.view import uniform_grid, uniform_view
+from s3t.video.view import check_frame_count, uniform_view
 
 CLIPS_ON_SHEET = 8
 
@@ -48,11 +48,14 @@ def check(
     """Describe a pool. `sheet` names a PNG for the student's and teacher's views of the first clips."""
     budgets = {"student": student_frames, "teacher": teacher_frames}
     for count in budgets.values():
-        uniform_grid(1, count)
+        check_frame_count(count)
     pool = scan(clips, PoolSettings.build({"fps": fps, "window": window}))
     if sheet and pool.clips:
-        shown = pool.clips[:CLIPS_ON_SHEET]
-        rows = [(f"{clip.name}: {role}", uniform_view(clip, k)) for clip in shown for role, k in budgets.items()]
+        rows = [
+            (f"{clip.name}: {role}", uniform_view(clip, count))
+            for clip in pool.clips[:CLIPS_ON_SHEET]
+            for role, count in budgets.items()
+        ]
         contact_sheet(rows, Path(sheet))
     return PoolReport(
         clips=[ClipFacts(clip.name, clip.num_frames, clip.duration, clip.width, clip.height) for clip in pool.clips],
@@ -71,5 +74,5 @@ def duplicates(clips: Sequence[Clip]) -> list[list[str]]:
 
 
 def too_short(clips: Sequence[Clip], student_frames: int) -> list[str]:
-    """The names of those that have no frame beyond the student's."""
+    """The names of the clips that have no frame beyond the student's."""
     return [clip.name for clip in clips if clip.num_frames <= student_frames]

@@ -27,7 +27,8 @@ class UnusableClip(S3TError):
 
     def __init__(self, path: object, cause: str) -> None:
         super().__init__(f"{path}: {cause}")
-        self.path, self.cause = path, cause
+        self.path = path
+        self.cause = cause
 
 
 class Clip(ABC):
@@ -45,7 +46,7 @@ class Clip(ABC):
 
     @property
     def num_frames(self) -> int:
-        """Those that a player shows, whatever the header says."""
+        """How many frames a player shows, whatever the header says."""
         return len(self.timestamps)
 
     @cached_property
@@ -64,10 +65,11 @@ class Clip(ABC):
         return self
 
     def frames(self, indices: Iterable[int], max_side: int | None = None) -> Frames:
-        """uint8 RGB, k × H × W × 3, in the order asked for, shrunk to `max_side` if they are larger."""
+        """Decode these frames, in any order, shrunk to fit `max_side`: uint8 RGB, frames × height × width × 3."""
         wanted = np.array([int(index) for index in indices], dtype=np.int64)
-        if outside := [int(index) for index in wanted if not 0 <= index < self.num_frames]:
-            raise S3TError(f"{self.path} has frames 0 to {self.num_frames - 1}, so there is no frame {outside[0]}.")
+        for index in wanted:
+            if not 0 <= index < self.num_frames:
+                raise S3TError(f"{self.path} has frames 0 to {self.num_frames - 1}, so there is no frame {index}.")
         width, height = self.size_within(max_side)
         pictures = np.empty((len(wanted), height, width, 3), np.uint8)
         distinct = sorted(set(wanted.tolist()))
@@ -94,7 +96,7 @@ class Clip(ABC):
 
     @abstractmethod
     def read(self, indices: Sequence[int], width: int, height: int) -> Iterator[Frames]:
-        """One picture at a time, for strictly rising indices."""
+        """Yield one picture (height × width × 3) for each of the strictly rising `indices`."""
 
     @abstractmethod
     def _hash(self) -> str: ...
@@ -104,17 +106,19 @@ class StoredClip(Clip):
     """A clip that is read from `path` at every call, and so must notice if something else has come to lie there."""
 
     def __init__(self, path: Path, name: str) -> None:
-        self.path, self.name, self._stamp = path, name, stamp(path)
+        self.path = path
+        self.name = name
+        self._stamp = stamp(path)
         self._has_warned = False
 
     def warn_of_damage(self, what: str) -> None:
-        """Once for each clip."""
+        """Log a warning, unless this clip has had one."""
         if not self._has_warned:
             self._has_warned = True
             log.warning("%s: %s. The model gets what a player would show, such as the frame before.", self.path, what)
 
     def read(self, indices: Sequence[int], width: int, height: int) -> Iterator[Frames]:
-        """Looks at the file before the first picture and before the last."""
+        """The file is checked for changes before the first picture and before the last."""
         self._check_unchanged()
         for count, picture in enumerate(self._read(indices, width, height), 1):
             if count == len(indices):
@@ -128,13 +132,16 @@ class StoredClip(Clip):
         return found
 
     def _check_unchanged(self) -> None:
-        """A file that was only touched or copied back is known by its hash, if that was taken in time."""
-        if (now := stamp(self.path)) != self._stamp:
-            if not self.path.exists():
-                raise UnusableClip(self.path, "it was removed after it was opened. Put it back.")
-            if "digest" not in vars(self) or self._content_hash() != self.digest:
-                raise UnusableClip(self.path, CHANGED)
-            self._stamp = now
+        now = stamp(self.path)
+        if now == self._stamp:
+            return
+        if not self.path.exists():
+            raise UnusableClip(self.path, "it was removed after it was opened. Put it back.")
+        # A file that was only touched or copied back is known by its hash, if that was taken in time.
+        was_hashed = "digest" in vars(self)
+        if not was_hashed or self._content_hash() != self.digest:
+            raise UnusableClip(self.path, CHANGED)
+        self._stamp = now
 
     @abstractmethod
     def _read(self, indices: Sequence[int], width: int, height: int) -> Iterator[Frames]: ...
@@ -143,39 +150,49 @@ class StoredClip(Clip):
     def _content_hash(self) -> str: ...
 
 
-class Span(Clip):
+class DerivedClip(Clip):
+    """A clip that is made from another. It starts with the source's name, times and size."""
+
+    def __init__(self, source: Clip) -> None:
+        self.source = source
+        self.path = source.path
+        self.name = source.name
+        self.timestamps = source.timestamps
+        self.duration = source.duration
+        self.width = source.width
+        self.height = source.height
+
+
+class Span(DerivedClip):
     """A stretch of another clip, with its times counted from its own first frame."""
 
     def __init__(self, source: Clip, start: float, end: float) -> None:
-        self.source = source
-        self.first, self.stop = (bisect_left(source.timestamps, time - CLOCK_TOLERANCE) for time in (start, end))
+        super().__init__(source)
+        self.first = bisect_left(source.timestamps, start - CLOCK_TOLERANCE)
+        self.stop = bisect_left(source.timestamps, end - CLOCK_TOLERANCE)
         if self.first >= self.stop:
             raise UnusableClip(source.path, f"no frame from {start:g} to {end:g} s; it lasts {source.duration:g} s.")
-        origin = source.timestamps[self.first]
-        self.timestamps = [round(time - origin, 9) for time in source.timestamps[self.first : self.stop]]
-        finish = source.timestamps[self.stop] if self.stop < source.num_frames else source.duration
-        self.duration = round(finish - origin, 9)
+        first_time = source.timestamps[self.first]
+        stop_time = source.timestamps[self.stop] if self.stop < source.num_frames else source.duration
+        self.timestamps = [round(time - first_time, 9) for time in source.timestamps[self.first : self.stop]]
+        self.duration = round(stop_time - first_time, 9)
         self.name = f"{source.name}@{start:g}-{end:g}"
-        self.path, self.width, self.height, self.comment = source.path, source.width, source.height, source.comment
+        self.comment = source.comment
 
     @property
     def source_digest(self) -> str:
-        """The whole recording's."""
         return self.source.source_digest
 
     @property
     def recording(self) -> Clip:
-        """The clip that it was cut from, or the one that that was cut from."""
         return self.source.recording
 
     def whereabouts(self) -> dict[str, float]:
-        """Its window in the whole recording."""
-        outer, start = self.source.whereabouts(), self.source.timestamps[self.first]
-        start += outer.get("start", 0)
+        outer = self.source.whereabouts()  # the source may be a span itself
+        start = self.source.timestamps[self.first] + outer.get("start", 0)
         return outer | {"start": round(start, 6), "end": round(start + self.duration, 6)}
 
     def read(self, indices: Sequence[int], width: int, height: int) -> Iterator[Frames]:
-        """From the source, at its own indices."""
         return self.source.read([self.first + index for index in indices], width, height)
 
     def _hash(self) -> str:

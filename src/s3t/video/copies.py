@@ -4,6 +4,7 @@ Recordings from one fixed camera are alike almost everywhere, so no average over
 are copies only if their most different patch is within what compression explains, and they change in step.
 """
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -35,13 +36,13 @@ MIN_CORRELATION = 0.4
 
 
 def find_copies(wanted: Iterable[Clip], others: Iterable[Clip] = ()) -> dict[str, str]:
-    """Give the recordings of all these clips a name that copies share, by each recording's hash.
+    """Map the hash of each clip's recording to a name that its copies share.
 
     The name is the lowest hash among the `wanted` copies. `others` are compared with the `wanted` alone.
     """
     originals = _recordings(wanted)
     rest = {key: clip for key, clip in _recordings(others).items() if key not in originals}
-    comparer = _Comparer(room=len(originals) + 1)
+    comparer = _Comparer(clips=len(originals) + 1)
     distinct: list[Clip] = []
     names = {}
     for key, clip in track((originals | rest).items(), "Looking for copies", len(originals) + len(rest)):
@@ -60,8 +61,8 @@ def _recordings(clips: Iterable[Clip]) -> dict[str, Clip]:
 class _Comparer:
     """Keeps the thumbnails of the quick samples, which every pair needs."""
 
-    def __init__(self, room: int) -> None:
-        self.remembered_thumbnails = lru_cache(4 * room)(_thumbnails)
+    def __init__(self, clips: int) -> None:
+        self.remembered_thumbnails = lru_cache(4 * clips)(_thumbnails)  # a clip may be asked for at several reaches
 
     def are_copies(self, one: Clip, other: Clip) -> bool:
         period = max(one.duration / one.num_frames, other.duration / other.num_frames)
@@ -80,26 +81,29 @@ class _Comparer:
 
 
 def _thumbnails(clip: Clip, samples: int, reach: float | None) -> list[Frames]:
-    """For each of so many even places, the frames within `reach` seconds of it, or else the one frame there."""
-    groups = []
-    for sample in range(samples):
-        share = (sample + 0.5) / samples
-        if reach is None:
-            groups.append([int(share * clip.num_frames)])
-            continue
-        stop = bisect_right(clip.timestamps, share * clip.duration + reach)
-        first = min(bisect_left(clip.timestamps, share * clip.duration - reach), stop - 1)  # a frame outlasts a pause
-        step = -(-(stop - first) // MAX_NEIGHBOURS)
-        groups.append(list(range(first, stop, step)))
+    """For each of `samples` evenly spaced moments, the frames near it: frames × SIDE × SIDE × 3."""
+    groups = [_frames_near(clip, (sample + 0.5) / samples, reach) for sample in range(samples)]
     indices = sorted({index for group in groups for index in group})
     pictures = dict(zip(indices, clip.read(indices, SIDE, SIDE), strict=True))
     return [np.stack([pictures[index] for index in group]) for group in groups]
 
 
+def _frames_near(clip: Clip, share: float, reach: float | None) -> Sequence[int]:
+    """The frames within `reach` seconds of this share of the clip, or else the one frame there."""
+    if reach is None:
+        return [int(share * clip.num_frames)]
+    time = share * clip.duration
+    stop = bisect_right(clip.timestamps, time + reach)
+    first = min(bisect_left(clip.timestamps, time - reach), stop - 1)  # a frame outlasts a pause
+    return range(first, stop, math.ceil((stop - first) / MAX_NEIGHBOURS))
+
+
 def _agree(one: Sequence[Frames], other: Sequence[Frames], patches: int) -> bool:
     """Whether the thumbnails of two clips show the same."""
     sparser, denser = sorted((one, other), key=lambda groups: sum(map(len, groups)))
-    pictures, matches, excesses = [], [], []
+    pictures = []
+    matches = []  # for each picture of the one clip, the most similar of the other's at that moment
+    excesses = []
     for own, theirs in zip(sparser, denser, strict=True):
         picture = _in_patches(own[len(own) // 2], patches)
         candidates = [_in_patches(frame, patches) for frame in theirs]
@@ -132,9 +136,13 @@ def _contrast(picture: Pictures) -> Pictures:
 
 def _change_in_step(one: Pictures, other: Pictures) -> bool:
     """False if something changes in both series of pictures, however faintly, and it isn't the same."""
-    changes = [pictures - np.median(pictures, axis=0) for pictures in (one, other)]
-    is_visible = [np.abs(change) > VISIBLE_CHANGE for change in changes]
-    if not (is_visible[0].any() and is_visible[1].any()):
+    change_in_one = one - np.median(one, axis=0)  # samples × patches × patches × 3
+    change_in_other = other - np.median(other, axis=0)
+    visible_in_one = np.abs(change_in_one) > VISIBLE_CHANGE
+    visible_in_other = np.abs(change_in_other) > VISIBLE_CHANGE
+    if not (visible_in_one.any() and visible_in_other.any()):
         return True
-    first, second = (change[is_visible[0] | is_visible[1]] for change in changes)
+    visible = visible_in_one | visible_in_other
+    first = change_in_one[visible]
+    second = change_in_other[visible]
     return bool(first @ second >= MIN_CORRELATION * np.linalg.norm(first) * np.linalg.norm(second))

@@ -8,27 +8,27 @@ import numpy as np
 from PIL import Image
 
 from s3t.storage.files import digest
-from s3t.video.clip import Clip, Frames, UnusableClip
+from s3t.video.clip import Clip, DerivedClip, Frames, UnusableClip
 from s3t.video.view import MAX_SIDE, View
 
 Shot = tuple[Clip, int]
 """One frame of one clip."""
 
 
-class Splice(Clip):
-    """Frames of clips of one size, in any order."""
+class Splice(DerivedClip):
+    """Frames of clips of one size, in any order, at the times of a view."""
 
     def __init__(self, shots: Sequence[Shot], like: View) -> None:
-        self.shots, self.timestamps, self.duration = shots, like.times, like.duration
-        self.path, self.name = like.clip.path, like.clip.name
-        self.width, self.height = like.clip.width, like.clip.height
+        super().__init__(like.clip)
+        self.shots = shots
+        self.timestamps = like.times
+        self.duration = like.duration
 
     def origin(self, index: int) -> Shot:
-        """So that the cache finds a frame under the clip that it came from."""
+        """The cache keeps a frame under the clip that it came from."""
         return self.shots[index]
 
     def read(self, indices: Sequence[int], width: int, height: int) -> Iterator[Frames]:
-        """Each from its own clip."""
         for clip, index in map(self.origin, indices):
             yield from clip.read([index], width, height)
 
@@ -36,37 +36,29 @@ class Splice(Clip):
         return digest([(clip.digest, index) for clip, index in self.shots])
 
 
-class Blank(Clip):
-    """Black frames of another clip's size."""
-
-    def __init__(self, like: Clip) -> None:
-        self.path, self.name = like.path, like.name
-        self.timestamps, self.duration = like.timestamps, like.duration
-        self.width, self.height = like.width, like.height
+class Blank(DerivedClip):
+    """Black frames of another clip's size, for which no file is opened."""
 
     def read(self, indices: Sequence[int], width: int, height: int) -> Iterator[Frames]:
-        """No file is opened."""
         return (np.zeros((height, width, 3), np.uint8) for _ in indices)
 
     def _hash(self) -> str:
         return digest("blank", self.width, self.height)
 
 
-class Crop(Clip):
+class Crop(DerivedClip):
     """A rectangle of each frame, in the displayed picture's pixels. It is cut before any shrinking."""
 
     def __init__(self, source: Clip, left: int, top: int, width: int, height: int) -> None:
         if left + width > source.width or top + height > source.height:
             cause = f"the crop {left},{top},{width},{height} reaches outside its {source.width}×{source.height} pixels."
             raise UnusableClip(source.path, f"{cause} --crop takes X,Y,W,H from the top left.")
-        self.source = source
-        self.path, self.name = source.path, source.name
-        self.timestamps, self.duration = source.timestamps, source.duration
-        self.width, self.height = width, height
+        super().__init__(source)
+        self.width = width
+        self.height = height
         self.box = (left, top, left + width, top + height)
 
     def read(self, indices: Sequence[int], width: int, height: int) -> Iterator[Frames]:
-        """From whole frames at their full size."""
         for picture in self.source.read(indices, self.source.width, self.source.height):
             yield np.asarray(Image.fromarray(picture).crop(self.box).resize((width, height)))
 
@@ -74,28 +66,25 @@ class Crop(Clip):
         return digest(self.source.digest, "crop", self.box)
 
 
-class Buffered(Clip):
-    """The same clip. When one of some frames is first needed, they are all decoded in one sweep, and kept."""
+class Buffered(DerivedClip):
+    """The same clip. When one of `indices` is first needed, they are all decoded in one sweep, and kept."""
 
     def __init__(self, source: Clip, indices: Iterable[int]) -> None:
-        self.source = source
-        self.path, self.name = source.path, source.name
-        self.timestamps, self.duration = source.timestamps, source.duration
-        self.width, self.height = source.width, source.height
+        super().__init__(source)
         self._indices = sorted(set(indices))
         self._size = source.size_within(MAX_SIDE)
         self._pictures: dict[int, Frames] = {}
-        self._decoding = threading.Lock()
+        self._lock = threading.Lock()
 
     def picture(self, index: int) -> Frames:
-        """Height × width × 3, at the size that a view has."""
+        """One frame at the size that a view has: height × width × 3."""
         return next(self.read([index], *self._size))
 
     def read(self, indices: Sequence[int], width: int, height: int) -> Iterator[Frames]:
         """Other frames and sizes come from the source."""
         if (width, height) != self._size or not set(indices).issubset(self._indices):
             return self.source.read(indices, width, height)
-        with self._decoding:
+        with self._lock:
             if not self._pictures:
                 self._pictures = dict(zip(self._indices, self.source.read(self._indices, *self._size), strict=True))
         return (self._pictures[index] for index in indices)
@@ -105,7 +94,7 @@ class Buffered(Clip):
 
 
 def spliced(shots: Sequence[Shot], like: View) -> View:
-    """These frames at the times of `like`, which has as many, so that times say nothing about the splice."""
+    """A view of these frames at the times of `like`, so that the times say nothing about the splice."""
     return replace(like, clip=Splice(shots, like), indices=tuple(range(len(shots))), recurs=False)
 
 

@@ -17,7 +17,7 @@ from s3t.video.folder import is_picture
 LATER_SUFFIXES = {
     *(".264", ".265", ".avc", ".f4v", ".dav", ".m2v", ".m2t", ".mjpeg", ".mjpg", ".qt", ".rm", ".rmvb", ".nut"),
 }
-"""Those that the first release passed over, so that its runs don't have them."""
+"""The endings that the first release passed over. A run that it began resumes without such files."""
 VIDEO_SUFFIXES = LATER_SUFFIXES | {
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".vob", ".gif"),
     *(".flv", ".wmv", ".asf", ".ogv", ".3gp", ".3g2", ".mxf", ".y4m", ".h264", ".h265", ".hevc", ".ivf", ".dv"),
@@ -36,15 +36,16 @@ def is_video(name: str) -> bool:
 
 
 def exists(path: Path) -> bool:
-    """False for a line of text that is too long to be a name, where `Path.exists` raises."""
+    """Like `Path.exists`, which raises for a line of text that is too long to be a name."""
     return os.path.exists(path)  # noqa: PTH110
 
 
 def walk(root: Path) -> Iterator[tuple[str, list[str]]]:
-    """Each folder once, with the names of its files. Hidden and side ones are passed over."""
+    """Yield each folder once, with the names of its files. Hidden and side ones are passed over."""
     visited = set()
     for folder, subfolders, files in os.walk(root, followlinks=True):
-        if (real := os.path.realpath(folder)) in visited:
+        real = os.path.realpath(folder)
+        if real in visited:  # through a link
             subfolders.clear()
             continue
         visited.add(real)
@@ -53,7 +54,7 @@ def walk(root: Path) -> Iterator[tuple[str, list[str]]]:
 
 
 def locate(name: str, root: Path) -> Path:
-    """A path as someone wrote it, perhaps on Windows or macOS."""
+    """Resolve a path as someone wrote it, perhaps with Windows' slashes or macOS's decomposed accents."""
     slashed = name.replace("\\", "/")
     spellings = [name, slashed, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed)]
     paths = [root / os.path.expanduser(spelling) for spelling in dict.fromkeys(spellings)]  # noqa: PTH111
@@ -72,53 +73,62 @@ class VideoFinder:
         self._first_names: dict[Path, str] = {}
 
     def find_cell(self, cell: object) -> tuple[str, Path]:
-        """The name and path for a table's cell: one video, or a list of pictures. Raises `ValueError`."""
+        """The name and path for a table's cell, which is one video or a list of pictures. Raises `ValueError`."""
         while isinstance(cell, list) and len(cell) == 1:
             cell = cell[0]
         if isinstance(cell, list) and all(isinstance(each, str) and is_picture(Path(each).name) for each in cell):
             return f"{cell[0]} to {cell[-1]} ({len(cell)} pictures)", self._folder_of(cell)
         if cell is None or isinstance(cell, list | dict):
             raise ValueError("'video' needs one path, or a list of pictures")
-        name = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+        if isinstance(cell, float) and cell.is_integer():  # a workbook turns the id 17 into 17.0
+            cell = int(cell)
+        name = str(cell)
         if name not in self._known:
             self._known[name] = self._find(name)
         return name.replace("\\", "/"), self._known[name]
 
     def _find(self, name: str) -> Path:
         written = _without_scheme(name)
-        path = locate(written, self.folder)
-        candidates = [path] if exists(path) else self._candidates(written)
-        try:
-            if len(candidates) > 1:
-                raise ValueError(f"the video '{name}' could be {' or '.join(map(str, candidates[:5]))}. Write its path")
-            if candidates:
-                self._check_is_unclaimed(name, candidates[0], is_exact=candidates[0] == path)
-        except ValueError:
-            if self.is_strict:
-                raise
-            return path
-        if candidates and candidates[0] != path:
-            self.found_elsewhere[name] = candidates[0]
-        return candidates[0] if candidates else path
+        as_written = locate(written, self.folder)
+        candidates = [as_written] if exists(as_written) else self._candidates(written)
+        if not candidates:
+            return as_written
+        found = candidates[0]
+        if len(candidates) > 1:
+            problem = f"the video '{name}' could be {' or '.join(map(str, candidates[:5]))}. Write its path"
+        elif rival := self._rival_name(name, found, is_exact=found == as_written):
+            problem = f"'{rival}' and '{name}' would both be {found}. Write the path of each"
+        else:
+            if found != as_written:
+                self.found_elsewhere[name] = found
+            return found
+        if self.is_strict:
+            raise ValueError(problem)
+        return as_written
 
     def _candidates(self, written: str) -> list[Path]:
         """The videos whose path ends as the written one does, or the other way round. So cam1/a is never cam2/a."""
         wanted = _parts(LABEL_STUDIO_UPLOAD.sub("", written))
-        for last in (wanted[-1], f"v_{wanted[-1]}", _parts(written)[-1]):  # ActivityNet's files have v_ before the id
+        file_names = (
+            wanted[-1],
+            f"v_{wanted[-1]}",  # as ActivityNet's files are named
+            _parts(written)[-1],  # with the prefix that Label Studio gives an upload
+        )
+        for file_name in file_names:
             by_overlap = defaultdict(list)
-            for parts, path in self._videos_by_name.get(last, ()):
+            for parts, path in self._videos_by_name.get(file_name, ()):
                 overlap = min(len(parts), len(wanted))
-                if parts[-overlap:-1] == wanted[-overlap:-1]:
+                if parts[-overlap:-1] == wanted[-overlap:-1]:  # the folders that both paths have
                     by_overlap[overlap].append(path)
             if by_overlap:
                 return sorted(by_overlap[max(by_overlap)])
         return []
 
-    def _check_is_unclaimed(self, name: str, path: Path, *, is_exact: bool) -> None:
-        """A search mustn't take day1/a.mp4 and day2/a.mp4 for one file."""
+    def _rival_name(self, name: str, path: Path, *, is_exact: bool) -> str | None:
+        """Another name that led to this file. A search mustn't take day1/a.mp4 and day2/a.mp4 for one."""
         first = self._first_names.setdefault(path, name)
-        if _parts(first) != _parts(name) and (first in self.found_elsewhere or not is_exact):
-            raise ValueError(f"'{first}' and '{name}' would both be {path}. Write the path of each")
+        was_searched_for = first in self.found_elsewhere or not is_exact
+        return first if was_searched_for and _parts(first) != _parts(name) else None
 
     @cached_property
     def _videos_by_name(self) -> dict[str, list[tuple[Parts, Path]]]:
@@ -126,7 +136,7 @@ class VideoFinder:
         for folder, files in islice(walk(self.folder), MOST_FOLDERS_SEARCHED):
             paths = [Path(folder, name) for name in files if is_video(name)]
             if not paths and sum(map(is_picture, files)) > 1:
-                paths = [Path(folder)]
+                paths = [Path(folder)]  # a folder of frames
             for path in paths:
                 parts = _parts(path.relative_to(self.folder).as_posix())
                 found[parts[-1]].append((parts, path))
@@ -148,7 +158,7 @@ class VideoFinder:
 
 
 def _without_scheme(name: str) -> str:
-    """The path in a URL. Nothing is ever fetched from one."""
+    """Take the path out of a URL. Nothing is ever fetched from one."""
     if name.startswith("/data/local-files/"):  # Label Studio's
         return parse_qs(urlsplit(name).query).get("d", [name])[0]
     return unquote(urlsplit(name).path) if re.match("(?i)(file|https?|s3|gs)://", name) else name

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
@@ -18,44 +18,64 @@ PICTURE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"}
 
 
 def is_picture(name: str) -> bool:
-    """By its ending. Hidden files aren't."""
+    """Whether a file's name has a picture's ending, and isn't hidden."""
     return not name.startswith(".") and Path(name).suffix.lower() in PICTURE_SUFFIXES
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:
-    """Puts 2.jpg before 10.jpg."""
+    """A sort key that puts 2.jpg before 10.jpg."""
     parts = re.split(r"(\d+)", name.casefold())
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
 
 
 def in_order(path: Path, names: Sequence[str]) -> list[str]:
-    """One numbered series, without any stray picture beside it. Several series are refused."""
+    """Sort a folder's pictures by the numbers in their names. Strays are dropped, and several series are refused."""
     stems = {name: Path(name).stem.casefold() for name in names}
-    fractions = {digits for stem in stems.values() for digits in re.findall(r"\d[.,](\d+)", stem)}
-    # 1.10 after 1.9 counts up. As a decimal it would be written 1.1, unless all have as many digits.
-    are_decimals = not any(len(digits) > 1 and digits.endswith("0") for digits in fractions)
-    number = re.compile(r"(\d+(?:[.,]\d+)?)" if are_decimals or len(set(map(len, fractions))) == 1 else r"(\d+)")
+    number = _number_pattern(stems.values())
+    # Text and numbers take turns: "cam1_0001" gives ["cam", "1", "_", "0001", ""].
     parts = {name: number.split(stem) for name, stem in stems.items()}
-    has_twins = len(set(stems.values())) < len(names)
-    counts_twice = len({tuple(each[-2:]) for each in parts.values()}) <= len(names) / 2
-    series = defaultdict(list)
+
+    def by_numbers(name: str) -> list[str | Decimal]:
+        return [Decimal(part.replace(",", ".")) if index % 2 else part for index, part in enumerate(parts[name])]
+
+    series = {pattern: members for pattern, members in _by_pattern(parts).items() if len(members) > 1}
+    if sum(map(len, series.values())) <= len(names) * 2 / 3:  # the names have no pattern, as hashes haven't
+        return sorted(names, key=by_numbers)
+    if len(series) > 1:
+        cause = f"it holds {len(series)} series of pictures ({', '.join(sorted(series)[:5])}). Give each a folder."
+        raise UnusableClip(path, cause)
+    (members,) = series.values()
+    if strays := sorted(set(names).difference(members)):
+        log.warning("%s: passing over %d pictures outside its series, such as %s.", path, len(strays), strays[0])
+    return sorted(members, key=by_numbers)
+
+
+def _number_pattern(stems: Iterable[str]) -> re.Pattern[str]:
+    """Decide whether 1.9 is one number or two. 1.10 counts up from it, unless all fractions have as many digits."""
+    fractions = {digits for stem in stems for digits in re.findall(r"\d[.,](\d+)", stem)}
+    has_trailing_zero = any(len(digits) > 1 and digits.endswith("0") for digits in fractions)
+    are_of_one_length = len(set(map(len, fractions))) == 1
+    are_decimals = are_of_one_length or not has_trailing_zero
+    return re.compile(r"(\d+(?:[.,]\d+)?)" if are_decimals else r"(\d+)")
+
+
+def _by_pattern(parts: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Group names by what is left when their numbers become #, such as `img_#`."""
+    differ_only_in_ending = len(set(map(tuple, parts.values()))) < len(parts)  # as 1.png and 1.bmp do
+    last_numbers = {tuple(own[-2:]) for own in parts.values()}
+    last_number_restarts = len(last_numbers) <= len(parts) / 2
+
+    groups = defaultdict(list)
     for name, own in parts.items():
-        # A number that sticks to a word names a camera, as in cam1_0001, if the last number starts again with each.
-        names_camera = counts_twice and len(own) == 5 and bool(re.search(r"[a-z]{2}[_-]?\Z", own[0]))
-        pattern = [part if place % 2 == 0 or (place == 1 and names_camera) else "#" for place, part in enumerate(own)]
-        series["".join(pattern) + Path(name).suffix.lower() * has_twins].append(name)
-    long = {pattern: own for pattern, own in series.items() if len(own) > 1}
-    if sum(map(len, long.values())) > len(names) * 2 / 3:  # or else the names have no pattern, as hashes haven't
-        if len(long) > 1:
-            cause = f"it holds {len(long)} series of pictures ({', '.join(sorted(long)[:5])}). Give each a folder."
-            raise UnusableClip(path, cause)
-        (kept,) = long.values()
-        if strays := sorted(set(names).difference(kept)):
-            log.warning("%s: passing over %d pictures outside its series, such as %s.", path, len(strays), strays[0])
-        names = kept
-    return sorted(
-        names, key=lambda name: [Decimal(x.replace(",", ".")) if i % 2 else x for i, x in enumerate(parts[name])]
-    )
+        pattern = ["#" if index % 2 else part for index, part in enumerate(own)]
+        # Of two numbers, one that sticks to a word names a camera, as in cam1_0001, if the last restarts with each.
+        has_two_numbers = len(own) == 5
+        if last_number_restarts and has_two_numbers and re.search(r"[a-z]{2}[_-]?\Z", own[0]):
+            pattern[1] = own[1]
+        if differ_only_in_ending:
+            pattern.append(Path(name).suffix.lower())
+        groups["".join(pattern)].append(name)
+    return groups
 
 
 class FrameFolder(StoredClip):
@@ -73,7 +93,6 @@ class FrameFolder(StoredClip):
         self._load(len(self._files) - 1)  # a copy that was cut short ends in half a picture
 
     def whereabouts(self) -> dict[str, float]:
-        """Its rate."""
         return {"fps": self.fps}
 
     def _listed(self) -> list[str]:
@@ -89,12 +108,13 @@ class FrameFolder(StoredClip):
             raise UnusableClip(self.path, f"{file.name} can't be read ({error}). Replace or remove it.") from None
 
     def _load(self, index: int) -> Image.Image:
-        """A plain conversion would clip pictures of over 8 bits to black or white."""
+        """Open a picture as RGB. A plain conversion would clip one of over 8 bits to black or white."""
         picture = self._open(index)
         if picture.mode.startswith("I;16"):
             picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
         elif picture.mode in ("I", "F"):
-            picture = Image.fromarray((_finite(picture) * (255 / self._white)).clip(0, 255).round().astype(np.uint8))
+            levels = _finite(picture) * (255 / self._white)
+            picture = Image.fromarray(levels.clip(0, 255).round().astype(np.uint8))
         return picture.convert("RGB")
 
     @cached_property
@@ -104,10 +124,10 @@ class FrameFolder(StoredClip):
         return next(white for white in (1, 255, peak) if peak <= white * 1.05)
 
     def _read(self, indices: Sequence[int], width: int, height: int) -> Iterator[Frames]:
-        """Upright, in RGB, and all at one size."""
         return (np.asarray(self._shown(index).resize((width, height))) for index in indices)
 
     def _shown(self, index: int) -> Image.Image:
+        """The picture itself, or the nearest one before it that can be read."""
         for earlier in range(index, 0, -1):
             try:
                 return self._load(earlier)

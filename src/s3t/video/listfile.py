@@ -19,7 +19,8 @@ from s3t.video.folder import is_picture
 
 GAP = r"[\s,;]+"
 HEADER = re.compile(rf'^"?(path|video|clip|file)s?"?({GAP}"?start\w*"?{GAP}"?end\w*"?)?$', re.IGNORECASE | re.MULTILINE)
-HEADER_WITHIN, MAX_WORDS_AFTER_PATH = 10_000, 32
+HEADER_WITHIN = 10_000  # characters
+MAX_WORDS_AFTER_PATH = 32
 
 
 @dataclass(frozen=True)
@@ -38,14 +39,19 @@ def entry_of(row: Row, windows: WindowColumns, finder: VideoFinder) -> Entry:
     if fps is not None and not re.fullmatch(r"\d*[.,]?\d+", str(fps)):
         raise ValueError(f"the fps '{fps}' is not a number")
     name, path = finder.find_cell(row.cells.get("<video>"))
-    return Entry(path, name, windows.span(row), fps and float(str(fps).replace(",", ".")))
+    rate = float(str(fps).replace(",", ".")) if fps else None
+    return Entry(path, name, windows.span(row), rate)
 
 
 def read_list(path: Path, *, skip_bad: bool = False) -> list[Entry]:
-    """Paths are relative to the file."""
-    is_table = path.suffix.lower() in (*WORKBOOKS, ".parquet") or _is_table(path, text := read_text(path))
+    """The clips that a list file or a table names. Its paths are relative to it."""
+    is_binary = path.suffix.lower() in (*WORKBOOKS, ".parquet")
+    text = "" if is_binary else read_text(path)
+    is_table = is_binary or _is_table(path, text)
     entries = _table_entries(path, skip_bad) if is_table else list(_line_entries(path, text))
-    if len(entries) + is_table > 1 and not any(exists(entry.path) for entry in entries):
+
+    is_lone_line = not is_table and len(entries) == 1  # which gets the usual message for a missing file
+    if entries and not is_lone_line and not any(exists(entry.path) for entry in entries):
         raise S3TError(
             f"{path} is not a list of paths that exist: the first would be {entries[0].path}. Paths are relative to"
             " the list, one on each line or in a column called video. Move the list, or name the videos' folder."
@@ -54,7 +60,7 @@ def read_list(path: Path, *, skip_bad: bool = False) -> list[Entry]:
 
 
 def _is_table(path: Path, text: str) -> bool:
-    """Under a header of path, start and end alone, it is still lines, which may have any separator, and comments."""
+    """A file whose header has just path, start and end is read as lines, which allow any separator and comments."""
     if is_json(path, text):
         return True
     video_names = {*" ".join(NAMES["video"]).split(), "youtube_id"}
@@ -86,47 +92,64 @@ def _line_entries(path: Path, text: str) -> Iterator[Entry]:
     header = HEADER.search(text[:HEADER_WITHIN])
     has_times = bool(header and header[2])
     lines_above = text.count("\n", 0, header.start()) if header else 0
-    has_labels = False
+    has_warned = False
     for number, raw in enumerate(text.split("\n"), 1):
         line = raw.strip().rstrip(",;\t ")
         name, rest = _path_and_rest(line, path.parent)
         video = locate(name, path.parent)
         is_comment = line.startswith("#") or number <= lines_above or _is_header(line)
-        if not line or (is_comment and not exists(video)):
+        if not line or (is_comment and not exists(video)):  # a file's name may begin with #
             continue
         try:
             span = _window_in(rest, video, has_times)
         except ValueError as error:
             raise S3TError(f"{path}, line {number}: {error}.") from None
-        if rest and not span and not has_labels:
-            has_labels = True
+        if rest and not span and not has_warned:
+            has_warned = True
             log.warning("%s, line %d: '%s' is not a start and an end, so it is passed over.", path, number, rest)
         yield Entry(video, name.replace("\\", "/"), span)
 
 
 def _window_in(rest: str, video: Path, has_times: bool) -> tuple[float, float] | None:
-    """From what follows a path on its line. None if that is a label."""
-    separator = r"\s*;\s*" if ";" in rest else r"\s*\t\s*" if "\t" in rest else GAP
-    times = re.split(separator, rest.replace('"', ""))
-    are_times = all(re.fullmatch(TIME, time) for time in times)
-    if rest and ((has_times and len(times) != 2) or (are_times and len(times) > 2)):
-        raise ValueError(f"it has '{rest}' after its path. Write a start and an end, or neither")
-    if len(times) != 2 or not (has_times or (are_times and not _counts_frames(video, times[0]))):
+    """Read a start and an end from what follows a path on its line. None if that is a label, or nothing.
+
+    Under a header that `has_times`, it can't be a label.
+    """
+    if not rest:
         return None
-    row = Row("", dict(zip(("start", "end"), times, strict=True)), ";" * (";" in rest))
+    if ";" in rest:  # then a comma may be a decimal one
+        separator = r"\s*;\s*"
+    elif "\t" in rest:
+        separator = r"\s*\t\s*"
+    else:
+        separator = GAP
+    words = re.split(separator, rest.replace('"', ""))
+    are_times = all(re.fullmatch(TIME, word) for word in words)
+    if len(words) != 2:
+        if has_times or (are_times and len(words) > 2):
+            raise ValueError(f"it has '{rest}' after its path. Write a start and an end, or neither")
+        return None
+    if not has_times and (not are_times or _counts_frames(video, words[0])):
+        return None
+    row = Row("", {"start": words[0], "end": words[1]}, ";" if ";" in rest else "")
     return window(row.unambiguous("start"), row.unambiguous("end"))
 
 
 def _path_and_rest(line: str, root: Path) -> tuple[str, str]:
     """The path is the longest beginning of the line that exists. Failing that, it is all but any two times."""
-    gaps = [(len(line), len(line)), *(gap.span() for gap in reversed(list(re.finditer(GAP, line))))]
-    for end, start in gaps[:MAX_WORDS_AFTER_PATH]:
-        path = locate(name := line[:end].strip('"'), root)
-        # Words after a folder's name are more likely the rest of a missing file's.
-        if name and exists(path) and (path.is_file() or not re.search(r"\.[A-Za-z]", line[start:])):
-            return name, line[start:]
-    is_timed = len(gaps) > 2 and re.fullmatch(rf'"?{TIME}"?{GAP}"?{TIME}"?', line[gaps[2][1] :])
-    return (line[: gaps[2][0]].strip('"'), line[gaps[2][1] :]) if is_timed else (line.strip('"'), "")
+    splits = [(line, "")]  # then with the last word as the rest, the last two, and so on
+    for gap in list(re.finditer(GAP, line))[:-MAX_WORDS_AFTER_PATH:-1]:
+        splits.append((line[: gap.start()], line[gap.end() :]))
+    splits = [(name.strip('"'), rest) for name, rest in splits]
+
+    for name, rest in splits:
+        path = locate(name, root)
+        # Words with an ending after a folder's name are more likely the rest of a missing file's.
+        if name and exists(path) and (path.is_file() or not re.search(r"\.[A-Za-z]", rest)):
+            return name, rest
+    if len(splits) > 2 and re.fullmatch(rf'"?{TIME}"?{GAP}"?{TIME}"?', splits[2][1]):
+        return splits[2]
+    return splits[0]
 
 
 def _counts_frames(path: Path, number: str) -> bool:
@@ -135,8 +158,7 @@ def _counts_frames(path: Path, number: str) -> bool:
 
 
 def write_list(path: Path, clips: Sequence[Clip]) -> None:
-    """JSON Lines that `read_list` turns into these clips again."""
-    write_lines(
-        path,
-        [{"video": os.path.relpath(clip.path.resolve(), path.parent.resolve())} | clip.whereabouts() for clip in clips],
-    )
+    """Write JSON Lines that `read_list` turns into these clips again."""
+    folder = path.parent.resolve()
+    rows = [{"video": os.path.relpath(clip.path.resolve(), folder)} | clip.whereabouts() for clip in clips]
+    write_lines(path, rows)

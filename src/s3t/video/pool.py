@@ -17,7 +17,7 @@ from s3t.schema import Schema
 from s3t.storage.files import StrPath, digest
 from s3t.video.clip import CLOCK_TOLERANCE, READER_VERSION, Clip, UnusableClip
 from s3t.video.file import VideoFile
-from s3t.video.finding import VIDEO_SUFFIXES, is_video, walk
+from s3t.video.finding import is_video, walk
 from s3t.video.folder import FrameFolder, is_picture, natural_order
 from s3t.video.listfile import Entry, read_list
 from s3t.video.remembering import ClipIndex
@@ -47,7 +47,7 @@ class Pool:
 
 
 def open_clip(path: StrPath, fps: float | None = None, name: str | None = None) -> Clip:
-    """A video file, or a folder of frames shown at `fps`. Raises `S3TError` if it can't be used."""
+    """Open a video file, or a folder of frames shown at `fps`. Raises `S3TError` if it can't be used."""
     path = Path(path)
     if path.is_dir():
         if not fps or fps < 0:
@@ -63,9 +63,10 @@ def scan(source: StrPath, settings: PoolSettings, index: ClipIndex | None = None
     entries = list(_entries(Path(source), settings))
     if not entries:
         raise S3TError(f"Found no clips in {source}. Name a folder of videos or a list file; frames need --fps.")
-    pool, opened = Pool(), dict[Path, Clip]()
+    pool = Pool()
+    opened: dict[Path, Clip] = {}  # a list may name many windows of one file
 
-    def look(entry: Entry) -> list[Clip]:
+    def open_windows(entry: Entry) -> list[Clip]:
         if entry.path not in opened:
             opened[entry.path] = _open_checked(entry, settings)
         whole = opened[entry.path]
@@ -73,17 +74,17 @@ def scan(source: StrPath, settings: PoolSettings, index: ClipIndex | None = None
 
     for entry in track(entries, "Checking clips", len(entries)):
         try:
-            key = digest(
-                READER_VERSION, entry.name, entry.span, stamp(entry.path), entry.fps or settings.fps, settings.window
-            )[:32]
-            pool.clips += index.clips(key, entry.path, partial(look, entry)) if index else look(entry)
+            if index:
+                pool.clips += index.clips(_index_key(entry, settings), entry.path, partial(open_windows, entry))
+            else:
+                pool.clips += open_windows(entry)
         except UnusableClip as error:
             pool.unusable.append((entry.name, error.cause))
     return pool
 
 
 def load_pool(source: StrPath, settings: PoolSettings | None = None, index: ClipIndex | None = None) -> list[Clip]:
-    """Every clip of `source`. A bad one is an error, unless the settings say to skip it.
+    """Open every clip of a folder or a list file. A bad one is an error, unless the settings say to skip it.
 
     Files that an `index` knows, and that haven't changed since, aren't opened until they are needed.
     """
@@ -99,6 +100,11 @@ def load_pool(source: StrPath, settings: PoolSettings | None = None, index: Clip
     return pool.clips
 
 
+def _index_key(entry: Entry, settings: PoolSettings) -> str:
+    fps = entry.fps or settings.fps
+    return digest(READER_VERSION, entry.name, entry.span, stamp(entry.path), fps, settings.window)[:32]
+
+
 def _open_checked(entry: Entry, settings: PoolSettings) -> Clip:
     clip = open_clip(entry.path, entry.fps or settings.fps, unicodedata.normalize("NFC", entry.name))
     clip.frames([clip.num_frames - 1], max_side=64)  # damage gathers at the end, and every view has this frame
@@ -106,7 +112,7 @@ def _open_checked(entry: Entry, settings: PoolSettings) -> Clip:
 
 
 def cut_into_windows(clip: Clip, seconds: float | None) -> list[Clip]:
-    """Windows of this length, without a shorter rest. A clip that is shorter than one stays whole."""
+    """Cut a clip into windows of this length, and drop a shorter rest. A clip shorter than one stays whole."""
     if seconds is None:
         return [clip]
     count = int((clip.duration + CLOCK_TOLERANCE) // seconds)
@@ -117,7 +123,7 @@ def _entries(source: Path, settings: PoolSettings) -> Iterator[Entry]:
     if source.is_dir():
         found = (Entry(path, path.relative_to(source).as_posix()) for path in _walk(source, settings))
         yield from sorted(found, key=lambda entry: natural_order(entry.name))
-    elif source.suffix.lower() in VIDEO_SUFFIXES or _is_other_video(source):
+    elif is_video(source.name) or _is_other_video(source):
         yield Entry(source, source.name)
     else:
         yield from read_list(source, skip_bad=settings.skip_bad)
@@ -129,18 +135,21 @@ def _walk(root: Path, settings: PoolSettings) -> Iterator[Path]:
         videos = list(filter(is_video, files))
         yield from (Path(folder, name) for name in videos)
         for name in set(files).difference(videos):
-            others[Path(name).suffix.lower()] += [Path(folder, name)]
+            others[Path(name).suffix.lower()].append(Path(folder, name))
         if settings.fps and not videos and sum(map(is_picture, files)) > 1:  # else they are posters and thumbnails
             yield Path(folder)
-    # Not taken unasked, since cameras' previews (.lrv) and unfinished downloads play too.
+    # Files with other endings aren't taken unasked, since cameras' previews (.lrv) and unfinished downloads play too.
     for suffix, paths in others.items():
         if example := next(filter(_is_other_video, sorted(paths)[:PROBED_FOR_A_SUFFIX]), None):
             log.warning(
                 "Passing over %d files that end in '%s', though %s plays. To use them, name them in a list file.",
-                *(len(paths), suffix, example),
+                len(paths),
+                suffix,
+                example,
             )
 
 
 def _is_other_video(path: Path) -> bool:
+    """Whether a file plays, though its ending is not a video's."""
     kind = mimetypes.guess_type(path.name)[0] or ""
     return not kind.startswith(("text/", "image/", "audio/", "application/json")) and path.is_file() and plays(path)

@@ -1,4 +1,4 @@
-"""What a run has already found out about its clips, so that an unchanged file needs no second look."""
+"""What a run has already found out about its clips, so that an unchanged file needs no second open_clips."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -38,18 +38,19 @@ class ClipIndex:
     def __init__(self, path: Path | None = None) -> None:
         self._known: dict[str, list[Json]] = {}
         self._seen: dict[str, Sequence[Clip]] = {}
-        with suppress(S3TError):
-            self._known = _Index.check(read_json(path, max_bytes=2**33), path)["entries"] if path else {}
+        if path:
+            with suppress(S3TError):
+                self._known = _Index.check(read_json(path, max_bytes=2**33), path)["entries"]
 
-    def clips(self, key: str, path: Path, look: Callable[[], Sequence[Clip]]) -> Sequence[Clip]:
-        """What `look` opens and checks. If the key is known, it isn't called until a frame or a time is needed."""
-        look = cache(look)
-        known = [_Remembered(path, facts, place, look) for place, facts in enumerate(self._known.get(key, []))]
-        self._seen[key] = known or look()
+    def clips(self, key: str, path: Path, open_clips: Callable[[], Sequence[Clip]]) -> Sequence[Clip]:
+        """The clips that `open_clips` gives. For a known key, it isn't called until a frame or a time is needed."""
+        open_clips = cache(open_clips)
+        known = [_Remembered(path, facts, window, open_clips) for window, facts in enumerate(self._known.get(key, []))]
+        self._seen[key] = known or open_clips()
         return self._seen[key]
 
     def save(self, path: Path) -> None:
-        """Only the keys that were asked for, and only if any is new."""
+        """Write the keys that were asked for, unless they are just those that were known."""
         if self._seen.keys() != self._known.keys():
             entries = {
                 key: [{name: getattr(clip, name) for name in FACTS} for clip in clips]
@@ -59,10 +60,18 @@ class ClipIndex:
 
 
 class _Remembered(Clip):
-    def __init__(self, path: Path, facts: Json, place: int, look: Callable[[], Sequence[Clip]]) -> None:
-        self.path, self.name, self.duration, self.comment = path, facts["name"], facts["duration"], facts["comment"]
-        self.width, self.height = facts["width"], facts["height"]
-        self._facts, self._place, self._look = facts, place, look
+    """A clip that answers from the index while it can, and opens its file for anything else."""
+
+    def __init__(self, path: Path, facts: Json, window: int, open_clips: Callable[[], Sequence[Clip]]) -> None:
+        self.path = path
+        self.name = facts["name"]
+        self.duration = facts["duration"]
+        self.comment = facts["comment"]
+        self.width = facts["width"]
+        self.height = facts["height"]
+        self._facts = facts
+        self._window = window  # which of the clips that `open_clips` gives
+        self._open_clips = open_clips
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -91,7 +100,7 @@ class _Remembered(Clip):
         return str(self._facts["digest"])
 
     def _opened(self) -> Clip:
-        found = self._look()[self._place : self._place + 1]
-        if not found or found[0].digest != self.digest:
+        clips = self._open_clips()
+        if self._window >= len(clips) or clips[self._window].digest != self.digest:
             raise UnusableClip(self.path, CHANGED)
-        return found[0]
+        return clips[self._window]

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,35 +13,42 @@ from s3t.storage.files import staged
 from s3t.video.view import View
 
 CAPTION_HEIGHT = 16
+TITLE_HEIGHT = 32
 
 
 def strip(view: View, side: int = 128, columns: int = 12) -> Image.Image:
-    """A view's frames in rows, each over its time."""
+    """Draw a view's frames in rows, each over its time."""
     frames = view.clip.frames(view.indices, side)
-    height, width = frames.shape[1] + CAPTION_HEIGHT, frames.shape[2] + 2
-    columns = min(columns, len(frames))
-    picture = Image.new("RGB", (columns * width, -(-len(frames) // columns) * height), "white")
-    for place, (frame, time) in enumerate(zip(frames, view.times, strict=True)):
-        left, top = place % columns * width, place // columns * height
+    count, frame_height, frame_width, _ = frames.shape
+    cell_width = frame_width + 2
+    cell_height = frame_height + CAPTION_HEIGHT
+    columns = min(columns, count)
+    picture = Image.new("RGB", (columns * cell_width, math.ceil(count / columns) * cell_height), "white")
+    for index, (frame, time) in enumerate(zip(frames, view.times, strict=True)):
+        row, column = divmod(index, columns)
+        left = column * cell_width
+        top = row * cell_height
         picture.paste(Image.fromarray(frame), (left, top))
-        ImageDraw.Draw(picture).text((left + 2, top + frames.shape[1] + 1), f"{time:.1f} s", "black")
+        ImageDraw.Draw(picture).text((left + 2, top + frame_height + 1), f"{time:.1f} s", "black")
     return picture
 
 
 def contact_sheet(rows: Sequence[tuple[str, View]], path: Path) -> None:
-    """A PNG with a titled strip for each view."""
+    """Write a PNG with a titled strip for each view."""
     strips = [strip(view) for _, view in rows]
-    size = max(each.width for each in strips), sum(each.height + 2 * CAPTION_HEIGHT for each in strips)
-    sheet, top = Image.new("RGB", size, "white"), 0
-    for (title, _), each in zip(rows, strips, strict=True):
+    width = max(picture.width for picture in strips)
+    height = sum(TITLE_HEIGHT + picture.height for picture in strips)
+    sheet = Image.new("RGB", (width, height), "white")
+    top = 0
+    for (title, _), picture in zip(rows, strips, strict=True):
         ImageDraw.Draw(sheet).text((2, top + 12), title, "black", font_size=14)
-        sheet.paste(each, (0, top + 2 * CAPTION_HEIGHT))
-        top += each.height + 2 * CAPTION_HEIGHT
+        sheet.paste(picture, (0, top + TITLE_HEIGHT))
+        top += TITLE_HEIGHT + picture.height
     save_picture(sheet, path)
 
 
 def data_uri(picture: Image.Image) -> str:
-    """A JPEG to put inside a page."""
+    """Encode a picture as a JPEG that can go inside a page."""
     buffer = io.BytesIO()
     picture.save(buffer, "JPEG", quality=80)
     return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
@@ -57,7 +65,7 @@ def check_picture_path(path: Path) -> None:
 
 
 def save_picture(picture: Image.Image, path: Path) -> None:
-    """Atomically, as a PNG that is marked as s3t's."""
+    """Write a PNG atomically, and mark it as s3t's."""
     check_picture_path(path)
     notes = PngImagePlugin.PngInfo()
     notes.add_text("Software", "s3t")

@@ -6,7 +6,7 @@ from s3t.storage.files import digest
 
 
 def stamp(path: Path) -> str:
-    """It changes with any write, replacement or restored copy. A folder's covers the files in it."""
+    """A hash that changes with any write, replacement or restored copy. A folder's covers the files in it."""
     try:
         files = sorted(path.iterdir()) if path.is_dir() else [path]
         stats = [(file.name, file.stat()) for file in files]

@@ -20,7 +20,7 @@ NOT_A_VIDEO = "this is not a video that FFmpeg can read. Check the file, or conv
 
 @contextmanager
 def open_stream(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
-    """The stream that a player would choose. FFmpeg's errors become `UnusableClip`."""
+    """Open the video stream that a player would choose. FFmpeg's errors become `UnusableClip`."""
     opened = False
     try:
         # Recorders leave any amount of padding in a transport stream. By default FFmpeg gives up after 64 KB of it.
@@ -29,12 +29,7 @@ def open_stream(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
             opened = True
             if container.format.name in NOT_VIDEO_FORMATS:
                 raise UnusableClip(path, NOT_A_VIDEO)
-            streams = [each for each in container.streams.video if not each.disposition & Disposition.attached_pic]
-            if not streams:
-                raise UnusableClip(path, "it has no video stream, only audio or data. Leave it out.")
-            stream = next((each for each in streams if each.disposition & Disposition.default), streams[0])
-            if stream.codec_context is None:
-                raise UnusableClip(path, NOT_A_VIDEO)
+            stream = _default_stream(container, path)
             check_resolution(path, stream.codec_context.width, stream.codec_context.height)
             stream.codec_context.flags |= Flags.unaligned  # or a crop on the left is rounded down
             yield container, stream
@@ -45,27 +40,42 @@ def open_stream(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
         raise UnusableClip(path, f"can't be read ({error.strerror}). Check the path.") from None
 
 
+def _default_stream(container: InputContainer, path: Path) -> av.VideoStream:
+    """The stream that is marked as the default, or else the first. Cover art is not video."""
+    streams = [each for each in container.streams.video if not each.disposition & Disposition.attached_pic]
+    if not streams:
+        raise UnusableClip(path, "it has no video stream, only audio or data. Leave it out.")
+    stream = next((each for each in streams if each.disposition & Disposition.default), streams[0])
+    if stream.codec_context is None:
+        raise UnusableClip(path, NOT_A_VIDEO)
+    return stream
+
+
 def plays(path: Path) -> bool:
     """Whether a file holds video, whatever its name."""
     with suppress(UnusableClip), open_stream(path) as (container, stream):
-        return not container.format.name.endswith(("_pipe", "image2")) and stream.codec_context.width > 0
+        is_still_picture = container.format.name.endswith(("_pipe", "image2"))
+        return not is_still_picture and stream.codec_context.width > 0
     return False
 
 
 def packets_of(container: InputContainer, stream: av.VideoStream) -> Iterator[Packet]:
-    """Those with data, from wherever the container stands."""
+    """The stream's packets that hold data, from wherever the container stands."""
     return (packet for packet in container.demux(stream) if packet.size)
 
 
 def decode(
     stream: av.VideoStream, packets: Iterable[tuple[int, Packet]], is_wanted: Callable[[int], bool] | None = None
 ) -> Iterator[tuple[int, av.VideoFrame]]:
-    """Each frame with the number of the packet that it came from. A packet that doesn't decode gives none."""
+    """Yield each frame with the number of the packet that it came from. A packet that doesn't decode gives none.
+
+    A packet whose number `is_wanted` rejects is decoded only if other frames refer to it.
+    """
     for number, packet in packets:
         if is_wanted:
             stream.codec_context.skip_frame = "DEFAULT" if is_wanted(number) else "NONREF"
         packet.pts = number  # the decoder hands it on to the frame
         with suppress(av.FFmpegError):
             yield from ((frame.pts or 0, frame) for frame in stream.decode(packet))
-    with suppress(av.FFmpegError):
+    with suppress(av.FFmpegError):  # flush the frames that the decoder still holds
         yield from ((frame.pts or 0, frame) for frame in stream.decode(None))

@@ -13,10 +13,14 @@ MAX_FRAMES = 1024
 MAX_SIDE = 2048  # no supported model takes more, and 64 frames of 4K would fill 1.6 GB
 
 
-def uniform_grid(num_frames: int, count: int) -> list[int]:
-    """`round(linspace(0, T-1, k))`, or every frame of a clip that has fewer than `count`."""
+def check_frame_count(count: int) -> None:
     if not 1 <= count <= MAX_FRAMES:
         raise S3TError(f"A view takes 1 to {MAX_FRAMES} frames, not {count}.")
+
+
+def uniform_grid(num_frames: int, count: int) -> list[int]:
+    """The paper's `round(linspace(0, T-1, k))`, or every frame of a clip that has fewer than `count`."""
+    check_frame_count(count)
     return [round(position) for position in np.linspace(0, num_frames - 1, min(count, num_frames)).tolist()]
 
 
@@ -48,9 +52,8 @@ class View:
         chosen = tuple(int(index) for index in indices)
         if not 1 <= len(chosen) <= MAX_FRAMES or not all(0 <= index < clip.num_frames for index in chosen):
             raise S3TError(f"A view of {clip.name} needs 1 to {MAX_FRAMES} indices from 0 to {clip.num_frames - 1}.")
-        return cls(
-            clip, chosen, tuple(clip.timestamps[index] for index in chosen), clip.duration, chosen, recurs=recurs
-        )
+        times = tuple(clip.timestamps[index] for index in chosen)
+        return cls(clip, chosen, times, clip.duration, clock_indices=chosen, recurs=recurs)
 
     @classmethod
     def image(cls, clip: Clip, index: int) -> Self:
@@ -66,7 +69,7 @@ class View:
         return replace(self, times=times, clock_indices=tuple(round(share * last) for share in shares), label=label)
 
     def frames(self) -> Frames:
-        """Decodes them: uint8 RGB, frames × height × width × 3."""
+        """Decode the view's frames: uint8 RGB, frames × height × width × 3."""
         return self.clip.frames(self.indices, MAX_SIDE)
 
 
