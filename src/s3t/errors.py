@@ -31,7 +31,7 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 
 def choose(kind: str, name: str, options: Mapping[str, T]) -> T:
-    """`options[name]`, or an error that suggests another name."""
+    """Look up `name`, or raise an error that suggests another."""
     if name not in options:
         raise S3TError(f"Unknown {kind} '{name}'. {suggestion(name, options)}")
     return options[name]
@@ -39,8 +39,11 @@ def choose(kind: str, name: str, options: Mapping[str, T]) -> T:
 
 def first_line(error: BaseException) -> str:
     """A library's error in a few words, to go inside one of ours."""
-    text = str(error).strip().replace(":\n", ": ", 1).partition("\n")[0].rstrip(".")[:300]
-    return f"{type(error).__name__} {text}".strip() if isinstance(error, LookupError) or not text else text
+    text = str(error).strip().replace(":\n", ": ", 1)  # a first line that ends in a colon says little alone
+    line = text.partition("\n")[0].rstrip(".")[:300]
+    if isinstance(error, LookupError) or not line:  # a KeyError's message is just the key
+        return f"{type(error).__name__} {line}".strip()
+    return line
 
 
 def listing(items: Sequence[object], limit: int = 20) -> str:
@@ -50,5 +53,5 @@ def listing(items: Sequence[object], limit: int = 20) -> str:
 
 
 def printable(text: str) -> str:
-    """Without control characters, which could drive the terminal."""
+    """Escape control characters, which could drive the terminal."""
     return "".join(char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in text)

@@ -30,7 +30,7 @@ PATIENCE = timedelta(days=20)
 
 
 class _PeerFailed(S3TError):
-    pass
+    """Another process stopped first, so this one has no failure of its own to note."""
 
 
 def world_size() -> int:
@@ -51,7 +51,7 @@ def _join(device: str) -> int:
 
 @cache
 def _waiting_room() -> Callable[[], Any]:
-    """Held weakly, so that the group ends when PyTorch's others do."""
+    """The Gloo group in which processes wait. It is held weakly, so that it ends when PyTorch's others do."""
     group = weakref.ref(torch.distributed.new_group(backend="gloo", timeout=PATIENCE))
 
     @atexit.register
@@ -73,7 +73,7 @@ class Processes:
 
     @property
     def is_main(self) -> bool:
-        """True in the one that writes shared files."""
+        """Whether this is the process that writes shared files."""
         return self.rank == 0
 
     def gather(self, value: T) -> list[T]:
@@ -90,9 +90,9 @@ class Processes:
         return values
 
     def sum_in_place(self, tensors: list[Tensor]) -> None:
-        """Over all processes, in one call."""
+        """Sum each tensor over all processes, with one all-reduce."""
         if self.count > 1:
-            self.gather(None)
+            self.gather(None)  # a barrier without NCCL's time limit
             total = reduce(torch.cat([tensor.flatten() for tensor in tensors]), "sum")
             for tensor, part in zip(tensors, total.split([tensor.numel() for tensor in tensors]), strict=True):
                 tensor.copy_(part.view_as(tensor))
@@ -112,7 +112,7 @@ class Processes:
 
     @contextmanager
     def lock_folder(self, folder: Path, kind: str) -> Iterator[Path]:
-        """`folders.claim`, held by the main process for them all. One that fails leaves its message there."""
+        """Lock an output folder in the main process, for them all. One that fails leaves its message there."""
 
         def take() -> Path:
             stack.enter_context(lock_folder(folder, kind))

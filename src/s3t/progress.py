@@ -28,21 +28,31 @@ def show(visible: bool = True) -> None:
 
 def show_with_messages() -> None:
     """Set a process up as the command does: bars and messages in the first of a job's processes, and little else."""
-    warned: set[str] = set()  # a study or `tune` reads the same settings many times
-
-    class ToConsole(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            is_warning = record.levelno >= logging.WARNING
-            if (message := printable(record.getMessage())) not in warned:
-                console.print("Warning: " * is_warning + message, style="yellow" * is_warning)
-            warned.update([message] * is_warning)
-
     show(os.environ.get("RANK", "0") == "0")
-    log.handlers, log.propagate = [ToConsole()], False
+    log.handlers = [_ConsoleHandler()]
+    log.propagate = False
     log.setLevel(logging.INFO)
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+
+
+class _ConsoleHandler(logging.Handler):
+    """Each warning is printed once, since a study or `tune` reads the same settings many times."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._warned: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = printable(record.getMessage())
+        if message in self._warned:
+            return
+        if record.levelno >= logging.WARNING:
+            self._warned.add(message)
+            console.print(f"Warning: {message}", style="yellow")
+        else:
+            console.print(message)
 
 
 def track(
@@ -83,7 +93,8 @@ def _track_in_lines(items: Iterable[T], label: str, total: int, done: int, statu
         yield item
         now = time.monotonic()
         if now - printed > SECONDS_BETWEEN_LINES or count == total:
-            left = timedelta(seconds=round((now - start) / (count - done) * max(0, total - count)))
+            seconds_per_item = (now - start) / (count - done)
+            left = timedelta(seconds=round(seconds_per_item * max(0, total - count)))
             times = f"{timedelta(seconds=round(now - start))} elapsed, {left} left"
             console.print(f"{label}: {count}/{total}, {times}  {printable(status())}".rstrip())
             printed = now

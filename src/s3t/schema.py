@@ -23,12 +23,12 @@ class Schema(BaseModel):
 
     @classmethod
     def build(cls, *layers: Mapping[str, Any]) -> Self:
-        """Later layers win. Keys may be nested or dotted."""
+        """Make settings from layers of values, of which later ones win. Keys may be nested or dotted."""
         return cls.checked(merge(*layers))
 
     @classmethod
     def checked(cls, values: Mapping[str, Any]) -> Self:
-        """From nested values. A mistake becomes an `S3TError` that names its key."""
+        """Make settings from nested values. A mistake becomes an `S3TError` that names its key."""
         try:
             return cls.model_validate(values)
         except ValidationError as failure:
@@ -36,7 +36,7 @@ class Schema(BaseModel):
 
     @classmethod
     def defaults(cls) -> Json:
-        """The settings that have a default, with it."""
+        """The default of each setting that has one."""
         return cls.model_construct().model_dump(mode="json", warnings=False)
 
     @classmethod
@@ -51,22 +51,28 @@ class Schema(BaseModel):
     def _explain(cls, error: Mapping[str, Any]) -> str:
         key = ".".join(map(str, error["loc"]))
         if error["type"] == "extra_forbidden":
-            known = list(cls.dotted_keys())
-            by_last_part = {name.rpartition(".")[2]: name for name in reversed(known)}
-            nearest = get_close_matches(key, known, 1, 0.8) or [
-                by_last_part[part] for part in get_close_matches(str(error["loc"][-1]), by_last_part, 1, 0.7)
-            ]
-            return f"Unknown setting '{key}'. {suggestion(nearest[0] if nearest else key, known)}"
-        message = error["msg"].removeprefix("Value error, ")
+            return f"Unknown setting '{key}'. {cls._suggest(key)}"
         if error["type"] == "missing":
             return f"The setting '{key}' is required."
-        if error["type"] == "value_error":
+        message = error["msg"].removeprefix("Value error, ")
+        if error["type"] == "value_error":  # from one of our validators
             return f"{key}: {message}." if key else f"{message}."
         return f"The setting '{key}' can't be {error['input']!r:.80}: {message[0].lower()}{message[1:]}."
 
+    @classmethod
+    def _suggest(cls, key: str) -> str:
+        known = list(cls.dotted_keys())
+        if nearest := get_close_matches(key, known, n=1, cutoff=0.8):
+            return suggestion(nearest[0], known)
+        # The key may be right but for its group, as `lr` is for `optimizer.lr`.
+        by_last_part = {name.rpartition(".")[2]: name for name in reversed(known)}
+        if nearest := get_close_matches(key.rpartition(".")[2], by_last_part, n=1, cutoff=0.7):
+            return suggestion(by_last_part[nearest[0]], known)
+        return suggestion(key, known)
+
 
 def merge(*layers: Mapping[str, Any]) -> Json:
-    """Nested values from nested or dotted ones. Later layers win."""
+    """Merge layers of nested or dotted values into nested ones. Later layers win."""
     merged: Json = {}
     for layer in layers:
         for dotted, value in layer.items():
@@ -83,7 +89,10 @@ def merge(*layers: Mapping[str, Any]) -> Json:
 
 
 def parse_assignments(assignments: Iterable[str]) -> Json:
-    """Values stay text for the schema to convert, so a probe needs no YAML quoting. Lists go in brackets."""
+    """Parse `--set KEY=VALUE` flags. Lists go in brackets.
+
+    Other values stay text for the schema to convert, so that a probe needs no YAML quoting.
+    """
     values: Json = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
@@ -95,7 +104,7 @@ def parse_assignments(assignments: Iterable[str]) -> Json:
 
 
 def read_yaml(path: Path) -> Json:
-    """A mapping, within the limits on size and depth. A key that is given twice is refused."""
+    """Read a YAML mapping, within the limits on size and depth. A key that is given twice is refused."""
     values = _parse_yaml(read_text(path, MAX_SETTINGS_BYTES), path)
     if not isinstance(values, dict | None):
         raise S3TError(f"{path} must hold lines of 'key: value'.")
@@ -103,7 +112,7 @@ def read_yaml(path: Path) -> Json:
 
 
 def read_yaml_as_text(path: Path) -> Any:
-    """Lists and mappings of text. Nothing becomes a number or a boolean, so `no`, `007` and `1:05` stay as typed."""
+    """Read YAML in which nothing becomes a number or a boolean, so `no`, `007` and `1:05` stay as typed."""
     return _parse_yaml(read_text(path, MAX_SETTINGS_BYTES), path, _TextLoader)
 
 
@@ -138,8 +147,8 @@ def _parse_yaml(text: str, source: object, loader: type[_Loader] = _Loader) -> A
 def _check_size(text: str, source: object) -> None:
     """Count values as they will be once aliases are expanded, without expanding them."""
     values = 0
-    opened: list[tuple[str | None, int]] = []
-    anchored: dict[str | None, int] = {}
+    opened: list[tuple[str | None, int]] = []  # each unfinished list or mapping: its anchor, and the count before it
+    anchored: dict[str | None, int] = {}  # how many values each anchor stands for
     for event in yaml.parse(text, yaml.SafeLoader):
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, values))

@@ -16,7 +16,7 @@ Dtype = Annotated[
 
 
 class ModelSettings(Schema):
-    """Stands for a model's name wherever more than the name is to be said. docs/reference.md has the keys."""
+    """A model's name, with how to load it. It can be passed wherever a name can. docs/reference.md has the keys."""
 
     model: str = Field(min_length=1)
     """A hub id or a folder."""
@@ -30,7 +30,7 @@ class ModelSettings(Schema):
     quantize: Literal["4bit"] | None = None
     gradient_checkpointing: bool = False
     max_pixels: int | None = Field(default=None, ge=28 * 28)
-    """For each frame, in families whose frame size varies."""
+    """The most pixels in a frame, in families whose frame size varies."""
     frame_route: Literal["video", "images"] = "video"
     """LLaVA-OneVision-2 only: `video` is VSTAT's route, `images` is lmms-eval's."""
     cache: bool = True
@@ -42,5 +42,5 @@ Model = str | os.PathLike[str] | ModelSettings
 
 
 def model_settings(model: Model) -> ModelSettings:
-    """A name or a path gets the defaults."""
+    """Turn a name or a path into settings, with the defaults."""
     return model if isinstance(model, ModelSettings) else ModelSettings.build({"model": os.fspath(model)})

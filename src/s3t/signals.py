@@ -8,7 +8,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def deferred_signals(*, may_repeat: bool = False) -> Iterator[list[int]]:
-    """Collects them for the caller. A second Ctrl-C stops at once, unless a launcher `may_repeat` the first."""
+    """Yield a list that collects SIGINT and SIGTERM, for the caller to act on when it can.
+
+    A second Ctrl-C stops at once, unless a launcher `may_repeat` the first.
+    """
     received: list[int] = []
 
     def note(number: int, _: object) -> None:
@@ -16,7 +19,8 @@ def deferred_signals(*, may_repeat: bool = False) -> Iterator[list[int]]:
             raise KeyboardInterrupt
         received.append(number)
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    may_set_handlers = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if may_set_handlers else ()
     before = {number: signal.signal(number, note) for number in numbers}
     try:
         yield received

@@ -3,8 +3,8 @@
 import hashlib
 import math
 import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -23,8 +23,11 @@ from s3t.storage.files import Json, staged_folder, write_json, write_text
 from s3t.storage.formats import AdapterConfig, AdapterOrigin
 
 FORMAT_VERSION = 1
-CONFIG, WEIGHTS, ORIGIN = "adapter_config.json", "adapter_model.safetensors", "s3t_adapter.json"
-KEY = re.compile(r"base_model\.model\.(.+)\.lora_([AB])\.weight")
+CONFIG = "adapter_config.json"
+WEIGHTS = "adapter_model.safetensors"
+ORIGIN = "s3t_adapter.json"
+# PEFT's keys: for a LoRA factor, for its copy of the base's output layer, and for a fully trained weight
+FACTOR_KEY = re.compile(r"base_model\.model\.(.+)\.lora_([AB])\.weight")
 BASE_KEY = re.compile(r"base_model\.model\.(.*lm_head)\.base_layer\.weight")
 FULL_KEY = re.compile(r"base_model\.model\.(?!.*(lora_|trainable_tokens|original_module)).+")
 # Each of these makes the update something other than scale × B × A on the untouched base.
@@ -37,18 +40,18 @@ UNSUPPORTED = {
     "layer_replication": "LoRA with replicated layers",
     "fan_in_fan_out": "LoRA on transposed layers",
 }
+INITS_THAT_ALTER_THE_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
 
 
 class Factors(NamedTuple):
-    """The update to one linear layer: scale × b × a."""
+    """The LoRA delta of one linear layer: scale × b × a."""
 
-    a: Tensor
-    b: Tensor
+    a: Tensor  # rank × in_features
+    b: Tensor  # out_features × rank
     scale: float
 
     @property
     def rank(self) -> int:
-        """The inner size of the two factors."""
         return self.a.shape[0]
 
     def delta(self) -> Tensor:
@@ -56,9 +59,11 @@ class Factors(NamedTuple):
         return self.scale * self.b.float() @ self.a.float()
 
 
-def summed(updates: Sequence[Factors]) -> Factors:
-    """Exact: side by side, the factors multiply out to the sum of the updates. The ranks add up."""
-    return Factors(torch.cat([a for a, _, _ in updates]), torch.cat([b * scale for _, b, scale in updates], 1), 1.0)
+def summed(deltas: Sequence[Factors]) -> Factors:
+    """Add deltas exactly: side by side, their factors multiply out to the sum. The ranks add up."""
+    a = torch.cat([delta.a for delta in deltas], dim=0)
+    b = torch.cat([delta.b * delta.scale for delta in deltas], dim=1)
+    return Factors(a, b, scale=1.0)
 
 
 @dataclass
@@ -66,7 +71,7 @@ class Adapter:
     """Factors in fp32, apart from any model. It loads from and saves to a folder that PEFT reads."""
 
     factors: dict[str, Factors]
-    """By the full path of the module."""
+    """Each adapted layer's, by the layer's full path."""
     base_model: str
     dropout: float = 0.0
     origin: Json = field(default_factory=dict)
@@ -78,11 +83,11 @@ class Adapter:
     full_weights_source: str = ""
     """The files that those came from, for messages."""
     added_tokens: dict[int, str] = field(default_factory=dict)
-    """By id, where it brings embeddings for a larger vocabulary."""
+    """The new tokens by their ids, if the adapter brings embeddings for a larger vocabulary."""
 
     @classmethod
     def new(cls, layers: Mapping[str, nn.Linear], base_model: str, rank: int, alpha: float, seed: int) -> Self:
-        """PEFT's initialisation, drawn on the CPU so that a seed means the same on every device."""
+        """Initialise as PEFT does, but on the CPU, so that a seed means the same on every device."""
         generator = torch.Generator().manual_seed(seed)
         factors = {}
         for name, layer in layers.items():
@@ -92,7 +97,7 @@ class Adapter:
         return cls(factors, base_model)
 
     def tensors(self) -> dict[str, Tensor]:
-        """By PEFT's keys."""
+        """Every factor by its key in PEFT's file."""
         return {
             f"base_model.model.{name}.lora_{letter}.weight": tensor
             for name, factors in self.factors.items()
@@ -106,7 +111,7 @@ class Adapter:
 
     @cached_property
     def full_weights_digest(self) -> str:
-        """Empty for plain LoRA."""
+        """A hash of the `full_weights`. It is empty for plain LoRA."""
         weights = {name: weight.contiguous().clone() for name, weight in self.full_weights.items()}
         return hashlib.sha256(save(weights)).hexdigest() if weights else ""
 
@@ -129,16 +134,14 @@ class Adapter:
     def check_fits(self, model: nn.Module) -> None:
         """Refuse a model that lacks one of the layers, or has it in another shape. Old names become today's."""
         layers = dict(model.named_modules())
-        for old in list(self.factors):
-            if (name := present_name(old, layers)) != old:
-                factors = self.factors.pop(old)
+        for old_name in list(self.factors):
+            name = present_name(old_name, layers)
+            if name != old_name:
+                factors = self.factors.pop(old_name)
+                # A soup of an old adapter and a new one has the layer under both names.
                 self.factors[name] = summed([factors, self.factors[name]]) if name in self.factors else factors
-        misfits = [
-            name
-            for name, (a, b, _) in self.factors.items()
-            if not isinstance(layer := layers.get(name), nn.Linear)
-            or (layer.in_features, layer.out_features) != (a.shape[1], b.shape[0])
-        ]
+
+        misfits = [name for name, factors in self.factors.items() if not _fits(factors, layers.get(name))]
         if misfits:
             raise S3TError(
                 f"The adapter was made for {self.base_model}, and this model has no layer of the same name and shape"
@@ -153,16 +156,18 @@ class Adapter:
         return save(tensors, {"format": "pt"})
 
     def save(self, folder: Path) -> None:
-        """With a model card. The folder is replaced as a whole; if it is a link, the link is, and not its target."""
+        """Replace `folder` as a whole, with a model card. If it is a link, the link is replaced and not its target."""
         with staged_folder(folder, last=CONFIG) as draft:
             self.write(draft)
             if not was_edited(folder / CARD):
                 write_text(draft / CARD, adapter_card(self.base_model, self.origin))
 
     def write(self, folder: Path) -> None:
-        """PEFT's two files, and `origin` beside them. Layers whose rank or alpha differ go in its patterns."""
-        shapes = {name: (factors.rank, factors.scale * factors.rank) for name, factors in self.factors.items()}
-        rank, alpha = Counter(shapes.values()).most_common(1)[0][0]
+        """Write PEFT's two files, and `origin` beside them."""
+        ranks = {name: factors.rank for name, factors in self.factors.items()}
+        alphas = {name: factors.scale * factors.rank for name, factors in self.factors.items()}
+        # The commonest pair is the config's own. Layers that differ from it go in the patterns.
+        rank, alpha = statistics.mode((ranks[name], alphas[name]) for name in self.factors)
         config = {
             "peft_type": "LORA",
             "task_type": None,
@@ -173,8 +178,8 @@ class Adapter:
             "bias": "none",
             "inference_mode": True,
             "target_modules": list(self.factors),
-            "rank_pattern": {name: shape[0] for name, shape in shapes.items() if shape[0] != rank},
-            "alpha_pattern": {name: shape[1] for name, shape in shapes.items() if shape[1] != alpha},
+            "rank_pattern": {name: own for name, own in ranks.items() if own != rank},
+            "alpha_pattern": {name: own for name, own in alphas.items() if own != alpha},
         }
         folder.mkdir(parents=True, exist_ok=True)
         (folder / WEIGHTS).write_bytes(self._bytes())
@@ -183,48 +188,74 @@ class Adapter:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        """Plain LoRA or rsLoRA, whoever made it. Other kinds and incomplete folders are refused."""
+        """Read plain LoRA or rsLoRA, whoever made it. Other kinds and incomplete folders are refused."""
         config = AdapterConfig.read(folder / CONFIG)
         _check_kind(config, folder)
         try:
             tensors = load_file(folder / WEIGHTS)
         except (OSError, SafetensorError) as error:
             raise S3TError(f"Can't read {folder / WEIGHTS} ({error}). Adapters must be whole safetensors.") from None
-        pairs: dict[str, dict[str, Tensor]] = {}
-        copies = {match[1]: tensors.pop(key) for key in list(tensors) if (match := BASE_KEY.fullmatch(key))}
-        full_weights = {parameter_name(key): tensors.pop(key) for key in list(tensors) if FULL_KEY.fullmatch(key)}
+
+        base_weights = {}
+        full_weights = {}
+        lora_tensors = {}
+        for key, tensor in tensors.items():
+            if match := BASE_KEY.fullmatch(key):
+                base_weights[match[1]] = tensor
+            elif FULL_KEY.fullmatch(key):
+                full_weights[parameter_name(key)] = tensor
+            else:
+                lora_tensors[key] = tensor
         if config.get("modules_to_save") and not full_weights:
             raise S3TError(f"{folder} lacks the fully trained modules that its modules_to_save name. Copy it again.")
-        sources = [WEIGHTS] * bool(full_weights) + [name for name in SIDE_FILES if (folder / name).exists()]
+        sources = [WEIGHTS] if full_weights else []
+        sources += [name for name in SIDE_FILES if (folder / name).exists()]
         full_weights = read_side_files(folder) | full_weights
-        for key, tensor in tensors.items():
-            if not (match := KEY.fullmatch(key)) or tensor.ndim != 2 or not tensor.numel():
-                raise S3TError(f"{folder} holds '{key}', which is not a LoRA factor of a linear layer.")
-            pairs.setdefault(match[1], {})[match[2]] = tensor.float()
-        targets = config.get("target_modules")
-        named = [name for name in targets if name.startswith("model.")] if isinstance(targets, list) else []
-        missing = [name for name in dict.fromkeys([*named, *pairs, *copies]) if len(pairs.get(name, {})) < 2]
-        if missing or not pairs:
-            raise S3TError(f"{folder} lacks LoRA factors that it should hold. Copy it again.{listing(missing, 5)}")
-        order = dict.fromkeys([*named, *pairs])
-        try:
-            factors = {name: _scaled(config, name, pairs[name]["A"], pairs[name]["B"]) for name in order}
-        except re.error as error:
-            raise S3TError(f"{folder / CONFIG} is damaged: alpha_pattern has a bad pattern ({error}).") from None
+
+        factors = _read_factors(lora_tensors, config, folder, also_adapted=base_weights)
         _check_factors(factors, folder)
-        origin = (
-            AdapterOrigin.read(folder / ORIGIN) if (folder / ORIGIN).exists() else {"format_version": FORMAT_VERSION}
-        )
+        has_origin = (folder / ORIGIN).exists()
         return cls(
             factors,
             base_model=config.get("base_model_name_or_path") or "",
             dropout=config.get("lora_dropout") or 0.0,
-            origin=origin,
-            base_weights=copies,
+            origin=AdapterOrigin.read(folder / ORIGIN) if has_origin else {"format_version": FORMAT_VERSION},
+            base_weights=base_weights,
             full_weights=full_weights,
             full_weights_source=", ".join(sources),
             added_tokens=read_added_tokens(folder) if full_weights else {},
         )
+
+
+def _fits(factors: Factors, layer: nn.Module | None) -> bool:
+    if not isinstance(layer, nn.Linear):
+        return False
+    return layer.in_features == factors.a.shape[1] and layer.out_features == factors.b.shape[0]
+
+
+def _read_factors(
+    tensors: Mapping[str, Tensor], config: Json, folder: Path, also_adapted: Iterable[str]
+) -> dict[str, Factors]:
+    """Pair each layer's A and B, in the order in which the config names the layers."""
+    pairs: dict[str, dict[str, Tensor]] = {}
+    for key, tensor in tensors.items():
+        match = FACTOR_KEY.fullmatch(key)
+        if not match or tensor.ndim != 2 or not tensor.numel():
+            raise S3TError(f"{folder} holds '{key}', which is not a LoRA factor of a linear layer.")
+        name, letter = match.groups()
+        pairs.setdefault(name, {})[letter] = tensor.float()
+
+    # Targets may be patterns or the ends of paths too. Only a full path says that a layer must be there.
+    targets = config.get("target_modules")
+    full_paths = [name for name in targets if name.startswith("model.")] if isinstance(targets, list) else []
+    names = dict.fromkeys([*full_paths, *pairs, *also_adapted])
+    missing = [name for name in names if len(pairs.get(name, {})) < 2]
+    if missing or not pairs:
+        raise S3TError(f"{folder} lacks LoRA factors that it should hold. Copy it again.{listing(missing, 5)}")
+    try:
+        return {name: _scaled(config, name, pairs[name]["A"], pairs[name]["B"]) for name in names}
+    except re.error as error:
+        raise S3TError(f"{folder / CONFIG} is damaged: alpha_pattern has a bad pattern ({error}).") from None
 
 
 def _check_factors(factors: Mapping[str, Factors], folder: Path) -> None:
@@ -241,14 +272,25 @@ def _check_kind(config: Json, folder: Path) -> None:
     kinds = [kind for key, kind in UNSUPPORTED.items() if config.get(key)]
     if config.get("peft_type") != "LORA":
         kinds.append(str(config.get("peft_type")))
-    if (init := str(config.get("init_lora_weights"))).startswith(("pissa", "olora", "corda", "loftq", "lora_ga")):
+    init = str(config.get("init_lora_weights"))
+    if init.startswith(INITS_THAT_ALTER_THE_BASE):
         kinds.append(f"{init} (which alters the base)")
     if kinds:
         raise S3TError(f"{folder} is a {kinds[0]} adapter. s3t takes plain LoRA and rsLoRA.")
 
 
 def _scaled(config: Json, name: str, a: Tensor, b: Tensor) -> Factors:
-    alphas = config.get("alpha_pattern") or {}
-    matching = (alpha for pattern, alpha in alphas.items() if re.fullmatch(rf"(.*\.)?({pattern})", name))
-    alpha = alphas[name] if name in alphas else next(matching, config.get("lora_alpha", 8))
-    return Factors(a, b, alpha / (math.sqrt(len(a)) if config.get("use_rslora") else len(a)))
+    rank = len(a)
+    divisor = math.sqrt(rank) if config.get("use_rslora") else rank
+    return Factors(a, b, _alpha_of(config, name) / divisor)
+
+
+def _alpha_of(config: Json, name: str) -> float:
+    """As in PEFT, a key of `alpha_pattern` is a regular expression for the end of a layer's path."""
+    alphas: dict[str, float] = config.get("alpha_pattern") or {}
+    if name in alphas:
+        return alphas[name]
+    for pattern, alpha in alphas.items():
+        if re.fullmatch(rf"(.*\.)?({pattern})", name):
+            return alpha
+    return float(config.get("lora_alpha", 8))

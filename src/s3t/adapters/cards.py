@@ -18,7 +18,7 @@ It is a plain LoRA, so `peft.PeftModel.from_pretrained(base, "path/to/this/folde
 
 
 def adapter_card(base_model: str, origin: Json) -> str:
-    """Sealed with a hash of its text, so that `was_edited` can tell."""
+    """An adapter's card ends with a hash of its text, so that `was_edited` can tell."""
     text = card(base_model, origin, "An s3t adapter for {}", "peft", {}, ADAPTER_USAGE)
     return text + SEAL.format(digest(text)[:8])
 
@@ -32,12 +32,13 @@ def was_edited(file: Path) -> bool:
 
 
 def card(base_model: str, origin: Json, title: str, library: str, more_facts: Json, usage: str) -> str:
-    """In the Hub's form. A base that lies in a folder is named without its path."""
+    """Write a model card in the Hub's form. A base that lies in a folder is named without its path."""
     is_on_hub = re.fullmatch(r"\w[\w.-]*/[\w.-]+", base_model) and not Path(base_model).exists()
     base = base_model if is_on_hub else Path(base_model).name
     header = {"base_model": base} if is_on_hub else {}
     header |= {"library_name": library, "pipeline_tag": "video-text-to-text"}
-    facts = {"Base model": base + f", revision {origin.get('revision')}" * bool(origin.get("revision"))}
+    revision = origin.get("revision")
+    facts = {"Base model": f"{base}, revision {revision}" if revision else base}
     facts |= _facts(origin) | more_facts
     rows = "".join(f"| {name} | {markdown_text(str(fact))} |\n" for name, fact in facts.items() if fact)
     verdict = origin.get("verdict")
@@ -59,19 +60,35 @@ The base model's licence applies.
 
 
 def _facts(origin: Json) -> Json:
-    recipe = origin.get("recipe", "") + f", {origin.get('step')} steps" * ("step" in origin)
-    if soup := origin.get("soup"):
-        recipe = f"A soup of {len(soup['of'])} at strength {soup['strength']}" + f": {recipe}" * bool(recipe)
+    """The rows of the card's table. One whose value is empty is left out."""
+    max_pixels = origin.get("max_pixels")
     return {
         "Method": origin.get("method"),
-        "Recipe": recipe,
-        "Data": "clips" in origin
-        and f"{len(origin['clips'])} videos" + f" from {origin.get('data')}" * ("data" in origin),
+        "Recipe": _recipe(origin),
+        "Data": _data(origin),
         "Trained with labels": {True: "Yes: it is supervised", False: "No", None: "Unknown"}[origin.get("supervised")],
         "Frames to use": _frames(origin),
         "Replies": _traces(origin),
-        "Frame size": origin.get("max_pixels") and f"At most {origin['max_pixels']:,} pixels, as in training",
+        "Frame size": f"At most {max_pixels:,} pixels, as in training" if max_pixels else None,
     }
+
+
+def _recipe(origin: Json) -> str:
+    recipe: str = origin.get("recipe", "")
+    if "step" in origin:
+        recipe += f", {origin['step']} steps"
+    soup = origin.get("soup")
+    if not soup:
+        return recipe
+    mixture = f"A soup of {len(soup['of'])} at strength {soup['strength']}"
+    return f"{mixture}: {recipe}" if recipe else mixture
+
+
+def _data(origin: Json) -> str | None:
+    if "clips" not in origin:
+        return None
+    videos = f"{len(origin['clips'])} videos"
+    return f"{videos} from {origin['data']}" if "data" in origin else videos
 
 
 def _traces(origin: Json) -> str | None:

@@ -27,12 +27,13 @@ def present_name(name: str, layers: Collection[str]) -> str:
 
 @torch.no_grad()
 def has_weight(layer: nn.Module, weight: Tensor) -> bool:
-    """Up to rounding. Found by calling the layer, whose own weight may be packed."""
+    """Whether a layer has this weight, up to rounding. It is found by a call, since the layer's own may be packed."""
     assert isinstance(layer, nn.Linear)
     if weight.shape != (layer.out_features, layer.in_features):
         return False
     inputs = torch.randn(2, layer.in_features, generator=torch.Generator().manual_seed(0)).to(layer.weight.dtype)
     inputs[1] = 0  # which gives the bias alone
-    outputs = layer(inputs if layer.weight.is_meta else inputs.to(layer.weight.device)).float().cpu()
+    is_offloaded = layer.weight.is_meta  # and then its hook moves the inputs
+    output, bias = layer(inputs if is_offloaded else inputs.to(layer.weight.device)).float().cpu()
     expected = weight.float() @ inputs[0].float()
-    return bool((outputs[0] - outputs[1] - expected).norm() <= 0.02 * expected.norm())
+    return bool((output - bias - expected).norm() <= 0.02 * expected.norm())

@@ -50,7 +50,7 @@ def read_side_files(folder: Path) -> dict[str, Tensor]:
 
 
 def read_added_tokens(folder: Path) -> dict[int, str]:
-    """By their ids, from a tokenizer that was saved with the adapter."""
+    """The added tokens by their ids, from a tokenizer that was saved with the adapter."""
     file = folder / "tokenizer.json"
     added = read_json(file).get("added_tokens", []) if file.is_file() else []
     return {token["id"]: token["content"] for token in added}
@@ -58,19 +58,18 @@ def read_added_tokens(folder: Path) -> dict[int, str]:
 
 @torch.no_grad()
 def replace_weights(model: Any, weights: Mapping[str, Tensor], source: str) -> None:
-    """Copy them into a model that has just been loaded. Its vocabulary is resized to theirs."""
+    """Copy whole weights into a model that has just been loaded. Its vocabulary is resized to theirs."""
     known = model.state_dict(keep_vars=True)
     weights = {present_name(name, known): weight for name, weight in weights.items()}
     paths = {module: path for path, module in model.named_modules()}
-    embeddings, head = (
-        f"{paths[each]}.weight" for each in (model.get_input_embeddings(), model.get_output_embeddings())
-    )
+    embeddings = f"{paths[model.get_input_embeddings()]}.weight"
+    head = f"{paths[model.get_output_embeddings()]}.weight"
 
     is_tied = known[embeddings] is known[head]
     is_resized = embeddings in weights and len(weights[embeddings]) != len(known[embeddings])
     if is_resized and (is_tied or head in weights):
         model.resize_token_embeddings(len(weights[embeddings]), mean_resizing=False)
-    # PEFT trains a copy of such a module, which leaves its twin as it was.
+    # PEFT trains a copy of the embeddings or of the output layer, which leaves the other as it was.
     if is_tied and (head in weights or (embeddings in weights and not is_resized)):
         untie_output_layer(model)
 

@@ -39,18 +39,22 @@ def settings_mismatches(
     adapter: Adapter, settings: ModelSettings, weights: str, frames: int | None = None
 ) -> list[str]:
     """A sentence for each way in which this use differs from what the adapter needs. Each is logged as a warning."""
-    origin, found = adapter.origin, []
+    origin = adapter.origin
+    mismatches = []
     if origin.get("weights", weights) != weights:
-        found.append(f"The adapter was trained on other weights ({adapter.base_model}) than this model's.")
-    if frames and (needed := origin.get("frames", frames)) != frames:
-        found.append(f"This adapter finds frames by their position. Use --frames {needed}, not {frames}.")
-    if frames and frames > 2 * (usual := origin.get("usual_frames", frames)):
-        found.append(f"This adapter learned to trace {usual} frames, and may lose its place in {frames}.")
+        mismatches.append(f"The adapter was trained on other weights ({adapter.base_model}) than this model's.")
+    needed = origin.get("frames")
+    if frames and needed and frames != needed:
+        mismatches.append(f"This adapter finds frames by their position. Use --frames {needed}, not {frames}.")
+    usual = origin.get("usual_frames")
+    if frames and usual and frames > 2 * usual:
+        mismatches.append(f"This adapter learned to trace {usual} frames, and may lose its place in {frames}.")
     for key in INPUT_SETTINGS:
-        if origin.get(key, used := getattr(settings, key)) != used:
-            found.append(
+        used = getattr(settings, key)
+        if key in origin and origin[key] != used:
+            mismatches.append(
                 f"The adapter was trained with {key}={origin[key] or 'null'}, and is used with {used or 'null'}."
             )
-    for sentence in found:
+    for sentence in mismatches:
         log.warning("%s", sentence)
-    return found
+    return mismatches

@@ -1,13 +1,14 @@
 """Soups (App. I): strength × the mean of the adapters' updates."""
 
-import logging
 import math
 from collections.abc import Sequence
 from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 import torch
 
+from s3t import log
 from s3t.adapters.adapter import Adapter, Factors, summed
 from s3t.adapters.locating import adapts_vision, load_adapter
 from s3t.adapters.needs import INPUT_SETTINGS
@@ -15,9 +16,9 @@ from s3t.errors import S3TError
 from s3t.storage.files import Json, StrPath
 from s3t.storage.folders import lock_folder
 
-log = logging.getLogger(__name__)
-
-FROZEN_STRENGTH, VISION_STRENGTH = 1.5, 1.3
+# The paper's strengths: with the vision encoder frozen, and with LoRA on it too
+FROZEN_STRENGTH = 1.5
+VISION_STRENGTH = 1.3
 
 
 def soup(adapters: Sequence[StrPath], out: StrPath, *, strength: float | None = None, naive: bool = False) -> Adapter:
@@ -33,53 +34,64 @@ def soup(adapters: Sequence[StrPath], out: StrPath, *, strength: float | None = 
 
 
 def mix(adapters: Sequence[Adapter], strength: float | None = None, *, naive: bool = False) -> Adapter:
-    """The soup in memory. Without a `strength` it gets the paper's."""
+    """Make the soup in memory. Without a `strength` it gets the paper's."""
     if not adapters:
         raise S3TError("A soup needs at least one adapter.")
     _check_same_base(adapters)
     for adapter in adapters:
         adapter.check_is_plain("in a soup")
     if strength is None:
-        strength = 1.0 if naive else VISION_STRENGTH if any(map(adapts_vision, adapters)) else FROZEN_STRENGTH
+        strength = 1.0 if naive else _papers_strength(adapters)
     if not math.isfinite(strength) or strength < 0:
         raise S3TError(f"The strength must be a number of 0 or more, not {strength}.")
+
+    combine = _mean_of_factors if naive else _mean_of_deltas
     factors = {}
     for name in dict.fromkeys(name for adapter in adapters for name in adapter.factors):
-        # An adapter that leaves a layer alone still counts in its mean, as an update of zero.
+        # An adapter that leaves a layer alone still counts in its mean, as a delta of zero.
         present = [adapter.factors[name] for adapter in adapters if name in adapter.factors]
         if len({(a.shape[1], b.shape[0]) for a, b, _ in present}) > 1:
             raise S3TError(f"The adapters have different base models: {name} differs in shape.")
-        factors[name] = (_average if naive else _stack)(present, len(adapters), strength)
-    origins = [adapter.origin for adapter in adapters]
-    origin = {key: origins[0][key] for key in ("weights", "revision") if key in origins[0]} | {
-        "soup": {"strength": strength, "naive": naive, "of": [adapter.digest() for adapter in adapters]},
-        "clips": sorted({clip for origin in origins for clip in origin.get("clips", [])}),
-        "supervised": any(origin.get("supervised") for origin in origins),
-    }
-    for key in ("method", "recipe", "data"):
-        if names := dict.fromkeys(each[key] for each in origins if key in each):
-            origin[key] = " and ".join(names)
-    if not all(tensor.isfinite().all() for each in factors.values() for tensor in each[:2]):
+        factors[name] = combine(present, len(adapters), strength)
+    if not all(a.isfinite().all() and b.isfinite().all() for a, b, _ in factors.values()):
         raise S3TError(f"At a strength of {strength} the soup's weights overflow. Use a smaller one.")
-    return Adapter(
-        factors, adapters[0].base_model, origin=origin | _frames(origins) | _traces(origins) | _inputs(origins)
-    )
+    return Adapter(factors, adapters[0].base_model, origin=_origin(adapters, strength, naive))
 
 
-def _stack(present: list[Factors], count: int, strength: float) -> Factors:
+def _papers_strength(adapters: Sequence[Adapter]) -> float:
+    return VISION_STRENGTH if any(map(adapts_vision, adapters)) else FROZEN_STRENGTH
+
+
+def _mean_of_deltas(present: list[Factors], count: int, strength: float) -> Factors:
     return summed([Factors(a, b, scale * strength / count) for a, b, scale in present])
 
 
-def _average(present: list[Factors], count: int, strength: float) -> Factors:
+def _mean_of_factors(present: list[Factors], count: int, strength: float) -> Factors:
     if len(present) < count or len({(factors.rank, factors.scale) for factors in present}) > 1:
         raise S3TError("Naive averaging needs adapters with the same layers, ranks and alphas. Drop --naive.")
     a, b, scales = zip(*present, strict=True)
     return Factors(torch.stack(a).mean(0), torch.stack(b).mean(0) * strength, scales[0])
 
 
+def _origin(adapters: Sequence[Adapter], strength: float, naive: bool) -> Json:
+    origins = [adapter.origin for adapter in adapters]
+    origin: Json = {key: origins[0][key] for key in ("weights", "revision") if key in origins[0]}
+    origin["soup"] = {"strength": strength, "naive": naive, "of": [adapter.digest() for adapter in adapters]}
+    origin["clips"] = sorted({clip for each in origins for clip in each.get("clips", [])})
+    origin["supervised"] = any(each.get("supervised") for each in origins)
+    for key in ("method", "recipe", "data"):
+        if names := _distinct(origins, key):
+            origin[key] = " and ".join(names)
+    return origin | _frames(origins) | _traces(origins) | _inputs(origins)
+
+
+def _distinct(origins: list[Json], key: str) -> list[Any]:
+    return list(dict.fromkeys(origin[key] for origin in origins if key in origin))
+
+
 def _frames(origins: list[Json]) -> Json:
     """An adapter may find frames by their position, and then so does any soup of it."""
-    counts = sorted({origin["frames"] for origin in origins if "frames" in origin})
+    counts = sorted(_distinct(origins, "frames"))
     if len(counts) > 1:
         raise S3TError(f"These adapters need different numbers of frames ({counts}), so can't mix.")
     return {"frames": counts[0]} if counts else {}
@@ -98,7 +110,8 @@ def _inputs(origins: list[Json]) -> Json:
     """The frame size and route that the ingredients were trained with, where they agree."""
     agreed = {}
     for key in INPUT_SETTINGS:
-        if len(values := list(dict.fromkeys(origin[key] for origin in origins if key in origin))) > 1:
+        values = _distinct(origins, key)
+        if len(values) > 1:
             log.warning("These adapters were trained with different %s (%s), so no value suits the soup.", key, values)
         elif values:
             agreed[key] = values[0]
@@ -107,8 +120,11 @@ def _inputs(origins: list[Json]) -> Json:
 
 def _check_same_base(adapters: Sequence[Adapter]) -> None:
     for one, other in combinations(adapters, 2):
-        hashes = one.origin.get("weights"), other.origin.get("weights")
-        if hashes[0] != hashes[1] if all(hashes) else one.base_model != other.base_model:
+        if one.origin.get("weights") and other.origin.get("weights"):
+            is_same_base = one.origin["weights"] == other.origin["weights"]
+        else:  # other people's adapters have no hash of the weights
+            is_same_base = one.base_model == other.base_model
+        if not is_same_base:
             raise S3TError(
                 f"These adapters have different base models ('{one.base_model}' and '{other.base_model}', or other"
                 " weights under one name). Soup adapters of one base."

@@ -23,7 +23,6 @@ BENCHMARKS: dict[str, Benchmark] = {
 
 
 def find_benchmark(name: str) -> Benchmark:
-    """A name that isn't known gets a suggestion."""
     return choose("benchmark", name, BENCHMARKS)
 
 
@@ -32,6 +31,7 @@ def benchmark_of_file(path: Path) -> Benchmark:
     file = path / "questions.json" if path.is_dir() else path
     if file.suffix.lower() == ".json" and file.is_file():
         with suppress(S3TError):  # the sheet's reader takes more kinds of JSON, and explains what it can't
-            if isinstance(stored := read_json(file), dict) and isinstance(stored.get("data"), dict):
+            stored = read_json(file)
+            if isinstance(stored, dict) and isinstance(stored.get("data"), dict):
                 return BENCHMARKS["stategen"]
     return BENCHMARKS["custom"]

@@ -38,7 +38,7 @@ class Benchmark(ABC):
 
     @abstractmethod
     def read(self, data: Path, subset_tasks: Sequence[str]) -> Iterable[Question]:
-        """From the data's folder or its question file, in the order of the file."""
+        """Read the questions from the data's folder or its question file, in the order of the file."""
 
     @abstractmethod
     def extract(self, question: Question, response: str) -> str | None:
@@ -56,7 +56,7 @@ class Benchmark(ABC):
         return question.read_reply(response)
 
     def credit(self, question: Question, prediction: str) -> float:
-        """From 0 to 1. Exact match, unless the benchmark gives partial credit."""
+        """A prediction's score, from 0 to 1. It is exact match, unless the benchmark gives partial credit."""
         return float(prediction == question.answer)
 
     def task_groups(self, task: str) -> dict[str, str]:
@@ -77,19 +77,18 @@ class Benchmark(ABC):
         subset_tasks: Sequence[str] = (),
         videos: bool = True,
     ) -> list[Question]:
-        """Numbered before `tasks` filters them. Without `data` they are downloaded, with their videos if asked."""
+        """Read the questions of these `tasks`, or of all. Without `data` they are downloaded, with `videos` if asked.
+
+        They are numbered before `tasks` filters them.
+        """
         path = Path(data) if data is not None else self._download(videos)
         if not path.exists():
             raise S3TError(f"{path} doesn't exist. Name the question file, or the benchmark's folder.")
-        read = self.read(path, subset_tasks or self.subset_tasks)
-        questions = [
-            replace(
-                each,
-                index=each.index if each.index >= 0 else index,
-                groups={**each.groups, **self.task_groups(each.task)},
-            )
-            for index, each in enumerate(read)
-        ]
+        questions = []
+        for position, question in enumerate(self.read(path, subset_tasks or self.subset_tasks)):
+            index = question.index if question.index >= 0 else position  # a reader that skips rows numbers its own
+            groups = {**question.groups, **self.task_groups(question.task)}
+            questions.append(replace(question, index=index, groups=groups))
         if not questions:
             raise S3TError(f"{path} holds no {self.name} questions. Check --data and --benchmark.")
         known = dict.fromkeys(question.task for question in questions)
@@ -110,14 +109,16 @@ class Benchmark(ABC):
 
     def describe_absent(self, absent: Sequence[Question], questions: Sequence[Question]) -> str:
         """Which videos are missing, and how its makers say to get them."""
-        count, whole = (len({each.video for each in group}) for group in (absent, questions))
-        elsewhere = next((each for each in absent if not self.is_on_hub(each)), None)
-        text = f"{count} of {self.name}'s {whole} videos are missing, such as {(elsewhere or absent[0]).path}."
-        return f"{text} {self.how_to_complete}" if elsewhere else text
+        missing = len({question.video for question in absent})
+        total = len({question.video for question in questions})
+        not_on_hub = [question for question in absent if not self.is_on_hub(question)]
+        example = (not_on_hub or absent)[0]
+        text = f"{missing} of {self.name}'s {total} videos are missing, such as {example.path}."
+        return f"{text} {self.how_to_complete}" if not_on_hub else text
 
     @property
     def home(self) -> Path:
-        """Where it is downloaded to."""
+        """The folder that the benchmark is downloaded to."""
         return cache_dir() / "benchmarks" / self.name
 
     @property
@@ -142,12 +143,11 @@ def find_file(data: Path, *names: str) -> Path:
 
 
 def first_existing(*paths: Path) -> Path:
-    """Or the first, for the message about missing videos."""
+    """The first path that exists. If none does, it is the first, for the message about missing videos."""
     return next((path for path in paths if path.exists()), paths[0])
 
 
 def json_rows(path: Path) -> list[Any]:
-    """Refuses a file that isn't a JSON list."""
     rows = read_json(path)
     if not isinstance(rows, list):
         raise S3TError(f"{path} must hold a list of rows. Check --benchmark.")
@@ -176,10 +176,13 @@ def without_reasoning(response: str) -> str:
         for block in blocks:
             _, closed, after = block.partition(f"</{tag}>")
             kept += after if closed else f"<{tag}>{block}"
-        response = kept.rpartition(f"</{tag}>")[2]
+        response = kept.rpartition(f"</{tag}>")[2]  # the prompt may have opened a block that the reply closes
     return response.strip()
 
 
 def first_match(text: str, *patterns: str) -> str | None:
-    """Group 1 of the first pattern that occurs."""
-    return next((match[1] for pattern in patterns if (match := re.search(pattern, text))), None)
+    """Group 1 of the first pattern that occurs in the text."""
+    for pattern in patterns:
+        if match := re.search(pattern, text):
+            return match[1]
+    return None

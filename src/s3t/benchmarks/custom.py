@@ -43,9 +43,8 @@ class Custom(Benchmark):
         return float(options.get(prediction, prediction) == options.get(question.answer, question.answer))
 
     def identify(self, question: Question) -> tuple[object, ...]:
-        """With its window, if it has one."""
-        return *super().identify(question), *(question.span or ())
+        window = question.span or ()
+        return *super().identify(question), *window
 
     def extract(self, question: Question, response: str) -> str | None:
-        """A letter, a number, yes or no, or words, according to what the prompt asked for."""
         return self.own_reading(question, response)

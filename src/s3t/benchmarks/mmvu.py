@@ -33,7 +33,7 @@ class Mmvu(Benchmark):
         return each_row(rows, file, partial(_question, file.absolute().parent))
 
     def extract(self, question: Question, response: str) -> str | None:
-        """By s3t's own reading, where the authors use a judge."""
+        """The reply is read by s3t's own rules, where the authors use a judge."""
         return self.own_reading(question, response)
 
 

@@ -13,23 +13,22 @@ from s3t.storage.files import Json
 FRAME_FOLDER_FPS = 3
 SUPPLEMENT = "data0613"  # a later archive, with the STAR and CLEVRER videos that the first ones lack
 # Each task's videos: the main branch's folder, then the `video` revision's, whose clips are already cut.
+PERCEPTION = ["perception/videos"]
+STAR = ["star/Charades_v1_480", "star/Charades_segment"]
+CLEVRER = ["clevrer/video_validation"]
 FOLDERS = {
-    task: folders
-    for tasks, folders in {
-        "action_count object_shuffle state_change character_order": ["perception/videos"],
-        "action_sequence action_prediction object_interaction": ["star/Charades_v1_480", "star/Charades_segment"],
-        "action_localization": ["sta/sta_video", "sta/sta_video_segment"],
-        "moving_count moving_direction moving_attribute": ["clevrer/video_validation"],
-        "object_existence counterfactual_inference": ["clevrer/video_validation"],
-        "action_antonym": ["ssv2_video", "ssv2_video_mp4"],
-        "fine_grained_action": ["Moments_in_Time_Raw/videos"],
-        "fine_grained_pose": ["nturgbd", "nturgbd_convert"],
-        "unexpected_action": ["FunQA_test/test"],
-        "scene_transition": ["scene_qa/video"],
-        "egocentric_navigation": ["vlnqa"],
-        "episodic_reasoning": ["tvqa/frames_fps3_hq", "tvqa/video_fps3_hq_segment"],
-    }.items()
-    for task in tasks.split()
+    **dict.fromkeys(["action_count", "object_shuffle", "state_change", "character_order"], PERCEPTION),
+    **dict.fromkeys(["action_sequence", "action_prediction", "object_interaction"], STAR),
+    **dict.fromkeys(["moving_count", "moving_direction", "moving_attribute"], CLEVRER),
+    **dict.fromkeys(["object_existence", "counterfactual_inference"], CLEVRER),
+    "action_localization": ["sta/sta_video", "sta/sta_video_segment"],
+    "action_antonym": ["ssv2_video", "ssv2_video_mp4"],
+    "fine_grained_action": ["Moments_in_Time_Raw/videos"],
+    "fine_grained_pose": ["nturgbd", "nturgbd_convert"],
+    "unexpected_action": ["FunQA_test/test"],
+    "scene_transition": ["scene_qa/video"],
+    "egocentric_navigation": ["vlnqa"],
+    "episodic_reasoning": ["tvqa/frames_fps3_hq", "tvqa/video_fps3_hq_segment"],
 }
 
 
@@ -48,7 +47,7 @@ class MvBench(Benchmark):
     )
 
     def read(self, data: Path, subset_tasks: Sequence[str]) -> Iterator[Question]:
-        """Whichever tasks' files are there, in alphabetical order."""
+        """Whichever tasks' files are there are read, in alphabetical order."""
         in_folder = (first_existing(data / "json" / f"{task}.json", data / f"{task}.json") for task in sorted(FOLDERS))
         for file in [data] if data.is_file() else filter(Path.exists, in_folder):
             folder = file.absolute().parent
@@ -56,20 +55,20 @@ class MvBench(Benchmark):
             yield from each_row(json_rows(file), file, partial(_question, file.stem, root))
 
     def is_on_hub(self, question: Question) -> bool:
-        """All but those from NTU RGB+D."""
         return question.task != "fine_grained_pose"
 
     def extract(self, question: Question, response: str) -> str | None:
-        """lmms-eval's rule: an opening "A.", or else the first lone letter."""
+        """lmms-eval's rule takes an opening "A.", or else the first lone letter."""
         reply = response.strip()
-        letter = first_match(reply, r"(?i)\A([A-E])\.[^\n]+\Z") or first_match(
-            re.sub(r"[;/\[\]\"{}()=+\\_\-><@`,?!]", " ", reply), r"(?i)\b([A-E])\b"
-        )
-        return letter and letter.upper()
+        without_punctuation = re.sub(r"[;/\[\]\"{}()=+\\_\-><@`,?!]", " ", reply)
+        opening_letter = first_match(reply, r"(?i)\A([A-E])\.[^\n]+\Z")
+        letter = opening_letter or first_match(without_punctuation, r"(?i)\b([A-E])\b")
+        return letter.upper() if letter else None
 
 
 def _question(task: str, root: Path, row: Json) -> Question:
-    choices, video = [str(candidate) for candidate in row["candidates"]], row["video"]
+    choices = [str(candidate) for candidate in row["candidates"]]
+    video = row["video"]
     if str(row["answer"]) not in choices:
         raise ValueError(f"the answer '{row['answer']}' is not among the candidates")
     folders = [*FOLDERS.get(task, []), ""]

@@ -29,15 +29,16 @@ class VetBench(Benchmark):
     sizes: ClassVar[Mapping[str, int]] = {"cup": 50, "card": 50}
 
     def read(self, data: Path, subset_tasks: Sequence[str]) -> Iterator[Question]:
-        """The cups first, then the cards."""
         in_folder = (data / folder / "QA.json" for folder in ("cup", "card", ""))
         for file in [data] if data.is_file() else filter(Path.exists, in_folder):
             yield from each_row(json_rows(file), file, partial(_question, file.parent))
 
     def extract(self, question: Question, response: str) -> str | None:
-        """By the first of RULES that matches, as a letter."""
+        """The first of `RULES` that matches gives a letter, or a place that stands for one."""
         found = first_match(response.strip(), *RULES)
-        return found and PLACES.get(found.upper(), found.upper())
+        if found is None:
+            return None
+        return PLACES.get(found.upper(), found.upper())
 
 
 def _question(folder: Path, row: Json) -> Question:

@@ -18,27 +18,34 @@ Videos = list[tuple[Clip, list[Question]]]
 def open_videos(
     questions: Sequence[Question], *, skip_missing: bool = False, benchmark: Benchmark | None = None
 ) -> Videos:
-    """Each clip with its questions. Every missing or unusable one is named before any is answered."""
+    """Open each clip, and group its questions with it. Every unusable one is named before any is answered."""
     by_clip: dict[tuple[Path, object], list[Question]] = defaultdict(list)
     for question in questions:
         by_clip[question.path, question.span].append(question)
-    videos, problems, opened = [], [], cache(open_clip)  # once for all the windows of a recording
+    open_once = cache(open_clip)  # for all the windows of a recording
+    videos = []
+    problems = []
     for group in track(by_clip.values(), "Checking videos", len(by_clip)):
         first = group[0]
         try:
-            clip = opened(first.path, first.fps, first.video)
+            clip = open_once(first.path, first.fps, first.video)
             videos.append((clip.between(*first.span) if first.span else clip, group))
         except UnusableClip as error:
-            problems.append(f"{first.video}: {error.cause if first.path.exists() else f'missing from {first.path}'}")
-    absent = [each for each in questions if benchmark and not benchmark.is_on_hub(each) and not each.path.exists()]
-    advice = f"\n{benchmark.describe_absent(absent, questions)}" if benchmark and absent else ""
-    if problems and not (skip_missing and videos):
-        fix = (
-            "Add them, or pass --skip-missing to leave their questions out."
-            if videos
-            else "Check --data, or name their folder with --videos."
-        )
-        raise S3TError(f"{len(problems)} of {len(by_clip)} videos can't be used. {fix}{listing(problems, 500)}{advice}")
-    if problems:
-        log.warning("Leaving out the questions on %d videos:%s%s", len(problems), listing(problems, 500), advice)
-    return videos
+            cause = error.cause if first.path.exists() else f"missing from {first.path}"
+            problems.append(f"{first.video}: {cause}")
+    if not problems:
+        return videos
+
+    details = listing(problems, 500)
+    if benchmark:
+        absent = [each for each in questions if not benchmark.is_on_hub(each) and not each.path.exists()]
+        if absent:
+            details += f"\n{benchmark.describe_absent(absent, questions)}"
+    if skip_missing and videos:
+        log.warning("Leaving out the questions on %d videos:%s", len(problems), details)
+        return videos
+    if videos:
+        fix = "Add them, or pass --skip-missing to leave their questions out."
+    else:
+        fix = "Check --data, or name their folder with --videos."
+    raise S3TError(f"{len(problems)} of {len(by_clip)} videos can't be used. {fix}{details}")

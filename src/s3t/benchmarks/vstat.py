@@ -43,12 +43,17 @@ class Vstat(Benchmark):
     )
     # The paper doesn't list its 185 questions. These tasks fit its words: assembly, pouring, nesting and counting.
     subset_tasks = (
-        *("lego", "coffee", "latte_art", "matryoshka"),
-        *("order_packing", "carousel", "cooking", "eating_contest"),
+        "lego",
+        "coffee",
+        "latte_art",
+        "matryoshka",
+        "order_packing",
+        "carousel",
+        "cooking",
+        "eating_contest",
     )
 
     def read(self, data: Path, subset_tasks: Sequence[str]) -> Iterator[Question]:
-        """Task by task, in the order of the file."""
         path = find_file(data, "vstat_qa_clean.json", "questions.json")
         stored = read_json(path)
         if isinstance(stored, dict) and "format_version" in stored:
@@ -61,19 +66,22 @@ class Vstat(Benchmark):
             yield from each_row(named, f"{path}, task {task}", lambda row: _question(row, path.parent, subset_tasks))
 
     def is_on_hub(self, question: Question) -> bool:
-        """All but the YouTube clips, which remain their uploaders'."""
+        """The YouTube clips are not there, since they remain their uploaders'."""
         return question.groups.get("source") != "youtube"
 
     def extract(self, question: Question, response: str) -> str | None:
-        """The last letter or integer, as the official scorer takes it."""
+        """The answer is the last letter or integer, as the official scorer takes it."""
         reply = without_reasoning(response)
         if question.choices:
-            return next(reversed(re.findall(r"\b[A-D]\b", reply.upper())), None)
+            letters = re.findall(r"\b[A-D]\b", reply.upper())
+            return letters[-1] if letters else None
         if not question.numeric:
             return reply.lower() or None
-        if not (numbers := re.findall(r"(-?)(\d+)", reply)):
+        numbers = re.findall(r"(-?)(\d+)", reply)
+        if not numbers:
             return None
         sign, digits = numbers[-1]
+        # Digits may be in any script. They stay text, because `int` refuses thousands of them.
         digits = "".join(str(unicodedata.decimal(digit)) for digit in digits).lstrip("0")
         return sign + digits if digits else "0"
 
@@ -93,22 +101,29 @@ class StateGen(Vstat):
     sizes: ClassVar[Mapping[str, int]] = {}
 
     def task_groups(self, task: str) -> dict[str, str]:
-        """Whether it needs the middle of the clip."""
+        """A task is grouped by whether it needs the middle of the clip."""
         return {"needs_middle": str(TASKS[task].needs_middle).lower()} if task in TASKS else {}
 
 
 def _question(row: Json, root: Path, subset_tasks: Sequence[str]) -> Question:
-    text, task, video = row["question"].strip(), str(row["source_task"]), row["video_path"]
-    if not isinstance(choices := row.get("choices") or [], list):
+    text = row["question"].strip()
+    task = str(row["source_task"])
+    video = row["video_path"]
+    choices = row.get("choices") or []
+    if not isinstance(choices, list):
         raise ValueError("choices must be a list")
     answer = str(row["answer"]).strip()
     number = None if choices else _integer(answer)
+    if number is not None:
+        answer = str(number)
+    elif not choices:
+        answer = answer.lower()
     return Question(
         video=video,
         path=locate(video, root),
         text=text,
         prompt=prompt_for(text, len(choices), TASK_HINTS.get(task)),
-        answer=answer if choices else answer.lower() if number is None else str(number),
+        answer=answer,
         task=task,
         choices=tuple(map(str, choices)),
         numeric=number is not None,
@@ -132,5 +147,7 @@ def _groups(row: Json, subset_tasks: Sequence[str]) -> dict[str, str]:
         "structure": "dictionary" if structure == "dict" else structure,
         "source": source,
         "subset": SUBSET if source == "youtube" and row["source_task"] in subset_tasks else "",
-    } | {flag: str(row[flag]).lower() for flag in ("cumulative", "order_dependent") if flag in row}
+        "cumulative": str(row.get("cumulative", "")).lower(),
+        "order_dependent": str(row.get("order_dependent", "")).lower(),
+    }
     return {name: value for name, value in groups.items() if value}

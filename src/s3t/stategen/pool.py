@@ -17,7 +17,7 @@ from s3t.stategen.clear.tasks import CLEAR_TASKS
 from s3t.stategen.questions import clip_name, questions_for
 from s3t.stategen.rendering import write_clip
 from s3t.stategen.sampling import sample_scene
-from s3t.stategen.scene import Scene, SceneSettings
+from s3t.stategen.scene import Scene, SceneSettings, log_path
 from s3t.stategen.tasks import TASKS
 from s3t.storage.files import Json, StrPath, write_json, write_text
 from s3t.storage.folders import lock_folder, pin
@@ -55,10 +55,11 @@ def generate(
 
         def write(seed: int) -> None:
             scene = _sample(seed, scene_settings)
-            name = clip_name(seed)
-            if not (clip := folder / "clips" / f"{name}.mp4").exists():
+            clip = folder / "clips" / f"{clip_name(seed)}.mp4"
+            log = log_path(clip)
+            if not clip.exists():
                 write_clip(scene, clip)
-            if not (log := folder / "logs" / f"{name}.json").exists():
+            if not log.exists():
                 write_json(log, scene.model_dump())
 
         # OpenCV and x264 release the GIL, so threads use every core.
@@ -81,7 +82,7 @@ def _sample(seed: int, settings: SceneSettings | ClearSettings) -> Scene | Clear
 
 
 def parse_seeds(text: str) -> list[int]:
-    """From text such as `0-299` or `1,5,10-12`, in rising order."""
+    """The seeds in a text such as `0-299` or `1,5,10-12`, in rising order."""
     seeds: set[int] = set()
     for part in text.split(","):
         match = re.fullmatch(r"\s*(\d{1,18})\s*(?:[-–]\s*(\d{1,18})\s*)?", part)

@@ -11,9 +11,9 @@ from s3t.stategen.tasks import TASKS, Draft, Task
 from s3t.storage.files import Json
 
 FORMAT_VERSION = 1
-NUMERIC_CEILING = 0.28
+NUMERIC_CEILING = 0.28  # the score that the best constant number may reach
 SLACK = 1.5  # questions that the best constant may win beyond its ceiling, so that small pools aren't emptied
-CONSTANTS = range(-30, 61)
+CONSTANTS = range(-30, 61)  # the numbers that are tried as constant answers
 
 
 class Balance:
@@ -37,17 +37,19 @@ class Balance:
             self.earned[constant] += credit
         return draft
 
-    def place(self, choices: int, rng: Random) -> int:
+    def choose_position(self, choices: int, rng: Random) -> int:
         """The position for the right option: one that has been right least often."""
         position = min(rng.sample(range(choices), choices), key=self.letters.__getitem__)
         self.letters[position] += 1
         return position
 
     def _leader_after(self, draft: Draft) -> float:
+        """The total of the best constant that this draft would add to."""
         return max((self.earned[constant] + credit for constant, credit in _credits(draft).items()), default=0)
 
 
 def _credits(draft: Draft) -> Mapping[int | str, float]:
+    """What each constant answer would earn on this question, where that is anything."""
     if isinstance(draft.answer, str):
         return {draft.answer: 1.0}
     return {guess: credit for guess in CONSTANTS if (credit := mean_relative_accuracy(guess, draft.answer))}
@@ -67,11 +69,14 @@ def questions_for(scenes: Iterable[Scene | ClearScene], tasks: Mapping[str, Task
             rng = Random(f"{scene.seed} {name}")
             drafts = list(task.drafts(scene, rng))
             rng.shuffle(drafts)
-            if draft := balances[name].pick(drafts):
-                choices = rng.sample(draft.wrong, len(draft.wrong))
-                if choices:
-                    choices.insert(balances[name].place(len(choices) + 1, rng), str(draft.answer))
-                rows[name].append(_row(scene, name, task, draft, choices))
+            draft = balances[name].pick(drafts)
+            if draft is None:
+                continue
+            choices = rng.sample(draft.wrong, len(draft.wrong))
+            if choices:
+                position = balances[name].choose_position(len(choices) + 1, rng)
+                choices.insert(position, str(draft.answer))
+            rows[name].append(_row(scene, name, task, draft, choices))
     return {"format_version": FORMAT_VERSION, "data": {name: found for name, found in rows.items() if found}}
 
 

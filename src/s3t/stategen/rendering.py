@@ -10,7 +10,7 @@ import numpy as np
 
 from s3t.stategen.clear.rendering import render_clear
 from s3t.stategen.clear.scene import ClearScene
-from s3t.stategen.scene import COMMENT, RADIUS, Scene, Sprite
+from s3t.stategen.scene import COMMENT, RADIUS, Dimming, Occluder, Scene, Sprite
 from s3t.storage.files import staged
 from s3t.video.clip import Frames
 
@@ -19,28 +19,24 @@ SUBPIXEL_BITS = 4
 OUTLINE = (15, 15, 18)
 SQUARE = 0.9 * np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
 DISC = np.array([(np.cos(angle), np.sin(angle)) for angle in np.linspace(0, 2 * np.pi, 32, endpoint=False)])
-BT601 = 6
+BT601 = 6  # FFmpeg's code for the colour matrix that OpenCV converts with
 
 
 def render(scene: Scene) -> Iterator[Frames]:
-    """Every frame in turn, in RGB."""
+    """Yield every frame in turn, in RGB."""
     size = scene.settings.size
     background = _background(scene)
-    to_places = np.array([[1 / size, 0, -CANVAS / 2], [0, 1 / size, -CANVAS / 2], [0, 0, 1]])
+    background_to_places = np.array([[1 / size, 0, -CANVAS / 2], [0, 1 / size, -CANVAS / 2], [0, 0, 1]])
+    shape = DISC if scene.shape == "disc" else SQUARE
     for frame in range(scene.settings.frames):
         projection = scene.projection(frame)
-        picture = cast(Frames, cv2.warpAffine(background, projection @ to_places, (size, size)))
+        picture = cast(Frames, cv2.warpAffine(background, projection @ background_to_places, (size, size)))
         for sprite in scene.sprites(frame):
-            _draw(picture, sprite, DISC if scene.shape == "disc" else SQUARE, projection)
+            _draw_sprite(picture, sprite, shape, projection)
         for bar in scene.occluders:
-            near, far = (min(size, max(0, round(edge * size))) for edge in bar.edges(frame / scene.last_frame))
-            covered = picture[:, near:far] if bar.vertical else picture[near:far]
-            if covered.size:
-                tint = np.c_[np.eye(3) * (1 - bar.opacity), np.array(bar.colour) * bar.opacity]
-                covered[:] = cv2.transform(covered, tint)
-        if (dim := scene.dimming) and abs(frame - dim.centre) < dim.half_length:
-            brightness = 1 - dim.depth * (1 - abs(frame - dim.centre) / dim.half_length)
-            cv2.convertScaleAbs(picture, picture, brightness)
+            _draw_occluder(picture, bar, progress=frame / scene.last_frame)
+        if scene.dimming:
+            _dim(picture, scene.dimming, frame)
         yield picture
 
 
@@ -64,15 +60,33 @@ def _blotches(rng: np.random.Generator, side: int) -> np.ndarray:
     return np.asarray(sum(cv2.resize(layer, (side, side), interpolation=cv2.INTER_CUBIC) for layer in layers))
 
 
-def _draw(picture: Frames, sprite: Sprite, shape: np.ndarray, projection: np.ndarray) -> None:
+def _draw_sprite(picture: Frames, sprite: Sprite, shape: np.ndarray, projection: np.ndarray) -> None:
     for radius, colour in ((RADIUS, OUTLINE), (0.9 * RADIUS, sprite.rgb)):
-        corners = (sprite.place + shape * radius * sprite.scale) @ projection[:, :2].T + projection[:, 2]
-        fixed_point = np.round(corners * 2**SUBPIXEL_BITS).astype(np.int32)
+        places = sprite.place + shape * radius * sprite.scale  # corners × 2
+        pixels = places @ projection[:, :2].T + projection[:, 2]
+        fixed_point = np.round(pixels * 2**SUBPIXEL_BITS).astype(np.int32)
         cv2.fillConvexPoly(picture, fixed_point, colour, cv2.LINE_AA, SUBPIXEL_BITS)
 
 
+def _draw_occluder(picture: Frames, bar: Occluder, progress: float) -> None:
+    size = len(picture)
+    near, far = (min(size, max(0, round(edge * size))) for edge in bar.edges(progress))
+    covered = picture[:, near:far] if bar.vertical else picture[near:far]
+    if covered.size:
+        # Alpha blending, as a 3 × 4 affine map of each pixel's colour
+        blend = np.c_[np.eye(3) * (1 - bar.opacity), np.array(bar.colour) * bar.opacity]
+        covered[:] = cv2.transform(covered, blend)
+
+
+def _dim(picture: Frames, dimming: Dimming, frame: int) -> None:
+    distance = abs(frame - dimming.centre)
+    if distance < dimming.half_length:
+        brightness = 1 - dimming.depth * (1 - distance / dimming.half_length)
+        cv2.convertScaleAbs(picture, picture, brightness)
+
+
 def write_clip(scene: Scene | ClearScene, path: Path) -> None:
-    """As H.264, with the same bytes whatever the number of cores."""
+    """Render a scene to H.264, with the same bytes whatever the number of cores."""
     settings = scene.settings
     pictures = render(scene) if isinstance(scene, Scene) else render_clear(scene)
     with staged(path) as draft, av.open(str(draft.absolute()), "w", format="mp4") as container:

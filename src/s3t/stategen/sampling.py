@@ -1,4 +1,4 @@
-"""From a seed to a scene program."""
+"""From a seed to a scene program. The order of the draws is a part of the format: changing it changes every scene."""
 
 import math
 from random import Random
@@ -24,7 +24,9 @@ from s3t.stategen.scene import (
 
 # With the camera's limits below, nothing within REACH of the centre can leave the frame, even in a swap.
 REACH = 0.335
-MAX_ZOOM, MAX_ROTATION, MAX_PAN = 0.05, math.radians(3), 0.02
+MAX_ZOOM = 0.05
+MAX_ROTATION = math.radians(3)
+MAX_PAN = 0.02
 SPACING = 2.9 * RADIUS
 MIN_MOVE = 0.2
 SHARE_OF_NEW_IN_MAIN_COLOUR = 0.75
@@ -62,7 +64,8 @@ def _events(rng: Random, settings: SceneSettings, entities: list[Entity]) -> tup
     count = rng.randint(settings.min_events, settings.max_events)
     slack = settings.frames - settings.frames_needed(count)
     delays = sorted(rng.randint(0, slack) for _ in range(count))
-    main_colour, first_free_id = entities[0].colour, len(entities)
+    main_colour = entities[0].colour
+    first_free_id = len(entities)
     events = []
     for number, delay in enumerate(delays):
         centre = QUIET_FRAMES + settings.half_length + number * settings.event_gap + delay
@@ -71,7 +74,8 @@ def _events(rng: Random, settings: SceneSettings, entities: list[Entity]) -> tup
         while change is None:
             kind = rng.choice(get_args(Kind))
             change = _change(rng, kind, entities, first_free_id + number, main_colour)
-        events.append(Event(kind=kind, start=centre - half, end=centre + half, before=change[0], after=change[1]))
+        before, after = change
+        events.append(Event(kind=kind, start=centre - half, end=centre + half, before=before, after=after))
         entities = apply(events[-1], entities)
     return tuple(events)
 

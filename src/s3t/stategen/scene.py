@@ -62,7 +62,7 @@ class SceneSettings(Schema):
         return min(MAX_EVENT_HALF_LENGTH, (self.event_gap - 1) // 2)
 
     def frames_needed(self, events: int) -> int:
-        """For this many events, with quiet frames at both ends."""
+        """The frames that this many events take, with quiet frames at both ends."""
         return (events - 1) * self.event_gap + 2 * (self.half_length + QUIET_FRAMES) + 1 if events else 0
 
     @model_validator(mode="after")
@@ -94,7 +94,6 @@ class Event(Schema):
 
     @property
     def centre(self) -> int:
-        """The frame halfway through it."""
         return (self.start + self.end) // 2
 
 
@@ -106,7 +105,6 @@ class Wave(Schema):
     phase: float
 
     def at(self, frame: int) -> float:
-        """Its value in that frame."""
         return self.amplitude * math.sin(math.tau * frame / self.period + self.phase)
 
 
@@ -126,13 +124,14 @@ class Occluder(Schema):
     width: float
     sweeps: int
     reverse: bool
-    hurry: float
+    hurry: float  # the power to which progress is raised, so that it speeds up or slows down
     colour: Rgb
     opacity: float
 
     def edges(self, progress: float) -> tuple[float, float]:
         """Where the bar begins and ends, in shares of the frame, at this share of the clip."""
-        travelled = 1 - abs(progress**self.hurry * self.sweeps % 2 - 1)
+        sweeps_done = progress**self.hurry * self.sweeps
+        travelled = 1 - abs(sweeps_done % 2 - 1)  # a triangle wave: out on one sweep, and back on the next
         far = (1 - travelled if self.reverse else travelled) * (1 + self.width)
         return far - self.width, far
 
@@ -175,7 +174,6 @@ class Scene(Schema):
 
     @property
     def last_frame(self) -> int:
-        """Its index."""
         return self.settings.frames - 1
 
     def state(self, frame: int) -> list[Entity]:
@@ -191,19 +189,24 @@ class Scene(Schema):
         event = next((event for event in self.events if event.start < frame < event.end), None)
         resting = _untouched(event, self.state(frame)) if event else self.state(frame)
         drawn = {entity.id: Sprite(entity.place, PALETTE[entity.colour]) for entity in resting}
-        drawn |= _in_transition(event, frame) if event else {}
+        if event:
+            drawn |= _in_transition(event, frame)
         return [sprite._replace(scale=sprite.scale * self.size_of(id_)) for id_, sprite in drawn.items()]
 
     def size_of(self, entity_id: int) -> float:
-        """As a multiple of RADIUS. An entity keeps it through every event."""
+        """An entity's size as a multiple of `RADIUS`. It keeps that through every event."""
         return Random(f"{self.seed} size {entity_id}").uniform(*SIZES) if self.settings.look == "sizes" else 1.0
 
     def projection(self, frame: int) -> NDArray[np.float64]:
         """The 2 × 3 matrix from places to pixels."""
-        size, camera = self.settings.size, self.camera
-        scale, angle = size * (1 + camera.zoom.at(frame)), camera.rotation.at(frame)
-        cos, sin = scale * math.cos(angle), scale * math.sin(angle)
-        x, y = ((size - 1) / 2 + size * pan.at(frame) for pan in (camera.pan_x, camera.pan_y))
+        size = self.settings.size
+        scale = size * (1 + self.camera.zoom.at(frame))
+        angle = self.camera.rotation.at(frame)
+        cos = scale * math.cos(angle)
+        sin = scale * math.sin(angle)
+        centre = (size - 1) / 2
+        x = centre + size * self.camera.pan_x.at(frame)
+        y = centre + size * self.camera.pan_y.at(frame)
         return np.array([[cos, -sin, x], [sin, cos, y]])
 
     def pixel(self, place: Point, frame: int) -> Point:
@@ -230,23 +233,26 @@ def _untouched(event: Event, entities: list[Entity]) -> list[Entity]:
 
 
 def _in_transition(event: Event, frame: int) -> dict[int, Sprite]:
+    """The sprites of the entities that an event touches. It eases in and out, by a cosine."""
     share = (1 - math.cos(math.pi * (frame - event.start) / (event.end - event.start))) / 2
     if event.kind in ("add", "remove"):
         (entity,) = event.after or event.before
         return {entity.id: Sprite(entity.place, PALETTE[entity.colour], share if event.after else 1 - share)}
     sprites = {}
     for old, new in zip(event.before, event.after, strict=True):
-        dx, dy = new.place[0] - old.place[0], new.place[1] - old.place[1]
+        x, y = old.place
+        dx = new.place[0] - x
+        dy = new.place[1] - y
         # Swapping entities pass each other on opposite sides.
         bow = 1.2 * RADIUS * math.sin(math.pi * share) / math.hypot(dx, dy) if event.kind == "swap" else 0
-        place = old.place[0] + share * dx - bow * dy, old.place[1] + share * dy + bow * dx
+        place = (x + share * dx - bow * dy, y + share * dy + bow * dx)
         rgb = tuple(a + share * (b - a) for a, b in zip(PALETTE[old.colour], PALETTE[new.colour], strict=True))
         sprites[old.id] = Sprite(place, rgb)
     return sprites
 
 
 def read_log(path: Path) -> Scene:
-    """A clip's scene, from its JSON file."""
+    """Read a clip's scene from its log."""
     stored = read_json(path)
     if isinstance(stored, dict) and "stretches" in stored:
         raise S3TError(f"{path} logs a clear scene, which has no entities or events. Use another StateGen preset.")
@@ -257,5 +263,5 @@ def read_log(path: Path) -> Scene:
 
 
 def log_path(clip_path: Path) -> Path:
-    """In `logs/`, beside the clip's own folder."""
+    """A clip's log lies in `logs/`, beside the clip's own folder."""
     return clip_path.parent.parent / "logs" / f"{clip_path.stem}.json"

@@ -38,7 +38,7 @@ class Task:
     """A type of question, with its place on VSTAT's axes."""
 
     drafts: Callable[[Any, Random], Drafts]
-    """From a scene of the kind that the task is for."""
+    """Yields the questions that a scene could be asked."""
     element: str
     structure: str
     cumulative: bool = True
@@ -83,7 +83,7 @@ def end_count(scene: Scene, _: Random) -> Drafts:
 
 
 def end_colour_count(scene: Scene, rng: Random) -> Drafts:
-    """For each colour that is there at the end, and one that may not be."""
+    """It asks about each colour that is there at the end, and one that may not be."""
     counts = _end_colours(scene)
     for colour in dict.fromkeys([*counts, rng.choice(list(PALETTE))]):
         yield Draft(f"How many {colour} objects are there at the end of the video?", counts[colour])
@@ -106,7 +106,7 @@ def end_colour_set(scene: Scene, rng: Random) -> Drafts:
 
 
 def fullest_quarter(scene: Scene, _: Random) -> Drafts:
-    """Only if it leads however the entities near a midline are counted."""
+    """A quarter must lead however the entities near a midline are counted."""
     touched = [_quarters(scene, entity.place, scene.last_frame) for entity in scene.state(scene.last_frame)]
     for quarter in QUARTERS:
         rivals = (sum(other in each for each in touched) for other in QUARTERS if other != quarter)
@@ -121,7 +121,6 @@ def net_change(scene: Scene, _: Random) -> Drafts:
 
 
 def count_direction(scene: Scene, _: Random) -> Drafts:
-    """Only if the count changes."""
     if change := _net_change(scene):
         text = "Are there more or fewer objects at the end of the video than at the start?"
         yield multiple_choice(text, "more" if change > 0 else "fewer", ("more", "fewer"))
@@ -132,8 +131,8 @@ def event_count(kind: Kind, text: str, scene: Scene, _: Random) -> Drafts:
 
 
 def count_order(scene: Scene, _: Random) -> Drafts:
-    """Only if the count changes at least twice."""
-    if len(changes := _of_kind(scene, "add", "remove")) >= 2:
+    changes = _of_kind(scene, "add", "remove")
+    if len(changes) >= 2:
         words = ["up" if event.kind == "add" else "down" for event in changes]
         options = [f"{first}, then {second}" for first in ("up", "down") for second in ("up", "down")]
         text = "Which way does the number of objects go the first two times that it changes?"
@@ -141,14 +140,14 @@ def count_order(scene: Scene, _: Random) -> Drafts:
 
 
 def first_event(scene: Scene, _: Random) -> Drafts:
-    """For each three kinds that happen."""
+    """There is a question for each three kinds that happen."""
     for kinds in combinations(dict.fromkeys(event.kind for event in scene.events), 3):
         options = [HAPPENINGS[kind] for kind in kinds]
         yield multiple_choice("Which of these happens first in the video?", options[0], options)
 
 
 def commonest_event(scene: Scene, _: Random) -> Drafts:
-    """For each three kinds that have no tie for the lead."""
+    """There is a question for each three kinds that have no tie for the lead."""
     counts = Counter(event.kind for event in scene.events)
     for kinds in combinations(sorted(HAPPENINGS, key=lambda kind: -counts[kind]), 3):
         if counts[kinds[0]] > counts[kinds[1]]:
@@ -157,7 +156,7 @@ def commonest_event(scene: Scene, _: Random) -> Drafts:
 
 
 def absent_event(scene: Scene, rng: Random) -> Drafts:
-    """For each kind that never happens, beside two that do."""
+    """Each kind that never happens is offered beside two that do."""
     present = [text for kind, text in HAPPENINGS.items() if _of_kind(scene, kind)]
     for text in HAPPENINGS.values():
         if text not in present and len(present) >= 2:
@@ -165,11 +164,10 @@ def absent_event(scene: Scene, rng: Random) -> Drafts:
 
 
 def event_place(kind: Kind, position: int, text: str, scene: Scene, _: Random) -> Drafts:
-    """Only if the event is clearly in one quarter."""
     if events := _of_kind(scene, kind):
         event = events[position]
         quarters = _quarters(scene, (event.after or event.before)[0].place, event.centre)
-        if len(quarters) == 1:
+        if len(quarters) == 1:  # and not on a midline
             yield multiple_choice(f"In which quarter of the picture {text}?", quarters[0], QUARTERS)
 
 

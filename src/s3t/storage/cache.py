@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from safetensors.torch import load, save
 from torch import Tensor
@@ -20,12 +21,14 @@ from s3t.storage.folders import cache_dir
 Tensors = dict[str, Tensor]
 
 SUFFIX = ".s3t1"  # the format's version: a CRC-32 of key and content, then a safetensors file
+CHECKSUM_BYTES = 4
 DEFAULT_CAP_GB = 50
+RETRY_SECONDS = 60  # before a full cache looks for room again
 DISK_RESERVE = 2 * 10**9  # checkpoints matter more than the cache
 
 
 def gigabytes(variable: str, default: float) -> int:
-    """An environment variable that counts gigabytes, in bytes."""
+    """Read an environment variable that counts gigabytes, and return it in bytes."""
     text = os.environ.get(variable) or str(default)
     with suppress(ValueError, OverflowError):
         if float(text) >= 0:
@@ -53,22 +56,31 @@ class CacheUsage:
     cap_bytes: int
 
 
+class _Entry(NamedTuple):
+    used_at: int
+    size: int
+    path: Path
+
+
 class Cache:
     """When full, it evicts only what this job hasn't used. Epochs would make plain LRU miss every time."""
 
     def __init__(self, enabled: bool = True) -> None:
-        self.folder, self.cap, self.enabled = cache_dir(), cap_bytes(), enabled
+        self.folder = cache_dir()
+        self.cap = cap_bytes()
+        self.enabled = enabled
         self._opened_at = time.time_ns()
         self._allowance = 0  # bytes that may be written before looking at the folder again
         self._retry_at = 0.0
 
     def get(self, key: str) -> Tensors | None:
-        """None if the entry is missing. A damaged one is deleted, and counts as missing."""
+        """Read an entry, or return None if it is missing. A damaged one is deleted, and counts as missing."""
         if not self.enabled:
             return None
         try:
             with self._path(key).open("rb") as file:
-                checksum, content = file.read(4), file.read()
+                checksum = file.read(CHECKSUM_BYTES)
+                content = file.read()
         except OSError:
             return None
         if checksum != _checksum(key, content):
@@ -80,12 +92,12 @@ class Cache:
         return load(content)
 
     def put(self, key: str, tensors: Tensors) -> None:
-        """Does nothing if there is no room. A cache that can't be written only warns."""
+        """Store an entry, if there is room. A cache that can't be written only warns."""
         if not self.enabled:
             return
         content = save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()})
         try:
-            if self._reserve(len(content) + 4):
+            if self._reserve(CHECKSUM_BYTES + len(content)):
                 with staged(self._path(key), durable=False) as draft, draft.open("wb") as file:
                     file.writelines([_checksum(key, content), content])
                 self._touch(key)
@@ -95,20 +107,22 @@ class Cache:
             self.cap = self._allowance = 0
 
     def remember(self, key: str, compute: Callable[[], Tensors]) -> Tensors:
-        """The entry, which is computed and stored if it is missing."""
-        if (tensors := self.get(key)) is None:
-            self.put(key, tensors := compute())
+        """Read an entry, or compute and store it if it is missing."""
+        tensors = self.get(key)
+        if tensors is None:
+            tensors = compute()
+            self.put(key, tensors)
         return tensors
 
     def usage(self) -> CacheUsage:
-        """By looking at the folder, so other jobs' entries count."""
+        """Measure the folder, so that other jobs' entries count too."""
         entries = self._entries()
-        return CacheUsage(self.folder, len(entries), sum(size for _, size, _ in entries), self.cap)
+        return CacheUsage(self.folder, len(entries), sum(entry.size for entry in entries), self.cap)
 
     def clear(self) -> None:
         """Delete the entries and the compiled kernels, and no other file in the folder."""
-        for _, _, path in self._entries():
-            path.unlink(missing_ok=True)
+        for entry in self._entries():
+            entry.path.unlink(missing_ok=True)
         remove(compiler_dir())
 
     def _path(self, key: str) -> Path:
@@ -119,41 +133,45 @@ class Cache:
         with suppress(OSError):
             os.utime(self._path(key), ns=(now, now))
 
-    def _entries(self) -> list[tuple[int, int, Path]]:
-        """Last use, size and path, oldest first."""
+    def _entries(self) -> list[_Entry]:
+        """Every entry on disk, the least recently used first."""
         entries = []
         for path in self.folder.glob(f"??/*{SUFFIX}"):
             with suppress(FileNotFoundError):
                 stat = path.stat()
-                entries.append((stat.st_mtime_ns, stat.st_size, path))
+                entries.append(_Entry(stat.st_mtime_ns, stat.st_size, path))
         return sorted(entries)
 
     def _reserve(self, size: int) -> bool:
+        """Whether `size` bytes may be written. Listing the folder is slow, so room is made for many entries at once."""
         if size > self.cap:
             return False
         if size > self._allowance and time.monotonic() >= self._retry_at:
             self._allowance = self._make_room(max(size, self.cap // 50))
             if size > self._allowance:
-                self._retry_at = time.monotonic() + 60
+                self._retry_at = time.monotonic() + RETRY_SECONDS
         if size > self._allowance:
             return False
         self._allowance -= size
         return True
 
     def _make_room(self, wanted: int) -> int:
+        """Evict old entries until `wanted` bytes are free, and return how many of those there are."""
         self.folder.mkdir(parents=True, exist_ok=True)
         entries = self._entries()
-        room = min(self.cap - sum(size for _, size, _ in entries), shutil.disk_usage(self.folder).free - DISK_RESERVE)
-        for used_at, size, path in entries:
-            if room >= wanted or used_at >= self._opened_at:
+        below_cap = self.cap - sum(entry.size for entry in entries)
+        free_on_disk = shutil.disk_usage(self.folder).free - DISK_RESERVE
+        room = min(below_cap, free_on_disk)
+        for entry in entries:
+            if room >= wanted or entry.used_at >= self._opened_at:
                 break
-            path.unlink(missing_ok=True)
-            room += size
+            entry.path.unlink(missing_ok=True)
+            room += entry.size
         return min(room, wanted)
 
 
 def _checksum(key: str, content: bytes) -> bytes:
-    return zlib.crc32(content, zlib.crc32(key.encode())).to_bytes(4)
+    return zlib.crc32(content, zlib.crc32(key.encode())).to_bytes(CHECKSUM_BYTES)
 
 
 def cache_usage(*, clear: bool = False) -> CacheUsage:

@@ -22,7 +22,7 @@ def is_fetched(folder: Path) -> bool:
 
 
 def download_dataset(repo: str, revision: str | None, folder: Path, *, whole: bool) -> Path:
-    """Into `folder`, with its videos if `whole`. A call that was cut short goes on with the files that it lacks."""
+    """Download a data set's questions, and its videos too if `whole`. A call that was cut short resumes."""
     if is_fetched(folder):
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -47,11 +47,13 @@ def _mark_fetched(repo: str, revision: str | None, folder: Path) -> None:
 
 
 def _unpack(archive: Path) -> None:
-    """Aside at first, so that no file is ever half-written under its own name."""
-    if (done := archive.with_suffix(".unpacked")).exists():
+    """Files are unpacked aside and then moved, so that none is ever half-written under its own name."""
+    done = archive.with_suffix(".unpacked")
+    if done.exists():
         return
     log.info("Unpacking %s", archive.name)
-    remove(draft := archive.with_name(f"{PARTIAL}{archive.stem}"))
+    draft = archive.with_name(f"{PARTIAL}{archive.stem}")
+    remove(draft)
     try:
         with zipfile.ZipFile(archive) as opened:
             opened.extractall(draft)
@@ -59,7 +61,8 @@ def _unpack(archive: Path) -> None:
         archive.unlink()
         raise S3TError(f"{archive} was damaged ({error}), and is deleted. Run this again to download it.") from None
     for file in [path for path in draft.rglob("*") if path.is_file()]:
-        (target := archive.parent / file.relative_to(draft)).parent.mkdir(parents=True, exist_ok=True)
+        target = archive.parent / file.relative_to(draft)
+        target.parent.mkdir(parents=True, exist_ok=True)
         file.replace(target)
     remove(draft)
     done.touch()

@@ -7,7 +7,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from itertools import islice
 from pathlib import Path
@@ -29,32 +29,36 @@ PARTIAL = ".partial-"
 
 
 def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
-    """Without any BOM, and with line ends made `\\n`. An encoding other than UTF-8 is named in a warning."""
+    """Read a text file without any BOM, and with `\\n` line ends. An encoding other than UTF-8 gets a warning."""
     if not path.is_file():
         raise S3TError(f"{path} is {'not a file' if path.exists() else 'missing'}. Check the path.")
-    if (size := path.stat().st_size) > max_bytes:
+    size = path.stat().st_size
+    if size > max_bytes:
         raise S3TError(f"{path} is {size / 2**20:.1f} MiB; the limit for this kind of file is {max_bytes >> 20} MiB.")
-    data = path.read_bytes()
-    try:
-        text = data.decode("utf-8-sig")  # never left to a guess, which can mistake a short text with many symbols
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        found = from_bytes(data, cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
-        if found is None or "\0" in (text := str(found)):
-            raise S3TError(f"{path} is not a text file in an encoding that can be told. Save it as UTF-8.")
-        _say_encoding(path, found.encoding)
+    text = _decode(path.read_bytes(), path)
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
+def _decode(data: bytes, path: Path) -> str:
+    # UTF-8 is never left to a guess, which can mistake a short text with many symbols. NULs mean UTF-16, or no text.
+    if b"\0" not in data:
+        with suppress(UnicodeDecodeError):
+            return data.decode("utf-8-sig")
+    guess = from_bytes(data, cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
+    if guess is None or "\0" in str(guess):
+        raise S3TError(f"{path} is not a text file in an encoding that can be told. Save it as UTF-8.")
+    _warn_of_encoding(path, guess.encoding)
+    return str(guess)
+
+
 @cache
-def _say_encoding(path: Path, encoding: str) -> None:
+def _warn_of_encoding(path: Path, encoding: str) -> None:
     name = encoding.replace("cp125", "Windows-125").replace("utf_", "UTF-")
     log.warning("%s is not UTF-8, and is read as %s. If its text comes out wrong, save it as UTF-8.", path, name)
 
 
 def parse_json(text: str, source: object) -> Any:
-    """An error names `source`. Deep nesting is refused."""
+    """Parse JSON, with errors that name `source`. Deep nesting is refused."""
     too_deep = S3TError(f"{source} is nested more than {MAX_NESTING} levels deep. Flatten it.")
     try:
         value = json.loads(text)
@@ -62,7 +66,7 @@ def parse_json(text: str, source: object) -> Any:
         raise too_deep from None
     except ValueError as error:
         raise S3TError(f"{source} is not valid JSON: {error}.") from None
-    level = [value]
+    level = [value]  # all the values at one depth
     for _ in range(MAX_NESTING + 1):
         containers = (item for item in level if isinstance(item, dict | list))
         level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
@@ -72,12 +76,11 @@ def parse_json(text: str, source: object) -> Any:
 
 
 def read_json(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> Any:
-    """In any encoding that `read_text` takes."""
     return parse_json(read_text(path, max_bytes), path)
 
 
 def parse_json_lines(text: str, source: object) -> Iterator[tuple[int, Json]]:
-    """Each object with its line number."""
+    """Yield each line's object with the line's number."""
     for number, line in enumerate(text.split("\n"), 1):
         if line.strip():
             row = parse_json(line, f"{source}, line {number}")
@@ -87,20 +90,21 @@ def parse_json_lines(text: str, source: object) -> Iterator[tuple[int, Json]]:
 
 
 def read_journal(path: Path, most: int | None = None) -> list[Json]:
-    """The lines that `append_line` finished. A kill can leave half a line at the end."""
+    """Read the lines that `append_line` finished. A kill can leave half a line at the end."""
     data = path.read_bytes() if path.exists() else b""
-    rows = parse_json_lines(data[: data.rfind(b"\n") + 1].decode(errors="replace"), path)
+    finished = data[: data.rfind(b"\n") + 1]
+    rows = parse_json_lines(finished.decode(errors="replace"), path)
     return [row for _, row in islice(rows, most)]
 
 
 def append_line(path: Path, row: Mapping[str, Any]) -> None:
-    """One JSON line of a journal. See `read_journal`."""
+    """Add one JSON line to a journal, which `read_journal` reads."""
     with path.open("a", encoding="utf-8") as file:
         file.write(json.dumps(row) + "\n")
 
 
 def write_lines(path: Path, rows: list[Json]) -> None:
-    """A whole JSON Lines file, atomically."""
+    """Write a whole JSON Lines file, atomically."""
     write_text(path, "".join(json.dumps(row) + "\n" for row in rows))
 
 
@@ -114,7 +118,7 @@ def check_version(stored: Mapping[str, Any], newest: int, source: object) -> Non
 
 
 def remove(path: Path) -> None:
-    """A file or a folder, if it is there. A link is removed, and never what it points to."""
+    """Delete a file or a folder, if it is there. A link is removed, and never what it points to."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
@@ -131,15 +135,16 @@ def sync(path: Path) -> None:
 
 @contextmanager
 def staged(path: Path, *, durable: bool = True) -> Iterator[Path]:
-    """A place to write a file or folder, which takes the name `path` only once it is complete."""
+    """Yield a path at which to write a file or folder, which takes the name `path` only once it is complete."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft, old = (path.with_name(f"{PARTIAL}{uuid.uuid4().hex}{path.suffix}") for _ in range(2))
+    draft = path.with_name(_partial_name(path.suffix))
+    old = path.with_name(_partial_name(path.suffix))
     try:
         yield draft
         if durable:
             sync(draft)
         if draft.is_dir() and os.path.lexists(path):
-            path.rename(old)
+            path.rename(old)  # a folder can't be renamed over another
         draft.replace(path)
     finally:
         if os.path.lexists(old) and not os.path.lexists(path):  # stopped between the two renames
@@ -155,17 +160,24 @@ def staged_folder(path: Path, *, last: str, outdated: Sequence[str] = ()) -> Ite
     A mount point or the working folder can't be swapped. There the files move in one by one, and the one named `last`
     is absent until all are in, so that no reader takes a mixture for a whole.
     """
-    is_real = path.is_dir() and not path.is_symlink()
-    stale = [each for pattern in outdated for each in path.glob(pattern)] if is_real else []
-    if not is_real or _can_be_swapped(path.resolve()):
-        with staged(path.resolve() if is_real else path) as draft:
+    if not path.is_dir() or path.is_symlink():  # there is nothing to bring along
+        with staged(path) as draft:
             draft.mkdir()
             yield draft
-            for entry in path.iterdir() if is_real else ():
+        return
+
+    stale = [entry for pattern in outdated for entry in path.glob(pattern)]
+    if _can_be_swapped(path.resolve()):
+        with staged(path.resolve()) as draft:
+            draft.mkdir()
+            yield draft
+            for entry in path.iterdir():
                 if entry not in stale and not (draft / entry.name).exists():
                     _link(entry, draft / entry.name)
         return
-    (draft := path / f"{PARTIAL}{uuid.uuid4().hex}").mkdir()
+
+    draft = path / _partial_name()
+    draft.mkdir()
     try:
         yield draft
         sync(draft)
@@ -175,6 +187,10 @@ def staged_folder(path: Path, *, last: str, outdated: Sequence[str] = ()) -> Ite
             file.replace(path / file.name)
     finally:
         remove(draft)
+
+
+def _partial_name(suffix: str = "") -> str:
+    return f"{PARTIAL}{uuid.uuid4().hex}{suffix}"
 
 
 def _can_be_swapped(folder: Path) -> bool:
@@ -193,18 +209,17 @@ def _link(source: Path, target: Path) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    """Atomically, in UTF-8."""
+    """Write a file in UTF-8, atomically."""
     with staged(path) as draft:
         draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
 def write_json(path: Path, value: object) -> None:
-    """Atomically, and indented."""
     write_text(path, json.dumps(value, indent=1) + "\n")
 
 
 def markdown_text(text: str) -> str:
-    """On one line, with nothing in it that Markdown would read as markup."""
+    """Put a text on one line, and escape whatever Markdown would read as markup."""
     return re.sub(r"([\\`*_\[\]<>|&$~#])", r"\\\1", " ".join(text.split()))
 
 
@@ -220,7 +235,7 @@ def digest(*parts: object) -> str:
 
 
 def file_digest(path: Path) -> str:
-    """SHA-256 of the content. A process hashes an unchanged file once."""
+    """The SHA-256 of a file's content. A process hashes an unchanged file once."""
     stat = path.stat()
     return _content_digest(path.resolve(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
 
@@ -232,7 +247,7 @@ def _content_digest(path: Path, *_stamp: int) -> str:
 
 
 def slug(name: str) -> str:
-    """A folder's name that stays distinct when punctuation is all that tells two names apart."""
+    """Turn a name into a folder's name, which stays distinct when punctuation is all that tells two apart."""
     plain = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:60]
     is_distinct = name in (plain, "Base")  # a study's row for the base model
     return plain if is_distinct else f"{plain}-{digest(name)[:4]}".lstrip("-")

@@ -37,18 +37,21 @@ def marker(folder: Path) -> Json:
 
 
 def kind_of(folder: Path) -> str | None:
-    """Such as `run` or `evaluation`. None for a folder that s3t didn't write."""
+    """The kind of an output folder, such as `run` or `evaluation`. None for one that s3t didn't write."""
     return marker(folder).get("kind")
 
 
 def check_output_folder(folder: Path, kind: str) -> None:
     """Refuse a folder unless it is new, empty, or left by the same kind of command."""
-    parent = next(each for each in folder.absolute().parents if each.exists()) if not folder.exists() else None
-    if parent and not (parent.is_dir() and os.access(parent, os.W_OK)):
-        raise S3TError(f"{folder} can't be made: {parent} is a file or read-only. Check the path and its permissions.")
-    if folder.exists() and not folder.is_dir():
+    if not folder.exists():
+        parent = next(each for each in folder.absolute().parents if each.exists())
+        if not (parent.is_dir() and os.access(parent, os.W_OK)):
+            raise S3TError(
+                f"{folder} can't be made: {parent} is a file or read-only. Check the path and its permissions."
+            )
+    elif not folder.is_dir():
         raise S3TError(f"{folder} is a file. Name a new or empty folder.")
-    if folder.is_dir() and kind_of(folder) != kind:
+    elif kind_of(folder) != kind:
         visible = (path for path in folder.iterdir() if not path.name.startswith((PARTIAL, LOCK, ".DS_Store")))
         if any(visible):
             raise S3TError(f"{folder} is not empty and is not an s3t {kind} folder. Name a new or empty folder.")
@@ -68,12 +71,19 @@ def lock_folder(folder: Path, kind: str, *, wait: bool = False) -> Iterator[Path
             stack.enter_context(locked(folder / LOCK, WAIT_SECONDS if wait else 0))
         except Timeout:
             raise S3TError(f"Another job is writing to {folder}. Wait for it, or name another folder.") from None
-        for leftover in [*folder.glob(f"{PARTIAL}*"), *(() if wait else folder.glob(f"*/{PARTIAL}*"))]:
-            if leftover.parent == folder or kind_of(leftover.parent) is None:
-                remove(leftover)
+        _remove_leftovers(folder, in_subfolders=not wait)
         if kind_of(folder) is None:
             write_json(folder / MARKER, {"format_version": FORMAT_VERSION, "kind": kind})
         yield folder
+
+
+def _remove_leftovers(folder: Path, *, in_subfolders: bool) -> None:
+    """Delete what a killed job left half-written. A subfolder that is an output folder itself has its own lock."""
+    leftovers = list(folder.glob(f"{PARTIAL}*"))
+    if in_subfolders:
+        leftovers += [path for path in folder.glob(f"*/{PARTIAL}*") if kind_of(path.parent) is None]
+    for leftover in leftovers:
+        remove(leftover)
 
 
 def pin(
@@ -94,30 +104,41 @@ def check_pinned(
 ) -> Json:
     """Refuse what `pin` would refuse, and return what it would note, without writing anything."""
     pinned: Json = marker(folder).get("settings", {}) if started else {}
-    settings, defaults = json.loads(json.dumps([settings, defaults or {}]))
-    before = _over(defaults, pinned) if pinned else {}
-    shared = [key for key in settings if key in before]
-    if changes := differences({key: before[key] for key in shared}, {key: settings[key] for key in shared}):
+    now = _as_stored(settings)
+    before = _with_defaults(pinned, _as_stored(defaults or {})) if pinned else {}
+    shared = [key for key in now if key in before]
+    changes = differences({key: before[key] for key in shared}, {key: now[key] for key in shared})
+    if changes:
         raise S3TError(
             f"{folder} was made with other settings. Use the same ones, or another folder.{listing(changes)}"
         )
-    return pinned | {key: value for key, value in settings.items() if key not in shared}
+    return pinned | {key: value for key, value in now.items() if key not in shared}
 
 
-def _over(defaults: Json, values: Json) -> Json:
-    nested = (key for key in values if isinstance(values[key], dict) and isinstance(defaults.get(key), dict))
-    return defaults | values | {key: _over(defaults[key], values[key]) for key in nested}
+def _as_stored(values: Mapping[str, Any]) -> Json:
+    """The values as they would be read back from JSON, where a tuple has become a list."""
+    stored: Json = json.loads(json.dumps(values))
+    return stored
+
+
+def _with_defaults(values: Json, defaults: Json) -> Json:
+    filled = defaults | values
+    for key, value in values.items():
+        if isinstance(value, dict) and isinstance(defaults.get(key), dict):
+            filled[key] = _with_defaults(value, defaults[key])
+    return filled
 
 
 def differences(before: Mapping[str, Any], after: Mapping[str, Any], prefix: str = "") -> list[str]:
     """A line for each value that differs, by its dotted key."""
     changes = []
     for key in {**before, **after}:
-        old, new = before.get(key), after.get(key)
+        old = before.get(key)
+        new = after.get(key)
         if isinstance(old, dict) and isinstance(new, dict):
             changes += differences(old, new, f"{prefix}{key}.")
         elif old != new:
-            changes.append(
-                f"{prefix}{key}: was {'absent' if old is None else old}, now {'absent' if new is None else new}"
-            )
+            was = "absent" if old is None else old
+            now = "absent" if new is None else new
+            changes.append(f"{prefix}{key}: was {was}, now {now}")
     return changes

@@ -22,12 +22,12 @@ class Stored(BaseModel):
         strict=True, extra="allow", allow_inf_nan=False, protected_namespaces=(), defer_build=True
     )
     version: ClassVar[int | None] = None
-    """The newest that can be read, for a format with a `format_version`."""
+    """The newest `format_version` that can be read, for a format that has one."""
     remedy: ClassVar[str] = "Restore the file from a copy."
 
     @classmethod
     def check(cls, value: Any, source: object) -> Json:
-        """`value` itself, if it has this shape."""
+        """Return `value` itself if it has this shape, and otherwise raise an error that names `source`."""
         if not isinstance(value, dict):
             raise S3TError(f"{source} is damaged: it must hold an object with named fields. {cls.remedy}")
         if cls.version is not None:
@@ -43,12 +43,11 @@ class Stored(BaseModel):
 
     @classmethod
     def read(cls, path: Path) -> Json:
-        """A JSON file."""
         return cls.check(read_json(path), path)
 
     @classmethod
     def read_journal(cls, path: Path, most: int | None = None) -> list[Json]:
-        """The finished lines of a JSON Lines file, or the first so many. A file that doesn't exist has none."""
+        """Read the finished lines of a JSON Lines file, or the first so many. A file that doesn't exist has none."""
         return [cls.check(line, f"{path}, line {number}") for number, line in enumerate(read_journal(path, most), 1)]
 
 

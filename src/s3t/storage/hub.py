@@ -34,7 +34,7 @@ def download(
     subfolders: bool = True,
     local_dir: Path | None = None,
 ) -> Path:
-    """A repository's files that match `patterns`. Any failure becomes one sentence with its fix."""
+    """Download a repository's files that match `patterns`. Any failure becomes one sentence with its fix."""
     options: dict[str, Any] = {
         "repo_type": kind,
         "revision": revision,
@@ -43,7 +43,7 @@ def download(
         "local_dir": local_dir,
     }
     try:
-        return Path(_patiently(lambda: snapshot_download(repo, **options)))
+        return Path(_with_retries(lambda: snapshot_download(repo, **options)))
     except Exception as error:  # the client's, its HTTP library's or the disk's
         raise S3TError(_explain(error, repo, kind, revision)) from None
 
@@ -51,46 +51,47 @@ def download(
 def check_reachable(repo: str, kind: str, revision: str | None) -> list[str]:
     """Refuse a repository that the Hub doesn't hand out. Returns the names of its files."""
     try:
-        info = _patiently(lambda: repo_info(repo, repo_type=kind, revision=revision))
+        info = _with_retries(lambda: repo_info(repo, repo_type=kind, revision=revision))
     except Exception as error:
         raise S3TError(_explain(error, repo, kind, revision)) from None
     return [file.rfilename for file in getattr(info, "siblings", None) or ()]
 
 
-def _patiently(call: Callable[[], T]) -> T:
+def _with_retries(call: Callable[[], T]) -> T:
     """The client retries only some of its requests. After any other, its backoff waits until the Hub answers."""
     for _ in range(RETRIES):
         try:
             return call()
         except Exception as error:
-            refusal = _refusal_in(error)
-            if refusal is None or not _is_passing(refusal.response.status_code):
+            http_error = _http_error_in(error)
+            if http_error is None or not _is_transient(http_error.response.status_code):
                 raise
-            request = refusal.response.request
-            http_backoff("GET" if "/api/" in request.url.path else "HEAD", str(request.url), headers=request.headers)
+            request = http_error.response.request
+            is_file = "/api/" not in request.url.path  # which the wait mustn't download
+            http_backoff("HEAD" if is_file else "GET", str(request.url), headers=request.headers)
     return call()
 
 
-def _is_passing(status: int) -> bool:
+def _is_transient(status: int) -> bool:
     return status == 429 or status >= 500
 
 
-def _refusal_in(error: BaseException | None) -> HfHubHTTPError | None:
-    """The Hub's own answer. The client wraps it as "not in the local cache"."""
+def _http_error_in(error: BaseException | None) -> HfHubHTTPError | None:
+    """Find the Hub's own answer among an error's causes. The client wraps it as "not in the local cache"."""
     while error is not None and not isinstance(error, HfHubHTTPError):
         error = error.__cause__
     return error
 
 
 def _explain(error: BaseException, repo: str, kind: str, revision: str | None) -> str:
-    error = _refusal_in(error) or error
+    error = _http_error_in(error) or error
     status = error.response.status_code if isinstance(error, HfHubHTTPError) else 0
     if status == 429:
         return (
             f"The Hub limits the rate of requests (429), so the {kind} '{repo}' can't be fetched now. Wait a few"
             " minutes, or run `hf auth login` for a higher limit. Many jobs can share one `s3t fetch`."
         )
-    if _is_passing(status):
+    if _is_transient(status):
         return f"The Hub has a server error ({status}), so the {kind} '{repo}' can't be fetched now. Try again later."
     if isinstance(error, OSError) and error.errno in NO_FLOCK:
         return (
@@ -113,10 +114,11 @@ def _explain(error: BaseException, repo: str, kind: str, revision: str | None) -
 
 
 def model_folder(model: str, revision: str | None = None, *, weights: bool = True) -> Path:
-    """A local folder as it is, or a hub id's snapshot, once it is known to hold a model."""
+    """The folder of a model, which is downloaded if `model` is a hub id. Anything that isn't a model is refused."""
     folder = Path(model).expanduser()
     if not folder.is_dir():
-        folder = download(model, "model", revision, SETTINGS_FILES + WEIGHT_FILES * weights, subfolders=False)
+        patterns = SETTINGS_FILES + WEIGHT_FILES if weights else SETTINGS_FILES
+        folder = download(model, "model", revision, patterns, subfolders=False)
     if (folder / "adapter_config.json").exists():
         raise S3TError(f"'{model}' is an adapter. Pass it as --adapter, and its base as --model.")
     if not (folder / "config.json").exists():
@@ -129,7 +131,7 @@ def model_folder(model: str, revision: str | None = None, *, weights: bool = Tru
 
 
 def has_weights(folder: Path) -> bool:
-    """Every file of them, so not after a download that was cut short."""
+    """Whether every file of the model's weights is there. A download that was cut short leaves some out."""
     index = folder / "model.safetensors.index.json"
     if (folder / "model.safetensors").exists() or not index.exists():
         return any(folder.glob("*.safetensors"))

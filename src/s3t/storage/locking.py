@@ -32,7 +32,7 @@ def locked(path: Path, wait_seconds: float) -> Iterator[None]:
 
 
 def _acquire_lease(path: Path, wait_seconds: float) -> SoftFileLease:
-    """A file that its holder keeps touching. If the holder is killed, on whichever node, the lease runs out."""
+    """Lock without `flock`: the holder keeps touching a file. If it is killed, on any node, the lease runs out."""
     lease = SoftFileLease(path, lease_duration=LEASE_SECONDS, heartbeat_interval=HEARTBEAT_SECONDS, on_compromise=_die)
     first_heartbeat = _last_heartbeat(path)
 
@@ -51,6 +51,6 @@ def _last_heartbeat(path: Path) -> int | None:
 
 
 def _die(compromise: LeaseCompromise) -> None:
-    """Without saving, since another job may be writing. Every command resumes after a kill."""
+    """Stop at once and without saving, since another job may be writing. Every command resumes after a kill."""
     log.error("Lost the lock %s (%s). Stopping. The same command resumes.", compromise.lock_file, compromise.reason)
     os._exit(1)

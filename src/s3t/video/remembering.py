@@ -1,4 +1,4 @@
-"""What a run has already found out about its clips, so that an unchanged file needs no second open_clips."""
+"""What a run has already found out about its clips, so that an unchanged file needs no second look."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence

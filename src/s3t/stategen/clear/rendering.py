@@ -16,7 +16,7 @@ Painter = Callable[[Frames, str], None]
 
 
 def render_clear(scene: ClearScene) -> Iterator[Frames]:
-    """Every frame in turn, in RGB."""
+    """Yield every frame in turn, in RGB."""
     settings = scene.settings
     rng = np.random.default_rng(scene.seed)
     room = _room(rng, settings.size)

@@ -69,7 +69,6 @@ class ClearScene(Schema):
 
     @property
     def subject(self) -> Subject:
-        """What it shows."""
         return SUBJECTS[self.settings.look]
 
     @property
@@ -78,7 +77,6 @@ class ClearScene(Schema):
         return [stretch.value for stretch in self.stretches]
 
     def value_at(self, frame: int) -> str:
-        """The state in this frame."""
         starts = [stretch.start for stretch in self.stretches]
         return self.stretches[bisect_right(starts, frame) - 1].value
 
