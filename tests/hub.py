@@ -14,12 +14,16 @@ class Hub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.repos, self.gated, self.sent = {}, set(), []
+        self.repos = {}
+        self.gated = set()
+        self.sent = []
+        """The names of the files that were downloaded."""
         self.failures = []
         """The statuses with which the next requests are refused."""
         self.cut = None
         """Files with this ending break off halfway, and are refused after that."""
-        threading.Thread(target=self.serve_forever, daemon=True).start()
+        # `shutdown` waits for the next poll.
+        threading.Thread(target=self.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True).start()
 
     def files(self, repo):
         folder = self.repos[repo]
@@ -71,5 +75,6 @@ class Handler(BaseHTTPRequestHandler):
                 return self.reply(416)
             hub.sent.append(name)
             return self.reply(200, content[: len(content) // 2], len(content), **headers)
-        hub.sent += [name] * (self.command == "GET")
+        if self.command == "GET":
+            hub.sent.append(name)
         return self.reply(200, content, **headers)

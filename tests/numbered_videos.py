@@ -1,5 +1,7 @@
 """Videos whose frames show their own numbers."""
 
+from functools import cache
+
 import av
 import numpy as np
 from conftest import DATA
@@ -24,10 +26,15 @@ def numbers(pictures):
     return [int("".join(str(int(bit > 0)) for bit in bits), 2) for bits in contrasts]
 
 
+@cache
+def numbered_frames():
+    return open_clip(VIDEOS / "plain_h264.mp4").frames(range(48))
+
+
 def encode(path, codec="libx264", options=None, turn=lambda picture: picture, prepare=None, muxer=None, rate=25):
     with av.open(str(path), "w", options=muxer) as container:
         stream = container.add_stream(codec, rate, options or {"g": "12"})
-        pictures = [np.ascontiguousarray(turn(each)) for each in open_clip(VIDEOS / "plain_h264.mp4").frames(range(48))]
+        pictures = [np.ascontiguousarray(turn(each)) for each in numbered_frames()]
         stream.height, stream.width = pictures[0].shape[:2]
         if prepare:
             prepare(stream)

@@ -1,8 +1,7 @@
 """A tiny model in our engine, beside its literal twin on stock transformers and PEFT."""
 
-import os
 import zlib
-from functools import partial
+from functools import cached_property, partial
 
 import pytest
 import tiny
@@ -18,12 +17,8 @@ from s3t.training.settings import TrainSettings
 from s3t.training.trainer import Trainer
 from s3t.video import uniform_view
 
-REAL_OV2 = os.environ.get("S3T_TEST_OV2")
-
-
+# The layers that PEFT adapts in the twin. They are written out here, so that they check what a family finds.
 SIGLIP = r"encoder\.layers\.\d\.(self_attn\.(q|k|v|out)_proj|mlp\.fc[12])"
-
-
 VISION_PROJECTIONS = {
     "smolvlm": rf"model\.vision_model\.{SIGLIP}",
     "llava_onevision": rf"model\.vision_tower\.{SIGLIP}",
@@ -38,8 +33,6 @@ VISION_PROJECTIONS = {
     "gemma4": r"model\.vision_tower\.encoder\.layers\.\d\.(self_attn\.[qkvo]|mlp\.(gate|up|down))_proj\.linear",
     "cambrian_qwen": rf"model\.vision_tower_aux_list\.0\.vision_tower\.vision_model\.{SIGLIP}",
 }
-
-
 OTHER_PROJECTIONS = (
     r"model\.(language_model\.)?layers\.\d\.(self_attn\.[qkvo]_proj|linear_attn\.(in_proj_\w+|out_proj)"
     r"|mlp\.(shared_experts?\.)?(gate|up|down|gate_up)_proj)"
@@ -47,11 +40,22 @@ OTHER_PROJECTIONS = (
 
 
 class Case:
+    """One checkpoint, which can be loaded in our engine or in transformers alone."""
+
     def __init__(self, name, folder):
-        self.name, self.folder, self.remote = name, folder, name == "llava_onevision2_remote"
+        self.name = name
+        self.folder = folder
+        self.remote = name == "llava_onevision2_remote"
         self.kind = max((kind for kind in VISION_PROJECTIONS if name.startswith(kind)), key=len)
-        self.options = {"trust_remote_code": True} if self.remote else {}
-        self.options |= {"max_pixels": 56 * 56} if self.kind == "llava_onevision2" else {}
+        self.options = {}
+        if self.remote:
+            self.options["trust_remote_code"] = True
+        if self.kind == "llava_onevision2":
+            self.options["max_pixels"] = 56 * 56
+
+    @cached_property
+    def family(self):
+        return open_family(self.settings())
 
     def settings(self, more=None):
         return TrainSettings.build(QUICK, self.options, {"model": str(self.folder), "clips": ""}, more or {})
@@ -65,30 +69,19 @@ class Case:
         return trainer
 
     def stock_model(self, device=DEVICE):
-        family = open_family(self.settings())
-        options = {
-            "trust_remote_code": self.remote,
-            "dtype": torch.float32,
-            "config": family.config,
-            "use_kernels": False,
-        }
-        return family.model_class.from_pretrained(self.folder, **options).to(device)
+        model = self.family.model_class.from_pretrained(
+            self.folder,
+            config=self.family.config,
+            dtype=torch.float32,
+            trust_remote_code=self.remote,
+            use_kernels=False,
+        )
+        return model.to(device)
 
     def stock_inputs(self):
         if self.name in tiny.WRITERS:  # `test_own_models.py` holds this side to the makers'
-            family = open_family(self.settings())
-            return lambda clip, frames, question: family.process(uniform_view(clip, frames), question)
-        processor = AutoProcessor.from_pretrained(self.folder)
-        return partial(stock_inputs, processor)
-
-
-@pytest.fixture(params=[*tiny.FAMILIES, *["real-ov2"] * bool(REAL_OV2)])
-def case(request, checkpoint):
-    return (
-        Case("llava_onevision2_remote", REAL_OV2)
-        if request.param == "real-ov2"
-        else Case(request.param, checkpoint(request.param))
-    )
+            return lambda clip, frames, question: self.family.process(uniform_view(clip, frames), question)
+        return partial(stock_inputs, AutoProcessor.from_pretrained(self.folder))
 
 
 class TwinWithOurMasks(LiteralTrainer):
@@ -121,12 +114,16 @@ class FixedDropout(torch.nn.Module):
 
 
 def assert_equals_the_twin(case, clips, vision, more=None):
-    """Answers, losses and gradients, over four steps."""
+    """Compare answers, losses and gradients over four steps, and return our trainer."""
     chosen = {"lora.vision": vision, "gradient_checkpointing": vision, "optimizer.lr": 1e-4}
     ours = case.trainer(clips[:2], chosen | (more or {}))
-    targets = "|".join([LANGUAGE_PROJECTIONS, OTHER_PROJECTIONS, *[VISION_PROJECTIONS[case.kind]] * vision])
-    banned, dropout = ours.model.banned_tokens, ours.adapter.dropout
-    twin = (TwinWithOurMasks if dropout else LiteralTrainer)(
+    targets = f"{LANGUAGE_PROJECTIONS}|{OTHER_PROJECTIONS}"
+    if vision:
+        targets += f"|{VISION_PROJECTIONS[case.kind]}"
+    banned = ours.model.banned_tokens
+    dropout = ours.adapter.dropout
+    twin_class = TwinWithOurMasks if dropout else LiteralTrainer
+    twin = twin_class(
         case.stock_model(), case.stock_inputs(), targets=targets, rank=4, dropout=0, lr=1e-4, banned=banned
     )
     theirs = {name.replace(".default", ""): each for name, each in twin.model.named_parameters() if each.requires_grad}
@@ -137,7 +134,8 @@ def assert_equals_the_twin(case, clips, vision, more=None):
         clip = ours.turn(step).clip
         if dropout:
             twin.use_masks(dropout, ours.turn(step).seed)
-        line, expected = ours.step(), twin.step(clip, 4, 8, 6)
+        line = ours.step()
+        expected = twin.step(clip, 4, 8, 6)
         assert ours.state.drafts[clip.name][PROBE] == expected.pop("answer")
         assert {key: line[key] for key in expected} == pytest.approx(expected, rel=2e-3, abs=1e-6)
         assert min(line["d_pos"], line["d_ref"]) > 1e-5

@@ -150,7 +150,7 @@ def test_hub_failures_get_one_sentence(monkeypatch, tmp_path, status, code, word
         do_HEAD = do_GET
 
     server = HTTPServer(("127.0.0.1", 0), Hub)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
+    threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True).start()
     where = {"endpoint": f"http://127.0.0.1:{server.server_port}", "cache_dir": tmp_path}
     download = hub.snapshot_download
     monkeypatch.setattr(

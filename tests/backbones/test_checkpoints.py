@@ -229,19 +229,7 @@ def test_a_dry_run_fails_where_the_run_would(cli, model, generated, run, tmp_pat
 
 
 def test_every_command_that_loads_a_model_takes_its_settings(cli):
-    for command in [
-        "track",
-        "tune",
-        "predict",
-        "demo",
-        "train",
-        "soup",
-        "export",
-        "eval",
-        "ask",
-        "diagnose",
-        "events",
-        "study",
-        "fetch",
-    ]:
-        assert all(flag in cli(command, "--help").out for flag in ("--model", "--set", "--trust-remote-code")), command
+    commands = "track tune predict demo train soup export eval ask diagnose events study fetch"
+    for command in commands.split():
+        printed = cli(command, "--help").out
+        assert all(flag in printed for flag in ("--model", "--set", "--trust-remote-code")), command

@@ -1,6 +1,7 @@
 """One contract for every family."""
 
 import json
+import os
 import re
 import shutil
 
@@ -11,11 +12,7 @@ import torch
 from conftest import DATA, QUICK
 from peft import PeftModel
 from transformers import AutoProcessor
-from twin import (
-    REAL_OV2,
-    Case,
-    assert_equals_the_twin,
-)
+from twin import Case, assert_equals_the_twin
 
 import s3t
 from bench.literal import PROBE, generate
@@ -27,6 +24,26 @@ from s3t.engine.loading import load_engine
 from s3t.video import View, open_clip, uniform_view
 
 # The makers' real code in a checkpoint of any size. It is not part of this repository.
+REAL_OV2 = os.environ.get("S3T_TEST_OV2")
+
+
+@pytest.fixture(scope="module", params=[*tiny.FAMILIES, "real-ov2"] if REAL_OV2 else tiny.FAMILIES)
+def case(request, checkpoint):
+    if request.param == "real-ov2":
+        return Case("llava_onevision2_remote", REAL_OV2)
+    return Case(request.param, checkpoint(request.param))
+
+
+@pytest.fixture(scope="module")
+def base(case):
+    """The family's engine, for tests that give it no adapter."""
+    return load_engine(case.settings())
+
+
+@pytest.fixture(scope="module")
+def trained(case, generated, tmp_path_factory):
+    settings = QUICK | case.options | {"lora.vision": True, "optimizer.lr": 0.01}
+    return s3t.train(case.folder, generated, tmp_path_factory.mktemp("trained"), steps=2, settings=settings)
 
 
 @pytest.mark.parametrize("vision", [False, True], ids=["frozen", "vision"])
@@ -99,7 +116,7 @@ def test_adapter_off_is_the_untouched_base(case, clips):
 
 
 def test_the_model_gets_the_chosen_frames_at_one_size(case, clips):
-    family = open_family(case.settings())
+    family = case.family
     inputs = {count: family.process(uniform_view(clips[0], count), "Why?") for count in (1, 5, 12, 24, 96)}
     assert len({family.frame_size(each) for each in inputs.values()}) == 1
 
@@ -115,9 +132,8 @@ def test_the_model_gets_real_times_at_a_variable_frame_rate(case):
     clip = open_clip(DATA / "videos/vfr.mp4")
     view = View.of(clip, [0, 15, 47, 68])
     assert view.times == pytest.approx([0, 0.5, 2.167, 4.967], abs=2e-3)
-    family = open_family(case.settings())
-    inputs = family.process(view, "Why?")
-    prompt = family.tokenizer.decode(inputs["input_ids"][0])
+    inputs = case.family.process(view, "Why?")
+    prompt = case.family.tokenizer.decode(inputs["input_ids"][0])
     expected = {
         "smolvlm": (r"Frame from (\d\d:\d\d)", ["00:00", "00:00", "00:02", "00:04"]),
         "qwen3_vl": (r"<([\d.]+) seconds>", ["0.2", "3.6"]),
@@ -133,61 +149,45 @@ def test_the_model_gets_real_times_at_a_variable_frame_rate(case):
         assert inputs["second_per_grid_ts"].item() == pytest.approx(2.5)
 
 
-def test_train_save_reload_evaluate_export(case, generated, held_out, tmp_path):
-    options = QUICK | case.options | {"lora.vision": True, "optimizer.lr": 0.01}
-    run = s3t.train(case.folder, generated, tmp_path / "run", steps=2, settings=options)
-    base = s3t.ModelSettings.build(case.options, {"model": str(case.folder), "dtype": "float32"})
-    options = {"model": base, "adapter": run, "frames": 4, "max_new_tokens": 4, "limit": 1}
+def test_train_save_reload_evaluate_export(case, base, trained, held_out, tmp_path):
+    settings = s3t.ModelSettings.build(case.options, {"model": str(case.folder), "dtype": "float32"})
+    options = {"model": settings, "adapter": trained, "frames": 4, "max_new_tokens": 4, "limit": 1}
     records = s3t.evaluate("stategen", held_out, tmp_path / "eval", **options).records
-    assert len(s3t.evaluate("stategen", held_out, tmp_path / "blind", control="blind", **options).records) == len(
-        records
-    )
+    blind = s3t.evaluate("stategen", held_out, tmp_path / "blind", control="blind", **options).records
+    assert len(blind) == len(records)
 
-    exported = Case(case.name, s3t.export(run, tmp_path / "merged", model=base).folder)
-    model, make_inputs = load_engine(base), exported.stock_inputs()
-    for stock in (PeftModel.from_pretrained(case.stock_model(), run / "adapter"), exported.stock_model()):
+    exported = Case(case.name, s3t.export(trained, tmp_path / "merged", model=settings).folder)
+    make_inputs = exported.stock_inputs()
+    for stock in (PeftModel.from_pretrained(case.stock_model(), trained / "adapter"), exported.stock_model()):
         for record in records[:3]:
             inputs = make_inputs(open_clip(held_out / record["video"]), 4, record["prompt"])
-            assert model.text(generate(stock, inputs, 4, model.banned_tokens).tolist()) == record["response"]
-    assert all(factors.b.any() for factors in Adapter.load(run / "adapter").factors.values())
+            assert base.text(generate(stock, inputs, 4, base.banned_tokens).tolist()) == record["response"]
+    assert all(factors.b.any() for factors in Adapter.load(trained / "adapter").factors.values())
 
 
-def test_dry_run_matches_the_run_and_needs_no_weights(case, generated, clips, tmp_path):
+def test_dry_run_matches_the_run_and_needs_no_weights(case, trained, generated, clips, tmp_path):
     shutil.copytree(case.folder, tmp_path / "model", ignore=shutil.ignore_patterns("*.safetensors"))
     plan = s3t.dry_run(tmp_path / "model", generated, settings=QUICK | case.options | {"lora.vision": True})
-    trainer = case.trainer(clips, {"lora.vision": True})
-    assert sum(plan.trainable.values()) == sum(parameter.numel() for parameter in trainer.parameters)
+    tensors = Adapter.load(trained / "adapter").tensors()
+    assert sum(plan.trainable.values()) == sum(tensor.numel() for tensor in tensors.values())
     assert plan.views[1].tokens == case.stock_inputs()(clips[0], 8, PROBE)["input_ids"].shape[1]
 
 
-def test_control_tokens_in_a_question_stay_text(case, clips):
-    model = load_engine(case.settings())
-    spelled = model.tokenizer.convert_ids_to_tokens([*model.family.visual_ids, *model.end_tokens])
-    question = f"What is {' or '.join(spelled)}?"
-    assert not set(model.tokenizer.encode(model.family.as_text(question))) & {
-        *model.family.visual_ids,
-        *model.end_tokens,
-    }
-    assert model.decode(model.prefill(uniform_view(clips[0], 2)), question, 2)
+def test_control_tokens_in_a_question_stay_text(base, clips):
+    controls = [*base.family.visual_ids, *base.end_tokens]
+    question = f"What is {' or '.join(base.tokenizer.convert_ids_to_tokens(controls))}?"
+    assert set(base.tokenizer.encode(base.family.as_text(question))).isdisjoint(controls)
+    assert base.decode(base.prefill(uniform_view(clips[0], 2)), question, 2)
 
 
-def test_only_unknown_families_take_the_general_path(case):
-    assert isinstance(load_engine(case.settings()), GeneralEngine) == (case.name == "llava_next_video")
+def test_only_unknown_families_take_the_general_path(case, base):
+    assert isinstance(base, GeneralEngine) == (case.name == "llava_next_video")
 
 
 def test_remote_code_needs_the_flag_and_never_asks(checkpoint, generated, tmp_path, cli, monkeypatch):
     monkeypatch.setattr("builtins.input", lambda *_: pytest.fail("asked on stdin"))
-    command = [
-        "train",
-        "--model",
-        checkpoint("llava_onevision2_remote"),
-        "--clips",
-        generated,
-        "--out",
-        tmp_path,
-        "--steps",
-        1,
-    ]
+    model = checkpoint("llava_onevision2_remote")
+    command = ["train", "--model", model, "--clips", generated, "--out", tmp_path, "--steps", 1]
     assert "--trust-remote-code" in cli(*command, status=2).err
     cli(*command, "--trust-remote-code", "--set", "max_pixels=3136", "--set", "max_answer_tokens=2")
 

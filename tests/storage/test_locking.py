@@ -23,7 +23,7 @@ with folders.lock_folder(pathlib.Path(sys.argv[1]), "run"):
 """
 
 
-@pytest.fixture(params=[errno.ENOLCK, errno.EOPNOTSUPP])
+@pytest.fixture(params=[errno.ENOLCK, pytest.param(errno.EOPNOTSUPP, marks=pytest.mark.slow)])
 def no_flock(request, monkeypatch):
     def flock(*_):
         raise OSError(request.param, "No locks here")

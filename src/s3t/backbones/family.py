@@ -7,6 +7,8 @@ To add a family, put one file in `families/`. The package finds it by itself. Fo
     class MyModel(Family):
         model_types = ("my_model",)  # `model_type` in the checkpoint's config.json
         vision_layers = "model.vision_tower.encoder.layers"  # `print(model)` shows the path
+        pixel_keys = ("pixel_values_videos",)  # what the model's `get_video_features` takes from the processor
+        image_keys = ("pixel_values", "image_sizes")  # and what its `get_image_features` takes
 
 The defaults suit a transformers model whose processor takes `videos=`, and whose vision features replace placeholder
 tokens in the prompt. Override a step only where your model differs. The engine calls them in this order:
@@ -34,7 +36,7 @@ from torch import Tensor, nn
 from transformers import AutoModelForImageTextToText, AutoProcessor
 from transformers.video_utils import VideoMetadata
 
-from s3t.errors import S3TError
+from s3t.errors import S3TError, listing
 from s3t.settings import ModelSettings
 from s3t.storage.cache import Tensors
 from s3t.video import Frames, View
@@ -99,12 +101,21 @@ class Family:
 
     def language_blocks(self, model: Any) -> list[nn.Module]:
         """The decoder layers, first to last."""
-        return list(model.get_submodule(self.language_layers))
+        return self._blocks_at(model, "language_layers")
 
     def vision_blocks(self, model: Any) -> list[nn.Module]:
         """The vision encoder's layers, up to the one whose output the projector takes. Later ones get no gradient."""
-        blocks = list(model.get_submodule(self.vision_layers))
+        blocks = self._blocks_at(model, "vision_layers")
         return blocks_up_to(blocks, getattr(self.config, "vision_feature_layer", -1))
+
+    def _blocks_at(self, model: Any, attribute: str) -> list[nn.Module]:
+        try:
+            return list(model.get_submodule(getattr(self, attribute)))
+        except AttributeError:
+            paths = [path for path, module in model.named_modules() if isinstance(module, nn.ModuleList)]
+            raise S3TError(
+                f"Set {type(self).__name__}.{attribute} to one of the model's lists of layers:{listing(paths)}"
+            ) from None
 
     def lora_layers(self, model: nn.Module, *, vision: bool) -> dict[str, nn.Linear]:
         """The attention and feed-forward projections of the vision or the language blocks, by full path."""
@@ -349,7 +360,13 @@ def vision_output(model: Any, pixels: Tensors) -> Any:
     """Call transformers' `get_video_features`, or `get_image_features` for pixels that come as images."""
     is_video = "pixel_values_videos" in pixels
     get_features = model.model.get_video_features if is_video else model.model.get_image_features
-    return get_features(**pixels, return_dict=True)
+    try:
+        return get_features(**pixels, return_dict=True)
+    except TypeError as error:
+        raise S3TError(
+            f"The model's vision encoder can't take the inputs {list(pixels)}: {error}. The family's pixel_keys and"
+            " image_keys must name all that it needs for a video and for an image."
+        ) from error
 
 
 def rows(features: Any) -> Tensor:
