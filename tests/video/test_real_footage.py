@@ -194,8 +194,13 @@ def test_training_goes_on_without_a_clip_that_goes_bad(train, generated, tmp_pat
 
 
 def test_evaluation_goes_on_without_a_video_that_goes_bad(model, generated, tmp_path, monkeypatch, cold_cache):
-    data, load = shutil.copytree(generated, tmp_path / "data"), load_engine
-    monkeypatch.setattr("s3t.evaluation.run.load_engine", lambda it: (data / "clips/000001.mp4").unlink() or load(it))
+    data = shutil.copytree(generated, tmp_path / "data")
+
+    def load_after_the_check(*arguments, **options):
+        (data / "clips/000001.mp4").unlink()
+        return load_engine(*arguments, **options)
+
+    monkeypatch.setattr("s3t.evaluation.run.load_engine", load_after_the_check)
     for _ in range(2):
         s3t.evaluate("stategen", data, tmp_path / "out", model=model, frames=2, max_new_tokens=1, skip_missing=True)
     assert {each["video"][-5] for each in lines(tmp_path / "out/records.jsonl")} == {"0", "2"}

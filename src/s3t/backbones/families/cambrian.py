@@ -88,6 +88,10 @@ class Cambrian(Family):
         """The prompt is the makers' `qwen_2` conversation."""
         return PROMPT.format(f"{PLACEHOLDER}\n{question}" if video else question)
 
+    def end_of_turn(self) -> int:
+        """There is no chat template to ask."""
+        return int(self.tokenizer.convert_tokens_to_ids("<|im_end|>"))
+
     def process(self, view: View, question: str) -> Tensors:
         """Prepare the pixels as the makers' code does, and repeat the placeholder for each feature."""
         frames = view.frames()
