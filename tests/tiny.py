@@ -47,7 +47,8 @@ def smolvlm(vision_shape=None, **text_shape):
 
 
 def llava_onevision():
-    tokens, size = tokenizer(["<image>", "<video>"]), {"height": 32, "width": 32}
+    tokens = tokenizer(["<image>", "<video>"])
+    size = {"height": 32, "width": 32}
     processor = hf.LlavaOnevisionProcessor(
         hf.LlavaOnevisionImageProcessor(size=size, image_grid_pinpoints=TILINGS),
         tokens,
@@ -107,7 +108,8 @@ def qwen3_5_moe():
 def glm4v(config_class=hf.Glm4vConfig, processor_class=hf.Glm4vProcessor, videos=hf.Glm4vVideoProcessor, **more):
     marks = {"image": "<|image|>", "video": "<|video|>"}
     marks |= {f"{kind}_{end}": f"<|{word}_of_{kind}|>" for kind in marks for end, word in ENDS.items()}
-    tokens, size = tokenizer(list(marks.values())), {"shortest_edge": 784, "longest_edge": 64 * 64 * 64}
+    tokens = tokenizer(list(marks.values()))
+    size = {"shortest_edge": 784, "longest_edge": 64 * 64 * 64}
     chat = template("<|begin_of_video|><|video|><|end_of_video|>", "<|begin_of_image|><|image|><|end_of_image|>")
     rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 1, 1], "partial_rotary_factor": 0.5}
     config = config_class(
@@ -134,18 +136,22 @@ def glmga():
 def gemma(prefix, language, vision):
     """A frame of the test clips has 64 tokens, which is more than the window."""
     named = {f"{name}_token": f"<|{name}|>" for name in ("image", "boi", "eoi", "audio", "boa", "eoa")}
-    tokens, patches = tokenizer(["<|video|>"], **named), {"patch_size": 4, "pooling_kernel_size": 1 + bool(vision)}
+    tokens = tokenizer(["<|video|>"], **named)
+    patches = {"patch_size": 4, "pooling_kernel_size": 2 if vision else 1}
     audio, images, videos, processor, config = (
         getattr(hf, prefix + part)
         for part in ("AudioFeatureExtractor", "ImageProcessor", "VideoProcessor", "Processor", "Config")
     )
     shape = {"sliding_window": 40, "global_head_dim": 32, "final_logit_softcapping": 5.0}
     unified = {"mm_embed_dim": 32, "output_proj_dims": 32}
-    return config(
+    model_config = config(
         text_config=text(tokens, num_hidden_layers=len(language["layer_types"]), **shape | language),
         vision_config=patches | (vision or unified),
         **{f"{name}_token_id": tokens.convert_tokens_to_ids(f"<|{name}|>") for name in ("image", "video", "audio")},
-    ), processor(audio(), images(**patches), tokens, videos(**patches), template("<|video|>", "<|image|>"))
+    )
+    return model_config, processor(
+        audio(), images(**patches), tokens, videos(**patches), template("<|video|>", "<|image|>")
+    )
 
 
 def gemma4():
@@ -176,7 +182,8 @@ def molmo2(**text_shape):
         "<frame_end>",
         "<im_low>",
     ]
-    tokens, size = tokenizer([*visual, "<|image|>", "<|video|>"]), {"height": 56, "width": 56}
+    tokens = tokenizer([*visual, "<|image|>", "<|video|>"])
+    size = {"height": 56, "width": 56}
     videos = hf.Molmo2VideoProcessor(size=size, pooling_size=[2, 2])
     processor = hf.Molmo2Processor(
         hf.Molmo2ImageProcessor(size=size, overlap_margins=[1, 1]), videos, tokens, template("<|video|>", "<|image|>")
@@ -193,7 +200,7 @@ def molmo2(**text_shape):
 
 
 def llava_next_video():
-    """No family is written for it, so it runs on the plain fallback."""
+    """No family is written for it, so it takes the general path."""
     tokens = tokenizer(["<image>", "<video>"])
     sizes = {"size": {"shortest_edge": 32}, "crop_size": {"height": 32, "width": 32}}
     processor = hf.LlavaNextVideoProcessor(
@@ -242,7 +249,8 @@ def llava_onevision2_remote(folder):
 
 
 def cambrian_qwen(folder, side=48, patch=8):
-    (tokens := tokenizer([])).save_pretrained(folder)
+    tokens = tokenizer([])
+    tokens.save_pretrained(folder)
     tower = VISION | {"num_hidden_layers": 3, "image_size": side, "patch_size": patch}
     options = {"mm_vision_tower_aux_list": ["google/siglip2-so400m-patch14-384"], "mm_projector_type": "mlp2x_gelu"}
     config = CambrianQwenConfig(**text(tokens), **options, tower_shape=tower, miv_token_len=16)
@@ -253,6 +261,8 @@ def named(*builders):
     return {builder.__name__: builder for builder in builders}
 
 
+# A builder returns a config and a processor. A writer, for our own model classes, saves those itself and returns a
+# model and a tokenizer. The weights of `BUILDERS` must stay as they are, since stored curves depend on them.
 BUILDERS = named(smolvlm, llava_onevision, qwen2_5_vl, qwen3_vl, internvl, molmo2, llava_next_video)
 SEEDED_BY_NAME = named(qwen3_vl_moe, qwen3_5, qwen3_5_moe, gemma4, gemma4_moe, gemma4_unified)
 SEEDED_BY_NAME |= named(glm4v, glm4v_moe, glm46v, glmga, llava_onevision2, cambrian_qwen)
@@ -280,7 +290,8 @@ def write(family, folder, seed=0, **options):
     else:
         config, processor = (BUILDERS | SEEDED_BY_NAME)[family](**options)
         processor.save_pretrained(folder)
-        model, tokens = hf.AutoModelForImageTextToText.from_config(config), processor.tokenizer
+        model = hf.AutoModelForImageTextToText.from_config(config)
+        tokens = processor.tokenizer
     with torch.no_grad():  # large weights, so that the pictures change the answers
         for parameter in model.parameters():
             if parameter.ndim > 1:

@@ -27,10 +27,6 @@ from s3t.video import View, open_clip, uniform_view
 REAL_OV2 = os.environ.get("S3T_TEST_OV2")
 
 
-def slow_for(repeats, names):
-    return [pytest.param(name, marks=pytest.mark.slow) if name in repeats else name for name in names]
-
-
 @pytest.fixture(scope="module", params=[*tiny.FAMILIES, "real-ov2"] if REAL_OV2 else tiny.FAMILIES)
 def case(request, checkpoint):
     if request.param == "real-ov2":
@@ -66,7 +62,13 @@ def test_with_dropout_a_step_equals_pefts_under_the_same_masks(family, vision, f
     assert bool(model.joins) == fast_path and not getattr(model.kernels, "has_failed", False)
 
 
-@pytest.mark.parametrize("name", slow_for(["glm46v", "glmga"], tiny.VARIANTS))  # which have glm4v's blocks
+WITH_GLM4V_BLOCKS = ("glm46v", "glmga")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=pytest.mark.slow) if name in WITH_GLM4V_BLOCKS else name for name in tiny.VARIANTS],
+)
 def test_a_variant_equals_the_literal_twin_and_batches(name, checkpoint, clips):
     case = Case(name, checkpoint(name))
     model = assert_equals_the_twin(case, clips, name != "gemma4_unified").model

@@ -55,7 +55,7 @@ def test_one_file_moves_a_model_to_the_packed_engine(add_family, settings, clips
     [
         ("encoder.layers", "blocks", r"(?s)LlavaNextVideo\.vision_layers.*model\.vision_tower\.encoder\.layers"),
         (', "image_sizes"', ",", "image_sizes.*image_keys"),
-        (NAME, "smolvlm", "LlavaNextVideo and SmolVLM both have 'smolvlm'"),
+        (NAME, "smolvlm", "SmolVLM and LlavaNextVideo both have 'smolvlm'"),
     ],
 )
 def test_a_mistake_in_it_is_named(right, wrong, words, add_family, settings, clips):

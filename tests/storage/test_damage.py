@@ -127,9 +127,13 @@ def damage(path, rng):
         path.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
+SEEDS = range(int(os.environ.get("S3T_TEST_DAMAGE", "8")))
+
+
+@pytest.mark.parametrize("seeds", [SEEDS[:2], pytest.param(SEEDS[2:], marks=pytest.mark.slow)], ids=["first", "rest"])
 @pytest.mark.parametrize("name", READERS)
-def test_seeded_damage_never_gives_a_traceback(name, fresh):
-    for seed in range(int(os.environ.get("S3T_TEST_DAMAGE", "8"))):
+def test_seeded_damage_never_gives_a_traceback(name, seeds, fresh):
+    for seed in seeds:
         fresh(str(seed))
         damage(Path(name), Random(f"{name} {seed}"))
         for read in READERS[name]:
