@@ -16,7 +16,7 @@ IMAGE_PIXELS = 768 * 768  # the checkpoints' own limits allow ten thousand token
 
 
 class PatchGrid:
-    """Such a processor may shrink frames as their number grows. Here each gets what it would get among 64.
+    """A processor with a pixel budget may shrink frames as their number grows. Here each gets its size among 64.
 
     Despite their names, the processors' `shortest_edge` and `longest_edge` are the least and the most pixels.
     """

@@ -18,7 +18,7 @@ INSTRUCTIONS = {"multi-choice": BEST_OPTION, "yes_no": "\nPlease answer yes or n
 
 
 class TempCompass(Benchmark):
-    """Its three parts that need no judge."""
+    """The three parts of TempCompass that need no judge."""
 
     name = "tempcompass"
     protocol = "authors' rules without the judge; an unmatched reply is wrong"
