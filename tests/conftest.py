@@ -1,4 +1,5 @@
 import functools
+import gc
 import json
 import os
 from pathlib import Path
@@ -28,6 +29,12 @@ SMALL_SCENES = {"size": 64, "frames": 96, "min_events": 3, "max_events": 5}
 QUICK = {"dtype": "float32", "student_frames": 4, "teacher_frames": 8, "max_answer_tokens": 6, "examples": 0}
 QUICK |= {"lora.rank": 4, "optimizer.lr": 1e-3}
 QUICK_FLAGS = [word for key, value in QUICK.items() for word in ("--set", f"{key}={value}")]
+
+
+def pytest_collection_finish():
+    """Loading a model collects garbage. That is far quicker if it needn't look through the imported modules."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):
