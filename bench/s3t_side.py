@@ -3,6 +3,7 @@
 import time
 from functools import partial
 from statistics import fmean, median
+from typing import NamedTuple
 from unittest.mock import patch
 
 import torch
@@ -22,97 +23,144 @@ from s3t.evaluation.answering import answer
 from s3t.training.trainer import Trainer
 from s3t.video import load_pool, uniform_view
 
-LONG_FRAMES, LONG_QUESTIONS, LONG_NEW_TOKENS = 64, 2, 3
+STUDENT_FRAMES = 12
+TEACHER_FRAMES = 24
+LONG_FRAMES = 64
+LONG_QUESTIONS = 2
+LONG_NEW_TOKENS = 3
+
+
+class Step(NamedTuple):
+    seconds: float
+    gflop: float
+    answer: list[int]
 
 
 class Side:
     def __init__(self, job):
-        self.job, self.keep = job, partial(save, job.out, "s3t")
+        self.job = job
+        self.save = partial(save, job.out, "s3t")
         self.settings, self.device, self.dtype = job.open()
         if job.is_random:
             weights = random_model(self.settings.model, self.device, self.dtype)
             self.model = assemble(weights, open_family(self.settings), {"dtype": dtype_name(self.dtype)})
         else:
             self.model = load_engine(self.settings)
-        self.clips, self.flops = load_pool(self.settings.clips), Flops(self.model.model.config)
+        self.clips = load_pool(self.settings.clips)
         self.trainer = Trainer(self.model, self.clips, self.settings)
-        self.prompts = [self.prompt_tokens(self.clips[0], frames, PROBE) for frames in (12, 24)]
-        self.compiling = 0.0
-        if trial := getattr(self.model.kernels, "_after_trial", None):
-            self.model.kernels._after_trial = partial(self.count_compiling, trial)
+
+        self.flops = Flops(self.model.model.config)
+        self.student_tokens = self.prompt_tokens(self.clips[0], STUDENT_FRAMES, PROBE)
+        self.teacher_tokens = self.prompt_tokens(self.clips[0], TEACHER_FRAMES, PROBE)
+
+        # The fast path does its compiling in its trials.
+        self.compiling_seconds = 0.0
+        if after_trial := getattr(self.model.kernels, "_after_trial", None):
+            self.model.kernels._after_trial = partial(self.count_compiling, after_trial)
 
     def prompt_tokens(self, clip, frames, question):
         return stock_inputs(self.model.family.processor, clip, frames, question)["input_ids"].shape[1]
 
-    def count_compiling(self, trial, *arguments):
-        started, kernels = time.perf_counter(), trial(*arguments)
-        self.compiling += time.perf_counter() - started
+    def count_compiling(self, after_trial, *arguments):
+        started = time.perf_counter()
+        kernels = after_trial(*arguments)
+        self.compiling_seconds += time.perf_counter() - started
         return kernels
 
+    def next_turn(self):
+        return self.trainer.turn(self.trainer.state.step + 1)
+
     def step(self, draft=None):
-        """The seconds and GFLOP of the next step, and its answer. The reference counts for as much of it as ran."""
-        drafts = self.trainer.state.drafts.setdefault(self.trainer.turn(self.trainer.state.step + 1).clip.name, {})
-        before = drafts.get(PROBE)
-        drafts |= {PROBE: draft} if draft else {}
-        seconds, said = timed(self.trainer.step), drafts[PROBE]
-        parts = self.flops.step(*self.prompts, len(self.model.tokenizer.encode(PROBE)), len(said))
-        reference = parts["reference_text"] + parts["reference_video"] * self.model.kernels.joins_passes
-        return seconds, (parts["student_and_teacher"] + reference * (said != before)) / 1e9, said
+        """Time the next training step, with this draft in place of the clip's last answer."""
+        drafts = self.trainer.state.drafts.setdefault(self.next_turn().clip.name, {})
+        last_answer = drafts.get(PROBE)
+        if draft:
+            drafts[PROBE] = draft
+        seconds = timed(self.trainer.step)
+        new_answer = drafts[PROBE]
+
+        question_tokens = len(self.model.tokenizer.encode(PROBE))
+        parts = self.flops.step(self.student_tokens, self.teacher_tokens, question_tokens, len(new_answer))
+        flops = parts["student_and_teacher"]
+        if new_answer != last_answer:  # otherwise the reference's result was reused
+            flops += parts["reference_text"]
+            if self.model.kernels.joins_passes:  # otherwise its KV cache was stored
+                flops += parts["reference_video"]
+        return Step(seconds, flops / 1e9, new_answer)
 
     def run(self):
         """Ten visits to each clip, from a cold cache."""
-        steps, rates, pool = [], [], len(self.clips)
-        for _ in range(VISITS * pool):
+        clip_count = len(self.clips)
+        steps = []
+        matrix_rates = []
+        for _ in range(VISITS * clip_count):
             steps.append(self.step())
-            rates.append(matrix_gflops(self.device, self.dtype))
-            self.keep(step_seconds=[each[0] for each in steps], last_step=steps[-1][0])
-        seconds, gflop, answers = zip(*steps, strict=True)
-        plan = s3t.dry_run(None, None, settings=self.job.values)
-        self.keep(
+            matrix_rates.append(matrix_gflops(self.device, self.dtype))
+            self.save(step_seconds=[step.seconds for step in steps], last_step=steps[-1].seconds)
+
+        first_visits = steps[1:clip_count] or steps[:1]  # the very first also compiles
+        warm = steps[clip_count:]
+        estimate = s3t.dry_run(None, None, settings=self.job.values)
+        self.save(
             facts=self.model.facts | {"gpu": torch.cuda.get_device_name() if self.device.type == "cuda" else None},
-            run=sum(seconds),
-            first_step=seconds[0],
-            compilation=self.compiling,
-            first_visit=fmean(seconds[1:pool] or seconds[:1]),
-            warm_step=fmean(seconds[pool:]),
-            warm_step_gflop=fmean(gflop[pool:]),
-            answer_tokens=fmean(map(len, answers[pool:])),
-            matrix_gflops=fmean(rates),
-            estimated_gb=sum(plan.memory_gb.values()),
+            run=sum(step.seconds for step in steps),
+            first_step=steps[0].seconds,
+            compilation=self.compiling_seconds,
+            first_visit=fmean(step.seconds for step in first_visits),
+            warm_step=fmean(step.seconds for step in warm),
+            warm_step_gflop=fmean(step.gflop for step in warm),
+            answer_tokens=fmean(len(step.answer) for step in warm),
+            matrix_gflops=fmean(matrix_rates),
+            estimated_gb=sum(estimate.memory_gb.values()),
             **peak_memory(self.device),
         )
 
     def held_drafts(self):
         """A random model's answers change with every update, so each step's is found first, outside the clock."""
-        steps = []
-        for _ in range(2 * len(self.clips)):
-            turn, draft, said = self.trainer.turn(self.trainer.state.step + 1), None, []
-            while said != draft:  # decoding and checking round differently, so a near tie can take another try
-                reading = self.model.prefill(uniform_view(turn.clip, 12), Role.STUDENT, turn.seed)
-                draft, said = said, self.model.decode(reading, PROBE, self.settings.max_answer_tokens, said)
-                del reading
-            steps.append(self.step(draft))
-        seconds, gflop, _ = map(list, zip(*steps, strict=True))
-        self.keep(held_draft_step=fmean(seconds), held_draft_step_gflops=sum(gflop) / sum(seconds))
+        steps = [self.step(self.next_answer()) for _ in range(2 * len(self.clips))]
+        seconds = sum(step.seconds for step in steps)
+        gflop = sum(step.gflop for step in steps)
+        self.save(held_draft_step=seconds / len(steps), held_draft_step_gflops=gflop / seconds)
+
+    def next_answer(self):
+        turn = self.next_turn()
+        draft = []
+        while True:  # decoding and verifying round differently, so a near tie can take another try
+            reading = self.model.prefill(uniform_view(turn.clip, STUDENT_FRAMES), Role.STUDENT, turn.seed)
+            decoded = self.model.decode(reading, PROBE, self.settings.max_answer_tokens, draft)
+            del reading  # its activations
+            if decoded == draft:
+                return draft
+            draft = decoded
 
     def missed_drafts(self):
-        """The draft is wrong from its first token, and so is every guess, so each token takes a step of its own."""
-        guess, limit = decoding.guess, self.settings.max_answer_tokens
-        self.model.kernels._graphs = None  # they hold the real guesses
-        with patch.object(decoding, "guess", lambda *arguments: 0 * guess(*arguments)):
-            steps = [self.step([0] * limit) for _ in range(1 + len(self.clips))][1:]
-            lengths = [len(said) for *_, said in steps]
-            self.keep(missed_draft_step=fmean(each[0] for each in steps), missed_answer_tokens=fmean(lengths))
+        """The draft is wrong from its first token, and so is all speculation, so each token takes a step of its own."""
+        speculate = decoding.speculate
+        self.model.kernels._graph_decoders = None  # their graphs hold the real speculation
+        with patch.object(decoding, "speculate", lambda *arguments: 0 * speculate(*arguments)):
+            wrong_draft = [0] * self.settings.max_answer_tokens
+            self.step(wrong_draft)  # captures the graph
+            steps = [self.step(wrong_draft) for _ in self.clips]
+            self.save(
+                missed_draft_step=fmean(step.seconds for step in steps),
+                missed_answer_tokens=fmean(len(step.answer) for step in steps),
+            )
+            token_seconds = self.seconds_per_token()
+        self.model.kernels._graph_decoders = None
+        weight_reading_seconds = self.flops.weights * self.dtype.itemsize / bytes_per_second(self.device)
+        self.save(token_ms=1e3 * token_seconds, token_floor_ms=1e3 * weight_reading_seconds)
 
-            reading, said = self.model.prefill(uniform_view(self.clips[0], 12), Role.STUDENT), []
+    def seconds_per_token(self):
+        """From the difference between a whole answer and its first token."""
+        reading = self.model.prefill(uniform_view(self.clips[0], STUDENT_FRAMES), Role.STUDENT)
+        answers = []
 
-            def decode(tokens):
-                said[:] = self.model.decode(reading, PROBE, tokens)
+        def decode(max_tokens):
+            answers.append(self.model.decode(reading, PROBE, max_tokens))
 
-            short, long = (median(timed(decode, tokens) for _ in range(5)) for tokens in (1, limit))
-        self.model.kernels._graphs = None
-        floor = self.flops.weights * self.dtype.itemsize / bytes_per_second(self.device)
-        self.keep(token_ms=1e3 * (long - short) / max(1, len(said) - 1), token_floor_ms=1e3 * floor)
+        first_token = median(timed(decode, 1) for _ in range(5))
+        whole_answer = median(timed(decode, self.settings.max_answer_tokens) for _ in range(5))
+        return (whole_answer - first_token) / max(1, len(answers[-1]) - 1)
 
     def short_evaluation(self):
         """Base and adapter, on ten questions about one clip."""
@@ -124,26 +172,33 @@ class Side:
 
         warm_up, video = self.job.videos(QUESTIONS)[:2]
         evaluate(warm_up)
-        self.keep(eval=timed(evaluate, video), questions=len(video[1]))
+        _, questions = video
+        self.save(eval=timed(evaluate, video), questions=len(questions))
 
     def long_evaluation(self):
         """The adapter at 64 frames, from files that nothing has read, until the cache is written."""
 
         def evaluate(videos):
             list(answer(self.model, STATEGEN, videos, LONG_FRAMES, LONG_NEW_TOKENS))
-            getattr(self.model.cache, "flush", lambda: None)()
+            if hasattr(self.model.cache, "flush"):
+                self.model.cache.flush()
 
         warm_up, _, *videos = self.job.videos(LONG_QUESTIONS)
         if self.model.kernels.joins_passes:
             evaluate([warm_up])
         seconds = timed(evaluate, videos) / len(videos)
-        tokens = self.prompt_tokens(warm_up[0], LONG_FRAMES, " ".join(each.prompt for each in warm_up[1]))
+
+        clip, questions = warm_up
+        tokens = self.prompt_tokens(clip, LONG_FRAMES, " ".join(question.prompt for question in questions))
         gflops = self.flops.video(LONG_FRAMES, tokens) / seconds / 1e9
-        self.keep(long_eval_video=seconds, long_eval_gflops=gflops, long_eval_tokens=tokens)
+        self.save(long_eval_video=seconds, long_eval_gflops=gflops, long_eval_tokens=tokens)
 
 
 def measure(job):
     side = Side(job)
-    for stage in (side.run, side.held_drafts, side.missed_drafts, side.short_evaluation, side.long_evaluation):
-        stage()
-    side.keep(all_compilation=side.compiling, fast_path_failed=getattr(side.model.kernels, "has_failed", False))
+    side.run()
+    side.held_drafts()
+    side.missed_drafts()
+    side.short_evaluation()
+    side.long_evaluation()
+    side.save(all_compilation=side.compiling_seconds, fast_path_failed=getattr(side.model.kernels, "has_failed", False))

@@ -12,16 +12,16 @@ class Operations(TorchDispatchMode):
 
     def __init__(self):
         super().__init__()
-        self.names, self.largest = Counter(), 0
+        self.names = Counter()
+        self.largest = 0
 
     def __torch_dispatch__(self, operation, _, arguments=(), options=None):
         result = operation(*arguments, **(options or {}))
         if not operation.is_view and "_unsafe_view" not in str(operation):
             self.names[str(operation)] += 1
             if not operation._schema.is_mutable:
-                self.largest = max(
-                    [self.largest, *(each.numel() for each in tree_leaves(result) if torch.is_tensor(each))]
-                )
+                sizes = [leaf.numel() for leaf in tree_leaves(result) if torch.is_tensor(leaf)]
+                self.largest = max([self.largest, *sizes])
         return result
 
     @property
@@ -30,6 +30,13 @@ class Operations(TorchDispatchMode):
 
 
 def count_calls(monkeypatch, owner, name):
-    calls, original = [], getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *a, **k: calls.append(a) or original(*a, **k))
+    """Returns a list that gets the positional arguments of each later call."""
+    calls = []
+    original = getattr(owner, name)
+
+    def counted(*arguments, **options):
+        calls.append(arguments)
+        return original(*arguments, **options)
+
+    monkeypatch.setattr(owner, name, counted)
     return calls

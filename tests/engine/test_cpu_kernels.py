@@ -12,7 +12,7 @@ from twin import VISION_PROJECTIONS, Case
 import s3t
 from bench.literal import LANGUAGE_PROJECTIONS, PROBE, LiteralTrainer
 from s3t.backbones.base import Request
-from s3t.engine.attention import BothWays, Packing
+from s3t.engine.attention import BidirectionalMask, PackedMask
 from s3t.engine.cpu import attention, blocks, native
 from s3t.engine.cpu.kernels import CpuKernels
 from s3t.engine.cpu.linear import PackedLinear, patch_embedding
@@ -42,7 +42,8 @@ def error(actual, expected):
 
 def assert_close(tuned, plain, *inputs):
     exact = [each.detach().float().requires_grad_() for each in inputs]
-    actual, expected = tuned(*inputs), plain(*exact)
+    actual = tuned(*inputs)
+    expected = plain(*exact)
     upstream = torch.randn_like(actual)
     gradients = torch.autograd.grad(actual, inputs, upstream), torch.autograd.grad(expected, exact, upstream.float())
     assert max(error(*pair) for pair in [(actual, expected), *zip(*gradients, strict=True)]) < 0.01
@@ -76,7 +77,8 @@ def test_attention(heads, kv_heads, queries, keys, causal):
 @pytest.mark.parametrize("prefix", [0, 50, 128, 200])
 @pytest.mark.parametrize("lengths", [[1, 1], [70, 3, 150], [64, 64, 64], [9] * 16])
 def test_packed_texts_never_see_each_other(prefix, lengths):
-    mask, rows = Packing(prefix, lengths), sum(lengths)
+    mask = PackedMask(prefix, lengths)
+    rows = sum(lengths)
     assert_close(
         lambda *each: CpuKernels().attend(*each, 0.125, mask),
         lambda *each: Kernels().attend(*each, 0.125, mask),
@@ -85,14 +87,16 @@ def test_packed_texts_never_see_each_other(prefix, lengths):
 
 
 def test_other_masks_are_left_to_pytorch(wide):
-    heads, mask = [random(90, 2, 64) for _ in range(3)], BothWays(torch.arange(90) % 3 > 0)
+    heads = [random(90, 2, 64) for _ in range(3)]
+    mask = BidirectionalMask(torch.arange(90) % 3 > 0)
     assert torch.equal(CpuKernels().attend(*heads, 0.125, mask), Kernels().attend(*heads, 0.125, mask))
 
     def encoded(kernel, patches):
         engine = load_engine(s3t.ModelSettings.build(ON_CPU, {"model": str(wide), "attention": kernel}))
         return engine.model.model.vision_model(pixels, patch_attention_mask=patches).last_hidden_state[0, :8].float()
 
-    pixels, half = torch.randn(1, 3, 32, 32).bfloat16(), (torch.arange(16) < 8).view(1, 4, 4)
+    pixels = torch.randn(1, 3, 32, 32).bfloat16()
+    half = (torch.arange(16) < 8).view(1, 4, 4)
     assert (
         error(encoded("auto", half), encoded("sdpa", half)) < 0.02 < error(encoded("auto", None), encoded("sdpa", half))
     )
@@ -101,7 +105,8 @@ def test_other_masks_are_left_to_pytorch(wide):
 @pytest.mark.parametrize("rows", [1, 2, 5, 6, 97, 200])
 @pytest.mark.parametrize("rank", [1, 32])
 def test_linear_with_lora_and_dropout(rows, rank):
-    layer, mask = torch.nn.Linear(128, 192).bfloat16(), (torch.rand(1, rows, 128) > 0.3).bfloat16()
+    layer = torch.nn.Linear(128, 192).bfloat16()
+    mask = (torch.rand(1, rows, 128) > 0.3).bfloat16()
     packed = PackedLinear(layer)
     assert_close(
         lambda x, a, b: packed(x, a.T / 32, b.T / 4, mask),
@@ -121,7 +126,8 @@ def test_a_product_loses_little_more_than_its_rounding(size, spread):
 
 
 def test_patch_embedding():
-    convolution, pixels = torch.nn.Conv2d(3, 64, 8, 8).bfloat16(), random(2, 3, 24, 35)
+    convolution = torch.nn.Conv2d(3, 64, 8, 8).bfloat16()
+    pixels = random(2, 3, 24, 35)
     embedded = patch_embedding(convolution)(pixels)
     assert error(embedded, convolution.float()(pixels.float())) < 0.004
     assert embedded.flatten(2).transpose(1, 2).is_contiguous()
@@ -135,14 +141,16 @@ def test_gelu():
 @pytest.mark.parametrize(("vision", "amx"), [(False, False), (True, False), (True, True)])
 def test_a_tuned_step_is_as_close_to_the_fp32_twin_as_stock_bf16(wide, clips, vision, amx, monkeypatch):
     monkeypatch.setattr("s3t.engine.cpu.kernels.cpu_has_amx", lambda: amx)
-    case, errors = Case("smolvlm", wide), {}
+    case = Case("smolvlm", wide)
+    errors = {}
     for kernel in ("auto", "sdpa"):
         ours = case.trainer(clips[:1], ON_CPU | {"attention": kernel, "lora.vision": vision, "max_answer_tokens": 2})
         assert ours.model.facts["engine"] == ("plain" if kernel == "sdpa" else "cpu-amx" if amx else "cpu")
         targets = LANGUAGE_PROJECTIONS + f"|{VISION_PROJECTIONS['smolvlm']}" * vision
         twin = LiteralTrainer(case.stock_model("cpu"), case.stock_inputs(), targets=targets, rank=4, dropout=0)
         set_peft_model_state_dict(twin.model, ours.adapter.tensors())
-        line, expected = ours.step(), twin.step(clips[0], 4, 8, 2)
+        line = ours.step()
+        expected = twin.step(clips[0], 4, 8, 2)
         assert ours.state.drafts[clips[0].name][PROBE] == expected["answer"]
         assert line["loss"] == pytest.approx(expected["loss"], rel=0.1)
         theirs = {name.replace(".default", ""): each for name, each in twin.model.named_parameters()}
@@ -153,7 +161,8 @@ def test_a_tuned_step_is_as_close_to_the_fp32_twin_as_stock_bf16(wide, clips, vi
 
 @pytest.mark.parametrize("questions", [["Why?"], ["Why?", "What colour is it?"]])
 def test_an_image_and_its_questions_take_one_pass(wide, clips, questions, monkeypatch):
-    passes, logits = count_calls(monkeypatch, Pass, "run"), {}
+    passes = count_calls(monkeypatch, Pass, "run")
+    logits = {}
     for dtype in ("bf16", "float32"):
         model = load_engine(s3t.ModelSettings(model=str(wide), device="cpu", dtype=dtype))
         passes.clear()

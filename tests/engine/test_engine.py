@@ -2,14 +2,14 @@
 
 import threading
 from collections import Counter
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pytest
 import tiny
 import torch
 from conftest import DEVICE, QUICK, metrics, randomise
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from spies import Operations, count_calls
 from twin import Case
@@ -19,8 +19,7 @@ from bench.literal import generate
 from s3t.adapters.adapter import Adapter
 from s3t.backbones.base import Request, Role
 from s3t.backbones.families import FAMILIES
-from s3t.engine.decoding import Decoder
-from s3t.engine.drafts import GAP, guess
+from s3t.engine.decoding import NO_TOKEN, Decoder, speculate
 from s3t.engine.dropout import Dropout
 from s3t.engine.encoding import Encoding
 from s3t.engine.general import GeneralEngine
@@ -46,42 +45,64 @@ def either(request, model, cold_cache):
     return load_engine(s3t.ModelSettings(model=str(model), dtype="float32", fast_path=request.param))
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25)
-@given(st.data())
-def test_a_draft_never_changes_the_answer(either, clips, data):
+@pytest.fixture(scope="module")
+def shared(model):
+    """The engine for a value of `fast_path`, for tests that change nothing in it and need no cold cache."""
+    return cache(lambda fast: load_engine(s3t.ModelSettings(model=str(model), dtype="float32", fast_path=fast)))
+
+
+on_either_path = pytest.mark.parametrize("fast", [False, True], ids=["plain", "fast"])
+
+
+@on_either_path
+@settings(max_examples=25)
+@given(data=st.data())
+def test_a_draft_never_changes_the_answer(shared, fast, clips, data):
+    either = shared(fast)
     reading = either.prefill(uniform_view(clips[0], 4))
     answer = either.decode(reading, "Why?", 12)
     draft = answer[: data.draw(st.integers(0, 12))] + data.draw(st.lists(st.sampled_from([*answer, 7]), max_size=20))
     assert either.decode(reading, "Why?", 12, draft) == answer
 
 
-def test_a_right_draft_is_decoded_and_scored_in_one_pass(either, clips, monkeypatch):
+@on_either_path
+def test_a_right_draft_is_decoded_and_scored_in_one_pass(shared, fast, clips, monkeypatch):
+    either = shared(fast)
     reading = either.prefill(uniform_view(clips[0], 4))
     answer = either.decode(reading, "Why?", 12)
-    expected, passes = either.score(reading, "Why?", answer), count_calls(monkeypatch, Pass, "run")
+    expected = either.score(reading, "Why?", answer)
+    passes = count_calls(monkeypatch, Pass, "run")
     steps = count_calls(monkeypatch, Decoder, "load")
     assert either.decode(reading, "Why?", 12, answer) == answer
     assert (torch.equal(either.score(reading, "Why?", answer), expected), len(passes), steps) == (True, 1, [])
 
 
-def test_a_draft_with_one_wrong_token_still_saves_steps(plain, clips, monkeypatch):
+def test_a_draft_with_one_wrong_token_still_saves_steps(shared, clips, monkeypatch):
+    plain = shared(False)
     reading = plain.prefill(uniform_view(clips[0], 4))
-    answer, steps = plain.decode(reading, "Why?", 24), count_calls(monkeypatch, Decoder, "step")
+    answer = plain.decode(reading, "Why?", 24)
+    steps = count_calls(monkeypatch, Decoder, "step")
     assert plain.decode(reading, "Why?", 24, [*answer[:2], 7, *answer[3:]]) == answer
     assert 0 < len(steps) < len(answer) / 2
 
 
-def test_guesses_follow_the_draft_or_a_loop():
-    texts = torch.tensor(
-        [[1, 2, 3, 4, 5, GAP, 9, 2, 0], [GAP, GAP, GAP, 7, 8, 6, 7, 8, 0], [1, 2, 3, 4, 5, GAP, 8, 9, 0]]
+def test_speculative_tokens_follow_the_draft_or_a_loop():
+    history = torch.tensor(
+        [
+            [1, 2, 3, 4, 5, NO_TOKEN, 9, 2, 0],  # the answer's last token is in the draft
+            [NO_TOKEN, NO_TOKEN, NO_TOKEN, 7, 8, 6, 7, 8, 0],  # the answer loops
+            [1, 2, 3, 4, 5, NO_TOKEN, 8, 9, 0],  # nothing matches, so the draft goes on from the same place
+        ]
     )
-    guessed = guess(texts, torch.tensor([7, 7, 7]), torch.tensor([1, 6, 1]), 4)
-    assert guessed.tolist() == [[3, 4, 5, 0], [6, 7, 8, 6], [3, 4, 5, 0]]
+    speculated = speculate(history, last_column=torch.tensor([7, 7, 7]), draft_column=torch.tensor([1, 6, 1]), count=4)
+    assert speculated.tolist() == [[3, 4, 5, 0], [6, 7, 8, 6], [3, 4, 5, 0]]
 
 
 def test_long_answers_that_end_apart_equal_stock_generation(either, model, clips):
-    case, questions = Case("smolvlm", model), [f"Why{' so' * count}?" for count in range(19)]
-    stock, inputs = case.stock_model(), case.stock_inputs()
+    case = Case("smolvlm", model)
+    questions = [f"Why{' so' * count}?" for count in range(19)]
+    stock = case.stock_model()
+    inputs = case.stock_inputs()
     whole = [generate(stock, inputs(clips[0], 2, each), 90, either.banned_tokens).tolist() for each in questions[:3]]
     reading = either.prefill(uniform_view(clips[0], 2))
     answers = either.decode_many([Request(reading, each) for each in questions], 90)
@@ -89,7 +110,7 @@ def test_long_answers_that_end_apart_equal_stock_generation(either, model, clips
 
     end = next(token for token, _ in Counter(token for each in answers for token in set(each[2:])).most_common()[3:])
     either.end_tokens.append(end)
-    either._ends = torch.tensor(either.end_tokens, device=DEVICE)
+    either._special_tokens = either._special_tokens._replace(end=torch.tensor(either.end_tokens, device=DEVICE))
     cut = [each[: each.index(end) + 1] if end in each else each for each in answers]
     assert either.decode_many([Request(reading, each) for each in questions], 90) == cut
     assert len(set(map(len, cut))) > 2
@@ -107,13 +128,15 @@ def test_a_placeholder_is_never_generated(either, clips):
 
 def test_the_context_bounds_prompt_and_answer(backbone, clips):
     reading = backbone.prefill(uniform_view(clips[0], 4))
-    backbone.context = reading.past.length + len(backbone.text_of(Request(reading, "Why?"))[1]) + 3
+    backbone.context = reading.kv_cache.length + len(backbone.text_of(Request(reading, "Why?")).tokens) + 3
     assert len(backbone.decode(reading, "Why?", 16_384)) == 3
     with pytest.raises(s3t.S3TError, match=rf"takes \d+ tokens.*{backbone.context}"):
         backbone.prefill(uniform_view(clips[0], 24))
 
 
-def test_twelve_questions_take_few_more_operations_than_one(plain, clips):
+def test_twelve_questions_take_few_more_operations_than_one(shared, clips):
+    plain = shared(False)
+
     def operations(count):
         with Operations() as seen:
             reading = plain.prefill(uniform_view(clips[0], 4))
@@ -124,16 +147,22 @@ def test_twelve_questions_take_few_more_operations_than_one(plain, clips):
     assert operations(12) < 1.5 * operations(1)
 
 
-def test_no_token_copies_the_keys_and_values(plain, clips, monkeypatch):
-    reading, step, seen = plain.prefill(uniform_view(clips[0], 48)), Decoder.step, Operations()
-    monkeypatch.setattr(
-        Decoder, "step", lambda self: seen.__enter__() and (step(self), seen.__exit__(None, None, None))
-    )
+def test_no_token_copies_the_keys_and_values(shared, clips, monkeypatch):
+    plain = shared(False)
+    reading = plain.prefill(uniform_view(clips[0], 48))
+    step = Decoder.step
+    seen = Operations()
+
+    def watched_step(decoder):
+        with seen:
+            return step(decoder)
+
+    monkeypatch.setattr(Decoder, "step", watched_step)
     plain.decode(reading, "Why?", 8)
-    keys, _ = reading.past.layers[0]
+    keys, _ = reading.kv_cache.layers[0]
     assert 0 < seen.largest < keys.numel() / 4
     plain.score(reading, "How?", [1, 2])
-    assert reading.past.layers[0][0].data_ptr() == keys.data_ptr()
+    assert reading.kv_cache.layers[0].keys.data_ptr() == keys.data_ptr()
 
 
 def test_the_roles_share_one_untouched_model(plain, clips):
@@ -149,7 +178,8 @@ def test_the_roles_share_one_untouched_model(plain, clips):
 def test_dropout_masks_are_fair_and_addressed_by_position():
     x = torch.ones(4000, 576)
     masks = {seed: Dropout.draw(0.05, seed, ["q", "k"], x).masks() for seed in (1, 2)}
-    mask, rows = masks[1]["q"].at(0, x), torch.tensor([3900, 5, 3641, 3640])
+    mask = masks[1]["q"].at(0, x)
+    rows = torch.tensor([3900, 5, 3641, 3640])
     assert mask.mean().item() == pytest.approx(0.95, abs=1e-3)
     assert mask.mean(0).min() > 0.93
     assert torch.equal(masks[1]["q"].at(3900, x[:5]), mask[3900:3905])
@@ -171,13 +201,15 @@ def test_the_references_result_is_reused_while_the_answer_stays(either, clips, m
     def reference(answer):
         return either.score(either.prefill(uniform_view(clips[0], 4), Role.REFERENCE), "Why?", answer)
 
-    first, passes = reference([5, 6]), count_calls(monkeypatch, Pass, "run")
+    first = reference([5, 6])
+    passes = count_calls(monkeypatch, Pass, "run")
     assert (torch.equal(reference([5, 6]), first), len(passes)) == (True, 0)
     assert (torch.equal(reference([7, 6]), first), len(passes)) == (False, 1)
 
 
 def test_expected_views_are_decoded_in_the_background(cold_cache, backbone, clips, monkeypatch):
-    threads, frames = [], View.frames
+    threads = []
+    frames = View.frames
     monkeypatch.setattr(View, "frames", lambda view: threads.append(threading.current_thread().name) or frames(view))
     views = [uniform_view(clip, count) for clip in clips for count in (2, 5)]
     backbone.cache.enabled = False
@@ -197,7 +229,8 @@ def test_an_error_in_the_background_surfaces_where_the_view_is_used(cold_cache, 
 
 
 def test_frames_encoded_in_batches_equal_those_encoded_alone(plain, clips, monkeypatch):
-    view, plain.vision.frames_per_batch = View.of(clips[0], [0, 9, 9, 30, 50, 70]), 3
+    view = View.of(clips[0], [0, 9, 9, 30, 50, 70])
+    plain.vision.frames_per_batch = 3
     plain.prefill(View.of(clips[0], [30]))
     batches = count_calls(monkeypatch, plain.family, "encode")
     together = plain.prefill(view).features["embeddings"]
@@ -212,7 +245,8 @@ def test_frames_encoded_in_batches_equal_those_encoded_alone(plain, clips, monke
 def test_molmo2s_other_blocks_run_packed(options, clips, tmp_path):
     scaled = {"rope_parameters": {"rope_type": "linear", "factor": 4.0, "rope_theta": 1e4}}
     case = Case("molmo2", tiny.write("molmo2", tmp_path, **options, **scaled))
-    engine, inputs = load_engine(case.settings()), case.stock_inputs()(clips[0], 4, "Why?").to(DEVICE)
+    engine = load_engine(case.settings())
+    inputs = case.stock_inputs()(clips[0], 4, "Why?").to(DEVICE)
     logits = engine.score(engine.prefill(uniform_view(clips[0], 4)), "Why?", [1])
     assert not isinstance(engine, GeneralEngine)
     torch.testing.assert_close(logits, case.stock_model()(**inputs).logits[0, -1:], rtol=2e-3, atol=2e-3)
@@ -240,9 +274,11 @@ def test_a_family_that_passes_its_features_another_way_still_trains(train, tmp_p
 
 @pytest.mark.parametrize("layer", ["lm_head", "model.connector.modality_projection.proj"])
 def test_an_adapter_outside_the_blocks_counts_and_leaves_the_base_alone(either, model, clips, layer):
-    adapter, view = Adapter.new({layer: either.model.get_submodule(layer)}, "m", 2, 2, 0), uniform_view(clips[0], 3)
+    adapter = Adapter.new({layer: either.model.get_submodule(layer)}, "m", 2, 2, 0)
+    view = uniform_view(clips[0], 3)
     randomise(adapter.factors[layer].b, 0.5, torch.Generator().manual_seed(0))
-    stock, inputs = Case("smolvlm", model).stock_model(), Case("smolvlm", model).stock_inputs()(clips[0], 3, "Why?")
+    stock = Case("smolvlm", model).stock_model()
+    inputs = Case("smolvlm", model).stock_inputs()(clips[0], 3, "Why?")
     base = stock(**inputs.to(DEVICE)).logits[0, -1:]
     stock.get_submodule(layer).weight.data += adapter.factors[layer].delta().to(DEVICE)
     either.use(adapter)
@@ -253,7 +289,8 @@ def test_an_adapter_outside_the_blocks_counts_and_leaves_the_base_alone(either, 
 
 
 def test_a_splice_shows_its_shots_from_their_own_cache_entries(backbone, clips, monkeypatch):
-    shots, like = [(clips[1], 95), (clips[0], 0), (clips[0], 0)], uniform_view(clips[2], 3)
+    shots = [(clips[1], 95), (clips[0], 0), (clips[0], 0)]
+    like = uniform_view(clips[2], 3)
     view = spliced(shots, like)
     assert np.array_equal(view.frames(), np.concatenate([clip.frames([index]) for clip, index in shots]))
     assert (view.times, view.clock_indices) == (like.times, like.clock_indices)
@@ -277,7 +314,8 @@ def test_features_are_cached_apart_for_each_fixed_vision_adapter(backbone, clips
     def logits(role=Role.TEACHER):
         return backbone.score(backbone.prefill(uniform_view(clips[0], 3), role), "How many?", [1])
 
-    base, first = logits(Role.REFERENCE), logits()
+    base = logits(Role.REFERENCE)
+    first = logits()
     for factors in adapter.factors.values():
         factors.b[::2].neg_()
     second = logits()

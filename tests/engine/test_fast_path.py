@@ -23,7 +23,7 @@ from s3t.engine.cuda.kernels import FastKernels
 from s3t.engine.decoding import Decoder
 from s3t.engine.loading import load_engine
 from s3t.engine.passes import Pass
-from s3t.engine.sight import _Swatches
+from s3t.engine.vision_check import _RedThenBlue
 from s3t.storage.cache import Cache
 from s3t.storage.files import digest
 from s3t.video import View, uniform_view
@@ -56,7 +56,14 @@ def assert_stayed_fast(model, caplog):
     assert (model.kernels.name, model.kernels.has_failed) == ("fast", False), caplog.text
 
 
-@pytest.mark.parametrize("family", [name for name in tiny.FAMILIES if name != "llava_next_video"])
+def packed_families(quick):
+    """Every family that has a fast path. All but the `quick` ones are marked slow."""
+    names = [name for name in tiny.FAMILIES if name != "llava_next_video"]
+    return [pytest.param(name, marks=[] if name in quick else slow) for name in names]
+
+
+# The quick ones have the kinds of block and of positions that InternVL, in the next test, lacks.
+@pytest.mark.parametrize("family", packed_families(quick=["smolvlm", "qwen3_vl", "qwen3_5", "gemma4", "glm4v"]))
 @pytest.mark.parametrize("vision", [False, pytest.param(True, marks=slow)], ids=["frozen", "vision"])
 def test_joined_passes_and_fixed_buffers_equal_the_literal_twin(family, vision, checkpoint, clips, caplog):
     assert_stayed_fast(assert_equals_the_twin(Case(family, checkpoint(family)), clips, vision, FAST).model, caplog)
@@ -64,7 +71,7 @@ def test_joined_passes_and_fixed_buffers_equal_the_literal_twin(family, vision, 
 
 @pytest.mark.parametrize(
     ("family", "vision"),
-    [("internvl", True), ("qwen3_5", False)]
+    [("internvl", True), pytest.param("qwen3_5", False, marks=slow)]
     + [
         pytest.param(name, True, marks=slow)
         for name in ("qwen3_vl", "gemma4", "glm4v", "llava_onevision2", "cambrian_qwen")
@@ -82,7 +89,8 @@ def test_compiled_blocks_equal_the_literal_twin_with_no_graph_break(
 @pytest.mark.skipif(IS_SIMULATED, reason=NO_COMPILER)
 def test_generated_code_equals_the_plain_path_under_dropout(checkpoint, clips, caplog):
     torch._dynamo.reset()
-    case, more = Case("internvl", checkpoint("internvl")), {"lora.dropout": 0.2}
+    case = Case("internvl", checkpoint("internvl"))
+    more = {"lora.dropout": 0.2}
     with torch._dynamo.config.patch(disable=False):
         fast, plain = (case.trainer(clips, more | {"fast_path": each}) for each in (True, False))
         outcomes = []
@@ -112,20 +120,16 @@ def test_varying_lengths_compile_nothing_more(compiler, checkpoint, clips, cold_
     assert after_one_step == 1 + 3 * 2 + 2 <= len(compiler) <= after_one_step + 1
 
 
-@pytest.mark.parametrize(
-    "family",
-    ["llava_onevision2"]
-    + [
-        pytest.param(name, marks=slow) for name in tiny.FAMILIES if name not in ("llava_onevision2", "llava_next_video")
-    ],
-)
+@pytest.mark.parametrize("family", packed_families(quick=["llava_onevision2"]))
 def test_videos_of_any_shape_compile_nothing_more(family, compiler, checkpoint, caplog, monkeypatch):
     monkeypatch.setitem(llava_onevision2.MAX_PIXELS, "video", 112 * 112)
     model = load_engine(Case(family, checkpoint(family)).settings(FAST | {"cache": False, "max_pixels": None}))
     sizes = [(128, 72), (64, 48), (72, 128), (96, 96), (240, 60), (90, 60), (50, 200), (120, 100), (300, 40)]
-    compiled, frame_sizes = [], set()
+    compiled = []
+    frame_sizes = set()
     for number, (width, height) in enumerate(sizes):
-        clip, frames = type("Clip", (_Swatches,), {"width": width, "height": height})(), (0, 1) * (1 + number % 3)
+        clip = type("Clip", (_RedThenBlue,), {"width": width, "height": height})()
+        frames = (0, 1) * (1 + number % 3)
         reading = model.prefill(
             View(clip, frames, tuple(map(float, range(len(frames)))), 9.0, tuple(range(len(frames))))
         )
@@ -141,7 +145,8 @@ def test_videos_of_any_shape_compile_nothing_more(family, compiler, checkpoint, 
 def test_a_decoding_step_touches_only_fixed_buffers_and_reads_nothing_back(family, checkpoint, clips, monkeypatch):
     engine = Case(family, checkpoint(family)).trainer(clips, FAST | {"lora.dropout": 0.1}).model
     engine.decode(engine.prefill(None, Role.STUDENT), "Why?", 2)
-    loads, traces = count_calls(monkeypatch, Decoder, "load"), []
+    loads = count_calls(monkeypatch, Decoder, "load")
+    traces = []
 
     class Trace(Operations):
         """The shape of every operation, and the address of every tensor that the step didn't make itself."""
@@ -161,7 +166,8 @@ def test_a_decoding_step_touches_only_fixed_buffers_and_reads_nothing_back(famil
         decoder, *arguments = loads[-1]
         decoder.load(*arguments)
         for _ in range(2):
-            made, alive = set(), []
+            made = set()
+            alive = []
             traces.append([])
             with Trace() as seen, torch.no_grad():
                 decoder.step()
@@ -173,7 +179,7 @@ def test_a_decoding_step_touches_only_fixed_buffers_and_reads_nothing_back(famil
 
 def test_the_host_looks_at_a_long_answer_every_few_tokens(model, clips, monkeypatch):
     engine = Case("smolvlm", model).trainer(clips, FAST).model
-    requests = [Request(engine.prefill(None), "Why?")] * 16  # with a row each, there is no room for guesses
+    requests = [Request(engine.prefill(None), "Why?")] * 16  # with a row each, there is no room for speculative tokens
     engine.decode_many(requests, 2)
     reads = count_calls(monkeypatch, torch.Tensor, "tolist")
     assert len(engine.decode_many(requests, 48)[0]) == 48 > 3 * len(reads)
@@ -204,7 +210,8 @@ def test_a_fast_path_that_fails_says_so_once_and_steps_aside(fault, compiler, tr
     def broken_when_short(queries, *rest):
         return broken() if 100 < len(queries) < 1000 else attend(queries, *rest)
 
-    attend, join = attention.attend, attention.join_chunks
+    attend = attention.attend
+    join = attention.join_chunks
     if fault == "compiler":
         monkeypatch.setattr(Compiler, "backend", staticmethod(broken))
     else:
@@ -221,7 +228,7 @@ def test_a_fast_path_that_fails_says_so_once_and_steps_aside(fault, compiler, tr
     assert_about_equal(found, expected)
 
 
-@pytest.mark.parametrize("where", ["compiling the decoder", "the backward pass"])
+@pytest.mark.parametrize("where", ["compiling the decoder", pytest.param("the backward pass", marks=slow)])
 def test_a_failure_after_the_students_pass_redoes_the_step(where, compiler, train, tmp_path, monkeypatch, caplog):
     """Under gradient checkpointing, the backward pass would run the blocks again on another path."""
     students_passes = count_calls(monkeypatch, FastKernels, "backward")
@@ -253,7 +260,8 @@ def test_a_failure_after_the_students_pass_redoes_the_step(where, compiler, trai
 @pytest.mark.parametrize("ranks", [{"q_proj": 2, "v_proj": 2}, {"q_proj": 2, "k_proj": 3, "v_proj": 2, "up_proj": 1}])
 def test_an_adapter_whose_layers_cant_be_joined_still_counts(ranks, model, clips, caplog):
     fast, plain = (load_engine(Case("smolvlm", model).settings({"fast_path": each})) for each in (True, False))
-    adapter, generator = Adapter({}, "m"), torch.Generator().manual_seed(0)
+    adapter = Adapter({}, "m")
+    generator = torch.Generator().manual_seed(0)
     for path, layer in plain.family.lora_layers(plain.model, vision=False).items():
         if rank := ranks.get(path.rpartition(".")[2]):
             adapter.factors |= Adapter.new({path: layer}, "m", rank, 2, 0).factors
@@ -267,7 +275,9 @@ def test_an_adapter_whose_layers_cant_be_joined_still_counts(ranks, model, clips
 
 
 def test_dropout_is_drawn_in_the_background(model, clips, monkeypatch):
-    trainer, draw, threads = Case("smolvlm", model).trainer(clips, {"lora.dropout": 0.1}), dropout.coin_flips, []
+    trainer = Case("smolvlm", model).trainer(clips, {"lora.dropout": 0.1})
+    draw = dropout.coin_flips
+    threads = []
 
     def watched(*arguments):
         threads.append(threading.current_thread())
@@ -295,9 +305,11 @@ def test_one_setting_turns_it_off_and_a_run_may_change_it(model, train, tmp_path
 
 def test_the_cache_answers_from_memory_while_it_writes_in_the_background(cold_cache, monkeypatch):
     monkeypatch.setenv("S3T_MEMORY_CACHE_GB", "0.000005")
-    may_write, put = threading.Event(), Cache.put
+    may_write = threading.Event()
+    put = Cache.put
     monkeypatch.setattr(Cache, "put", lambda *arguments: may_write.wait(30) and put(*arguments))
-    background, keys = cache.BackgroundCache(), [digest(number) for number in range(2)]
+    background = cache.BackgroundCache()
+    keys = [digest(number) for number in range(2)]
     for number, key in enumerate(keys):
         background.put(key, {"x": torch.full((1000,), float(number), device=DEVICE)})
     assert ([background.get(key)["x"][0] for key in keys], Cache().usage().entries) == ([0, 1], 0)

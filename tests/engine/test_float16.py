@@ -28,7 +28,8 @@ def with_loss_times(factor, model, clips, dtype):
 @pytest.mark.parametrize("factor", [1e-5, 1e4], ids=["would underflow", "overflows at first"])
 def test_float16_gives_the_gradients_of_float32(factor, model, clips):
     half, full = (with_loss_times(factor, model, clips, dtype) for dtype in ("float16", "float32"))
-    line, expected = half.step(), full.step()
+    line = half.step()
+    expected = full.step()
     assert (line["loss_scale"] < FIRST_SCALE) == (factor > 1) and "loss_scale" not in expected
     assert line["grad_norm"] == pytest.approx(expected["grad_norm"], rel=0.03)
     found, exact = (torch.cat([each.grad.flatten() for each in trainer.parameters]) for trainer in (half, full))

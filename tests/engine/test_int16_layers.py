@@ -28,8 +28,11 @@ def test_a_layer_rounds_less_than_bfloat16(rows, width, columns, bias):
 
 def test_extreme_rows_neither_overflow_nor_hide_a_nan():
     layer = torch.nn.Linear(64, 16, bias=False).requires_grad_(False)
-    layer.weight[0], layer.weight[1] = 1, 0
-    parallel, spike, zeros = torch.full((64,), 1e6), -torch.eye(64)[3], torch.zeros(64)
+    layer.weight[0] = 1
+    layer.weight[1] = 0
+    parallel = torch.full((64,), 1e6)
+    spike = -torch.eye(64)[3]
+    zeros = torch.zeros(64)
     for row in (parallel, spike, zeros):
         torch.testing.assert_close(Int16Linear(layer)(row), layer(row), rtol=0, atol=1e-3 * float(row.norm()))
     assert Int16Linear(layer)(spike * torch.nan).isnan().all()
@@ -38,7 +41,8 @@ def test_extreme_rows_neither_overflow_nor_hide_a_nan():
 @pytest.mark.parametrize("size", [1, 1e-9])
 def test_the_gradient_is_that_of_float32(size):
     layer = torch.nn.Linear(48, 160).requires_grad_(False)
-    inputs, output_gradient = torch.randn(2, 7, 48, requires_grad=True), size * torch.randn(2, 7, 160)
+    inputs = torch.randn(2, 7, 48, requires_grad=True)
+    output_gradient = size * torch.randn(2, 7, 160)
     (expected,) = torch.autograd.grad(layer(inputs), inputs, output_gradient)
     (actual,) = torch.autograd.grad(Int16Linear(layer)(inputs), inputs, output_gradient)
     assert error(actual, expected) < 5e-4

@@ -45,8 +45,9 @@ def answers(model, view, questions, **options):
 @pytest.mark.one_card
 def test_switching_adapters_and_growing_videos_capture_few_graphs(engines, clips, monkeypatch):
     monkeypatch.setattr(graphs, "CAPACITY_BUCKET", 2048)
-    (fast, plain), adapter = engines, engines[0].adapter
-    fast.kernels._graphs = None  # its buffers have the usual size
+    fast, plain = engines
+    adapter = engines[0].adapter
+    fast.kernels._graph_decoders = None  # its buffers have the usual size
     fast.use(None)
     answers(fast, None, 1)
     captures = count_calls(monkeypatch, torch.cuda.CUDAGraph, "capture_begin")
@@ -77,7 +78,7 @@ def test_sampling_has_a_graph_of_its_own(engines):
 
 def test_a_card_that_is_full_of_cached_memory_still_captures(engines, limit_memory, monkeypatch, caplog):
     fast, plain = engines
-    fast.kernels._graphs = None  # so the graph needs a new pool
+    fast.kernels._graph_decoders = None  # so the graph needs a new pool
     expected = answers(plain, None, 3)
     torch.empty(200 * MB, dtype=torch.uint8, device=DEVICE)  # freed at once, into the allocator's cache
     limit_memory(spare_bytes=0)
@@ -122,10 +123,11 @@ def test_each_attention_kernel_equals_the_cpus(queries, keys, dtype):
     inputs = [torch.randn(shape, generator=generator, requires_grad=True) for shape in shapes]
 
     def outcome(attend, device, dtype):
-        mask = None if queries == keys else attention.Packing(keys - queries, [queries])
+        mask = None if queries == keys else attention.PackedMask(keys - queries, [queries])
         views = [each.to(device, dtype).split(len(each))[0] for each in inputs]  # as a pass of several videos has
         output = attend(*views, 0.1, mask).float().cpu()
         return output, *torch.autograd.grad(output.square().sum(), inputs)
 
-    found, exact = outcome(attention.attend, DEVICE, dtype), outcome(Kernels().attend, "cpu", torch.float32)
+    found = outcome(attention.attend, DEVICE, dtype)
+    exact = outcome(Kernels().attend, "cpu", torch.float32)
     assert all((ours - theirs).norm() < 0.02 * theirs.norm() for ours, theirs in zip(found, exact, strict=True))

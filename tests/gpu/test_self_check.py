@@ -69,29 +69,31 @@ def joined_layers_share_one_mask(monkeypatch):
 
 
 def the_graph_reads_stale_rope_tables(monkeypatch):
-    load, kept_alive = Decoder.load, []
+    load = Decoder.load
+    kept_alive = []
 
     def load_elsewhere(decoder, *arguments):
         if isinstance(decoder, graphs.GraphDecoder):
-            kept_alive.append(decoder.tables)
-            decoder.tables = []
+            kept_alive.append(decoder.rope_tables)
+            decoder.rope_tables = []
         load(decoder, *arguments)
 
     monkeypatch.setattr(Decoder, "load", load_elsewhere)
 
 
 def the_graph_reads_a_stale_adapter(monkeypatch):
-    decoder, first = graphs.Graphs.decoder, []
+    decoder = graphs.GraphDecoders.decoder
+    first = []
 
-    def with_the_first_lora(self, lora, starts):
+    def with_the_first_lora(self, lora, rows):
         first.append(lora)
-        return decoder(self, first[0], starts)
+        return decoder(self, first[0], rows)
 
-    monkeypatch.setattr(graphs.Graphs, "decoder", with_the_first_lora)
+    monkeypatch.setattr(graphs.GraphDecoders, "decoder", with_the_first_lora)
 
 
 def the_decoder_ignores_dropout(monkeypatch):
-    monkeypatch.setattr(graphs, "FewRowsUpdate", lambda a, b, mask: graphs.Update(a, b))
+    monkeypatch.setattr(graphs, "FewRowsDelta", lambda a, b, mask: graphs.LoraDelta(a, b))
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,8 @@ def backward(grad_out, **arguments):
 
 def _for_cpu(query, key, value, attn_bias=None, is_causal=False, scale=None, ends_at_last_key=False, **_):
     """FlashAttention aligns a causal mask with the last key. The other kernels, and the CPU's, with the first."""
-    queries, keys = query.shape[2], key.shape[2]
+    queries = query.shape[2]
+    keys = key.shape[2]
     if is_causal and ends_at_last_key and queries != keys:
         attn_bias = torch.full((queries, keys), -torch.inf).triu(keys - queries + 1)
         is_causal = False

@@ -6,10 +6,9 @@ from unittest.mock import patch
 
 import torch
 
-from s3t.engine import loading, support
+from s3t.engine import decoding, loading, support
 from s3t.engine.cuda import self_check
 from s3t.engine.decoding import Decoder
-from s3t.engine.packed import PackedEngine
 from s3t.training.trainer import Trainer
 
 MEASURE = 0.1  # for every loss, and for the gradient's norm
@@ -24,36 +23,36 @@ class Script:
 @contextmanager
 def scripted_values():
     script = Script()
-    read_choices = PackedEngine._choices
+    choose_tokens = decoding._choose_tokens
     read_reports = Trainer._reports
 
-    def choices(engine, logits):
-        read_choices(engine, logits)
-        return [script.token] * len(logits)
+    def scripted_choices(scores, banned, **options):
+        choose_tokens(scores, banned, **options)
+        return [script.token] * len(scores)
 
     def reports(trainer, outcomes, norm):
         found, _ = read_reports(trainer, outcomes, norm)
         return [each | {"measures": dict.fromkeys(each["measures"], MEASURE)} for each in found], MEASURE
 
     @torch.no_grad()
-    def decode(decoder, starts, ends, banned):
-        """No guess is ever right, so each token takes a step."""
-        decoder.load(starts, ends, banned)
-        steps_left = max(start.limit for start in starts)
-        for burst in decoder.bursts():
-            for _ in range(min(burst, steps_left)):
-                decoder.advance()
+    def decode(decoder, rows, special_tokens):
+        """No speculative token is ever accepted, so each token takes a step."""
+        decoder.load(rows, special_tokens)
+        steps_left = max(row.max_new_tokens for row in rows)
+        for steps in decoder.sync_intervals():
+            for _ in range(min(steps, steps_left)):
+                decoder.run_step()
             decoder.counters.tolist()
-            steps_left -= burst
+            steps_left -= steps
             if steps_left <= 0:
-                return [[script.token] * start.limit for start in starts]
+                return [[script.token] * row.max_new_tokens for row in rows]
         return None
 
     replacements = [
-        (loading, "check_sight", lambda *_: None),
+        (loading, "check_vision", lambda *_: None),
         (support, "_logits_agree", lambda *_: True),
         (self_check, "disagreement", lambda *_: None),
-        (PackedEngine, "_choices", choices),
+        (decoding, "_choose_tokens", scripted_choices),
         (Trainer, "_reports", reports),
         (Decoder, "decode", decode),
     ]

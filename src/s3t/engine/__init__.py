@@ -1,4 +1,16 @@
-"""How passes run: preparing views ahead, packing, key-value buffers, LoRA and decoding.
+"""Runs a video LLM for the methods, behind the `Backbone` protocol. `loading.load_engine` is the way in.
 
-`loading.load_engine` is the way in. docs/architecture.md follows a clip through the rest.
+| To follow                                  | Read                                    |
+|--------------------------------------------|-----------------------------------------|
+| A view becoming a KV cache                 | `prefill.py`                            |
+| An answer being generated                  | `decoding.py`                           |
+| The logits of a given answer               | `scoring.py`                            |
+| One forward pass of the language model     | `passes.py`, then `block.py`            |
+| Frames becoming features                   | `vision.py`, then `encoding.py`         |
+| The adapter                                | `lora.py`, then `dropout.py`            |
+| What a device does faster                  | `kernels.py`, then `cuda/` or `cpu/`    |
+| A model whose blocks the engine can't run  | `general.py`                            |
+
+The language model's tensors have no batch axis. Sequences are packed end to end, so hidden states are
+tokens × hidden_size, and queries, keys and values are tokens × heads × head_dim.
 """

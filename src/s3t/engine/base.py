@@ -1,4 +1,4 @@
-"""What both engines share: the adapter's roles, and the checks on what the processor makes of a view."""
+"""What both engines share: the adapter's roles, and checks on the processor's output and on answers."""
 
 import re
 from abc import abstractmethod
@@ -17,7 +17,7 @@ from s3t.backbones.family import Family
 from s3t.engine.devices import device_of, pinned
 from s3t.engine.dropout import Dropout, coin_flips
 from s3t.engine.encoding import QUESTION
-from s3t.engine.lora import NO_LORA, Group, Lora
+from s3t.engine.lora import NO_LORA, LayerGroup, Lora
 from s3t.engine.prefetching import Prefetcher
 from s3t.errors import S3TError
 from s3t.storage.cache import Tensors
@@ -34,8 +34,9 @@ THINKS = (
 )
 # A mark that opens a thought, which no mark closes straight after
 THOUGHT = re.compile(r"(<think>|<\|channel>thought|◁think▷|\[THINK\])(?!\s*(</think>|<channel\|>|◁/think▷|\[/THINK\]))")
-THOUGHT_TOKENS = 24
-DRAWS_AHEAD = 4  # of dropout's coin flips, which take 2 MB each
+THOUGHT_TOKENS = 24  # at the start of an answer, in which such a mark is looked for
+PREFETCHED_DROPOUT_DRAWS = 4  # 2 MB each
+LOGGED_VIEW_SIZES = 2  # the student's and the teacher's
 
 
 class Engine(Backbone):
@@ -43,18 +44,17 @@ class Engine(Backbone):
 
     def __init__(self, model: Any, family: Family, facts: Json) -> None:
         super().__init__(model, family, facts)
-        self.is_quiet = False
-        """Whether the sizes of views go unlogged."""
-        self.joins: Sequence[Group] = ()
-        """The groups of layers that run as one."""
-        self._coin_flips = Prefetcher(self._draw_coin_flips, workers=1, depth=DRAWS_AHEAD)
-        self._thinks = False
-        self._announced: set[int] = set()
+        self.logs_view_sizes = True
+        self.joins: Sequence[LayerGroup] = ()
+        """The groups of linear layers that run as one."""
+        self._coin_flips = Prefetcher(self._draw_coin_flips, workers=1, depth=PREFETCHED_DROPOUT_DRAWS)
+        self._has_warned_of_thinking = False
+        self._logged_frame_counts: set[int] = set()
         self._frame_sizes: dict[tuple[int, int, bool], tuple[int, int]] = {}
 
     def use(self, adapter: Adapter | None) -> None:
-        """Refuses an adapter that was made for another model."""
-        if (adapter.full_weights_digest if adapter else "") != self.facts.get("full_weights", ""):
+        full_weights = adapter.full_weights_digest if adapter else ""
+        if full_weights != self.facts.get("full_weights", ""):
             raise S3TError("An adapter with whole weights can't be swapped in or out. Load it with `s3t.load`.")
         if adapter is not None:
             adapter.check_fits(self.model)
@@ -65,54 +65,68 @@ class Engine(Backbone):
 
     @property
     def is_training(self) -> bool:
-        """Whether the adapter in use has tensors that take gradients."""
-        return bool(self.adapter and any(each.requires_grad for each in self.adapter.tensors().values()))
-
-    def prefetch_dropout(self, seeds: Sequence[int]) -> None:
-        """A draw takes some 20 ms, during which a GPU would have nothing to do."""
-        if self.adapter and self.adapter.dropout:
-            self._coin_flips.prefetch([(self.adapter.dropout, seed) for seed in seeds])
+        if self.adapter is None:
+            return False
+        return any(tensor.requires_grad for tensor in self.adapter.tensors().values())
 
     def lora(self, role: Role, dropout_seed: int = 0) -> Lora:
         """The adapter as this role runs it."""
-        adapter, dropout = self.adapter, None
+        adapter = self.adapter
         if adapter is None or not adapter.factors or role is Role.REFERENCE:
             return NO_LORA
+        dropout = None
         if role is Role.STUDENT and adapter.dropout:
             flips = self._coin_flips.take((adapter.dropout, dropout_seed))
-            like = next(iter(adapter.factors.values())).a.new_empty(0, dtype=self.model.dtype)
+            first_factors = next(iter(adapter.factors.values()))
+            like = first_factors.a.new_empty(0, dtype=self.model.dtype)
             dropout = Dropout.draw(adapter.dropout, dropout_seed, list(adapter.factors), like, flips)
         with torch.set_grad_enabled(role is Role.STUDENT):
             return Lora(adapter, self.model.dtype, dropout, self.joins)
 
-    def _draw_coin_flips(self, key: tuple[float, int]) -> Tensor:
-        return pinned(coin_flips(*key), self.device)
+    def prefetch_dropout(self, seeds: Sequence[int]) -> None:
+        # A draw takes some 20 ms, during which a GPU would have nothing to do.
+        if self.adapter and self.adapter.dropout:
+            self._coin_flips.prefetch([(self.adapter.dropout, seed) for seed in seeds])
+
+    def _draw_coin_flips(self, probability_and_seed: tuple[float, int]) -> Tensor:
+        return pinned(coin_flips(*probability_and_seed), self.device)
 
     def prefill_many(
         self, views: Sequence[View | None], role: Role = Role.TEACHER, dropout_seed: int = 0
     ) -> list[Reading]:
-        """The first two sizes of view are logged, with their pixels and tokens."""
         lora = self.lora(role, dropout_seed)
         with torch.set_grad_enabled(role is Role.STUDENT):
-            readings = self._open_many(views, role, lora)
+            readings = self._make_readings(views, role, lora)
         for reading in readings:
-            self._announce(reading)
+            self._log_view_size(reading)
         return readings
 
     @abstractmethod
-    def _open_many(self, views: Sequence[View | None], role: Role, lora: Lora) -> list[Reading]: ...
+    def _make_readings(self, views: Sequence[View | None], role: Role, lora: Lora) -> list[Reading]: ...
+
+    def _log_view_size(self, reading: Reading) -> None:
+        if not self.logs_view_sizes or reading.view is None or reading.frame_size is None:
+            return
+        frames = len(reading.view.indices)
+        if frames in self._logged_frame_counts or len(self._logged_frame_counts) >= LOGGED_VIEW_SIZES:
+            return
+        self._logged_frame_counts.add(frames)
+        subject = f"A view of {frames} frames" if frames > 1 else "One frame"
+        log.info("%s at %d×%d takes %d tokens.", subject, *reading.frame_size, reading.tokens)
 
     def process(self, view: View, question: str) -> Tensors:
-        """The processor's output, once it is known to have the frame size of this footage's other views."""
+        """Run the processor, and check that it makes frames of the size that it made for this footage before."""
         is_image = view.is_image and self.family.takes_images
         with named_failure(f"The processor of '{self.family.settings.model}' fails on {view.clip.name}"):
             inputs = self.family.process_image(view, question) if is_image else self.family.process(view, question)
         self.family.check_size(inputs)
+
         size = self.family.frame_size(inputs)
-        if (usual := self._frame_sizes.setdefault((view.clip.width, view.clip.height, is_image), size)) != size:
+        earlier_size = self._frame_sizes.setdefault((view.clip.width, view.clip.height, is_image), size)
+        if size != earlier_size:
             raise S3TError(
-                f"This model's processor makes frames {size} in a view of {len(view.indices)} and {usual} in another,"
-                " so views would differ in more than time. Use smaller footage or fewer frames."
+                f"This model's processor makes frames {size} in a view of {len(view.indices)} and {earlier_size} in"
+                " another, so views would differ in more than time. Use smaller footage or fewer frames."
             )
         return inputs
 
@@ -120,28 +134,25 @@ class Engine(Backbone):
         """A function that says whether an answer's tokens hold one of the `stop` strings."""
         strings = stop_strings(stop)
 
-        def has_stopped(tokens: Sequence[int]) -> bool:
-            text = self.tokenizer.decode(list(tokens), skip_special_tokens=True) if strings else ""
-            return any(each in text for each in strings)
+        def has_stop_string(tokens: Sequence[int]) -> bool:
+            if not strings:
+                return False
+            text = self.tokenizer.decode(list(tokens), skip_special_tokens=True)
+            return any(string in text for string in strings)
 
-        return has_stopped
+        return has_stop_string
 
     def watched(self, answers: list[list[int]]) -> list[list[int]]:
-        """The same answers. The first time that one is a thought, it warns."""
-        for tokens in answers if not self._thinks else ():
-            if THOUGHT.search(self._prompt_end + self.tokenizer.decode(tokens[:THOUGHT_TOKENS])):
-                self._thinks = True
-                log.warning(THINKS, self.family.settings.model)
-                break
+        """Return the answers as they are. The first time that one begins with a thought, warn."""
+        if not self._has_warned_of_thinking and any(self._begins_with_thought(answer) for answer in answers):
+            self._has_warned_of_thinking = True
+            log.warning(THINKS, self.family.settings.model)
         return answers
+
+    def _begins_with_thought(self, answer: list[int]) -> bool:
+        opening = self._prompt_end + self.tokenizer.decode(answer[:THOUGHT_TOKENS])  # the template may open it
+        return THOUGHT.search(opening) is not None
 
     @cached_property
     def _prompt_end(self) -> str:
         return self.family.render(QUESTION, video=False).rpartition(QUESTION)[2]
-
-    def _announce(self, reading: Reading) -> None:
-        count = len(reading.view.indices) if reading.view else 0
-        if reading.frame_size and not self.is_quiet and len(self._announced) < 2 and count not in self._announced:
-            self._announced.add(count)
-            what = f"A view of {count} frames" if count > 1 else "One frame"
-            log.info("%s at %d×%d takes %d tokens.", what, *reading.frame_size, reading.tokens)

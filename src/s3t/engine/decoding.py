@@ -1,10 +1,36 @@
-"""Decoding of many answers at once, over buffers that are allocated once and written in place.
+"""Decoding: generating answers, several at once, with speculative tokens.
 
-A step reads nothing back to the host and changes no shape, so `cuda.graphs` can capture it as it is.
+Generating one token at a time reads all the model's weights for each token. Speculation saves most of those reads.
+Tokens that are likely to come next are run together with the last known one, and the model's choice after each is
+compared with the token that was speculated there. They are accepted up to the first mismatch, where the model's own
+choice is taken. So every run yields at least one token, and the answer is the one that it would be without speculation.
+There is no draft model. The speculative tokens come from the request's draft, which in training is the answer that
+this clip got last time, and from the answer so far.
+
+`generate` works in rounds of two phases. Most answers need only one round.
+
+1. Verify (`_verify_drafts`). One ordinary forward pass runs each question and its whole draft after the video's KV
+   cache. If the draft holds to its end, the answer is finished, and its logits are kept so that scoring needs no pass.
+
+       text run          question   a    red   ball        (the draft is "a red ball <end>")
+       model's choices   a          red  cube  ...
+       accepted          a          red  cube              ("cube" replaces "ball", and later choices are void)
+
+2. Step (`Decoder`). Each unfinished answer becomes a row of a batch, and the pass's keys and values are copied into
+   the decoder's buffers. A step runs each row's last token and a few speculative ones (`speculate`), writes their keys
+   and values in place, and accepts tokens as above. Nothing is rolled back: the next step overwrites what was rejected.
+
+An answer ends at an end token, at a stop string or at its limit. The buffers hold a fixed number of new tokens, since
+a limit may be thousands and most answers are short. An answer that fills them goes on in a new round with larger ones.
+
+A choice is the argmax of the logits, without the banned tokens. Sampling adds seeded Gumbel noise before the argmax,
+so it works with speculation too. A step changes no shape and reads nothing back to the host, which lets
+`cuda/graphs.py` capture it, as it is, in a CUDA graph.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import repeat
 from typing import NamedTuple, Self
 
@@ -13,295 +39,603 @@ from torch import Tensor
 from torch.nn.attention import sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-from s3t.engine.attention import ALIGNMENT, ANY_SHAPE, latest
-from s3t.engine.block import Angles, Block
-from s3t.engine.blocks.qwen3_5 import RecurrentBlock, State
+from s3t.backbones.base import Request, Role
+from s3t.engine.attention import ANY_SHAPE_BACKENDS, MASK_ALIGNMENT, round_up, within_window
+from s3t.engine.base import NAN_LOGITS
+from s3t.engine.block import Block, BlockLora, Rope
+from s3t.engine.blocks.qwen3_5 import RecurrentBlock, RecurrentState
 from s3t.engine.devices import to_device
-from s3t.engine.drafts import GAP, guess
+from s3t.engine.kv_cache import LayerKV, PassCache
 from s3t.engine.language import LanguageModel
-from s3t.engine.lora import Lora, Updates
-from s3t.engine.sampling import Sampling, with_noise
+from s3t.engine.lora import Lora
+from s3t.engine.prefill import PrefillEngine, Prefix, Text
+from s3t.engine.sampling import Sampling, samplings, with_noise
+from s3t.errors import S3TError
 
-CONTEXT = 128  # tokens of the draft and the answer so far that guesses are looked up in
-HIDDEN = -30_000.0  # the bias on a key that can't be seen. Unlike -inf, it gives no NaN where all are hidden.
+FIRST_TOKEN_BUDGET = 64  # new tokens for each answer in the first round
+TOKEN_BUDGET_GROWTH = 4  # from one round to the next
+EAGER_STEP_TOKENS = 12  # in a step that speculates outside a CUDA graph
+LOOKUP_TOKENS = 128  # of the draft and the answer so far, in which speculative tokens are looked up
+LONGEST_MATCH = 4  # tokens that such a lookup compares
+NO_TOKEN = -1
+MASKED = -30_000.0  # the bias on a key that can't be seen. Unlike -inf, it gives no NaN where all are masked.
 
-Layers = Sequence[tuple[Tensor, Tensor]]
+
+class SpecialTokens(NamedTuple):
+    """Token ids, on the model's device."""
+
+    end: Tensor
+    """An answer ends after any of these."""
+    banned: Tensor
+    """These are never chosen."""
 
 
-@dataclass(frozen=True, eq=False)
-class Trace:
-    """What a pass leaves of one video and its texts. That video's next pass may overwrite the texts' part."""
+@dataclass(eq=False)
+class Answer:
+    """What the host knows of an answer while it is being generated."""
 
-    keys_values: Layers
-    """For each block that makes them: the video's, and then the texts'."""
-    recurrent: Sequence[tuple[State, Tensor]]
-    """For each recurrent block: its state after the video, and the texts' inputs to its `mix`."""
+    prefix: Prefix
+    question: tuple[int, ...]
+    """The prompt's tokens after the video."""
+    draft: Sequence[int]
+    max_tokens: int
+    end_tokens: Collection[int]
+    has_stop_string: Callable[[Sequence[int]], bool]
+    sampling: Sampling | None
+    tokens: list[int] = field(default_factory=list)
 
     @property
-    def length(self) -> int:
-        """In tokens."""
-        return len(self.keys_values[0][0])
+    def is_finished(self) -> bool:
+        has_ended = bool(self.tokens) and self.tokens[-1] in self.end_tokens
+        return has_ended or len(self.tokens) >= self.max_tokens or self.has_stop_string(self.tokens)
+
+    def draft_to_verify(self) -> Sequence[int]:
+        """The speculative tokens of the next pass. Only the first round has any."""
+        if self.tokens:
+            return ()
+        # Nothing is predicted from the last token. Without it, this is the very text that scoring the draft would run.
+        return self.draft[: self.max_tokens][:-1]
+
+    def text(self) -> Text:
+        """What the next pass runs after the video."""
+        return Text(self.prefix, (*self.question, *self.tokens, *self.draft_to_verify()))
+
+    def accept(self, choices: Sequence[int]) -> None:
+        """Append that pass's choices, up to and including the first that differs from the draft."""
+        expected = [*self.draft_to_verify(), NO_TOKEN]
+        for choice, drafted in zip(choices, expected, strict=True):
+            self.tokens.append(choice)
+            if choice != drafted or self.is_finished:
+                return
+
+    def extend(self, new_tokens: Sequence[int]) -> None:
+        """Append a decoder's tokens. It may have run past a stop string, so they are cut where that is complete."""
+        tokens = [*self.tokens, *new_tokens]
+        length = bisect_left(range(len(tokens)), True, key=lambda length: self.has_stop_string(tokens[:length]))
+        self.tokens = tokens[:length]
 
 
 @dataclass(frozen=True)
-class Start:
-    """An answer that has begun. Every token before its last one has keys and values."""
+class Continuation:
+    """An unfinished answer, as a `Decoder` takes it over. Every token before its last one has keys and values."""
 
-    trace: Trace
-    """Of the pass that began it. Answers about one video have the same object."""
-    video: int
-    """How many of its tokens are the video's."""
-    own: range
-    """Those of this question and answer."""
+    cache: PassCache
+    """What the pass left of the video and its texts. Answers about one video have the same object."""
+    video_length: int
+    text_rows: range
+    """Where this question and answer are in `cache`."""
     next_position: Tensor
-    """The position id that follows the video."""
+    """The position id of the first token after the video."""
     answer: Sequence[int]
     draft: Sequence[int]
-    limit: int
-    """How many more tokens to decode, at most."""
+    max_new_tokens: int
     sampling: Sampling | None = None
     """None means greedy. Answers that are decoded together have one temperature."""
-    has_stopped: Callable[[Sequence[int]], bool] = lambda _: False
-    """Whether a whole answer holds a stop string."""
+    has_stop_string: Callable[[Sequence[int]], bool] = lambda _: False
 
 
-class BlockInputs(NamedTuple):
-    """The arguments of `Block.project`, for one step's tokens."""
+def generate(
+    engine: PrefillEngine,
+    requests: Sequence[Request],
+    special_tokens: SpecialTokens,
+    max_tokens: int,
+    stop: Sequence[str],
+    temperature: float,
+    seed: int,
+) -> list[list[int]]:
+    """Each request's answer, as `Backbone.decode_many` describes it. A request's `answer` is its draft."""
+    has_stop_string = engine.stop_check(stop)
+    answers = []
+    for request, sampling in zip(requests, samplings(temperature, seed, len(requests)), strict=True):
+        prefix, question = engine.text_of(request._replace(answer=()))
+        context_left = engine.token_budget(prefix.kv_cache.length + len(question))
+        limit = min(max_tokens, context_left)
+        answers.append(Answer(prefix, question, request.answer, limit, engine.end_tokens, has_stop_string, sampling))
 
-    hidden: Tensor
-    cos: Tensor
-    sin: Tensor
-    positions: Tensor
-    updates: Updates
+    token_budget = FIRST_TOKEN_BUDGET
+    while unfinished := [answer for answer in answers if not answer.is_finished]:
+        texts = [answer.text() for answer in unfinished]
+        for batch in engine.batches(texts, range(len(texts))):
+            _run_round(engine, [unfinished[index] for index in batch], special_tokens, token_budget)
+        token_budget *= TOKEN_BUDGET_GROWTH
+    return [answer.tokens for answer in answers]
+
+
+def _run_round(
+    engine: PrefillEngine, answers: Sequence[Answer], special_tokens: SpecialTokens, token_budget: int
+) -> None:
+    continuations = _verify_drafts(engine, answers, special_tokens, token_budget)
+    if not continuations:
+        return
+    rows = list(continuations.values())
+    decoder = _decoder_for(engine, answers[0].prefix.lora, rows)
+    for answer, new_tokens in zip(continuations, decoder.decode(rows, special_tokens), strict=True):
+        answer.extend(new_tokens)
+
+
+# Phase 1: one pass over the questions and their drafts
+
+
+def _verify_drafts(
+    engine: PrefillEngine, answers: Sequence[Answer], special_tokens: SpecialTokens, token_budget: int
+) -> dict[Answer, Continuation]:
+    """Give each answer at least one more token. Returns where a decoder takes over those that aren't finished."""
+    texts = [answer.text() for answer in answers]
+    # There is a choice after the last known token, and one after each token of the draft.
+    choice_counts = [1 + len(answer.draft_to_verify()) for answer in answers]
+
+    first = answers[0].prefix  # a batch has one role and one LoRA
+    with torch.set_grad_enabled(first.role is Role.STUDENT):  # a student's logits may end up in the loss
+        output = engine.run(texts)
+        logits = engine.language.logits(output.last_rows(choice_counts), first.lora)  # choices × vocabulary
+        logits_by_answer = logits.split(choice_counts)
+    scores = _sampling_scores(logits.detach(), answers, choice_counts)
+    choices = iter(_choose_tokens(scores, special_tokens.banned, refuses_nan=not engine.is_training))
+
+    # The pass leaves a cache for each prefix: the video's rows, and then its texts' one after another.
+    prefixes = dict.fromkeys(answer.prefix for answer in answers)
+    caches = dict(zip(prefixes, output.caches, strict=True))
+    next_text_row = {prefix: prefix.kv_cache.length for prefix in prefixes}
+
+    continuations = {}
+    for answer, text, answer_logits in zip(answers, texts, logits_by_answer, strict=True):
+        prefix = answer.prefix
+        text_start = next_text_row[prefix]
+        next_text_row[prefix] += len(text.tokens)
+
+        is_first_round = not answer.tokens
+        answer.accept([next(choices) for _ in range(len(answer_logits))])
+        if answer.is_finished:
+            if is_first_round and len(answer.tokens) == len(answer_logits):  # so the pass has scored this very answer
+                prefix.decoded_logits = {(text.tokens, len(answer.tokens)): answer_logits}
+            continue
+
+        # The newest token hasn't been run yet. The rows from there on belong to the rejected part of the draft.
+        valid_rows = len(answer.question) + len(answer.tokens) - 1
+        continuations[answer] = Continuation(
+            cache=caches[prefix],
+            video_length=prefix.kv_cache.length,
+            text_rows=range(text_start, text_start + valid_rows),
+            next_position=prefix.next_position,
+            answer=list(answer.tokens),
+            draft=answer.draft,
+            max_new_tokens=min(token_budget, answer.max_tokens - len(answer.tokens)),
+            sampling=answer.sampling,
+            has_stop_string=answer.has_stop_string,
+        )
+    return continuations
+
+
+def _sampling_scores(logits: Tensor, answers: Sequence[Answer], choice_counts: list[int]) -> Tensor:
+    """What the choices are the argmax of: the logits, with noise if the answers are sampled."""
+    scores = []
+    for answer, answer_logits in zip(answers, logits.split(choice_counts), strict=True):
+        if answer.sampling is None:  # then all of them are greedy
+            return logits
+        answer_indices = len(answer.tokens) + torch.arange(len(answer_logits), device=logits.device)
+        scores.append(with_noise(answer_logits, answer.sampling.temperature, answer.sampling.seed, answer_indices))
+    return torch.cat(scores)
+
+
+def _choose_tokens(scores: Tensor, banned: Tensor, *, refuses_nan: bool) -> list[int]:
+    """Each row's argmax. NaN would decode as token 0 and count as a wrong answer. In training it only skips a step."""
+    choices = scores.index_fill(1, banned, -torch.inf).argmax(1)
+    *tokens, has_nan = torch.cat([choices, scores.isnan().any()[None]]).tolist()  # one wait for the device, not two
+    if has_nan and refuses_nan:
+        raise S3TError(NAN_LOGITS)
+    return tokens
+
+
+# Phase 2: steps over fixed buffers
+
+
+def _decoder_for(engine: PrefillEngine, lora: Lora, rows: Sequence[Continuation]) -> "Decoder":
+    model = engine.language
+    graph_decoder = engine.kernels.for_decoding(model, lora).graph_decoder(model, lora, rows)
+    if graph_decoder is not None:
+        return graph_decoder
+    # Off the fast path every token costs arithmetic, so speculation pays only for a lone answer that has a draft.
+    # A recurrent state can't take a rejected token back.
+    speculates = len(rows) == 1 and len(rows[0].draft) > 0 and not model.recurrent_blocks
+    step_tokens = EAGER_STEP_TOKENS if speculates else 1
+    return Decoder(model, lora, DecoderShape.fitting(rows, len(rows), step_tokens))
 
 
 class DecoderShape(NamedTuple):
-    """A step runs rows × width tokens: each row's last one, and guesses at the next."""
+    """The sizes that stay fixed for a decoder's life."""
 
-    rows: int
-    width: int
-    room: int
-    """New tokens in a row."""
-    capacity: int
-    """Keys in all: the videos', the questions', and each row's room."""
+    batch_size: int
+    step_tokens: int
+    """Tokens that a step runs for each row: its last one, and then speculative ones."""
+    token_budget: int
+    """New tokens that a row can hold."""
+    kv_capacity: int
+    """Slots in each KV buffer."""
+
+    @property
+    def slots_per_row(self) -> int:
+        """A row's last step may write speculative tokens beyond its budget."""
+        return self.token_budget + self.step_tokens
 
     @classmethod
-    def fitting(cls, starts: Sequence[Start], rows: int, width: int, room: int = 0, multiple: int = ALIGNMENT) -> Self:
-        """The smallest with at least this `room`, whose capacity is a `multiple`."""
-        room = max(room, *(start.limit for start in starts))
-        capacity = sum(trace.length for trace in {start.trace for start in starts}) + rows * (room + width)
-        return cls(rows, width, room, capacity + -capacity % multiple)
+    def fitting(
+        cls,
+        rows: Sequence[Continuation],
+        batch_size: int,
+        step_tokens: int,
+        min_token_budget: int = 0,
+        capacity_multiple: int = MASK_ALIGNMENT,
+    ) -> Self:
+        """The smallest shape that holds these rows."""
+        token_budget = max(min_token_budget, *(row.max_new_tokens for row in rows))
+        prompt_slots = sum(cache.length for cache in {row.cache for row in rows})
+        new_slots = batch_size * (token_budget + step_tokens)
+        return cls(batch_size, step_tokens, token_budget, round_up(prompt_slots + new_slots, capacity_multiple))
+
+
+class StepInputs(NamedTuple):
+    """What one block takes in a step. The tokens are all the rows', batch_size × step_tokens in one axis."""
+
+    hidden: Tensor
+    rope: Rope
+    lora: BlockLora
+    layer_input: Tensor | None
 
 
 class Decoder:
-    """All rows share one buffer of keys and one of values in each layer. A mask says which keys are whose."""
+    """Decodes a batch of answers over buffers that are allocated once and written in place.
 
-    def __init__(self, model: LanguageModel, lora: Lora, shape: DecoderShape, buffers: Layers = ()) -> None:
-        self.model, self.lora, self.updates, self.shape, self.buffers = model, lora, model.updates(lora), shape, buffers
-        rows, width, room, capacity = shape
+    In each layer, all rows share one buffer of keys and one of values, so a video is stored once however many
+    questions it has. A mask says which slots a row sees.
+
+        | video A, its texts | video B, its texts | unused | row 0's new tokens | row 1's new tokens | ...
+
+    A CUDA graph replays on the addresses that it was captured with. So a tensor that a step reads is never replaced,
+    only overwritten.
+    """
+
+    def __init__(
+        self, model: LanguageModel, lora: Lora, shape: DecoderShape, kv_buffers: Sequence[LayerKV] = ()
+    ) -> None:
+        self.model = model
+        self.lora = lora
+        self.shape = shape
+        self.deltas = model.deltas_by_block(lora)
+        self.cache_indices = model.cache_indices()
+        batch_size = shape.batch_size
+
         with torch.device(model.device):
-            self.texts = torch.zeros(rows, CONTEXT + room + width, dtype=torch.long)
-            """Each row's context for guessing, which ends with the answer so far, and then its new tokens."""
-            self.counters = torch.zeros(4, rows, dtype=torch.long)
-            self.count, self.limit, self.first_position, self.draft_column = self.counters
-            self.past = torch.zeros(rows, capacity, dtype=torch.bool)
-            """The keys that each row could see at its start."""
+            # Each row's tokens. The first LOOKUP_TOKENS columns end with: its draft, NO_TOKEN, its answer so far.
+            # New tokens follow.
+            self.history = torch.zeros(batch_size, LOOKUP_TOKENS + shape.slots_per_row, dtype=torch.long)
+
+            # Four numbers for each row, as views of one tensor so that one copy loads them.
+            self.counters = torch.zeros(4, batch_size, dtype=torch.long)
+            self.generated = self.counters[0]  # new tokens so far
+            self.limit = self.counters[1]  # a row is finished when `generated` reaches this. An end token lowers it.
+            self.prompt_length = self.counters[2]  # tokens that had keys and values at the start
+            self.draft_column = self.counters[3]  # where in `history` the draft is as far along as the answer was
+
+            self.prompt_mask = torch.zeros(batch_size, shape.kv_capacity, dtype=torch.bool)  # slots seen at the start
+
+            # For sampling, whose noise depends on the seed and on a token's index in its answer
             self.temperature = torch.ones(())
-            self.seeds, self.first_index = torch.zeros(2, rows, 1, dtype=torch.long)
-            """For sampling: each row's seed, and the index in its answer of its first new token."""
-            self.slots, self.columns = torch.arange(capacity), torch.arange(width)
-            self.table_rows = torch.arange(rows)[:, None] * (room + width)
-            self.first_slot = self.table_rows + capacity - rows * (room + width)
-        self.tables: list[Angles] = []
-        """The angles at every place in every row's room, for each block."""
-        self.ends = self.banned = self.columns[:0]
-        self.states: list[State] = []
-        """Each recurrent block's, for all rows. A state can't take a wrong guess back, so it needs a `width` of 1."""
-        self.places = model.places()
-        self.samples = False
+            self.seeds, self.first_answer_index = torch.zeros(2, batch_size, 1, dtype=torch.long)
+
+            self.all_slots = torch.arange(shape.kv_capacity)
+            self.step_offsets = torch.arange(shape.step_tokens)
+            # Where each row's new tokens begin, in the RoPE tables and in the KV buffers: batch_size × 1
+            self.first_rope_row = torch.arange(batch_size)[:, None] * shape.slots_per_row
+            self.first_slot = self.first_rope_row + shape.kv_capacity - batch_size * shape.slots_per_row
+
+        # `load` fills in the rest.
+        self.kv_buffers = kv_buffers  # for each layer: kv_capacity (or more) × kv_heads × head_dim
+        self.rope_tables: list[Rope] = []  # for each block: a row for every new token that any row can have
+        self.recurrent_states: list[RecurrentState] = []  # for each recurrent block
+        self.special_tokens = SpecialTokens(end=self.step_offsets[:0], banned=self.step_offsets[:0])
+        self.is_sampling = False
 
     @torch.no_grad()
-    def decode(self, starts: Sequence[Start], ends: Tensor, banned: Tensor) -> list[list[int]]:
-        """Each answer's new tokens. It stops after one of `ends`, and never holds one of `banned`."""
-        self.load(starts, ends, banned)
-        for steps in self.bursts():
+    def decode(self, rows: Sequence[Continuation], special_tokens: SpecialTokens) -> list[list[int]]:
+        """Each row's new tokens."""
+        self.load(rows, special_tokens)
+        for steps in self.sync_intervals():
             for _ in range(steps):
-                self.advance()
-            state = torch.cat([self.count[:, None], self.limit[:, None], self.texts[:, CONTEXT:]], 1).tolist()
-            answers, is_done = [], True
-            for start, (count, limit, *tokens) in zip(starts, state, strict=False):
-                answers.append(tokens[:count])
-                is_done &= count == limit or start.has_stopped([*start.answer, *answers[-1]])
-            if is_done:
-                break
-        return answers
+                self.run_step()
 
-    def bursts(self) -> Iterator[int]:
-        """How many steps to take between looks at whether all rows have ended."""
+            # The only wait for the device: one read of every row's progress and tokens
+            progress = torch.cat([self.generated[:, None], self.limit[:, None], self.history[:, LOOKUP_TOKENS:]], 1)
+            new_tokens = []
+            all_finished = True
+            for row, (generated, limit, *tokens) in zip(rows, progress.tolist(), strict=False):  # without the padding
+                new_tokens.append(tokens[:generated])
+                if generated < limit and not row.has_stop_string([*row.answer, *new_tokens[-1]]):
+                    all_finished = False
+            if all_finished:
+                break
+        return new_tokens
+
+    def sync_intervals(self) -> Iterator[int]:
+        """How many steps to take before each look at whether all rows have finished."""
         return repeat(1)
 
-    def advance(self) -> Tensor:
-        """`step`, in whichever way is fastest."""
+    def run_step(self) -> Tensor:
+        """Call `step`. `GraphDecoder` replays a captured one instead."""
         return self.step()
 
-    def load(self, starts: Sequence[Start], ends: Tensor, banned: Tensor) -> None:
-        """Set every buffer for these answers. Rows beyond them are finished from the start."""
-        rows, width, room, capacity = self.shape
-        self.ends, self.banned = ends, banned
-        offsets = self._copy_keys_values(starts)
-        texts, counters = torch.full(self.texts.shape, GAP), torch.zeros(self.counters.shape, dtype=torch.long)
-        past = torch.zeros(rows, capacity, dtype=torch.bool)
-        for row, start in enumerate(starts):
-            offset, context = offsets[start.trace], [*start.draft, GAP, *start.answer][-CONTEXT:]
-            past[row, offset : offset + start.video] = True
-            past[row, offset + start.own.start : offset + start.own.stop] = True
-            texts[row, CONTEXT - len(context) : CONTEXT] = torch.tensor(context)
-            in_draft = CONTEXT - 2 - len(start.draft)  # the column of the draft's token where the answer now is
-            counters[1:, row] = torch.tensor([start.limit, start.video + len(start.own), in_draft])
-        for buffer, values in ((self.texts, texts), (self.counters, counters), (self.past, past)):
-            buffer.copy_(to_device(values, buffer.device))
-        padded = [*starts, *[starts[0]] * (rows - len(starts))]
-        self._load_sampling(padded)
-        self._load_states(padded)
-        tables = self.model.angles([each.next_position + len(each.own) + torch.arange(room + width) for each in padded])
-        self.tables = self.tables or tables
-        for kept, new in {id(kept): (kept, new) for kept, new in zip(self.tables, tables, strict=True)}.values():
-            _overwrite(kept, new)
-
-    def _load_sampling(self, starts: Sequence[Start]) -> None:
-        samplings = [start.sampling for start in starts if start.sampling]
-        self.samples = bool(samplings)
-        if self.samples:
-            seeds = torch.tensor([[each.seed] for each in samplings])
-            first_index = torch.tensor([[len(start.answer)] for start in starts])
-            self.temperature.fill_(samplings[0].temperature)
-            self.seeds.copy_(to_device(seeds, self.seeds.device))
-            self.first_index.copy_(to_device(first_index, self.seeds.device))
-
-    def _load_states(self, starts: Sequence[Start]) -> None:
-        """Each row's own tokens are mixed again from its video's state, which reads no weights to speak of."""
-        for place, block in enumerate(self.model.recurrent_blocks):
-            states, texts = zip(*(each.trace.recurrent[place] for each in starts), strict=True)
-            pairs = zip(texts, starts, strict=True)
-            own = [text[each.own.start - each.video : each.own.stop - each.video] for text, each in pairs]
-            _, state = block.mix_each(own, states)
-            if place == len(self.states):
-                self.states.append(state)
-            _overwrite(self.states[place], state)
-
-    def _copy_keys_values(self, starts: Sequence[Start]) -> dict[Trace, int]:
-        """Lay the videos end to end, and return where each begins. This is decoding's one copy of them."""
-        offsets, end, capacity = {}, 0, self.shape.capacity
-        self.buffers = self.buffers or buffers_like(starts[0].trace.keys_values, capacity)
-        for trace in dict.fromkeys(start.trace for start in starts):
-            offsets[trace], end = end, end + trace.length
-            for buffers, pair in zip(self.buffers, trace.keys_values, strict=True):
-                _overwrite([buffer[offsets[trace] : end] for buffer in buffers], pair)
-        for buffer in (buffer for pair in self.buffers for buffer in pair):
-            buffer[end:capacity] = 0  # a mask doesn't hide a NaN
-        return offsets
-
     def step(self) -> Tensor:
-        """Run each row's last token and its guesses, and keep the choices up to the first wrong guess.
+        """Run each row's last token and its speculative ones, and append those that are accepted.
 
-        Returns the logits: (rows × width) × vocabulary.
+        A finished row runs along with the others, and its count stays at its limit.
+        Returns the logits: (batch_size × step_tokens) × vocabulary.
         """
-        last, places = CONTEXT - 1 + self.count, self.count[:, None] + self.columns
-        tokens = self.texts.gather(1, last[:, None])
-        if self.shape.width > 1:
-            guessed = guess(self.texts, last, self.draft_column + self.count, self.shape.width - 1)
-            tokens = torch.cat([tokens, guessed], 1)
-        logits = self._forward(tokens.clamp(min=0).flatten(), places)
-        scores = logits.index_fill(1, self.banned, -torch.inf).view(*tokens.shape, -1)  # rows × width × vocabulary
-        if self.samples:
-            scores = with_noise(scores, self.temperature, self.seeds, self.first_index + places)
-        choices = scores.argmax(-1)
+        # The tokens to run, and each one's offset among its row's new slots: batch_size × step_tokens
+        last_column = LOOKUP_TOKENS - 1 + self.generated
+        offsets = self.generated[:, None] + self.step_offsets
+        tokens = self.history.gather(1, last_column[:, None])
+        if self.shape.step_tokens > 1:
+            draft_column = self.draft_column + self.generated
+            speculative = speculate(self.history, last_column, draft_column, self.shape.step_tokens - 1)
+            tokens = torch.cat([tokens, speculative], 1)
 
-        self.texts.scatter_(1, CONTEXT + places, choices)
-        is_end = (choices[..., None] == self.ends).any(-1)
-        confirmed = ((choices[:, :-1] == tokens[:, 1:]) & ~is_end[:, :-1]).cumprod(1).sum(1)
-        self.count.copy_(torch.minimum(self.count + confirmed + 1, self.limit))
-        self.limit.copy_(torch.where(is_end.gather(1, confirmed[:, None])[:, 0], self.count, self.limit))
+        logits = self._forward(tokens.clamp(min=0).flatten(), offsets)  # a padding row has NO_TOKEN
+
+        scores = logits.index_fill(1, self.special_tokens.banned, -torch.inf)
+        scores = scores.view(*tokens.shape, -1)  # batch_size × step_tokens × vocabulary
+        if self.is_sampling:
+            scores = with_noise(scores, self.temperature, self.seeds, self.first_answer_index + offsets)
+        choices = scores.argmax(-1)  # the model's choice after each token
+
+        # All choices are written down, and `generated` says how many of them count.
+        self.history.scatter_(1, LOOKUP_TOKENS + offsets, choices)
+
+        # A speculative token is accepted if the model chose it, the answer goes on after it, and so for all before it.
+        is_end = (choices[..., None] == self.special_tokens.end).any(-1)
+        is_match = (choices[:, :-1] == tokens[:, 1:]) & ~is_end[:, :-1]
+        accepted = is_match.cumprod(1).sum(1)
+        self.generated.copy_(torch.minimum(self.generated + accepted + 1, self.limit))  # + 1: the choice after those
+
+        has_ended = is_end.gather(1, accepted[:, None])[:, 0]
+        self.limit.copy_(torch.where(has_ended, self.generated, self.limit))
         return logits
 
-    def _forward(self, tokens: Tensor, places: Tensor) -> Tensor:
-        model, slots = self.model, self.first_slot + places
-        own = (self.slots >= self.first_slot[..., None]) & (self.slots <= slots[..., None])
-        visible, slots = (own | self.past[:, None]).flatten(0, 1), slots.flatten()
-        hidden = model.embed(tokens)
-        positions, rows = (self.first_position[:, None] + places).flatten(), (self.table_rows + places).flatten()
-        angles: dict[int, Angles] = {}
+    def _forward(self, tokens: Tensor, offsets: Tensor) -> Tensor:
+        """The language model on a step's tokens, which leaves their keys and values in the buffers."""
+        model = self.model
+
+        # A token sees its row's prompt, and its row's new slots up to its own.
+        slots = self.first_slot + offsets
+        is_earlier_new_slot = (self.all_slots >= self.first_slot[..., None]) & (self.all_slots <= slots[..., None])
+        visible = (is_earlier_new_slot | self.prompt_mask[:, None]).flatten(0, 1)  # tokens × kv_capacity
+        slots = slots.flatten()
+
+        hidden = model.embed(tokens)  # tokens × hidden_size
+        token_indices = (self.prompt_length[:, None] + offsets).flatten()  # these choose LoRA's dropout masks
+        rope_rows = (self.first_rope_row + offsets).flatten()
+        layer_inputs = model.layer_inputs(tokens, hidden, token_indices, self.lora)
+
+        # Most blocks share their RoPE table and their mask, so each distinct one is prepared once.
+        ropes: dict[int, Rope] = {}
         biases: dict[Hashable, Tensor] = {}
-        extras = model.layer_inputs(tokens, hidden, positions, self.lora)
-        layers = zip(model.blocks, self.places, self.updates, self.tables, extras, strict=True)
-        for block, place, updates, table, extra in layers:
-            if block.device != hidden.device:
-                hidden, visible, slots, rows = (each.to(block.device) for each in (hidden, visible, slots, rows))
-            if id(table) not in angles:
-                angles[id(table)] = table[0][rows], table[1][rows]
-            inputs = BlockInputs(hidden, *angles[id(table)], positions, updates)
+        for depth, block in enumerate(model.blocks):
+            if block.device != hidden.device:  # under a device map
+                hidden = hidden.to(block.device)
+                visible = visible.to(block.device)
+                slots = slots.to(block.device)
+                rope_rows = rope_rows.to(block.device)
+
+            table = self.rope_tables[depth]
+            if id(table) not in ropes:
+                ropes[id(table)] = Rope(table.cos[rope_rows], table.sin[rope_rows])
+            lora = BlockLora(self.deltas[depth], token_indices)
+            inputs = StepInputs(hidden, ropes[id(table)], lora, layer_inputs[depth])
+            cache_index = self.cache_indices[depth]
+
             if isinstance(block, RecurrentBlock):
-                hidden = self.recurrent_block(block, inputs, self.states[place])
+                hidden = self._recurrent_block(block, inputs, self.recurrent_states[cache_index])
                 continue
-            if (kind := (block.window, block.group, block.device)) not in biases:
-                bias = torch.where(latest(visible, block.window), 0, HIDDEN).to(hidden.dtype)
-                biases[kind] = self.shaped(bias.repeat_interleave(block.group, 0))
-            buffers = [each.to(block.device) for each in self.buffers[place]]  # borrowed ones may lie elsewhere
-            hidden = self.block(block, inputs, extra, buffers, slots, biases[kind])
+
+            mask_kind = (block.window, block.queries_per_kv, block.device)
+            if mask_kind not in biases:
+                bias = torch.where(within_window(visible, block.window), 0, MASKED).to(hidden.dtype)
+                biases[mask_kind] = self.arrange_bias(bias.repeat_interleave(block.queries_per_kv, 0))
+            buffers = self.kv_buffers[cache_index].to(block.device)  # those of another block may lie elsewhere
+            hidden = self.attention_block(block, inputs, buffers, slots, biases[mask_kind])
         return model.logits(hidden, self.lora)
 
-    def shaped(self, bias: Tensor) -> Tensor:
-        """From (tokens × group) × capacity to what `block` wants."""
+    def arrange_bias(self, bias: Tensor) -> Tensor:
+        """Lay out the mask, (tokens × queries_per_kv) × kv_capacity, as `attention_block` wants it."""
         return bias
 
-    def block(
-        self,
-        block: Block,
-        inputs: BlockInputs,
-        extras: Sequence[Tensor],
-        buffers: Sequence[Tensor],
-        slots: Tensor,
-        bias: Tensor,
+    def attention_block(
+        self, block: Block, inputs: StepInputs, buffers: LayerKV, slots: Tensor, bias: Tensor
     ) -> Tensor:
-        """One block on the step's tokens."""
-        queries, *carried = write_keys_values(block, inputs, buffers, slots)
-        keys, values = (each[None, : self.shape.capacity].transpose(1, 2) for each in buffers)
-        with sdpa_kernel(ANY_SHAPE):
+        queries, gate = write_kv(block, inputs, buffers, slots)
+        keys = buffers.keys[None, : self.shape.kv_capacity].transpose(1, 2)  # 1 × kv_heads × kv_capacity × head_dim
+        values = buffers.values[None, : self.shape.kv_capacity].transpose(1, 2)
+        with sdpa_kernel(ANY_SHAPE_BACKENDS):
             attended = scaled_dot_product_attention(queries[None], keys, values, bias, scale=block.scale)[0]
-        attended = by_token(attended, block.group)
-        return block.finish(inputs.hidden, attended, inputs.positions, inputs.updates, *carried, *extras)
+        return finish_block(block, inputs, attended, gate)
 
-    def recurrent_block(self, block: RecurrentBlock, inputs: BlockInputs, state: State) -> Tensor:
-        """One token for each row."""
-        mixed, gates = block.project(*inputs)
-        outputs, after = block.mix(mixed[:, None], state, torch.ones_like(self.count, device=mixed.device))
-        _overwrite(state, after)
-        return block.finish(inputs.hidden, outputs[:, 0], inputs.positions, inputs.updates, gates)
+    def _recurrent_block(self, block: RecurrentBlock, inputs: StepInputs, state: RecurrentState) -> Tensor:
+        """Run one token for each row, and advance the state in place."""
+        projected = block.before_attention(inputs.hidden, inputs.rope, inputs.lora)
+        lengths = torch.ones_like(self.generated, device=projected.queries.device)
+        outputs, new_state = block.recur(projected.queries[:, None], state, lengths)
+        _overwrite(state, new_state)
+        return block.after_attention(inputs.hidden, outputs[:, 0], inputs.lora, projected.gate, inputs.layer_input)
+
+    def load(self, rows: Sequence[Continuation], special_tokens: SpecialTokens) -> None:
+        """Set every buffer for these rows. The rest of the batch is padding, with a limit of 0."""
+        self.special_tokens = special_tokens
+        cache_starts = self._load_kv(rows)
+        self._load_tokens(rows, cache_starts)
+
+        padding = [rows[0]] * (self.shape.batch_size - len(rows))
+        padded_rows = [*rows, *padding]
+        self._load_sampling(padded_rows)
+        self._load_recurrent_states(padded_rows)
+        self._load_rope(padded_rows)
+
+    def _load_kv(self, rows: Sequence[Continuation]) -> dict[PassCache, int]:
+        """Copy the pass's caches end to end, and return the first slot of each. No step copies them again."""
+        if not self.kv_buffers:
+            self.kv_buffers = allocate_kv_buffers(rows[0].cache.layers, self.shape.kv_capacity)
+        cache_starts = {}
+        end = 0
+        for cache in dict.fromkeys(row.cache for row in rows):
+            start = end
+            end = start + cache.length
+            cache_starts[cache] = start
+            for buffers, layer in zip(self.kv_buffers, cache.layers, strict=True):
+                buffers.keys[start:end].copy_(layer.keys)
+                buffers.values[start:end].copy_(layer.values)
+        for buffers in self.kv_buffers:  # the rest may hold a NaN, which a mask doesn't hide
+            buffers.keys[end : self.shape.kv_capacity] = 0
+            buffers.values[end : self.shape.kv_capacity] = 0
+        return cache_starts
+
+    def _load_tokens(self, rows: Sequence[Continuation], cache_starts: dict[PassCache, int]) -> None:
+        # These are built on the host, and then copied whole.
+        history = torch.full(self.history.shape, NO_TOKEN)
+        counters = torch.zeros(self.counters.shape, dtype=torch.long)
+        prompt_mask = torch.zeros(self.prompt_mask.shape, dtype=torch.bool)
+        for index, row in enumerate(rows):
+            start = cache_starts[row.cache]
+            prompt_mask[index, start : start + row.video_length] = True
+            prompt_mask[index, start + row.text_rows.start : start + row.text_rows.stop] = True
+
+            lookup = [*row.draft, NO_TOKEN, *row.answer][-LOOKUP_TOKENS:]
+            history[index, LOOKUP_TOKENS - len(lookup) : LOOKUP_TOKENS] = torch.tensor(lookup)
+
+            # The answer's n-th token lies len(draft) + 1 columns after the draft's n-th.
+            last_column = LOOKUP_TOKENS - 1
+            draft_column = last_column - (len(row.draft) + 1)
+            prompt_length = row.video_length + len(row.text_rows)
+            counters[1:, index] = torch.tensor([row.max_new_tokens, prompt_length, draft_column])
+
+        device = self.history.device
+        self.history.copy_(to_device(history, device))
+        self.counters.copy_(to_device(counters, device))
+        self.prompt_mask.copy_(to_device(prompt_mask, device))
+
+    def _load_sampling(self, rows: Sequence[Continuation]) -> None:
+        sampled = [row.sampling for row in rows if row.sampling]
+        self.is_sampling = bool(sampled)
+        if self.is_sampling:
+            seeds = torch.tensor([[sampling.seed] for sampling in sampled])
+            answer_lengths = torch.tensor([[len(row.answer)] for row in rows])
+            self.temperature.fill_(sampled[0].temperature)
+            self.seeds.copy_(to_device(seeds, self.seeds.device))
+            self.first_answer_index.copy_(to_device(answer_lengths, self.seeds.device))
+
+    def _load_recurrent_states(self, rows: Sequence[Continuation]) -> None:
+        """The pass ran rejected tokens too, so each row's state is recomputed from its video's, which is cheap."""
+        for index, block in enumerate(self.model.recurrent_blocks):
+            video_states = []
+            text_inputs = []
+            for row in rows:
+                cached = row.cache.recurrent[index]
+                start = row.text_rows.start - row.video_length
+                video_states.append(cached.video_state)
+                text_inputs.append(cached.text_inputs[start : start + len(row.text_rows)])
+            _, state = block.recur_each(text_inputs, video_states)
+            if index == len(self.recurrent_states):  # the first load
+                self.recurrent_states.append(state)
+            _overwrite(self.recurrent_states[index], state)
+
+    def _load_rope(self, rows: Sequence[Continuation]) -> None:
+        position_ids = [row.next_position + len(row.text_rows) + torch.arange(self.shape.slots_per_row) for row in rows]
+        tables = self.model.rope(position_ids)
+        if not self.rope_tables:
+            self.rope_tables = tables
+        overwritten = set()  # blocks share tables
+        for table, new_table in zip(self.rope_tables, tables, strict=True):
+            if id(table) not in overwritten:
+                overwritten.add(id(table))
+                _overwrite(table, new_table)
 
 
-def write_keys_values(block: Block, inputs: BlockInputs, buffers: Sequence[Tensor], slots: Tensor) -> list[Tensor]:
-    """Put the tokens' keys and values in their slots.
+def speculate(history: Tensor, last_column: Tensor, draft_column: Tensor, count: int) -> Tensor:
+    """Propose each row's next `count` tokens by n-gram lookup: what followed its latest tokens earlier in the row.
 
-    Returns the queries, as key heads × (tokens × group) × width, and then whatever the block carries.
+    A row of `history` has a draft, NO_TOKEN, and the answer up to `last_column`. The longest match wins, and then the
+    one nearest to `draft_column`. Returns batch_size × count.
     """
-    queries, *rest = block.project(*inputs)
-    if not block.borrows_keys:
-        buffers[0][slots], buffers[1][slots], *rest = rest
-    return [torch.unflatten(queries, 1, (-1, block.group)).transpose(0, 1).flatten(1, 2), *rest]
+    device = history.device
+    length = history.shape[1]
+    columns = torch.arange(length, device=device)
+    steps_back = torch.arange(LONGEST_MATCH, device=device)
+
+    # The n-gram that ends at each column, and the one that ends the answer, both newest token first
+    ngrams = history[:, (columns[:, None] - steps_back).clamp(min=0)]  # batch_size × length × LONGEST_MATCH
+    latest = history.gather(1, (last_column[:, None] - steps_back).clamp(min=0))  # batch_size × LONGEST_MATCH
+    is_same = (ngrams == latest[:, None]) & (ngrams != NO_TOKEN)
+    match_length = is_same.cumprod(-1).sum(-1)
+
+    # One more matching token outweighs any distance.
+    distance = (columns - draft_column[:, None]).abs()
+    merit = match_length * 2 * length - distance
+    best_column = merit.masked_fill(columns >= last_column[:, None], -2 * length).argmax(1)
+
+    # After a match in the answer itself, the tokens since then repeat, as in a list that loops.
+    period = last_column - best_column
+    ahead = torch.arange(count, device=device) % period[:, None]
+    return history.gather(1, best_column[:, None] + 1 + ahead).clamp(min=0)
+
+
+# A block's work in a step, before and after its attention. They are functions so that the fast path can compile them.
+
+
+def write_kv(block: Block, inputs: StepInputs, buffers: LayerKV, slots: Tensor) -> tuple[Tensor, Tensor | None]:
+    """Put the tokens' keys and values in their slots. Returns the queries, and the block's gate if it has one.
+
+    The query heads that share a KV head are folded into the token axis, so that attention reads each key once:
+    kv_heads × (tokens × queries_per_kv) × head_dim.
+    """
+    queries, keys, values, gate = block.before_attention(inputs.hidden, inputs.rope, inputs.lora)
+    if keys is not None and values is not None:
+        buffers.keys[slots] = keys
+        buffers.values[slots] = values
+    grouped = torch.unflatten(queries, 1, (-1, block.queries_per_kv))  # tokens × kv_heads × queries_per_kv × head_dim
+    return grouped.transpose(0, 1).flatten(1, 2), gate
+
+
+def finish_block(block: Block, inputs: StepInputs, attended: Tensor, gate: Tensor | None) -> Tensor:
+    """The block's output. `attended` is laid out as the queries of `write_kv` are."""
+    grouped = torch.unflatten(attended, 1, (-1, block.queries_per_kv))  # kv_heads × tokens × queries_per_kv × head_dim
+    by_token = grouped.transpose(0, 1).flatten(1)
+    return block.after_attention(inputs.hidden, by_token, inputs.lora, gate, inputs.layer_input)
+
+
+def allocate_kv_buffers(like: Sequence[LayerKV], capacity: int) -> list[LayerKV]:
+    buffers = []
+    for keys, _ in like:
+        shape = (capacity, *keys.shape[1:])
+        buffers.append(LayerKV(keys.new_empty(shape), keys.new_empty(shape)))
+    return buffers
 
 
 def _overwrite(buffers: Sequence[Tensor], values: Sequence[Tensor]) -> None:
-    for buffer, each in zip(buffers, values, strict=True):
-        buffer.copy_(each)
-
-
-def by_token(attended: Tensor, group: int) -> Tensor:
-    """From the queries' layout back to tokens × (heads × width)."""
-    return torch.unflatten(attended, 1, (-1, group)).transpose(0, 1).flatten(1)
-
-
-def buffers_like(layers: Layers, capacity: int) -> Layers:
-    """Room for `capacity` keys and as many values in each layer."""
-    return [
-        (keys.new_empty(capacity, *keys.shape[1:]), keys.new_empty(capacity, *keys.shape[1:])) for keys, _ in layers
-    ]
+    for buffer, value in zip(buffers, values, strict=True):
+        buffer.copy_(value)

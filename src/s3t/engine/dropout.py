@@ -1,7 +1,10 @@
-"""LoRA's dropout masks, addressed by layer and token position, so that decoding, scoring and recomputing see the same.
+"""LoRA's dropout masks, addressed by layer and token, so that decoding, scoring and recomputing all see the same.
 
-Each layer reads one seeded stream of coin flips from its own offset. Drawing a fresh number for every activation would
-cost a CPU a fifth of the step.
+A step has one seeded stream of coin flips, which repeats. Each layer reads it from an offset of its own:
+
+    mask[token, feature] = stream[(layer's offset + token × in_features + feature) % PERIOD]
+
+Drawing a fresh number for every activation would cost a CPU a fifth of the step.
 """
 
 import zlib
@@ -14,17 +17,17 @@ from torch import Tensor
 
 from s3t.engine.devices import to_device
 
-PERIOD = 2**21 - 9  # prime, so no layer's width lines its rows up with the period
-WIDEST_LAYER = 2**16
+PERIOD = 2**21 - 9  # prime, so that no layer's rows line up with it
+MAX_IN_FEATURES = 2**16
 
-Positions = int | Tensor
-"""Each row's place in its sequence. For consecutive rows, the first one's is enough."""
+TokenIndices = int | Tensor
+"""Each row's index in its own sequence. For consecutive rows, the first one's is enough."""
 
 
 def coin_flips(probability: float, seed: int) -> Tensor:
     """True keeps and False drops. They are drawn on the CPU, so that a seed means the same on every device."""
     flips = torch.rand(PERIOD, generator=torch.Generator().manual_seed(seed)) >= probability
-    return torch.cat([flips, flips[:WIDEST_LAYER]])
+    return torch.cat([flips, flips[:MAX_IN_FEATURES]])  # so that no row has to wrap around
 
 
 @dataclass(eq=False)
@@ -32,72 +35,80 @@ class Dropout:
     """One step's coin flips, and where each layer starts to read them."""
 
     stream: Tensor
-    """1 keeps and 0 drops. It runs on past its period, so that no row wraps around."""
+    """`coin_flips` as 1 and 0, in the model's dtype."""
     offsets: dict[str, int]
     offsets_on_device: Tensor
-    """The same numbers, for compiled code. They are a column, since the compiler wants each one 16-byte aligned."""
-    _repeated: dict[torch.device, Tensor] = field(default_factory=dict)
+    """The same numbers for compiled code, which wants each one 16-byte aligned: layers × 2, in the first column."""
+    _repeated_streams: dict[torch.device, Tensor] = field(default_factory=dict)
 
     @classmethod
     def draw(
         cls, probability: float, seed: int, layers: Sequence[str], like: Tensor, flips: Tensor | None = None
     ) -> Self:
-        """With the device and dtype of `like`. `flips` are this seed's `coin_flips`, if they were drawn earlier."""
-        flips = coin_flips(probability, seed) if flips is None else flips
+        """Make one on the device and in the dtype of `like`. Pass the seed's `flips` if they are drawn already."""
+        if flips is None:
+            flips = coin_flips(probability, seed)
         stream = to_device(flips, like.device).to(like.dtype)
         offsets = {layer: zlib.crc32(f"{seed} {layer}".encode()) for layer in layers}
-        return cls(stream, offsets, to_device(torch.tensor([[each, 0] for each in offsets.values()]), like.device))
+        aligned_offsets = torch.tensor([[offset, 0] for offset in offsets.values()])
+        return cls(stream, offsets, to_device(aligned_offsets, like.device))
 
     def clone(self) -> "Dropout":
-        """A copy with tensors of its own."""
         return Dropout(self.stream.clone(), self.offsets, self.offsets_on_device.clone())
 
-    def masks(self) -> dict[str, "Mask"]:
-        """By the path of each layer."""
-        offsets = zip(self.offsets.items(), self.offsets_on_device[:, 0].unbind(), strict=True)
-        return {layer: Mask(self, offset, on_device) for (layer, offset), on_device in offsets}
+    def masks(self) -> dict[str, "DropoutMask"]:
+        """Each layer's mask, by its path."""
+        masks = {}
+        for layer, offset_on_device in zip(self.offsets, self.offsets_on_device[:, 0].unbind(), strict=True):
+            masks[layer] = DropoutMask(self, self.offsets[layer], offset_on_device)
+        return masks
 
-    def window(self, start: int, like: Tensor) -> Tensor:
-        """Consecutive flips in the shape of `like`. They are a view, so the backward pass keeps no copy."""
+    def consecutive(self, start: int, like: Tensor) -> Tensor:
+        """The flips from `start` on, in the shape of `like`. They are a view, so the backward pass keeps no copy."""
         start %= PERIOD
-        if len(self._repeated.get(like.device, ())) < start + like.numel():
-            self._repeated[like.device] = self.stream[:PERIOD].to(like.device).repeat(like.numel() // PERIOD + 2)
-        return self._repeated[like.device][start : start + like.numel()].view(like.shape)
+        end = start + like.numel()
+        repeated = self._repeated_streams.get(like.device)
+        if repeated is None or len(repeated) < end:
+            periods = like.numel() // PERIOD + 2  # enough for any start
+            repeated = self.stream[:PERIOD].to(like.device).repeat(periods)
+            self._repeated_streams[like.device] = repeated
+        return repeated[start:end].view(like.shape)
 
-    def rows(self, offsets: Tensor, positions: Positions, like: Tensor) -> Tensor:
-        """The flips of rows at any positions, in the shape of `like`, after any leading axis that `offsets` has."""
-        (tokens, in_features), device = like.shape, like.device
-        if isinstance(positions, int):
-            positions = positions + torch.arange(tokens, device=device)
-        starts = (offsets.to(device) + positions.to(device) * in_features) % PERIOD
+    def gather(self, offsets: Tensor, token_indices: TokenIndices, like: Tensor) -> Tensor:
+        """The flips of any tokens, in the shape of `like`, after any leading axis that `offsets` has."""
+        token_count, in_features = like.shape
+        device = like.device
+        if isinstance(token_indices, int):
+            token_indices = token_indices + torch.arange(token_count, device=device)
+        row_starts = (offsets.to(device) + token_indices.to(device) * in_features) % PERIOD
         stream = self.stream.to(device)
-        if torch.compiler.is_compiling():  # it makes this form again in the backward pass, and would keep the other
-            return stream[starts[..., None] + torch.arange(in_features, device=device)]
-        return stream.unfold(0, in_features, 1)[starts]  # with no int64 index for each flip
+        if torch.compiler.is_compiling():  # it recomputes this form in the backward pass, and would store the other
+            return stream[row_starts[..., None] + torch.arange(in_features, device=device)]
+        return stream.unfold(0, in_features, 1)[row_starts]  # the same, without an int64 index for each flip
 
 
 @dataclass(frozen=True, eq=False)
-class Mask:
+class DropoutMask:
     """One layer's share of a `Dropout`."""
 
     dropout: Dropout
     offset: int
     offset_on_device: Tensor
 
-    def at(self, positions: Positions, inputs: Tensor) -> Tensor:
-        """The flips for `inputs`, which are tokens × in_features."""
-        if isinstance(positions, int) and not torch.compiler.is_compiling():
-            return self.dropout.window(self.offset + positions * inputs.shape[1], inputs)
-        return self.dropout.rows(self.offset_on_device, positions, inputs)
+    def at(self, token_indices: TokenIndices, inputs: Tensor) -> Tensor:
+        """The mask for `inputs`, which are tokens × in_features."""
+        if isinstance(token_indices, int) and not torch.compiler.is_compiling():
+            return self.dropout.consecutive(self.offset + token_indices * inputs.shape[1], inputs)
+        return self.dropout.gather(self.offset_on_device, token_indices, inputs)
 
 
 @dataclass(frozen=True, eq=False)
 class StackedMasks:
     """The masks of n layers that run as one."""
 
-    masks: tuple[Mask, ...]
+    masks: tuple[DropoutMask, ...]
 
-    def at(self, positions: Positions, inputs: Tensor) -> Tensor:
-        """Each layer's flips for `inputs`: n × tokens × in_features."""
+    def at(self, token_indices: TokenIndices, inputs: Tensor) -> Tensor:
+        """Each layer's mask for `inputs`: n × tokens × in_features."""
         offsets = torch.stack([mask.offset_on_device for mask in self.masks])
-        return self.masks[0].dropout.rows(offsets[:, None], positions, inputs)
+        return self.masks[0].dropout.gather(offsets[:, None], token_indices, inputs)

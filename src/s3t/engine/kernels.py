@@ -1,21 +1,21 @@
-"""The plain path: what the engine calls to do its arithmetic. `cpu/` and `cuda/` replace parts of it."""
+"""The plain path: the calls through which the engine does its arithmetic. `cpu/` and `cuda/` replace some of them."""
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING
 
 from torch import Tensor, nn
 
 from s3t.engine.attention import AttentionMask, attend
-from s3t.engine.block import Block
-from s3t.engine.decoding import Decoder, DecoderShape, Start
-from s3t.engine.dropout import Positions
+from s3t.engine.block import AttentionInputs, Block, BlockLora, Rope
 from s3t.engine.language import LanguageModel
-from s3t.engine.lora import Lora, Updates
+from s3t.engine.lora import Lora
 from s3t.storage.cache import Tensors
 
-DRAFT_WIDTH = 12
+if TYPE_CHECKING:
+    from s3t.engine.decoding import Continuation, Decoder
 
-Encode = Callable[["Kernels", Lora, Tensors], Tensors]
+VisionPass = Callable[["Kernels", Lora, Tensors], Tensors]
 """One pass of the vision side, from pixels to features."""
 
 
@@ -25,50 +25,47 @@ class Kernels:
     name = "plain"
     block_type = Block
     joins_passes = False
-    """Whether a view's first questions go through the blocks with its video. That rounds unlike two passes.
-
-    An image's always do.
-    """
+    """Whether a video is prefilled in one pass with its first texts, as an image always is. That rounds differently."""
     joins_projections = False
     """Whether linear layers that share an input run as one."""
 
+    # The engine asks for the kernels before each kind of work, so that a subclass can hand back the plain ones.
+
     def for_passes(self, model: LanguageModel, lora: Lora) -> "Kernels":
-        """The kernels to use for passes with this kind of `Lora`. This and the next two let a subclass step aside."""
         return self
 
-    def for_frames(self, lora: Lora, layers: Collection[str], encode: Encode, pixels: Tensors) -> "Kernels":
-        """Those for the vision side, whose adapted layers are `layers`, and which is about to encode `pixels`."""
+    def for_frames(self, lora: Lora, adapted_layers: Collection[str], encode: VisionPass, pixels: Tensors) -> "Kernels":
         return self
 
     def for_decoding(self, model: LanguageModel, lora: Lora) -> "Kernels":
-        """Those for decoding."""
         return self
 
     def backward(self, loss: Tensor) -> None:
-        """The backward pass through whichever kernels the `for_` methods handed out."""
+        """Run the backward pass, through whichever kernels the `for_` methods handed out."""
         loss.backward()
 
-    def project(
-        self, block: Block, hidden: Tensor, cos: Tensor, sin: Tensor, positions: Positions, updates: Updates
-    ) -> tuple[Tensor, ...]:
-        """A block up to its attention."""
-        return block.project(hidden, cos, sin, positions, updates)
+    def before_attention(self, block: Block, hidden: Tensor, rope: Rope, lora: BlockLora) -> AttentionInputs:
+        return block.before_attention(hidden, rope, lora)
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scale: float, mask: AttentionMask | None) -> Tensor:
-        """An override must honour `mask`, or hand the call back to this one."""
+        """An override must honour `mask`, or hand the call back to this method."""
         return attend(queries, keys, values, scale, mask)
 
-    def finish(
-        self, block: Block, hidden: Tensor, attended: Tensor, positions: Positions, updates: Updates, *carried: Tensor
+    def after_attention(
+        self,
+        block: Block,
+        hidden: Tensor,
+        attended: Tensor,
+        lora: BlockLora,
+        gate: Tensor | None,
+        layer_input: Tensor | None,
     ) -> Tensor:
-        """A block from its attention on."""
-        return block.finish(hidden, attended, positions, updates, *carried)
+        return block.after_attention(hidden, attended, lora, gate, layer_input)
 
-    def decoder(self, model: LanguageModel, lora: Lora, starts: Sequence[Start]) -> Decoder:
-        """Each guessed token costs arithmetic here, so only a lone answer with a draft has guesses checked."""
-        width = DRAFT_WIDTH if len(starts) == 1 and starts[0].draft and not model.recurrent_blocks else 1
-        return Decoder(model, lora, DecoderShape.fitting(starts, len(starts), width))
+    def graph_decoder(self, model: LanguageModel, lora: Lora, rows: Sequence["Continuation"]) -> "Decoder | None":
+        """A decoder whose step is a CUDA graph, if these kernels have one."""
+        return None
 
-    def encoding(self, blocks: Sequence[nn.Module]) -> AbstractContextManager[None]:
-        """Surrounds a pass of these vision blocks over a batch of frames."""
+    def vision_context(self, blocks: Sequence[nn.Module]) -> AbstractContextManager[None]:
+        """A context in which these vision blocks run on a batch of frames."""
         return nullcontext()

@@ -1,4 +1,4 @@
-"""A model's language side, as the engine runs it: embeddings, rotary angles, blocks and logits."""
+"""A model's language side as the engine runs it: embeddings, RoPE, blocks and logits."""
 
 from collections.abc import Sequence
 from copy import copy
@@ -8,104 +8,139 @@ import torch
 from torch import Tensor
 
 from s3t.backbones.family import Family
-from s3t.engine.block import Angles, Block
-from s3t.engine.blocks import variant_for
-from s3t.engine.blocks.gemma import LayerInputs
+from s3t.engine.block import Block, Rope
+from s3t.engine.blocks import special_block_type
+from s3t.engine.blocks.gemma import PerLayerInputs
 from s3t.engine.blocks.qwen3_5 import RecurrentBlock
 from s3t.engine.devices import device_of, to_device
-from s3t.engine.dropout import Positions
-from s3t.engine.lora import Group, Lora, LoraLinear, Updates, joined_name
+from s3t.engine.dropout import TokenIndices
+from s3t.engine.lora import LayerGroup, Lora, LoraDeltas, LoraLinear, joined_name
 
 
 class LanguageModel:
-    """It shares every weight with transformers' model, which stays as it was."""
+    """The engine's blocks over the weights of Hugging Face's model, which are shared and not copied."""
 
-    def __init__(self, model: Any, family: Family, block_type: type[Block] = Block) -> None:
-        stock, paths = family.language_blocks(model), {module: path for path, module in model.named_modules()}
-        self.blocks = [(variant_for(block) or block_type)(block) for block in stock]
-        self.depths = {block: depth for depth, block in enumerate(self.blocks)}
-        self.rotaries = family.rotary_embeddings(model)
-        language = family.language_model(model)
-        self.embeddings, self.norm = model.get_input_embeddings(), language.norm
-        has_layer_inputs = hasattr(language, "embed_tokens_per_layer")
-        self._layer_inputs = LayerInputs(language, paths[language]) if has_layer_inputs else None
-        self.softcap: float | None = getattr(model.config.get_text_config(), "final_logit_softcapping", None)
-        self.head, self.head_path = LoraLinear(model.get_output_embeddings()), paths[model.get_output_embeddings()]
-        self.device, self.dtype = device_of(self.embeddings), model.dtype
+    def __init__(self, model: Any, family: Family, llama_block_type: type[Block] = Block) -> None:
+        path_of = {module: path for path, module in model.named_modules()}
+        hf_language = family.language_model(model)
+
+        self.embeddings = model.get_input_embeddings()
+        self.device = device_of(self.embeddings)
+        self.dtype = model.dtype
         self.first_position = family.first_position()
-        self.paths = [
-            {name: f"{paths[theirs]}.{path}" for name, path in ours.paths.items()}
-            for ours, theirs in zip(self.blocks, stock, strict=True)
-        ]
-        """Of each block's projections in the model, by their short names."""
-        self.joins: list[Group] = []
-        """The paths of each group of projections that can run as one layer."""
+        self._per_layer_inputs: PerLayerInputs | None = None
+        if hasattr(hf_language, "embed_tokens_per_layer"):
+            self._per_layer_inputs = PerLayerInputs(hf_language, path_of[hf_language])
+
+        self.blocks: list[Block] = []
+        self.linear_paths: list[dict[str, str]] = []
+        """For each block, its linear layers' paths in the model, by their short names."""
+        for hf_block in family.language_blocks(model):
+            block_type = special_block_type(hf_block) or llama_block_type
+            block = block_type(hf_block)
+            self.blocks.append(block)
+            self.linear_paths.append({name: f"{path_of[hf_block]}.{path}" for name, path in block.paths.items()})
+        self._depth_in_full_model = {block: depth for depth, block in enumerate(self.blocks)}  # see `abridged`
+        self.rotary_embeddings = family.rotary_embeddings(model)
+        self.joins: list[LayerGroup] = []
+        """The paths of each group of linear layers that can run as one."""
+
+        self.norm = hf_language.norm
+        self.head = LoraLinear(model.get_output_embeddings())
+        self.head_path = path_of[model.get_output_embeddings()]
+        self.softcap: float | None = getattr(model.config.get_text_config(), "final_logit_softcapping", None)
 
     def join_projections(self) -> None:
-        """Let projections that share an input run as one, under a `Lora` that is made with `joins`."""
-        for block, paths in zip(self.blocks, self.paths, strict=True):
-            for group in block.join_projections():
-                self.joins.append(tuple(paths[name] for name in group))
-                paths[joined_name(group)] = joined_name(self.joins[-1])
+        """Let linear layers that share an input run as one, under a `Lora` that is made with `joins`."""
+        for block, paths in zip(self.blocks, self.linear_paths, strict=True):
+            for names in block.join_projections():
+                group = tuple(paths[name] for name in names)
+                self.joins.append(group)
+                paths[joined_name(names)] = joined_name(group)
 
-    def adaptable(self) -> set[str]:
-        """The paths of the layers whose updates are applied here. Any others belong to the vision side."""
-        outside = [self.head_path, *([self._layer_inputs.path] if self._layer_inputs else [])]
-        return {*outside, *(path for block in self.paths for path in block.values())}
+    def adaptable_paths(self) -> set[str]:
+        """The layers whose LoRA deltas are applied here. Any others belong to the vision side."""
+        paths = {self.head_path}
+        if self._per_layer_inputs:
+            paths.add(self._per_layer_inputs.path)
+        for block_paths in self.linear_paths:
+            paths.update(block_paths.values())
+        return paths
 
     @property
     def recurrent_blocks(self) -> list[RecurrentBlock]:
-        """Those that keep a state, and no keys and values."""
         return [block for block in self.blocks if isinstance(block, RecurrentBlock)]
 
-    def places(self) -> list[int]:
-        """For each block, where its keys and values, or else its state, are among all that a pass leaves."""
-        places, latest, count, recurrent = [], {}, 0, self.recurrent_blocks
+    def cache_indices(self) -> list[int]:
+        """For each block, the index of its layer in a KV cache, or for a recurrent block that of its state."""
+        indices = []
+        kv_layers = 0
+        recurrent_layers = 0
+        latest_by_window = {}
         for block in self.blocks:
-            if block not in recurrent and not block.borrows_keys:
-                latest[block.window], count = count, count + 1
-            places.append(recurrent.index(block) if block in recurrent else latest[block.window])
-        return places
+            if isinstance(block, RecurrentBlock):
+                indices.append(recurrent_layers)
+                recurrent_layers += 1
+                continue
+            if not block.shares_kv:
+                latest_by_window[block.window] = kv_layers
+                kv_layers += 1
+            indices.append(latest_by_window[block.window])
+        return indices
 
-    def updates(self, lora: Lora) -> list[Updates]:
-        """For each block."""
+    def deltas_by_block(self, lora: Lora) -> list[LoraDeltas]:
+        """For each block, its LoRA deltas by their layers' short names."""
         return [
-            {name: lora.updates[path] for name, path in each.items() if path in lora.updates} for each in self.paths
+            {name: lora.deltas[path] for name, path in paths.items() if path in lora.deltas}
+            for paths in self.linear_paths
         ]
 
-    def embed(self, tokens: Tensor) -> Tensor:
-        """Text tokens, wherever they are now."""
-        embedded: Tensor = self.embeddings(to_device(tokens, self.device))
-        return embedded
+    def embed(self, token_ids: Tensor) -> Tensor:
+        embeddings: Tensor = self.embeddings(to_device(token_ids, self.device))
+        return embeddings
 
-    def layer_inputs(self, tokens: Tensor, embeddings: Tensor, positions: Positions, lora: Lora) -> list[list[Tensor]]:
-        """For each block, what its `finish` takes besides. Most models have nothing."""
-        if not (make := self._layer_inputs):
-            return [[] for _ in self.blocks]
-        inputs = make(to_device(tokens, self.device), embeddings, positions, lora.updates.get(make.path)).unbind()
-        return [[inputs[self.depths[block]].to(block.device)] for block in self.blocks]
+    def layer_inputs(
+        self, token_ids: Tensor, embeddings: Tensor, token_indices: TokenIndices, lora: Lora
+    ) -> Sequence[Tensor | None]:
+        """For each block, the `layer_input` of its `after_attention`. Only the smaller Gemmas have any."""
+        if self._per_layer_inputs is None:
+            return [None] * len(self.blocks)
+        delta = lora.deltas.get(self._per_layer_inputs.path)
+        by_depth = self._per_layer_inputs(to_device(token_ids, self.device), embeddings, token_indices, delta).unbind()
+        return [by_depth[self._depth_in_full_model[block]].to(block.device) for block in self.blocks]
 
-    def angles(self, position_ids: Sequence[Tensor]) -> list[Angles]:
-        """For each block, with the runs of positions laid end to end. Blocks with one rotary embedding share them."""
-        shape = torch.broadcast_shapes(*(each.shape[:-1] for each in position_ids))  # text may lack a video's axes
-        joined = to_device(torch.cat([each.expand(*shape, -1) for each in position_ids], -1), self.device)
-        like = torch.empty(0, dtype=self.dtype, device=self.device)
-        places = [(rotary, block.device) for rotary, block in zip(self.rotaries, self.blocks, strict=True)]
-        found = {}
-        for rotary, device in dict.fromkeys(places):
-            cos, sin = rotary(like, joined)
-            found[rotary, device] = cos[0].to(device).contiguous(), sin[0].to(device).contiguous()
-        return [found[place] for place in places]
+    def rope(self, position_runs: Sequence[Tensor]) -> list[Rope]:
+        """For each block, RoPE at these runs of position ids, laid end to end. Blocks that can share one object do."""
+        # A video's ids may have a time, a row and a column, where a text's have one axis.
+        axes = torch.broadcast_shapes(*(run.shape[:-1] for run in position_runs))
+        position_ids = to_device(torch.cat([run.expand(*axes, -1) for run in position_runs], -1), self.device)
+        like = torch.empty(0, dtype=self.dtype, device=self.device)  # Hugging Face reads its dtype and device
+
+        computed: dict[tuple[Any, torch.device], Rope] = {}
+        ropes = []
+        for rotary_embedding, block in zip(self.rotary_embeddings, self.blocks, strict=True):
+            key = (rotary_embedding, block.device)
+            if key not in computed:
+                cos, sin = rotary_embedding(like, position_ids)  # 1 × tokens × rotary_dim
+                computed[key] = Rope(cos[0].to(block.device).contiguous(), sin[0].to(block.device).contiguous())
+            ropes.append(computed[key])
+        return ropes
 
     def logits(self, hidden: Tensor, lora: Lora) -> Tensor:
-        """From the last block's output."""
-        logits: Tensor = self.head(self.norm(hidden), lora.updates.get(self.head_path))
-        return (self.softcap * (logits / self.softcap).tanh() if self.softcap else logits).to(self.device)
+        """From the last block's output to tokens × vocabulary."""
+        logits: Tensor = self.head(self.norm(hidden), lora.deltas.get(self.head_path))
+        if self.softcap:
+            logits = self.softcap * (logits / self.softcap).tanh()
+        return logits.to(self.device)
 
     def abridged(self) -> Self:
-        """The same model with the first block of each kind and the last, for checks that need not run them all."""
-        kinds = [(type(block), block.window, block.borrows_keys) for block in self.blocks]
-        short, kept = copy(self), sorted({*map(kinds.index, kinds), len(kinds) - 1})
-        for name in ("blocks", "rotaries", "paths"):
-            setattr(short, name, [getattr(self, name)[depth] for depth in kept])
+        """The same model with only the first block of each kind and the last, for checks that need not run them all."""
+        kinds = [(type(block), block.window, block.shares_kv) for block in self.blocks]
+        first_of_each_kind = {kinds.index(kind) for kind in kinds}
+        depths = sorted(first_of_each_kind | {len(kinds) - 1})
+
+        short = copy(self)
+        short.blocks = [self.blocks[depth] for depth in depths]
+        short.rotary_embeddings = [self.rotary_embeddings[depth] for depth in depths]
+        short.linear_paths = [self.linear_paths[depth] for depth in depths]
         return short

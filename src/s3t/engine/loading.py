@@ -18,8 +18,8 @@ from s3t.engine.cpu.kernels import tune_for_cpu
 from s3t.engine.general import GeneralEngine
 from s3t.engine.kernels import Kernels
 from s3t.engine.packed import PackedEngine
-from s3t.engine.sight import check_sight
 from s3t.engine.support import runs_on_our_blocks
+from s3t.engine.vision_check import check_vision
 from s3t.settings import ModelSettings
 from s3t.storage.cache import Cache
 from s3t.storage.files import Json
@@ -34,7 +34,7 @@ GENERAL_PATH = (
 def load_engine(
     source: ModelSettings | Family, adapter: Adapter | None = None, *, allows_int16: bool = False
 ) -> Engine:
-    """Downloads the model if need be. Pass the `Family` if it has been fetched already.
+    """Load a model, and download it first if need be. Pass the `Family` if it has been fetched already.
 
     Any whole weights of the `adapter` replace the base's. Its LoRA is turned on later, by `use`.
     With `allows_int16`, a CPU that has only AVX2 multiplies in int16 and not in float32.
@@ -44,10 +44,7 @@ def load_engine(
     gc.collect()  # a study loads model after model, and the last one's weights may be held by cycles alone
     dtype = choose_dtype(family.settings, device, family.float16_fault)
     if device.type == "cuda" and not has_bf16(device):
-        if dtype == torch.bfloat16:
-            log.warning("This card only emulates bfloat16, slowly and with more memory. Set dtype=auto.")
-        elif family.float16_fault and family.settings.dtype == "auto":
-            log.warning("This card has no bfloat16, and %s. Using float32, at twice the memory.", family.float16_fault)
+        _warn_without_bf16(family, dtype)
     model = load_model(family, dtype, device)
     facts = identify(family)
     if adapter and adapter.full_weights:
@@ -56,41 +53,47 @@ def load_engine(
     return assemble(model, family, facts, allows_int16=allows_int16)
 
 
+def _warn_without_bf16(family: Family, dtype: torch.dtype) -> None:
+    if dtype == torch.bfloat16:
+        log.warning("This card only emulates bfloat16, slowly and with more memory. Set dtype=auto.")
+    elif family.float16_fault and family.settings.dtype == "auto":
+        log.warning("This card has no bfloat16, and %s. Using float32, at twice the memory.", family.float16_fault)
+
+
 def uses_fast_path(settings: ModelSettings, device: torch.device) -> bool:
-    """Never under a device map, whose hooks can't be compiled or captured."""
-    wanted = device.type == "cuda" if settings.fast_path == "auto" else settings.fast_path
-    return wanted and not settings.device_map
+    if settings.device_map:  # its hooks can be neither compiled nor captured
+        return False
+    if settings.fast_path == "auto":
+        return device.type == "cuda"
+    return settings.fast_path
 
 
 def assemble(model: Any, family: Family, facts: Json, *, allows_int16: bool = False) -> Engine:
-    """An engine around a loaded model, which `facts` must identify for the cache."""
+    """Build an engine around a loaded model, which `facts` must identify for the cache."""
     settings = family.settings
     model.eval().requires_grad_(False)
-    for layer in family.lora_layers(model, vision=False).values() if settings.quantize else ():
-        layer.train()  # in eval mode, bitsandbytes repacks CPU weights into a form that has no backward pass
+    if settings.quantize:
+        for layer in family.lora_layers(model, vision=False).values():
+            layer.train()  # in eval mode, bitsandbytes repacks CPU weights into a form that has no backward pass
+
     is_packed = not isinstance(family, Other) and runs_on_our_blocks(model, family)
+    tuned_attention = family.tune(model) if settings.attention == "auto" else None
+
+    # The vision check gets an engine of its own, so that its test pictures leave no trace in the real one.
     if not is_packed:
         log.warning(GENERAL_PATH, settings.model)
-    tuning = family.tune(model) if settings.attention == "auto" else None
-    kernels, cache = _for_device(model, family, allows_int16) if is_packed else (Kernels(), None)
-    facts = {
-        "model": settings.model,
-        "revision": commit_of(family.folder),
-        **facts,
-        "device": model.device.type,
-        "attention": tuning or model.config._attn_implementation.replace("s3t_cpu", "s3t-cpu"),
-        "engine": kernels.name if is_packed else "general",
-        "versions": {"s3t": s3t.__version__, "torch": str(torch.__version__), "transformers": transformers.__version__},
-    }
-    if not cache:
-        check_sight(GeneralEngine(model, family, facts))
+        facts = _all_facts(model, family, facts, "general", tuned_attention)
+        check_vision(GeneralEngine(model, family, facts))
         return GeneralEngine(model, family, facts)
-    uncompiled = Kernels() if kernels.joins_passes else kernels
-    check_sight(PackedEngine(model, family, facts, uncompiled, cache))
+
+    kernels, cache = _kernels_and_cache(model, family, allows_int16)
+    facts = _all_facts(model, family, facts, kernels.name, tuned_attention)
+    uncompiled = Kernels() if uses_fast_path(settings, model.device) else kernels
+    check_vision(PackedEngine(model, family, facts, uncompiled, cache))
     return PackedEngine(model, family, facts, kernels, cache)
 
 
-def _for_device(model: Any, family: Family, allows_int16: bool) -> tuple[Kernels, Cache]:
+def _kernels_and_cache(model: Any, family: Family, allows_int16: bool) -> tuple[Kernels, Cache]:
     if not uses_fast_path(family.settings, model.device):
         kernels = tune_for_cpu(model, family, allows_int16=allows_int16) or Kernels()
         return kernels, Cache(family.settings.cache)
@@ -98,3 +101,16 @@ def _for_device(model: Any, family: Family, allows_int16: bool) -> tuple[Kernels
     from s3t.engine.cuda.kernels import FastKernels
 
     return FastKernels(family), BackgroundCache(family.settings.cache)
+
+
+def _all_facts(model: Any, family: Family, identity: Json, engine_name: str, tuned_attention: str | None) -> Json:
+    """All that a result depends on. Runs and evaluations record it, and the cache's keys are made from it."""
+    return {
+        "model": family.settings.model,
+        "revision": commit_of(family.folder),
+        **identity,
+        "device": model.device.type,
+        "attention": tuned_attention or model.config._attn_implementation.replace("s3t_cpu", "s3t-cpu"),
+        "engine": engine_name,
+        "versions": {"s3t": s3t.__version__, "torch": str(torch.__version__), "transformers": transformers.__version__},
+    }

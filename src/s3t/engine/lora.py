@@ -1,4 +1,8 @@
-"""LoRA as a module whose factors are arguments. Nothing is hooked or merged, so adapter off is the base exactly."""
+"""LoRA whose factors are arguments. Nothing is hooked or merged, so with the adapter off the model is the base exactly.
+
+An `Adapter` holds the trained factors, in fp32. For each role, a `Lora` is made from it, with a `LoraDelta` for each
+layer. A `LoraLinear` is given its delta with each call.
+"""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -11,9 +15,9 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from s3t.adapters.adapter import Adapter
-from s3t.engine.dropout import Dropout, Mask, Positions, StackedMasks
+from s3t.engine.dropout import Dropout, DropoutMask, StackedMasks, TokenIndices
 
-Group = tuple[str, ...]
+LayerGroup = tuple[str, ...]
 """The names of linear layers that read the same input, and run as one. Most groups have a single layer."""
 
 
@@ -23,7 +27,7 @@ def joined_name(group: Iterable[str]) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Update:
+class LoraDelta:
     """What one layer adds to its output: (inputs × mask) @ a @ b. The scale is folded into `b`.
 
     For a group of n layers, `a` has their factors side by side, `b` is block-diagonal, and each has its own mask.
@@ -31,51 +35,54 @@ class Update:
 
     a: Tensor  # in_features × (n × rank)
     b: Tensor  # (n × rank) × out_features
-    mask: Mask | StackedMasks | None = None
+    mask: DropoutMask | StackedMasks | None = None
 
-    def low_rank(self, rows: Tensor) -> Tensor:
-        """The first product. `rows` are tokens × in_features, or n × tokens × in_features after n masks."""
+    def down_project(self, rows: Tensor) -> Tensor:
+        """Multiply by `a`. `rows` are tokens × in_features, or n × tokens × in_features after n masks."""
         if rows.ndim == 2:
             return rows @ self.a
-        by_layer = torch.unflatten(self.a, 1, (len(rows), -1)).transpose(0, 1)  # n × in_features × rank
-        return torch.bmm(rows, by_layer).transpose(0, 1).flatten(1)
+        a_by_layer = torch.unflatten(self.a, 1, (len(rows), -1)).transpose(0, 1)  # n × in_features × rank
+        return torch.bmm(rows, a_by_layer).transpose(0, 1).flatten(1)
 
 
-Updates = Mapping[str, Update]
+LoraDeltas = Mapping[str, LoraDelta]
 
 
 class LoraLinear(nn.Module):
-    """A frozen linear layer plus an update. Our blocks pass one with each call; transformers' code gets it `bound`."""
+    """A frozen linear layer plus a delta. Hugging Face's modules can't pass one, so for them it is `bound_delta`."""
 
-    def __init__(self, base: Any, bound: Update | None = None) -> None:
+    def __init__(self, base: Any, bound_delta: LoraDelta | None = None) -> None:
         super().__init__()
-        self.base, self.bound = base, bound
-        self.is_fused = getattr(base, "takes_lora", False)
+        self.base = base
+        self.bound_delta = bound_delta
+        self.base_adds_delta = getattr(base, "takes_lora", False)  # see `cpu.linear.PackedLinear`
 
     @property
     def weight(self) -> Tensor:
-        """Some models look at it for their dtype or device."""
+        """Some models look at a layer's weight for their dtype or device."""
         return cast(Tensor, self.base.weight)
 
-    def forward(self, inputs: Tensor, update: Update | None = None, positions: Positions = 0) -> Tensor:
-        """`positions` choose the rows of the dropout mask."""
-        update = self.bound if update is None else update
-        if update is None:
+    def forward(self, inputs: Tensor, delta: LoraDelta | None = None, token_indices: TokenIndices = 0) -> Tensor:
+        if delta is None:
+            delta = self.bound_delta
+        if delta is None:
             return cast(Tensor, self.base(inputs))
-        rows = inputs.flatten(0, -2)
-        mask = None if update.mask is None else update.mask.at(positions, rows)
-        if self.is_fused:
-            return cast(Tensor, self.base(inputs, update.a, update.b, mask))
+
+        rows = inputs.flatten(0, -2)  # tokens × in_features
+        mask = None if delta.mask is None else delta.mask.at(token_indices, rows)
+        if self.base_adds_delta:
+            return cast(Tensor, self.base(inputs, delta.a, delta.b, mask))
+
         output: Tensor = self.base(inputs)
         dropped = rows if mask is None else rows * mask
-        low_rank = update.low_rank(dropped.to(update.a))
+        low_rank = delta.down_project(dropped.to(delta.a))  # tokens × (n × rank)
         total = output.flatten(0, -2)
         if torch.is_grad_enabled():
-            total = total.addmm(low_rank, update.b)
+            total = total.addmm(low_rank, delta.b)
         elif torch.compiler.is_compiling():
-            _add_product(total, low_rank, update.b)
+            _add_product(total, low_rank, delta.b)
         else:
-            total.addmm_(low_rank, update.b)
+            total.addmm_(low_rank, delta.b)
         return total.view(output.shape)
 
 
@@ -88,87 +95,109 @@ def _add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
 class Lora:
     """An adapter as a role's passes take it: a copy in the model's dtype, through which gradients reach the adapter.
 
-    Groups of one shape are stacked, so that making or copying it takes a few calls, however deep the model is.
+    Groups of one shape are stacked, so that making or copying it takes a few kernels, however deep the model is.
     """
 
     def __init__(
-        self, adapter: Adapter, dtype: torch.dtype, dropout: Dropout | None = None, joins: Sequence[Group] = ()
+        self, adapter: Adapter, dtype: torch.dtype, dropout: Dropout | None = None, joins: Sequence[LayerGroup] = ()
     ) -> None:
         """`joins` are the groups of layers that the model can run as one."""
         self.adapter = adapter
         self.dropout = dropout
-        by_shape = defaultdict(list)
-        for group in _groups(adapter, joins):
-            by_shape[tuple(_shape(adapter, layer) for layer in group)].append(group)
-        self.groups: list[list[Group]] = list(by_shape.values())
-        """For each pair of stacks."""
-        kept_share = 1 - adapter.dropout if dropout else 1
-        self.stacks = [stack for groups in self.groups for stack in _stacked(adapter, groups, dtype, kept_share)]
-        """The A's and then the B's, for each shape in turn."""
-        self.updates = self._unstacked()
-        """By each group's joined name, which for a single layer is its path."""
+
+        groups_by_shape = defaultdict(list)
+        for group in _layer_groups(adapter, joins):
+            shapes = tuple(_stacking_key(adapter, layer) for layer in group)
+            groups_by_shape[shapes].append(group)
+        self.groups_by_stack: list[list[LayerGroup]] = list(groups_by_shape.values())
+
+        keep_probability = 1 - adapter.dropout if dropout else 1
+        self.stacks: list[Tensor] = []
+        """For each entry of `groups_by_stack`, the stack of its A's and then that of its B's."""
+        for groups in self.groups_by_stack:
+            self.stacks += _stack_factors(adapter, groups, dtype, keep_probability)
+
+        self.deltas = self._unstack()
+        """Views of the stacks, by each group's joined name. For a single layer that is its path."""
 
     @property
-    def kind(self) -> Hashable:
+    def signature(self) -> Hashable:
         """Equal for two that differ only in their numbers, so that one's compiled code or graph serves the other."""
-        return tuple(map(tuple, self.groups)), tuple(stack.shape for stack in self.stacks), self.dropout is not None
+        groups = tuple(tuple(groups) for groups in self.groups_by_stack)
+        shapes = tuple(stack.shape for stack in self.stacks)
+        return groups, shapes, self.dropout is not None
 
     def tensors(self) -> list[Tensor]:
         """All the numbers that a pass reads."""
-        return [*self.stacks, *([self.dropout.stream, self.dropout.offsets_on_device] if self.dropout else [])]
+        if self.dropout is None:
+            return list(self.stacks)
+        return [*self.stacks, self.dropout.stream, self.dropout.offsets_on_device]
 
     def clone(self) -> "Lora":
         """A copy with tensors of its own, and no gradients."""
         clone = copy(self)
         clone.stacks = [stack.detach().clone() for stack in self.stacks]
         clone.dropout = self.dropout.clone() if self.dropout else None
-        clone.updates = clone._unstacked()
+        clone.deltas = clone._unstack()
         return clone
 
-    def _unstacked(self) -> dict[str, Update]:
+    def _unstack(self) -> dict[str, LoraDelta]:
         masks = self.dropout.masks() if self.dropout else {}
-        updates = {}
-        for groups, all_a, all_b in zip(self.groups, self.stacks[::2], self.stacks[1::2], strict=True):
-            for group, a, b in zip(groups, all_a.mT.unbind(), all_b.mT.unbind(), strict=True):
-                is_stacked = masks and len(group) > 1
-                mask = StackedMasks(tuple(masks[layer] for layer in group)) if is_stacked else masks.get(group[0])
-                updates[joined_name(group)] = Update(a, b, mask)
-        return updates
+        a_stacks = self.stacks[::2]
+        b_stacks = self.stacks[1::2]
+        deltas = {}
+        for groups, a_stack, b_stack in zip(self.groups_by_stack, a_stacks, b_stacks, strict=True):
+            for group, a, b in zip(groups, a_stack.mT.unbind(), b_stack.mT.unbind(), strict=True):
+                deltas[joined_name(group)] = LoraDelta(a, b, _group_mask(group, masks))
+        return deltas
 
 
-def _groups(adapter: Adapter, joins: Sequence[Group]) -> list[Group]:
+def _group_mask(group: LayerGroup, masks: Mapping[str, DropoutMask]) -> DropoutMask | StackedMasks | None:
+    if not masks:
+        return None
+    if len(group) == 1:
+        return masks[group[0]]
+    return StackedMasks(tuple(masks[layer] for layer in group))
+
+
+def _layer_groups(adapter: Adapter, joins: Sequence[LayerGroup]) -> list[LayerGroup]:
     """Each of the adapter's layers, once. Layers are joined only if all of them are adapted, and at one rank."""
-    group_of = {layer: (layer,) for layer in adapter.factors} | {
-        layer: group for group in joins if _are_adapted_alike(adapter, group) for layer in group
-    }
+    group_of: dict[str, LayerGroup] = {layer: (layer,) for layer in adapter.factors}
+    for group in joins:
+        ranks = [adapter.factors[layer].rank for layer in group if layer in adapter.factors]
+        if len(ranks) == len(group) and len(set(ranks)) == 1:
+            group_of.update(dict.fromkeys(group, group))
     return list(dict.fromkeys(group_of.values()))
 
 
-def _are_adapted_alike(adapter: Adapter, group: Group) -> bool:
-    if not all(layer in adapter.factors for layer in group):
-        return False
-    return len({adapter.factors[layer].rank for layer in group}) == 1
-
-
-def _shape(adapter: Adapter, layer: str) -> Hashable:
+def _stacking_key(adapter: Adapter, layer: str) -> Hashable:
     """Equal for layers whose factors can be stacked."""
     a, b, scale = adapter.factors[layer]
     return a.shape, b.shape, a.device, a.requires_grad, scale
 
 
-def _stacked(adapter: Adapter, groups: Sequence[Group], dtype: torch.dtype, kept_share: float) -> list[Tensor]:
+def _stack_factors(
+    adapter: Adapter, groups: Sequence[LayerGroup], dtype: torch.dtype, keep_probability: float
+) -> tuple[Tensor, Tensor]:
     """For groups of n layers: A as groups × (n × rank) × in_features, and B as groups × out_features × (n × rank)."""
-    all_a, all_b = [], []
+    a_stacks = []
+    b_stacks = []
     for layers in zip(*groups, strict=True):  # every block's q_proj, then every block's k_proj, and so on
         factors = [adapter.factors[layer] for layer in layers]
-        scale = factors[0].scale / kept_share
-        all_a.append(_stack([each.a for each in factors]).to(dtype))
-        all_b.append((_stack([each.b for each in factors]) * scale).to(dtype))
-    if len(all_a) == 1:
-        return [*all_a, *all_b]
-    rank, last = all_b[0].shape[-1], len(all_b) - 1
-    diagonal = [pad(b, (index * rank, (last - index) * rank)) for index, b in enumerate(all_b)]
-    return [torch.cat(all_a, 1), torch.cat(diagonal, 1)]
+        scale = factors[0].scale / keep_probability  # dropout's rescaling goes into B too, so masks are just 0 and 1
+        a_stacks.append(_stack([pair.a for pair in factors]).to(dtype))
+        b_stacks.append((_stack([pair.b for pair in factors]) * scale).to(dtype))
+    if len(a_stacks) == 1:
+        return a_stacks[0], b_stacks[0]
+
+    # B becomes block-diagonal, so that each layer's outputs read only its own `rank` columns.
+    rank = b_stacks[0].shape[-1]
+    padded = []
+    for index, b_stack in enumerate(b_stacks):
+        columns_before = index * rank
+        columns_after = (len(b_stacks) - 1 - index) * rank
+        padded.append(pad(b_stack, (columns_before, columns_after)))
+    return torch.cat(a_stacks, 1), torch.cat(padded, 1)
 
 
 def _stack(factors: list[Tensor]) -> Tensor:

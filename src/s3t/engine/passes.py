@@ -1,4 +1,13 @@
-"""One pass over the language model's weights, for any number of videos and texts packed into one run of rows."""
+"""One forward pass of the language model, over any number of videos and texts.
+
+They are packed end to end as rows, with no padding:
+
+    | video A | text | text | video B | text | text (its video is in a KV cache) |
+    |        group 0        |    group 1     |              group 2              |
+
+Norms and linear layers run on all the rows at once, so the weights are read once. Attention runs group by group, under
+a mask that lets a text see its video and its own earlier tokens.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,214 +19,268 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from s3t.engine.attention import AttentionMask, Packing, Window
-from s3t.engine.block import Angles, Block
-from s3t.engine.blocks.qwen3_5 import RecurrentBlock, State
-from s3t.engine.decoding import Trace
+from s3t.engine.attention import AttentionMask, PackedMask, SlidingWindowMask
+from s3t.engine.block import AttentionInputs, Block, BlockLora, Rope
+from s3t.engine.blocks.qwen3_5 import RecurrentBlock
 from s3t.engine.devices import to_device
-from s3t.engine.dropout import Positions
+from s3t.engine.dropout import TokenIndices
 from s3t.engine.kernels import Kernels
-from s3t.engine.keys_values import KeysValues
+from s3t.engine.kv_cache import KVCache, LayerKV, PassCache, RecurrentCache
 from s3t.engine.language import LanguageModel
-from s3t.engine.lora import Lora, Updates
+from s3t.engine.lora import Lora
 
 
 @dataclass(frozen=True)
-class Video:
+class VideoInputs:
     """A prompt up to its last visual token, ready for the first block."""
 
-    embeddings: Tensor
-    position_ids: Tensor
-    tokens: Tensor
-    """Their ids, with the padding token's at visual ones."""
+    embeddings: Tensor  # tokens × hidden_size
+    position_ids: Tensor  # … × tokens
+    token_ids: Tensor
+    """With the padding token in place of the visual ones."""
     masks: Mapping[int | None, AttentionMask] = field(default_factory=dict)
-    """By a block's window, where it isn't simply causal."""
+    """By a block's sliding window. Where there is none, the mask is causal."""
     deepstack: Sequence[Tensor] = ()
-    """What is added to the rows `visual` after each of the first blocks."""
-    visual: Tensor | None = None
+    """Features that are added to the `visual_rows` after the first block, the second, and so on."""
+    visual_rows: Tensor | None = None
+
+
+class PromptGroup:
+    """The prompts of a pass that share one video. `video` is None if `kv_cache` has it already, or there is none."""
+
+    def __init__(
+        self, kv_cache: KVCache, next_position: Tensor, texts: Sequence[Sequence[int]], video: VideoInputs | None = None
+    ) -> None:
+        self.kv_cache = kv_cache
+        self.next_position = next_position
+        self.texts = texts
+        self.video = video
+
+        self.text_lengths = [len(text) for text in texts]
+        self.text_rows = sum(self.text_lengths)
+        self.video_rows = kv_cache.length if video else 0
+
+        self._packed_mask = PackedMask(kv_cache.length, self.text_lengths)
+        self._window_masks: dict[int, AttentionMask] = {}
+        # Each text token's index within its own text: 0, 1, 2, 0, 1, ...
+        self.text_offsets = torch.arange(self.text_rows) + kv_cache.length - self._packed_mask.text_starts
+
+    def text_mask(self, window: int | None) -> AttentionMask:
+        """The texts' mask in a block with this sliding window."""
+        if not window:
+            return self._packed_mask
+        if window not in self._window_masks:
+            self._window_masks[window] = SlidingWindowMask(self._packed_mask, window)
+        return self._window_masks[window]
 
 
 @dataclass
-class Segment:
-    """One reading's share of a pass: its video, unless `past` has that already, and texts that each continue it."""
-
-    past: KeysValues
-    next_position: Tensor
-    texts: Sequence[Sequence[int]]
-    video: Video | None = None
-    mask: Packing = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.mask = Packing(self.past.length, [len(text) for text in self.texts])
-        self.text_rows = sum(self.mask.lengths)
-        self.video_rows = self.past.length if self.video else 0
-        self.steps = torch.arange(self.text_rows) + self.past.length - self.mask.starts
-        """Each text token's place in its own text."""
-        self._masks: dict[int | None, AttentionMask] = {None: self.mask}
-
-    def mask_within(self, window: int | None) -> AttentionMask:
-        """The texts' mask in a block with this window."""
-        if window and window not in self._masks:
-            self._masks[window] = Window(self.mask, window)
-        return self._masks[window]
-
-
-@dataclass
-class Output:
-    """What a pass leaves. The segments' `past` has been filled in as well."""
-
+class PassOutput:
     hidden: list[Tensor]
-    """The last block's output for each text."""
-    traces: list[Trace]
-    """For each segment, what a decoder needs to go on from its texts."""
+    """For each text, the last block's output: tokens × hidden_size."""
+    caches: list[PassCache]
+    """For each group, what a decoder needs to go on from its texts."""
 
-    def last_rows(self, lengths: Sequence[int]) -> Tensor:
-        """So many from the end of each text's `hidden`, laid end to end."""
-        return torch.cat([each[len(each) - length :] for each, length in zip(self.hidden, lengths, strict=True)])
+    def last_rows(self, counts: Sequence[int]) -> Tensor:
+        """So many rows from the end of each text, end to end."""
+        return torch.cat([rows[len(rows) - count :] for rows, count in zip(self.hidden, counts, strict=True)])
 
 
 class Pass:
-    """Rows lie segment by segment. Everything but attention runs on all of them at once."""
+    def __init__(self, model: LanguageModel, kernels: Kernels, groups: Sequence[PromptGroup]) -> None:
+        self.model = model
+        self.kernels = kernels
+        self.groups = groups
+        self.group_sizes = [group.video_rows + group.text_rows for group in groups]
 
-    def __init__(self, model: LanguageModel, kernels: Kernels, segments: Sequence[Segment]) -> None:
-        self.model, self.kernels, self.segments = model, kernels, segments
-        self.sizes = [each.video_rows + each.text_rows for each in segments]
+    def run(self, lora: Lora, *, checkpointed: bool = False) -> PassOutput:
+        """Run every block, and fill the KV cache of each group that brings its video.
 
-    def run(self, lora: Lora, *, checkpointed: bool = False) -> Output:
-        """With gradients, if they are enabled. `checkpointed` blocks keep only their inputs for the backward pass."""
-        model, segments = self.model, self.segments
-        (tokens, hidden), positions = self._embeddings(), self._positions()
-        angles, extras = model.angles(self._position_ids()), model.layer_inputs(tokens, hidden, positions, lora)
-        keys_values: list[list[Any]] = []
-        recurrent: list[list[Any]] = []
-        layers = zip(model.blocks, model.places(), model.updates(lora), strict=True)
-        for layer, (block, place, updates) in enumerate(layers):
-            inputs, borrowed = hidden.to(block.device), keys_values[place] if block.borrows_keys else None
-            forward = partial(self._block, block, place, angles[layer], positions, updates, borrowed, extras[layer])
+        It has gradients if they are enabled. `checkpointed` blocks keep only their inputs for the backward pass.
+        """
+        model = self.model
+        token_ids, hidden = self._embed()  # hidden is rows × hidden_size
+        token_indices = self._token_indices()
+        ropes = model.rope(self._position_ids())
+        layer_inputs = model.layer_inputs(token_ids, hidden, token_indices, lora)
+        deltas = model.deltas_by_block(lora)
+        cache_indices = model.cache_indices()
+
+        # By layer, and then by group
+        kv_layers: list[list[LayerKV]] = []
+        recurrent_layers: list[list[RecurrentCache]] = []
+        for depth, block in enumerate(model.blocks):
+            cache_index = cache_indices[depth]
+            shared_kv = kv_layers[cache_index] if block.shares_kv else None
+            block_lora = BlockLora(deltas[depth], token_indices)
+            forward = partial(self._block, block, ropes[depth], block_lora, layer_inputs[depth], cache_index, shared_kv)
             if checkpointed and torch.is_grad_enabled():
+                # Dropout masks follow from the tokens' indices, so there is no random state to restore.
                 forward = partial(checkpoint, forward, use_reentrant=False, preserve_rng_state=False)
-            hidden, left = forward(inputs)
-            if not borrowed:
-                (recurrent if isinstance(block, RecurrentBlock) else keys_values).append(left)
+            hidden, layer_caches = forward(hidden.to(block.device))
+
+            if isinstance(block, RecurrentBlock):
+                recurrent_layers.append(layer_caches)
+            elif not block.shares_kv:
+                kv_layers.append(layer_caches)
             if block is not model.blocks[-1]:
-                hidden = self._with_deepstack(layer, hidden)
-        traces = [
-            Trace([each[number] for each in keys_values], [each[number] for each in recurrent])
-            for number in range(len(segments))
-        ]
-        for segment, trace in zip(segments, traces, strict=True):
-            if segment.video:
-                segment.past.layers = list(trace.keys_values)
-                segment.past.states = [state for state, _ in trace.recurrent]
-        lengths = [length for each in segments for length in each.mask.lengths]
-        return Output(list(hidden.split(lengths)) if lengths else [], traces)
+                hidden = self._add_deepstack(depth, hidden)
+
+        caches = []
+        for index, group in enumerate(self.groups):
+            cache = PassCache([layer[index] for layer in kv_layers], [layer[index] for layer in recurrent_layers])
+            caches.append(cache)
+            if group.video:
+                group.kv_cache.layers = list(cache.layers)
+                group.kv_cache.recurrent_states = [layer.video_state for layer in cache.recurrent]
+
+        # The last block has dropped the videos' rows.
+        text_lengths = [length for group in self.groups for length in group.text_lengths]
+        hidden_by_text = list(hidden.split(text_lengths)) if text_lengths else []
+        return PassOutput(hidden_by_text, caches)
 
     def _block(
         self,
         block: Block,
-        place: int,
-        angles: Angles,
-        positions: Positions,
-        updates: Updates,
-        borrowed: Sequence[tuple[Tensor, Tensor]] | None,
-        extras: Sequence[Tensor],
+        rope: Rope,
+        lora: BlockLora,
+        layer_input: Tensor | None,
+        cache_index: int,
+        shared_kv: list[LayerKV] | None,
         hidden: Tensor,
     ) -> tuple[Tensor, list[Any]]:
-        """Its output, and each segment's part of a `Trace`.
+        """One block's output, and for each group its `LayerKV` or its `RecurrentCache`."""
+        # Nothing reads the last block's output for a video. Its keys and values are all that is needed of it.
+        texts_only = block is self.model.blocks[-1]
 
-        Nothing reads the last block's output for a video, so that block goes on with the texts alone.
-        """
-        first, *rest = self.kernels.project(block, hidden, *angles, positions, updates)
-        is_last, attended = block is self.model.blocks[-1], []
+        projected = self.kernels.before_attention(block, hidden, rope, lora)
+        layer_caches: list[Any]
         if isinstance(block, RecurrentBlock):
-            left: list[Any] = []
-            for segment, inputs in zip(self.segments, self._by_segment(first), strict=True):
-                parts, state = self._recur(block, place, segment, inputs)
-                attended += parts[bool(is_last and segment.video) :]
-                left.append((state, inputs[segment.video_rows :].clone()))  # a view would keep the video's rows
+            attended, layer_caches = self._recur(block, cache_index, projected.queries, texts_only)
         else:
-            left, rest = (list(borrowed), rest) if borrowed else (self._keys_values(place, *rest[:2]), rest[2:])
-            for segment, queries, pair in zip(self.segments, self._by_segment(first), left, strict=True):
-                keys, values = (each.to(block.device) for each in pair)
-                attended += self._attend(block, segment, queries, keys, values, is_last)
-        if not attended:
-            return hidden[:0], left
-        carried = [*rest, *extras]
-        if is_last and any(segment.video for segment in self.segments):
-            hidden, *carried = map(self._texts_of, [hidden, *carried])
-            positions = self._positions(texts_only=True)
-        return self.kernels.finish(block, hidden, _joined(attended), positions, updates, *carried), left
+            layer_caches = shared_kv or self._kv_by_group(cache_index, projected)
+            attended = self._attend(block, projected.queries, layer_caches, texts_only)
+        if not attended:  # the last block of a pass without texts
+            return hidden[:0], layer_caches
 
-    def _keys_values(self, place: int, keys: Tensor, values: Tensor) -> list[tuple[Tensor, Tensor]]:
-        new = zip(self.segments, self._by_segment(keys), self._by_segment(values), strict=True)
-        return [(keys, values) if each.video else each.past.extended(place, keys, values) for each, keys, values in new]
+        gate = projected.gate
+        if texts_only and any(group.video for group in self.groups):
+            hidden = self._drop_video_rows(hidden)
+            gate = None if gate is None else self._drop_video_rows(gate)
+            layer_input = None if layer_input is None else self._drop_video_rows(layer_input)
+            lora = BlockLora(lora.deltas, self._token_indices(texts_only=True))
+        output = self.kernels.after_attention(block, hidden, _cat(attended), lora, gate, layer_input)
+        return output, layer_caches
 
-    def _attend(
-        self, block: Block, segment: Segment, queries: Tensor, keys: Tensor, values: Tensor, texts_only: bool
-    ) -> list[Tensor]:
-        attend, video, cut, parts = self.kernels.attend, segment.video, segment.video_rows, []
-        if video and not texts_only:
-            if (mask := video.masks.get(block.window)) is None and len(segment.texts) <= 1:
-                return [attend(queries, keys, values, block.scale, None)]
-            parts.append(attend(queries[:cut], keys[:cut], values[:cut], block.scale, mask))
-        if segment.texts:
-            parts.append(attend(queries[cut:], keys, values, block.scale, segment.mask_within(block.window)))
-        return parts
+    def _kv_by_group(self, cache_index: int, projected: AttentionInputs) -> list[LayerKV]:
+        """All that each group attends to: its video's keys and values, and then its texts'."""
+        assert projected.keys is not None and projected.values is not None
+        layers = []
+        for group, keys, values in zip(
+            self.groups, self._split(projected.keys), self._split(projected.values), strict=True
+        ):
+            new = LayerKV(keys, values)
+            layers.append(new if group.video else group.kv_cache.extended(cache_index, new))
+        return layers
 
-    def _recur(self, block: RecurrentBlock, place: int, segment: Segment, inputs: Tensor) -> tuple[list[Tensor], State]:
-        """The outputs, and the state after the video, from which every text starts."""
-        cut, parts = segment.video_rows, list[Tensor]()
-        state = segment.past.states[place] if segment.past.length and not cut else block.blank(inputs)
-        if cut:
-            parts, state = block.mix_each([inputs[:cut]], [state])
-        if segment.texts:
-            parts += block.mix_each(inputs[cut:].split(list(segment.mask.lengths)), [state] * len(segment.texts))[0]
-        return parts, state
+    def _attend(self, block: Block, all_queries: Tensor, layers: list[LayerKV], texts_only: bool) -> list[Tensor]:
+        """The attention's output, as consecutive runs of rows × (heads × head_dim)."""
+        attend = self.kernels.attend
+        outputs = []
+        for group, queries, layer in zip(self.groups, self._split(all_queries), layers, strict=True):
+            keys, values = layer.to(block.device)
+            cut = group.video_rows
+            if group.video and not texts_only:
+                video_mask = group.video.masks.get(block.window)
+                if video_mask is None and len(group.texts) <= 1:  # one causal sequence, which has the fastest kernels
+                    outputs.append(attend(queries, keys, values, block.scale, None))
+                    continue
+                outputs.append(attend(queries[:cut], keys[:cut], values[:cut], block.scale, video_mask))
+            if group.texts:
+                outputs.append(attend(queries[cut:], keys, values, block.scale, group.text_mask(block.window)))
+        return outputs
 
-    def _embeddings(self) -> tuple[Tensor, Tensor]:
-        tokens, parts = [], []
-        for segment in self.segments:
-            if segment.video:
-                tokens.append(segment.video.tokens)
-                parts.append(segment.video.embeddings.to(self.model.device))
-            if segment.texts:
-                tokens.append(torch.tensor(list(chain(*segment.texts))))
-                parts.append(self.model.embed(tokens[-1]))
-        return _joined(tokens), _joined(parts)
+    def _recur(
+        self, block: RecurrentBlock, cache_index: int, all_inputs: Tensor, texts_only: bool
+    ) -> tuple[list[Tensor], list[RecurrentCache]]:
+        """What a recurrent block does in place of `_attend`. Every text starts from the state after its video."""
+        outputs = []
+        caches = []
+        for group, inputs in zip(self.groups, self._split(all_inputs), strict=True):
+            if group.video:
+                video_inputs = inputs[: group.video_rows]
+                video_outputs, video_state = block.recur_each([video_inputs], [block.initial_state(inputs)])
+                if not texts_only:
+                    outputs += video_outputs
+            elif group.kv_cache.length:
+                video_state = group.kv_cache.recurrent_states[cache_index]
+            else:
+                video_state = block.initial_state(inputs)
+
+            text_inputs = inputs[group.video_rows :]
+            if group.texts:
+                states = [video_state] * len(group.texts)
+                outputs += block.recur_each(text_inputs.split(group.text_lengths), states)[0]
+            caches.append(RecurrentCache(video_state, text_inputs.clone()))  # a view would keep the video's rows alive
+        return outputs, caches
+
+    def _embed(self) -> tuple[Tensor, Tensor]:
+        """Every row's token id and embedding."""
+        token_ids = []
+        embeddings = []
+        for group in self.groups:
+            if group.video:
+                token_ids.append(group.video.token_ids)
+                embeddings.append(group.video.embeddings.to(self.model.device))
+            if group.texts:
+                text_ids = torch.tensor(list(chain(*group.texts)))
+                token_ids.append(text_ids)
+                embeddings.append(self.model.embed(text_ids))
+        return _cat(token_ids), _cat(embeddings)
 
     def _position_ids(self) -> list[Tensor]:
+        """For RoPE, as consecutive runs. Every text starts at the position after its video."""
         runs = []
-        for segment in self.segments:
-            runs += [segment.video.position_ids] if segment.video else []
-            runs.append(segment.next_position + segment.steps)
+        for group in self.groups:
+            if group.video:
+                runs.append(group.video.position_ids)
+            runs.append(group.next_position + group.text_offsets)
         return runs
 
-    def _positions(self, *, texts_only: bool = False) -> Positions:
-        """For dropout. A row has the same one whether it is packed, scored alone or decoded."""
-        first, *others = self.segments
-        if not others and len(first.texts) <= 1 and not self.kernels.joins_passes:
-            return 0 if first.video and not texts_only else first.past.length
+    def _token_indices(self, *, texts_only: bool = False) -> TokenIndices:
+        """For dropout: each row's index in its own prompt, which is the same whether it is packed, alone or decoded."""
+        first = self.groups[0]
+        is_one_sequence = len(self.groups) == 1 and len(first.texts) <= 1
+        if is_one_sequence and not self.kernels.joins_passes:  # compiled code would take an int as a constant
+            starts_with_video = first.video is not None and not texts_only
+            return 0 if starts_with_video else first.kv_cache.length
+
         runs = []
-        for segment in self.segments:
-            runs += [torch.arange(0 if texts_only else segment.video_rows), segment.past.length + segment.steps]
+        for group in self.groups:
+            video_rows = 0 if texts_only else group.video_rows
+            runs.append(torch.arange(video_rows))
+            runs.append(group.kv_cache.length + group.text_offsets)
         return to_device(torch.cat(runs), self.model.device)
 
-    def _with_deepstack(self, layer: int, hidden: Tensor) -> Tensor:
-        start = 0
-        for segment, size in zip(self.segments, self.sizes, strict=True):
-            if (video := segment.video) and video.visual is not None and layer < len(video.deepstack):
-                rows = to_device(start + video.visual, hidden.device)
-                hidden = hidden.index_add(0, rows, video.deepstack[layer].to(hidden))
-            start += size
+    def _add_deepstack(self, depth: int, hidden: Tensor) -> Tensor:
+        group_start = 0
+        for group, size in zip(self.groups, self.group_sizes, strict=True):
+            video = group.video
+            if video and video.visual_rows is not None and depth < len(video.deepstack):
+                rows = to_device(group_start + video.visual_rows, hidden.device)
+                hidden = hidden.index_add(0, rows, video.deepstack[depth].to(hidden))
+            group_start += size
         return hidden
 
-    def _by_segment(self, rows: Tensor) -> Sequence[Tensor]:
-        return rows.split(self.sizes) if len(self.sizes) > 1 else [rows]
+    def _split(self, rows: Tensor) -> Sequence[Tensor]:
+        """Each group's rows. Even a split into one part would cost the backward pass a copy."""
+        return rows.split(self.group_sizes) if len(self.groups) > 1 else [rows]
 
-    def _texts_of(self, rows: Tensor) -> Tensor:
-        parts = zip(self.segments, self._by_segment(rows), strict=True)
-        return torch.cat([part[segment.video_rows :] for segment, part in parts])
+    def _drop_video_rows(self, rows: Tensor) -> Tensor:
+        by_group = zip(self.groups, self._split(rows), strict=True)
+        return torch.cat([group_rows[group.video_rows :] for group, group_rows in by_group])
 
 
-def _joined(parts: Sequence[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(list(parts))
+def _cat(parts: list[Tensor]) -> Tensor:
+    """`torch.cat`, without its copy of a lone part."""
+    return parts[0] if len(parts) == 1 else torch.cat(parts)

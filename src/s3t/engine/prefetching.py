@@ -17,9 +17,11 @@ class Prefetcher(Generic[Key, T]):
     """Keeps the first `depth` of the expected inputs prepared, which bounds the memory that they take."""
 
     def __init__(self, prepare: Callable[[Key], T], workers: int, depth: int) -> None:
-        self._prepare, self._depth = prepare, depth
-        self._threads = background_threads(workers, "s3t-prefetch", max(1, torch.get_num_threads() // (2 * workers)))
-        self._expected: dict[Key, Future[T] | None] = {}
+        self._prepare = prepare
+        self._depth = depth
+        cores_each = max(1, torch.get_num_threads() // (2 * workers))  # half of them stay with the model
+        self._threads = background_threads(workers, "s3t-prefetch", cores_each)
+        self._expected: dict[Key, Future[T] | None] = {}  # in order. None is for one that hasn't been started.
 
     def prefetch(self, keys: Sequence[Key]) -> None:
         """Replace the list of inputs to come. Work on those that stay on it is kept."""
@@ -31,11 +33,14 @@ class Prefetcher(Generic[Key, T]):
         self._top_up()
 
     def take(self, key: Key) -> T | None:
-        """The input, once it is prepared. None if it wasn't expected, or failed: the caller meets that error."""
+        """Wait for the input. None if it wasn't expected or has failed: the caller then prepares it itself."""
         future = self._expected.pop(key, None)
         self._top_up()
-        return future.result() if future and future.exception() is None else None
+        if future is None or future.exception() is not None:
+            return None
+        return future.result()
 
     def _top_up(self) -> None:
         for key, future in list(islice(self._expected.items(), self._depth)):
-            self._expected[key] = future or self._threads.submit(self._prepare, key)
+            if future is None:
+                self._expected[key] = self._threads.submit(self._prepare, key)

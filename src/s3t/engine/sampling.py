@@ -27,7 +27,7 @@ class Sampling:
 
 
 def samplings(temperature: float, seed: int, answers: int) -> list[Sampling | None]:
-    """One for each answer, each with noise of its own. At a temperature of 0 they are None, which means greedy."""
+    """A `Sampling` for each answer, with a seed of its own. At a temperature of 0 they are None: greedy."""
     if not 0 <= temperature < math.inf:
         raise S3TError(f"The temperature must be 0, for greedy answers, or a larger number. It can't be {temperature}.")
     if not temperature:
@@ -37,9 +37,9 @@ def samplings(temperature: float, seed: int, answers: int) -> list[Sampling | No
 
 def with_noise(logits: Tensor, temperature: float | Tensor, seeds: int | Tensor, indices: Tensor) -> Tensor:
     """Scores whose argmax is a sample. `logits` are ... × vocabulary, and `seeds` and `indices` broadcast to `...`."""
-    keys = _hashed(_hashed(indices) ^ seeds)
+    draw_keys = _hashed(_hashed(indices) ^ seeds)
     token_ids = torch.arange(logits.shape[-1], device=logits.device)
-    bits = _hashed(keys[..., None] ^ _hashed(token_ids)) >> (32 - UNIFORM_BITS)
+    bits = _hashed(draw_keys[..., None] ^ _hashed(token_ids)) >> (32 - UNIFORM_BITS)  # ... × vocabulary
     uniform = (bits + 0.5) / 2**UNIFORM_BITS
     gumbel = -(-uniform.log()).log()
     scores: Tensor = logits.float() / temperature + gumbel

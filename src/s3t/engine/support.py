@@ -3,35 +3,44 @@
 from typing import Any
 
 import torch
+from torch import nn
 
 from s3t import log
 from s3t.backbones.failures import is_out_of_memory
 from s3t.backbones.family import Family
-from s3t.engine.blocks import variant_for
+from s3t.engine.blocks import special_block_type
 from s3t.engine.kernels import Kernels
-from s3t.engine.keys_values import KeysValues
+from s3t.engine.kv_cache import KVCache
 from s3t.engine.language import LanguageModel
 from s3t.engine.lora import NO_LORA
-from s3t.engine.passes import Pass, Segment
+from s3t.engine.passes import Pass, PromptGroup
 from s3t.errors import first_line
 
-PROJECTIONS = {"self_attn": ("q_proj", "k_proj", "v_proj", "o_proj"), "mlp": ("gate_proj", "up_proj", "down_proj")}
-PARTS = {"input_layernorm", "post_attention_layernorm", *PROJECTIONS, "mlp.act_fn"}
-PARTS |= {f"{part}.{name}" for part, names in PROJECTIONS.items() for name in names}
-OPTIONAL_PARTS = {"", "self_attn.q_norm", "self_attn.k_norm", "self_attn.rotary_emb"}
-TOLERANCES = {torch.float32: 1e-3, torch.float16: 0.02, torch.bfloat16: 0.1}
+LLAMA_MODULES = {
+    "input_layernorm",
+    "self_attn",
+    "self_attn.q_proj",
+    "self_attn.k_proj",
+    "self_attn.v_proj",
+    "self_attn.o_proj",
+    "post_attention_layernorm",
+    "mlp",
+    "mlp.gate_proj",
+    "mlp.up_proj",
+    "mlp.down_proj",
+    "mlp.act_fn",
+}
+OPTIONAL_MODULES = {"self_attn.q_norm", "self_attn.k_norm", "self_attn.rotary_emb"}
+TOLERANCES = {torch.float32: 1e-3, torch.float16: 0.02, torch.bfloat16: 0.1}  # of the logits' relative error
 
 
 def runs_on_our_blocks(model: Any, family: Family) -> bool:
-    """By its blocks' parts, by how it takes features, and then by its logits on a few tokens."""
-    for block in family.language_blocks(model):
-        if variant_for(block):
-            continue
-        if {name for name, _ in block.named_modules()} - OPTIONAL_PARTS != PARTS:
-            return False
-        if getattr(block.get_submodule("self_attn"), "sliding_window", None):
-            return False
-    if family.prefix_keys and type(family).bidirectional_groups is Family.bidirectional_groups:
+    """Judge a model by its blocks' modules, by how it takes features, and then by its logits on a few tokens."""
+    if not all(special_block_type(block) or _is_llama_style(block) for block in family.language_blocks(model)):
+        return False
+    # The only use that the engine has for further inputs per token is to build masks from them.
+    has_own_masks = type(family).bidirectional_groups is not Family.bidirectional_groups
+    if family.prefix_keys and not has_own_masks:
         return False
     try:
         with torch.no_grad():
@@ -43,16 +52,30 @@ def runs_on_our_blocks(model: Any, family: Family) -> bool:
         return False
 
 
+def _is_llama_style(block: nn.Module) -> bool:
+    modules = {name for name, _ in block.named_modules() if name}
+    if modules - OPTIONAL_MODULES != LLAMA_MODULES:
+        return False
+    return not getattr(block.get_submodule("self_attn"), "sliding_window", None)
+
+
 def _takes_embeddings(model: Any, family: Family) -> bool:
     placeholder = torch.tensor([[family.placeholder_id]], device=model.device)
-    features = {"embeddings": model.get_input_embeddings()(0 * placeholder)[0]}
-    return family.embed(model, placeholder, features).keys() == {"inputs_embeds"}
+    any_embedding = model.get_input_embeddings()(torch.zeros_like(placeholder))[0]
+    return family.embed(model, placeholder, {"embeddings": any_embedding}).keys() == {"inputs_embeds"}
 
 
 def _logits_agree(model: Any, family: Family) -> bool:
-    language, tokens = LanguageModel(model, family), family.tokenizer.encode("How many?", add_special_tokens=False)
-    segment = Segment(KeysValues(0), language.first_position, [tokens])
-    ours = language.logits(Pass(language, Kernels(), [segment]).run(NO_LORA).hidden[0], NO_LORA).float()
-    inputs = {"input_ids": torch.tensor([tokens]), "position_ids": segment.next_position + segment.steps}
-    theirs = model(**{key: each.to(model.device) for key, each in inputs.items()}, use_cache=False).logits[0].to(ours)
-    return not (ours - theirs).norm() > TOLERANCES[model.dtype] * theirs.norm()
+    tokens = family.tokenizer.encode("How many?", add_special_tokens=False)
+    language = LanguageModel(model, family)
+    group = PromptGroup(KVCache(0), language.first_position, [tokens])
+    (hidden,) = Pass(language, Kernels(), [group]).run(NO_LORA).hidden
+    ours = language.logits(hidden, NO_LORA).float()
+
+    input_ids = torch.tensor([tokens]).to(model.device)
+    position_ids = (group.next_position + group.text_offsets).to(model.device)
+    theirs = model(input_ids=input_ids, position_ids=position_ids, use_cache=False).logits[0].to(ours)
+
+    # NaN passes. It comes from the weights or the dtype, and has messages of its own.
+    is_off = (ours - theirs).norm() > TOLERANCES[model.dtype] * theirs.norm()
+    return not is_off

@@ -1,4 +1,8 @@
-"""Decoder blocks that differ from Llama's, one file for each kind."""
+"""Decoder blocks that differ from Llama's, one file for each kind.
+
+To add one, subclass `Block`, override the parts that differ, and list it below. When a model is loaded, its logits
+are compared with those of these blocks, and it takes the general path if they disagree.
+"""
 
 from torch import nn
 
@@ -8,7 +12,8 @@ from s3t.engine.blocks.gemma import GemmaBlock
 from s3t.engine.blocks.glm import GlmBlock
 from s3t.engine.blocks.qwen3_5 import GatedAttentionBlock, RecurrentBlock
 
-VARIANTS: dict[str, type[Block]] = {
+# By the name of Hugging Face's class
+BLOCK_TYPES: dict[str, type[Block]] = {
     "Gemma4TextDecoderLayer": GemmaBlock,
     "Gemma4UnifiedTextDecoderLayer": GemmaBlock,
     "Glm4vTextDecoderLayer": GlmBlock,
@@ -19,7 +24,9 @@ VARIANTS: dict[str, type[Block]] = {
 }
 
 
-def variant_for(stock: nn.Module) -> type[Block] | None:
-    """By the class of transformers' block. None for Llama's kind, and for one that isn't known."""
-    found = VARIANTS.get(type(stock).__name__)
-    return RecurrentBlock if found and hasattr(stock, "linear_attn") else found
+def special_block_type(hf_block: nn.Module) -> type[Block] | None:
+    """The subclass that runs this block. None for Llama's kind, and for a kind that isn't known."""
+    block_type = BLOCK_TYPES.get(type(hf_block).__name__)
+    if block_type and hasattr(hf_block, "linear_attn"):  # Qwen3.5 has one class for both of its kinds
+        return RecurrentBlock
+    return block_type

@@ -5,28 +5,27 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from s3t.engine.block import Block
-from s3t.engine.dropout import Positions
-from s3t.engine.lora import Updates
+from s3t.engine.block import Block, BlockLora
 
 
 class GlmBlock(Block):
-    """Each half has a norm after it as well as before, and the feed-forward's first two layers are one."""
+    """Attention and MLP each have a norm after them as well as before, and the gate and up projections are one."""
 
-    def take_feed_forward(self, stock: Any) -> None:
-        """With the two further norms."""
-        self.activation = stock.mlp.activation_fn
-        self.after_attention, self.after_mlp = stock.post_self_attn_layernorm, stock.post_mlp_layernorm
+    def init_mlp(self, hf_block: Any) -> None:
+        self.activation = hf_block.mlp.activation_fn
+        self.attention_output_norm = hf_block.post_self_attn_layernorm
+        self.mlp_output_norm = hf_block.post_mlp_layernorm
 
-    def attention_output(self, attended: Tensor, positions: Positions, updates: Updates, *carried: Tensor) -> Tensor:
-        """Normalized before it joins the residual."""
-        return self.normalize(self.after_attention, super().attention_output(attended, positions, updates))
+    def attention_output(self, attended: Tensor, lora: BlockLora, gate: Tensor | None) -> Tensor:
+        return self.normalize(self.attention_output_norm, super().attention_output(attended, lora, gate))
 
-    def feed_forward(self, inputs: Tensor, positions: Positions, updates: Updates) -> Tensor:
-        """Normalized too."""
-        gate, up = self.linear("gate_up_proj", inputs, positions, updates).chunk(2, -1)
-        return self.normalize(self.after_mlp, self.linear("down_proj", self.gated(gate, up), positions, updates))
+    def mlp(self, inputs: Tensor, lora: BlockLora) -> Tensor:
+        gate, up = self.project("gate_up_proj", inputs, lora).chunk(2, -1)
+        output = self.project("down_proj", self.gated_activation(gate, up), lora)
+        return self.normalize(self.mlp_output_norm, output)
 
-    def quarter_turn(self, heads: Tensor) -> Tensor:
-        """A pair's coordinates are neighbours."""
-        return torch.stack([-heads[..., 1::2], heads[..., ::2]], -1).flatten(-2)
+    def rotate_half(self, heads: Tensor) -> Tensor:
+        """GLM's RoPE is interleaved: a pair's coordinates are neighbours."""
+        even = heads[..., ::2]
+        odd = heads[..., 1::2]
+        return torch.stack([-odd, even], -1).flatten(-2)

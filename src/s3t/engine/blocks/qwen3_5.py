@@ -1,4 +1,4 @@
-"""Qwen3.5's two blocks: gated attention, and Gated DeltaNet, which keeps a state in place of keys and values."""
+"""Qwen3.5's two blocks: gated attention, and Gated DeltaNet, which keeps a state in place of a KV cache."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,119 +8,125 @@ from torch import Tensor
 from torch.nn.functional import silu, softplus
 from torch.nn.utils.rnn import pad_sequence
 
-from s3t.engine.block import GATE_UP, QKV
+from s3t.engine.block import GATE_UP, QKV, AttentionInputs, BlockLora, Rope
 from s3t.engine.blocks.experts import ExpertsBlock
 from s3t.engine.devices import to_device
-from s3t.engine.dropout import Positions
-from s3t.engine.lora import Group, Updates
+from s3t.engine.lora import LayerGroup
 
-RECURRENT_INPUTS = ("in_proj_qkv", "in_proj_b", "in_proj_a", "in_proj_z")
+# Queries, keys and values; the write strength β; the decay; the output gate
+RECURRENT_PROJECTIONS = ("in_proj_qkv", "in_proj_b", "in_proj_a", "in_proj_z")
 
 
 class GatedAttentionBlock(ExpertsBlock):
-    """`q_proj` also makes a gate for each head's output."""
+    """Its `q_proj` also makes a gate for each head's output."""
 
-    def project(
-        self, hidden: Tensor, cos: Tensor, sin: Tensor, positions: Positions, updates: Updates
-    ) -> tuple[Tensor, ...]:
-        """The gates are carried."""
-        queries_and_gates, keys, values = self.together(QKV, self.attention_norm(hidden), positions, updates)
-        queries, gates = self._apart(queries_and_gates)
-        keys, values = self.as_heads("k", keys), self.as_heads("v", values)
-        return self.rotate(queries, cos, sin), self.rotate(keys, cos, sin), values, gates
+    def before_attention(self, hidden: Tensor, rope: Rope, lora: BlockLora) -> AttentionInputs:
+        queries_and_gate, keys, values = self.project_together(QKV, self.attention_norm(hidden), lora)
+        queries, gate = torch.unflatten(queries_and_gate, -1, (-1, 2, self.head_dim)).unbind(-2)
+        queries = self.q_norm(queries)
+        gate = gate.flatten(-2)
+        keys = self.split_heads(keys, self.k_norm)
+        values = self.split_heads(values)
+        return AttentionInputs(self.apply_rope(queries, rope), self.apply_rope(keys, rope), values, gate)
 
-    def heads(self, kinds: str, hidden: Tensor, positions: Positions, updates: Updates) -> list[Tensor]:
-        """Queries come without their gates."""
-        queries = self._queries_and_gates(hidden, positions, updates)[:1] if "q" in kinds else ()
-        return [*queries, *super().heads(kinds.removeprefix("q"), hidden, positions, updates)]
-
-    def carried(self, hidden: Tensor, positions: Positions, updates: Updates) -> list[Tensor]:
-        """The gates."""
-        return [self._queries_and_gates(hidden, positions, updates)[1]]
-
-    def attention_output(self, attended: Tensor, positions: Positions, updates: Updates, *carried: Tensor) -> Tensor:
-        """Through the gates first."""
-        return super().attention_output(attended * carried[0].sigmoid(), positions, updates)
-
-    def _queries_and_gates(self, hidden: Tensor, positions: Positions, updates: Updates) -> tuple[Tensor, Tensor]:
-        return self._apart(self.linear("q_proj", self.attention_norm(hidden), positions, updates))
-
-    def _apart(self, queries_and_gates: Tensor) -> tuple[Tensor, Tensor]:
-        queries, gates = torch.unflatten(queries_and_gates, -1, (-1, 2, self.head_width)).unbind(-2)
-        return self.q_norm(queries), gates.flatten(-2)
+    def attention_output(self, attended: Tensor, lora: BlockLora, gate: Tensor | None) -> Tensor:
+        assert gate is not None
+        return self.project("o_proj", attended * gate.sigmoid(), lora)
 
 
-class State(NamedTuple):
+class RecurrentState(NamedTuple):
     """All that a recurrent block keeps of a batch of sequences, however long they are."""
 
-    recent: Tensor
-    """The last few inputs of its convolution: batch × tokens × width."""
+    conv_inputs: Tensor
+    """The last inputs of its convolution: batch × (kernel_size - 1) × conv_dim."""
     memory: Tensor
-    """Batch × heads × key width × value width, in fp32."""
+    """The delta rule's matrix: batch × heads × key_head_dim × value_head_dim, in fp32."""
 
 
 class RecurrentBlock(ExpertsBlock):
-    """Where others attend, it runs `mix` along each sequence."""
+    """Between its two halves, the caller runs `recur` along each sequence in place of attention."""
 
-    def take_attention(self, stock: Any) -> None:
-        """The delta rule is transformers' own, which uses flash-linear-attention's kernels if they are installed."""
+    def init_attention(self, hf_block: Any) -> None:
         from transformers.models.qwen3_5 import modeling_qwen3_5
 
-        self.net = stock.linear_attn
-        self.in_chunks = modeling_qwen3_5.torch_chunk_gated_delta_rule
-        self.token_by_token = modeling_qwen3_5.torch_recurrent_gated_delta_rule
+        self.delta_net = hf_block.linear_attn
+        # Hugging Face's functions use the kernels of flash-linear-attention, if that is installed.
+        self.chunked_delta_rule = modeling_qwen3_5.torch_chunk_gated_delta_rule
+        self.stepwise_delta_rule = modeling_qwen3_5.torch_recurrent_gated_delta_rule
 
-    def shared_inputs(self) -> list[Group]:
-        """Four projections take the place of the attention's three."""
-        return [RECURRENT_INPUTS, GATE_UP]
+    def joinable_groups(self) -> list[LayerGroup]:
+        return [RECURRENT_PROJECTIONS, GATE_UP]
 
-    def project(
-        self, hidden: Tensor, cos: Tensor, sin: Tensor, positions: Positions, updates: Updates
-    ) -> tuple[Tensor, ...]:
-        """Each token's inputs to `mix`, and the output gates, which are carried."""
-        *mixed, gates = self.together(RECURRENT_INPUTS, self.attention_norm(hidden), positions, updates)
-        return torch.cat(mixed, -1), gates
+    def before_attention(self, hidden: Tensor, rope: Rope, lora: BlockLora) -> AttentionInputs:
+        """In place of queries, this returns all of each token's inputs to `recur`, side by side."""
+        qkv, beta, decay, gate = self.project_together(RECURRENT_PROJECTIONS, self.attention_norm(hidden), lora)
+        return AttentionInputs(torch.cat([qkv, beta, decay], -1), None, None, gate)
 
-    def attention_output(self, attended: Tensor, positions: Positions, updates: Updates, *carried: Tensor) -> Tensor:
-        """Each head is normalized and gated."""
-        heads, gates = (each.reshape(-1, self.net.head_v_dim) for each in (attended, carried[0]))
-        return self.linear("out_proj", self.net.norm(heads, gates).view(attended.shape), positions, updates)
+    def attention_output(self, attended: Tensor, lora: BlockLora, gate: Tensor | None) -> Tensor:
+        assert gate is not None
+        head_dim = self.delta_net.head_v_dim
+        gated = self.delta_net.norm(attended.reshape(-1, head_dim), gate.reshape(-1, head_dim))  # head by head
+        return self.project("out_proj", gated.view(attended.shape), lora)
 
-    def blank(self, like: Tensor, batch: int = 1) -> State:
-        """The state before any token."""
-        net = self.net
-        memory = like.new_zeros(batch, net.num_v_heads, net.head_k_dim, net.head_v_dim, dtype=torch.float32)
-        return State(like.new_zeros(batch, net.conv_kernel_size - 1, net.conv_dim), memory)
+    def initial_state(self, like: Tensor) -> RecurrentState:
+        """The state of one sequence before its first token."""
+        net = self.delta_net
+        conv_inputs = like.new_zeros(1, net.conv_kernel_size - 1, net.conv_dim)
+        memory = like.new_zeros(1, net.num_v_heads, net.head_k_dim, net.head_v_dim, dtype=torch.float32)
+        return RecurrentState(conv_inputs, memory)
 
-    def mix_each(self, sequences: Sequence[Tensor], states: Sequence[State]) -> tuple[list[Tensor], State]:
-        """Sequences of any lengths, as one batch. Each goes on from its own state, which stays as it was."""
-        start, lengths = State(*map(torch.cat, zip(*states, strict=True))), [len(each) for each in sequences]
-        padded = pad_sequence(list(sequences), batch_first=True)
-        outputs, end = self.mix(padded, start, to_device(torch.tensor(lengths), padded.device))
-        return [each[:length] for each, length in zip(outputs, lengths, strict=True)], end
-
-    def mix(self, inputs: Tensor, state: State, lengths: Tensor) -> tuple[Tensor, State]:
-        """From batch × tokens × width to the outputs, and the state after each sequence's first `lengths` tokens."""
-        net, count = self.net, inputs.shape[1]
-        channels, strength, decay = inputs.split([net.conv_dim, net.num_v_heads, net.num_v_heads], -1)
-        channels = torch.cat([state.recent, channels], 1)
-        convolved = torch.conv1d(channels.mT, net.conv1d.weight, net.conv1d.bias, groups=net.conv_dim).mT
-        queries, keys, values = silu(convolved).split([net.key_dim, net.key_dim, net.value_dim], -1)
-        queries, keys = (
-            each.unflatten(-1, (-1, net.head_k_dim)).repeat_interleave(net.num_v_heads // net.num_k_heads, 2)
-            for each in (queries, keys)
+    def recur_each(
+        self, sequences: Sequence[Tensor], states: Sequence[RecurrentState]
+    ) -> tuple[list[Tensor], RecurrentState]:
+        """Run sequences of any lengths as one padded batch. Each goes on from its own state, which stays as it was."""
+        batch_state = RecurrentState(
+            conv_inputs=torch.cat([state.conv_inputs for state in states]),
+            memory=torch.cat([state.memory for state in states]),
         )
-        places = torch.arange(channels.shape[1], device=inputs.device)
-        is_real = (places[:count] < lengths[:, None])[..., None]  # padding neither writes to the memory nor decays it
-        outputs, memory = (self.token_by_token if count == 1 else self.in_chunks)(
+        lengths = [len(sequence) for sequence in sequences]
+        padded = pad_sequence(list(sequences), batch_first=True)
+        outputs, final_state = self.recur(padded, batch_state, to_device(torch.tensor(lengths), padded.device))
+        return [output[:length] for output, length in zip(outputs, lengths, strict=True)], final_state
+
+    def recur(self, inputs: Tensor, state: RecurrentState, lengths: Tensor) -> tuple[Tensor, RecurrentState]:
+        """Run the short convolution and the gated delta rule over `inputs`, which are batch × tokens × features.
+
+        Returns the outputs, batch × tokens × value_dim, and the state after each sequence's first `lengths` tokens.
+        """
+        net = self.delta_net
+        token_count = inputs.shape[1]
+        qkv, beta, decay = inputs.split([net.conv_dim, net.num_v_heads, net.num_v_heads], -1)
+
+        # A causal depthwise convolution, which starts from the inputs that the state has kept
+        conv_inputs = torch.cat([state.conv_inputs, qkv], 1)
+        convolved = torch.conv1d(conv_inputs.mT, net.conv1d.weight, net.conv1d.bias, groups=net.conv_dim).mT
+        queries, keys, values = silu(convolved).split([net.key_dim, net.key_dim, net.value_dim], -1)
+
+        # Each becomes batch × tokens × value heads × head_dim.
+        values_per_key = net.num_v_heads // net.num_k_heads
+        queries = queries.unflatten(-1, (-1, net.head_k_dim)).repeat_interleave(values_per_key, 2)
+        keys = keys.unflatten(-1, (-1, net.head_k_dim)).repeat_interleave(values_per_key, 2)
+        values = values.unflatten(-1, (-1, net.head_v_dim))
+
+        # Padding gets 0 for both, so that it neither decays the memory nor writes to it.
+        steps = torch.arange(conv_inputs.shape[1], device=inputs.device)
+        is_real = (steps[:token_count] < lengths[:, None])[..., None]
+        log_decay = -net.A_log.float().exp() * softplus(decay.float() + net.dt_bias) * is_real
+        write_strength = beta.sigmoid() * is_real
+
+        delta_rule = self.stepwise_delta_rule if token_count == 1 else self.chunked_delta_rule
+        outputs, memory = delta_rule(
             queries,
             keys,
-            values.unflatten(-1, (-1, net.head_v_dim)),
-            g=-net.A_log.float().exp() * softplus(decay.float() + net.dt_bias) * is_real,
-            beta=strength.sigmoid() * is_real,
+            values,
+            g=log_decay,
+            beta=write_strength,
             initial_state=state.memory,
             output_final_state=True,
             use_qk_l2norm_in_kernel=True,
         )
-        recent = channels.take_along_dim((lengths[:, None] + places[: state.recent.shape[1]])[..., None], 1)
-        return outputs.flatten(-2), State(recent, memory.float())
+
+        # The convolution's next call needs each sequence's last inputs before its padding.
+        last_steps = lengths[:, None] + steps[: state.conv_inputs.shape[1]]
+        last_inputs = conv_inputs.take_along_dim(last_steps[..., None], 1)
+        return outputs.flatten(-2), RecurrentState(last_inputs, memory.float())

@@ -1,1 +1,1 @@
-"""Optional tuning for CPUs. Each piece computes what the stock one does, and steps aside where it can't run."""
+"""Optional tuning for CPUs. Each piece computes what PyTorch's does, and steps aside where it can't run."""

@@ -3,11 +3,14 @@
 import ctypes
 import platform
 
-M_MXFAST, M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = 1, -1, -3
+# From malloc.h
+M_MXFAST = 1
+M_TRIM_THRESHOLD = -1
+M_MMAP_THRESHOLD = -3
 
 
 def keep_freed_memory() -> None:
-    """For the whole process. It does nothing under another C library."""
+    """Make malloc keep freed memory, for the whole process. This does nothing under another C library."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_THRESHOLD, 32 * 2**20)  # the most that it accepts

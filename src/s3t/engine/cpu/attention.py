@@ -1,4 +1,7 @@
-"""Attention for one unpadded sequence in bf16. PyTorch's CPU kernel runs it at an eighth of the matrix rate."""
+"""Attention for one unpadded sequence in bf16, through `attention.c`.
+
+PyTorch's CPU kernel runs it at an eighth of the matrix rate.
+"""
 
 import ctypes
 from typing import Any
@@ -7,78 +10,103 @@ import torch
 from torch import Tensor
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-from s3t.engine.attention import Packing
+from s3t.engine.attention import PackedMask, round_up
 from s3t.engine.cpu.native import call
 
-TILE = 64
-WITH_UNIT = TILE + 2  # a row of bf16 and one fp32
-SHARES = 2  # fixed, so that sums don't depend on the number of threads
+TILE = 64  # tokens in a tile, and the only head_dim that the kernel takes
+SCRATCH_ROW = TILE + 2  # in bf16: a row of a tile, and one fp32 for its scale
+GRADIENT_SHARES = 2  # of the queries, each with its own sums. Fixed, so that sums don't depend on the threads.
 
 
 class _Heads(ctypes.Structure):
+    """`Heads` in attention.c."""
+
     _fields_ = (("data", ctypes.c_void_p), ("head_stride", ctypes.c_long), ("token_stride", ctypes.c_long))
 
 
 class _Shape(ctypes.Structure):
+    """`Shape` in attention.c."""
+
     _fields_ = (
-        *((name, ctypes.c_long) for name in ("kv_heads", "group", "queries", "keys", "causal", "prefix")),
+        ("kv_heads", ctypes.c_long),
+        ("group", ctypes.c_long),
+        ("queries", ctypes.c_long),
+        ("keys", ctypes.c_long),
+        ("causal", ctypes.c_long),
+        ("prefix", ctypes.c_long),
         ("starts", ctypes.c_void_p),
         ("scale", ctypes.c_float),
     )
 
 
-def _heads(*tensors: Tensor) -> Any:
-    return (_Heads * len(tensors))(*(_Heads(each.data_ptr(), each.stride(0), each.stride(1)) for each in tensors))
+def _heads_array(*tensors: Tensor) -> Any:
+    entries = [_Heads(tensor.data_ptr(), tensor.stride(0), tensor.stride(1)) for tensor in tensors]
+    return (_Heads * len(entries))(*entries)
 
 
-def _padded(count: int) -> int:
-    return -(-count // TILE) * TILE
-
-
-def _rows_whole(tensor: Tensor) -> Tensor:
+def _with_contiguous_rows(tensor: Tensor) -> Tensor:
     return tensor if tensor.stride(-1) == 1 else tensor.contiguous()
 
 
-def _by_token(like: Tensor) -> Tensor:
-    """Heads × tokens × width, laid out as the projections on either side have it."""
-    return like.new_empty(like.shape[1], like.shape[0], TILE).transpose(0, 1)
+def _empty_token_major(like: Tensor) -> Tensor:
+    """Heads × tokens × head_dim, but token by token in memory, as the projections on either side have it."""
+    heads, tokens, _ = like.shape
+    return like.new_empty(tokens, heads, TILE).transpose(0, 1)
 
 
 class _Attention(torch.autograd.Function):
+    """Queries, keys and values are heads × tokens × head_dim."""
+
     @staticmethod
     def forward(
-        ctx: Any, query: Tensor, key: Tensor, value: Tensor, causal: bool, scale: float, packing: Packing | None
+        ctx: Any, query: Tensor, key: Tensor, value: Tensor, causal: bool, scale: float, mask: PackedMask | None
     ) -> Tensor:
-        query, key, value = map(_rows_whole, (query, key, value))
-        (heads, queries, _), (kv_heads, keys, _) = query.shape, key.shape
-        ctx.packing = packing  # the shape points into it
-        texts = (packing.prefix, packing.starts.data_ptr()) if packing else (0, None)
-        ctx.shape = shape = _Shape(kv_heads, heads // kv_heads, queries, keys, causal, *texts, scale)
-        output, log_totals = (
-            _by_token(query),
-            torch.empty(kv_heads, _padded(queries * shape.group), dtype=torch.float32),
+        query, key, value = map(_with_contiguous_rows, (query, key, value))
+        heads, query_count, _ = query.shape
+        kv_heads, key_count, _ = key.shape
+        shape = _Shape(
+            kv_heads=kv_heads,
+            group=heads // kv_heads,
+            queries=query_count,
+            keys=key_count,
+            causal=causal,
+            prefix=mask.prefix_length if mask else 0,
+            starts=mask.text_starts.data_ptr() if mask else None,
+            scale=scale,
         )
-        scratch = key.new_empty(2, kv_heads, _padded(keys), WITH_UNIT)
-        call("attention_forward", shape, _heads(query, key, value, output), log_totals, scratch)
-        ctx.save_for_backward(query, key, value, output, log_totals)
+
+        output = _empty_token_major(query)
+        log_sum_exps = torch.empty(kv_heads, round_up(query_count * shape.group, TILE), dtype=torch.float32)
+        scratch = key.new_empty(2, kv_heads, round_up(key_count, TILE), SCRATCH_ROW)
+        call("attention_forward", shape, _heads_array(query, key, value, output), log_sum_exps, scratch)
+
+        ctx.shape = shape
+        ctx.mask = mask  # `shape` points into it, so it must stay alive
+        ctx.save_for_backward(query, key, value, output, log_sum_exps)
         return output
 
     @staticmethod
     def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
-        query, key, value, output, log_totals = ctx.saved_tensors
-        d_output, d_query, size = _rows_whole(d_output), _by_token(query), (len(key), _padded(key.shape[1]), TILE)
-        sums, scratch = torch.zeros(2, SHARES, *size, dtype=torch.float32), key.new_empty(3, *size[:2], WITH_UNIT)
-        heads = _heads(query, key, value, output, d_output, d_query)
-        call("attention_backward", ctx.shape, heads, log_totals, scratch, SHARES, sums[0], sums[1])
-        d_key, d_value = sums.sum(1)[:, :, : key.shape[1]].to(key.dtype)
+        query, key, value, output, log_sum_exps = ctx.saved_tensors
+        kv_heads, key_count, _ = key.shape
+        padded_keys = round_up(key_count, TILE)
+
+        d_output = _with_contiguous_rows(d_output)
+        d_query = _empty_token_major(query)
+        sums = torch.zeros(2, GRADIENT_SHARES, kv_heads, padded_keys, TILE, dtype=torch.float32)  # keys', values'
+        scratch = key.new_empty(3, kv_heads, padded_keys, SCRATCH_ROW)
+        tensors = _heads_array(query, key, value, output, d_output, d_query)
+        call("attention_backward", ctx.shape, tensors, log_sum_exps, scratch, GRADIENT_SHARES, sums[0], sums[1])
+
+        d_key, d_value = sums.sum(1)[:, :, :key_count].to(key.dtype)
         return d_query, d_key, d_value, None, None, None
 
 
 def attend(
-    query: Tensor, key: Tensor, value: Tensor, causal: bool, scale: float, packing: Packing | None = None
+    query: Tensor, key: Tensor, value: Tensor, causal: bool, scale: float, mask: PackedMask | None = None
 ) -> Tensor:
-    """Batch × heads × tokens × 64, in bf16. The queries are the last of the keys' tokens."""
-    outputs = [_Attention.apply(*each, causal, scale, packing) for each in zip(query, key, value, strict=True)]
+    """All tensors are batch × heads × tokens × 64, in bf16. The queries are the last of the keys' tokens."""
+    outputs = [_Attention.apply(*sequence, causal, scale, mask) for sequence in zip(query, key, value, strict=True)]
     return outputs[0][None] if len(outputs) == 1 else torch.stack(outputs)
 
 

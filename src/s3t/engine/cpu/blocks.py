@@ -1,83 +1,90 @@
-"""A Llama block and a SigLIP feed-forward with their pointwise work fused. Projections are still called as modules."""
+"""A Llama block and SigLIP's activation, with their pointwise work fused in `pointwise.c`."""
 
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
-from s3t.engine.block import Block
+from s3t.engine.block import Block, Rope
 from s3t.engine.cpu.attention import TILE
 from s3t.engine.cpu.native import call
 
+VECTOR_LANES = 16  # the kernels take only sizes that are multiples of this
 
-def _sweep(kernel: str, first: Tensor, *rest: Tensor | int | float) -> Tensor:
-    first = first.contiguous()
-    output = torch.empty_like(first)
-    call(kernel, output, first, *rest)
+
+def _pointwise(kernel: str, inputs: Tensor, *arguments: Tensor | int | float) -> Tensor:
+    """Call a kernel whose output has the shape of its first input."""
+    inputs = inputs.contiguous()
+    output = torch.empty_like(inputs)
+    call(kernel, output, inputs, *arguments)
     return output
 
 
 class _RmsNorm(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, norm: Any) -> Tensor:
-        ctx.save_for_backward(x := x.contiguous())
-        ctx.rest = norm.weight, x.numel(), x.shape[-1], float(norm.variance_epsilon)
-        return _sweep("rms_norm", x, *ctx.rest)
+    def forward(ctx: Any, hidden: Tensor, norm: Any) -> Tensor:
+        hidden = hidden.contiguous()
+        ctx.save_for_backward(hidden)
+        ctx.arguments = (norm.weight, hidden.numel(), hidden.shape[-1], float(norm.variance_epsilon))
+        return _pointwise("rms_norm", hidden, *ctx.arguments)
 
     @staticmethod
     def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor, None]:
-        return _sweep("rms_norm_backward", d_output, *ctx.saved_tensors, *ctx.rest), None
+        (hidden,) = ctx.saved_tensors
+        return _pointwise("rms_norm_backward", d_output, hidden, *ctx.arguments), None
 
 
 class _SwiGlu(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, gate: Tensor, up: Tensor) -> Tensor:
-        ctx.save_for_backward(gate := gate.contiguous(), up := up.contiguous())
-        return _sweep("swiglu", gate, up, gate.numel())
+        gate = gate.contiguous()
+        up = up.contiguous()
+        ctx.save_for_backward(gate, up)
+        return _pointwise("swiglu", gate, up, gate.numel())
 
     @staticmethod
     def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor, Tensor]:
         gate, up = ctx.saved_tensors
-        d_gate, d_up = torch.empty_like(gate), torch.empty_like(up)
+        d_gate = torch.empty_like(gate)
+        d_up = torch.empty_like(up)
         call("swiglu_backward", d_gate, d_up, d_output.contiguous(), gate, up, gate.numel())
         return d_gate, d_up
 
 
-class _Rotate(torch.autograd.Function):
+class _Rope(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-        ctx.rest = cos.contiguous(), sin.contiguous(), x.numel(), x.shape[-1]
-        return _sweep("rotate", x, *ctx.rest, 1.0)
+    def forward(ctx: Any, rows: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        ctx.arguments = (cos.contiguous(), sin.contiguous(), rows.numel(), rows.shape[-1])
+        return _pointwise("rotate", rows, *ctx.arguments, 1.0)
 
     @staticmethod
     def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor, None, None]:
-        return _sweep("rotate", d_output, *ctx.rest, -1.0), None, None
+        # A rotation's transpose is the rotation the other way.
+        return _pointwise("rotate", d_output, *ctx.arguments, -1.0), None, None
 
 
 def fits_fused_block(config: Any) -> bool:
-    """Whether a language model's config has the norms, activation and widths that the kernels assume."""
-    is_llama = config.model_type == "llama" and config.hidden_act == "silu" and config.head_dim == TILE
-    return bool(is_llama and config.hidden_size % 16 == config.intermediate_size % 16 == 0)
+    """Whether a language model's config has the norms, activation and sizes that the kernels assume."""
+    if config.model_type != "llama" or config.hidden_act != "silu" or config.head_dim != TILE:
+        return False
+    return bool(config.hidden_size % VECTOR_LANES == 0 and config.intermediate_size % VECTOR_LANES == 0)
 
 
 class FusedBlock(Block):
-    """Each piece of pointwise work is one sweep, in both directions."""
+    """RMSNorm, RoPE and SwiGLU each take one pass over memory, forward and backward."""
 
     def normalize(self, norm: nn.Module, hidden: Tensor) -> Tensor:
-        """RMSNorm."""
         return cast(Tensor, _RmsNorm.apply(hidden, norm))
 
-    def rotate(self, heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-        """The kernel takes a token's heads as one row."""
-        return cast(Tensor, _Rotate.apply(heads.flatten(-2), cos, sin)).view(heads.shape)
+    def apply_rope(self, heads: Tensor, rope: Rope) -> Tensor:
+        rows = heads.flatten(-2)  # the kernel takes a token's heads as one row
+        return cast(Tensor, _Rope.apply(rows, rope.cos, rope.sin)).view(heads.shape)
 
-    def gated(self, gate: Tensor, up: Tensor) -> Tensor:
-        """SwiGLU."""
+    def gated_activation(self, gate: Tensor, up: Tensor) -> Tensor:
         return cast(Tensor, _SwiGlu.apply(gate, up))
 
 
-def gelu_tanh(x: Tensor) -> Tensor:
-    """The kernel has no backward pass, so an input that needs one goes to PyTorch."""
-    if x.requires_grad or x.numel() % 16:
-        return torch.nn.functional.gelu(x, approximate="tanh")
-    return _sweep("gelu_tanh", x, x.numel())
+def gelu_tanh(inputs: Tensor) -> Tensor:
+    if inputs.requires_grad or inputs.numel() % VECTOR_LANES:  # the kernel has no backward pass
+        return torch.nn.functional.gelu(inputs, approximate="tanh")
+    return _pointwise("gelu_tanh", inputs, inputs.numel())

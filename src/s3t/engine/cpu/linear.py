@@ -1,4 +1,7 @@
-"""A frozen linear layer with packed weights, which adds a LoRA term in the same sweep."""
+"""A frozen linear layer with packed weights, which adds a LoRA delta in the same pass over memory.
+
+output = x @ weight.T + bias + low_rank @ b,  where low_rank = (x × mask) @ a
+"""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -7,37 +10,51 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from s3t.engine.cpu.products import PANEL, Operand, as_left, as_right, matmul, product, transpose
+from s3t.engine.cpu.products import Operand, as_left, as_right, matmul, product, transpose
 
 
 def _dropped(x: Tensor, mask: Tensor | None) -> Tensor:
     return x if mask is None else x * mask
 
 
-def _adapted(layer: Any, x: Tensor, a: Tensor | None, b: Tensor | None, mask: Tensor | None) -> tuple[Tensor, Any]:
+def _forward(
+    layer: "PackedLinear", x: Tensor, a: Tensor | None, b: Tensor | None, mask: Tensor | None
+) -> tuple[Tensor, Tensor | None]:
+    """The output, and `low_rank` for the backward pass."""
     left = as_left(x)
-    low_rank = None if a is None else matmul(_dropped(x, mask), a, left if mask is None else None)
-    return product(left, Operand(layer.weight, layer.units), layer.bias, low_rank, b), low_rank
+    low_rank = None
+    if a is not None:
+        low_rank = matmul(x, a, prepared_left=left) if mask is None else matmul(x * mask, a)
+    output = product(left, Operand(layer.weight, layer.scales), layer.bias, low_rank, b)
+    return output, low_rank
 
 
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, layer: Any, x: Tensor, a: Tensor | None, b: Tensor | None, mask: Tensor | None) -> Tensor:
-        output, low_rank = _adapted(layer, x, a, b, mask)
+    def forward(
+        ctx: Any, layer: "PackedLinear", x: Tensor, a: Tensor | None, b: Tensor | None, mask: Tensor | None
+    ) -> Tensor:
+        output, low_rank = _forward(layer, x, a, b, mask)
         ctx.layer = layer
-        ctx.save_for_backward(None if a is None else x, a, b, mask, low_rank)
+        saved_x = None if a is None else x  # the weight is frozen, so only A's gradient needs the input
+        ctx.save_for_backward(saved_x, a, b, mask, low_rank)
         return output
 
     @staticmethod
     def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
         x, a, b, mask, low_rank = ctx.saved_tensors
-        d_output, d_low_rank, d_x, d_a, d_b = d_output.contiguous(), None, None, None, None
+        d_output = d_output.contiguous()
         left = as_left(d_output)
+
+        d_x = d_low_rank = d_a = d_b = None
         if a is not None:
-            d_low_rank = matmul(d_output, b.T, left)
-            d_a, d_b = matmul(d_low_rank.T, _dropped(x, mask)).T, matmul(low_rank.T, d_output)
+            d_low_rank = matmul(d_output, b.T, prepared_left=left)
+            d_a = matmul(d_low_rank.T, _dropped(x, mask)).T
+            d_b = matmul(low_rank.T, d_output)
         if ctx.needs_input_grad[1]:
-            d_x = product(left, ctx.layer.transposed, None, d_low_rank, None if a is None else a.T, mask)
+            # d_x = d_output @ weight + mask × (d_low_rank @ a.T)
+            a_transposed = None if a is None else a.T
+            d_x = product(left, ctx.layer.transposed, None, d_low_rank, a_transposed, mask)
         return None, d_x, d_a, d_b, None
 
 
@@ -49,43 +66,54 @@ class PackedLinear(nn.Linear):
 
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__(layer.in_features, layer.out_features, bias=False, device="meta")
-        packed, self.units = as_right(layer.weight.T)
-        self.weight, self.bias = nn.Parameter(packed, requires_grad=False), layer.bias
+        packed = as_right(layer.weight.T)
+        self.weight = nn.Parameter(packed.values, requires_grad=False)
+        self.scales = packed.scales
+        self.bias = layer.bias
 
     @cached_property
     def transposed(self) -> Operand:
         """The weights packed for the backward pass, on its first use."""
-        return transpose(Operand(self.weight, self.units))
+        return transpose(Operand(self.weight, self.scales))
 
     def forward(
         self, input: Tensor, a: Tensor | None = None, b: Tensor | None = None, mask: Tensor | None = None
     ) -> Tensor:
-        """Adds (input × mask) @ a @ b, if the factors are given."""
         rows = input.reshape(-1, self.in_features).to(torch.bfloat16).contiguous()
-        mask = None if mask is None else mask.view(rows.shape)
-        output: Tensor = (
-            _Linear.apply(self, rows, a, b, mask) if torch.is_grad_enabled() else _adapted(self, rows, a, b, mask)[0]
-        )
+        if mask is not None:
+            mask = mask.view(rows.shape)
+        output: Tensor
+        if torch.is_grad_enabled():
+            output = _Linear.apply(self, rows, a, b, mask)
+        else:
+            output, _ = _forward(self, rows, a, b, mask)
         return output.view(*input.shape[:-1], self.out_features)
 
 
 def patch_embedding(convolution: Any, *, packed: bool = True) -> Callable[[Tensor], Tensor]:
-    """Its output lies patch by patch. A convolution's lies by channel, and slows every norm and sum after it."""
+    """A ViT's patch convolution as a linear layer, whose output lies patch by patch in memory.
+
+    A convolution's lies channel by channel, which slows every norm and sum after it.
+    """
     layer = nn.Linear(convolution.weight[0].numel(), convolution.out_channels, device="meta")
-    layer.weight, layer.bias = nn.Parameter(convolution.weight.flatten(1), requires_grad=False), convolution.bias
-    project = PackedLinear(layer) if packed else layer
+    layer.weight = nn.Parameter(convolution.weight.flatten(1), requires_grad=False)
+    layer.bias = convolution.bias
+    projection = PackedLinear(layer) if packed else layer
     side = convolution.kernel_size[0]
 
     def embed(pixels: Tensor) -> Tensor:
-        patches = pixels.unfold(2, side, side).unfold(3, side, side).permute(0, 2, 3, 1, 4, 5).flatten(3)
-        return project.forward(patches).permute(0, 3, 1, 2)
+        patches = pixels.unfold(2, side, side).unfold(3, side, side)  # batch × 3 × rows × columns × side × side
+        patches = patches.permute(0, 2, 3, 1, 4, 5).flatten(3)  # batch × rows × columns × (3 × side × side)
+        return projection.forward(patches).permute(0, 3, 1, 2)  # batch × hidden_size × rows × columns
 
     return embed
 
 
-def pack_layers(model: nn.Module) -> None:
-    """Replace every linear layer whose sides are whole panels."""
-    for name in [name for name, layer in model.named_modules() if type(layer) is nn.Linear]:
-        layer: Any = model.get_submodule(name)
-        if layer.in_features % PANEL == layer.out_features % PANEL == 0:
-            model.set_submodule(name, PackedLinear(layer))
+def replace_linears(model: nn.Module, replacement: Callable[[nn.Linear], nn.Module], panel: int) -> None:
+    """Replace every plain linear layer whose sides are both multiples of `panel`."""
+    # Only paths are listed, so that each old weight is freed as soon as it is replaced.
+    paths = [path for path, layer in model.named_modules() if type(layer) is nn.Linear]
+    for path in paths:
+        layer: Any = model.get_submodule(path)
+        if layer.in_features % panel == 0 and layer.out_features % panel == 0:
+            model.set_submodule(path, replacement(layer))

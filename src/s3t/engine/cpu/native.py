@@ -21,11 +21,11 @@ FLAGS = "-O2 -shared -fPIC -fopenmp -fno-strict-aliasing -ffp-contract=fast"
 
 @cache
 def library() -> ctypes.CDLL | None:
-    """The AVX-512 kernels. None without the instructions or a compiler."""
+    """Build the AVX-512 kernels. None without the instructions or a compiler."""
     if sys.platform != "linux" or not (cpu_has_bf16() or torch.cpu._is_vnni_supported()):
         return None
-    products = "-mavx512bf16" if cpu_has_bf16() else "-mavx512vnni"
-    return build(HERE, ["-mavx512f", "-mavx512bw", "-mavx512vl", products])
+    dot_product_flag = "-mavx512bf16" if cpu_has_bf16() else "-mavx512vnni"
+    return build(HERE, ["-mavx512f", "-mavx512bw", "-mavx512vl", dot_product_flag])
 
 
 def build(folder: Path, instruction_flags: list[str]) -> ctypes.CDLL | None:
@@ -44,7 +44,7 @@ def build(folder: Path, instruction_flags: list[str]) -> ctypes.CDLL | None:
 
 
 def call(name: str, *arguments: Any) -> None:
-    """Tensors go as pointers, so the caller answers for their dtype and layout."""
+    """Call an AVX-512 kernel. Tensors go as pointers, so the caller answers for their dtype and layout."""
     getattr(library(), name)(*map(as_c, arguments))
 
 
@@ -52,6 +52,8 @@ def as_c(value: Any) -> object:
     """A tensor, number, structure or None as an argument for a kernel."""
     if isinstance(value, Tensor):
         return ctypes.c_void_p(value.data_ptr())
-    if isinstance(value, int | float):
-        return ctypes.c_long(value) if isinstance(value, int) else ctypes.c_float(value)
+    if isinstance(value, int):
+        return ctypes.c_long(value)
+    if isinstance(value, float):
+        return ctypes.c_float(value)
     return None if value is None else ctypes.byref(value)

@@ -17,36 +17,45 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 
 from s3t.engine import attention
-from s3t.engine.attention import ANY_SHAPE, AttentionMask, Packing
+from s3t.engine.attention import ANY_SHAPE_BACKENDS, AttentionMask, PackedMask
 
-CUDNN_FROM, CUDNN_BUCKET = 2048, 256
-CHUNK = 256
-WIDEST_HEAD = 256  # that FlashAttention takes
+AMPERE = 8  # major compute capabilities
+HOPPER = 9
+CUDNN_MIN_TOKENS = 2048
+CUDNN_BUCKET = 256  # lengths are padded to a multiple of this, since cuDNN builds a plan for each
+FLASH_MAX_HEAD_DIM = 256
+KV_CHUNK = 256
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, scale: float, mask: AttentionMask | None) -> Tensor:
-    """Like `attention.attend`, which gets every pass that the causal kernels can't take."""
-    is_causal = mask is None or (isinstance(mask, Packing) and mask.is_causal)
-    generation = torch.cuda.get_device_capability(queries.device)[0] if queries.is_cuda else 0
-    if not is_causal or generation < 8 or queries.dtype == torch.float32 or queries.shape[-1] > WIDEST_HEAD:
+    """The same as `engine.attention.attend`, which gets every pass that the causal kernels can't take."""
+    token_count, _, head_dim = queries.shape
+    capability = torch.cuda.get_device_capability(queries.device)[0] if queries.is_cuda else 0
+    is_causal = mask is None or (isinstance(mask, PackedMask) and mask.is_causal)
+    has_flash = capability >= AMPERE and queries.dtype != torch.float32 and head_dim <= FLASH_MAX_HEAD_DIM
+    if not is_causal or not has_flash:
         return attention.attend(queries, keys, values, scale, mask)
-    length, backends, tensors = len(queries), ANY_SHAPE, [queries, keys, values]
-    if mask is None and generation >= 9 and length >= CUDNN_FROM:
-        backends = [SDPBackend.CUDNN_ATTENTION, *ANY_SHAPE]
-        tensors = [_padded(each) for each in tensors]
-    queries, keys, values = (each[None].transpose(1, 2) for each in tensors)
-    bias = None if mask is None else causal_lower_right(length, keys.shape[2])
+
+    backends = ANY_SHAPE_BACKENDS
+    if mask is None and capability >= HOPPER and token_count >= CUDNN_MIN_TOKENS:
+        backends = [SDPBackend.CUDNN_ATTENTION, *ANY_SHAPE_BACKENDS]
+        queries, keys, values = map(_pad_to_bucket, (queries, keys, values))
+
+    # A text after a KV cache has fewer queries than keys, and `is_causal` would align them with the first key.
+    bias = None if mask is None else causal_lower_right(token_count, len(keys))
+    queries, keys, values = (heads[None].transpose(1, 2) for heads in (queries, keys, values))
     with sdpa_kernel(backends, set_priority=True):
         output = scaled_dot_product_attention(
             queries, keys, values, bias, is_causal=mask is None, scale=scale, enable_gqa=True
-        )
-    return output.transpose(1, 2).flatten(0, 1)[:length].flatten(1)
+        )  # 1 × heads × padded tokens × head_dim
+    return output.transpose(1, 2).flatten(0, 1)[:token_count].flatten(1)
 
 
-def _padded(heads: Tensor) -> Tensor:
-    """With rows of zeros at the end, which no real query sees. `pad` would take two launches, and one more backward."""
-    zeros = _zeros(heads.shape[1:], heads.dtype, heads.device)
-    padded = torch.cat([heads, zeros[: -len(heads) % CUDNN_BUCKET]])
+def _pad_to_bucket(heads: Tensor) -> Tensor:
+    """Append rows of zeros, which no real query sees. `pad` would take two launches, and one more backward."""
+    zeros = _zero_rows(heads.shape[1:], heads.dtype, heads.device)
+    missing_rows = -len(heads) % CUDNN_BUCKET
+    padded = torch.cat([heads, zeros[:missing_rows]])
     if padded.requires_grad:
         # The backward pass keeps `padded`, and the KV cache keeps `heads`. Let one copy in memory serve both.
         heads.data = padded.data[: len(heads)]
@@ -54,29 +63,36 @@ def _padded(heads: Tensor) -> Tensor:
 
 
 @cache
-def _zeros(row_shape: torch.Size, dtype: torch.dtype, device: torch.device) -> Tensor:
+def _zero_rows(row_shape: torch.Size, dtype: torch.dtype, device: torch.device) -> Tensor:
     return torch.zeros(CUDNN_BUCKET, *row_shape, dtype=dtype, device=device)
 
 
 def attend_in_chunks(
     queries: Tensor, keys: Tensor, values: Tensor, scale: float, bias: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """A few queries against many keys would leave a GPU idle, so each chunk of keys becomes an item of a batch.
+    """Split-KV attention. A few queries against many keys would leave a GPU idle, so chunks of keys become a batch.
 
-    `queries` are key heads × rows × width, and `bias` chunks × 1 × rows × CHUNK. Returns each chunk's output, and the
-    log of its softmax's total. Only these operators give that total.
+    `queries` are kv_heads × rows × head_dim, and `bias` is chunks × 1 × rows × KV_CHUNK. Returns each chunk's output,
+    chunks × kv_heads × rows × head_dim, and the log-sum-exp of its scores, chunks × kv_heads × rows.
     """
-    keys, values = (each.unflatten(0, (-1, CHUNK)).transpose(1, 2) for each in (keys, values))
-    queries, bias = queries.expand(len(keys), -1, -1, -1), bias.expand(-1, len(queries), -1, -1)
+    kv_heads, row_count, _ = queries.shape
+    keys = keys.unflatten(0, (-1, KV_CHUNK)).transpose(1, 2)  # chunks × kv_heads × KV_CHUNK × head_dim
+    values = values.unflatten(0, (-1, KV_CHUNK)).transpose(1, 2)
+    queries = queries.expand(len(keys), -1, -1, -1)
+    bias = bias.expand(-1, kv_heads, -1, -1)
+
+    # Only these private operators return the log-sum-exp.
     if queries.is_cuda:
-        found = torch.ops.aten._scaled_dot_product_efficient_attention(queries, keys, values, bias, True, scale=scale)
+        outputs, log_sum_exps, *_ = torch.ops.aten._scaled_dot_product_efficient_attention(
+            queries, keys, values, bias, True, scale=scale
+        )
     else:
-        found = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
+        outputs, log_sum_exps = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
             queries, keys, values, attn_mask=bias, scale=scale
         )
-    return found[0], found[1][..., : queries.shape[2]]
+    return outputs, log_sum_exps[..., :row_count]  # CUDA's kernel pads the rows
 
 
-def join_chunks(outputs: Tensor, log_totals: Tensor) -> Tensor:
-    """What attention over all the keys gives: each chunk counts by its share of the total."""
-    return (outputs * log_totals.softmax(0)[..., None]).sum(0).to(outputs.dtype)
+def join_chunks(outputs: Tensor, log_sum_exps: Tensor) -> Tensor:
+    """Attention over all the keys: each chunk's output counts by its share of the softmax's denominator."""
+    return (outputs * log_sum_exps.softmax(0)[..., None]).sum(0).to(outputs.dtype)

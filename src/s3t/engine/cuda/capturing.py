@@ -85,7 +85,8 @@ def _leave_capture_mode(pool: Pool) -> None:
         torch._C._cuda_endAllocateToPool(device, pool)
         torch._C._cuda_releasePool(device, pool)
     # Only the end of a capture resets the generator.
-    trivial, counter = torch.cuda.CUDAGraph(), torch.zeros((), device=device)
+    trivial = torch.cuda.CUDAGraph()
+    counter = torch.zeros((), device=device)
     trivial.capture_begin(capture_error_mode="thread_local")
     counter += 1
     trivial.capture_end()

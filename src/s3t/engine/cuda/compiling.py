@@ -13,7 +13,7 @@ from torch._inductor.runtime.cache_dir_utils import default_cache_dir
 from s3t.backbones.failures import is_out_of_memory
 from s3t.storage.cache import compiler_dir
 
-MOST_VARIANTS = 64  # of one function in a process: each model, rank and role has its own
+MAX_VARIANTS = 64  # of one function in a process: each model, rank and role has its own
 
 
 class Compiler:
@@ -22,18 +22,20 @@ class Compiler:
     backend = "inductor"
 
     def __init__(self, on_failure: Callable[[Exception], None], *, enabled: bool = True) -> None:
-        self.on_failure, self.enabled = on_failure, enabled and not torch._dynamo.config.disable
+        self.on_failure = on_failure
+        self.enabled = enabled and not torch._dynamo.config.disable
         # Importing the compiler fills this variable in, with a temporary folder that a cluster wipes between jobs.
         if os.environ.get("TORCHINDUCTOR_CACHE_DIR", default_cache_dir()) == default_cache_dir():
             os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(compiler_dir())
 
     def __call__(self, function: Callable[..., Any], *, fullgraph: bool = True) -> Callable[..., Any]:
-        """Sizes are fixed, except along axes that the caller marks with `any_length`."""
+        """Compile for fixed sizes, except along axes that the caller marks with `mark_dynamic_length`."""
         compiled = torch.compile(function, backend=self.backend, fullgraph=fullgraph, dynamic=False)
-        limit = torch._dynamo.config.patch(recompile_limit=MOST_VARIANTS)
+        many_variants = torch._dynamo.config.patch(recompile_limit=MAX_VARIANTS)
         # Dropped and normed inputs are cheap to make again, and would be half of what the backward pass keeps.
-        thrift = torch._functorch.config.patch(aggressive_recomputation=True, force_non_lazy_backward_lowering=True)
-        compiled = limit(thrift(compiled))
+        # The backward pass is compiled along with the forward one, so that its failure is caught below too.
+        recompute = torch._functorch.config.patch(aggressive_recomputation=True, force_non_lazy_backward_lowering=True)
+        compiled = many_variants(recompute(compiled))
 
         def call(*arguments: Any, **options: Any) -> Any:
             if self.enabled:
@@ -50,13 +52,14 @@ class Compiler:
         return call
 
 
-def any_length(*tensors: Tensor) -> None:
-    """One compiled variant will serve every size of their first axis."""
+def mark_dynamic_length(*tensors: Tensor | None) -> None:
+    """Let one compiled variant serve every size of these tensors' first axis."""
     for tensor in tensors:
-        torch._dynamo.maybe_mark_dynamic(tensor, 0)
+        if tensor is not None:
+            torch._dynamo.maybe_mark_dynamic(tensor, 0)
 
 
-def any_shape(*tensors: Tensor) -> None:
-    """One compiled variant will serve every size of all their axes but the last, which holds the features."""
+def mark_dynamic_shape(*tensors: Tensor) -> None:
+    """Let one compiled variant serve every size of all their axes but the last, which holds the features."""
     for tensor in tensors:
         torch._dynamo.maybe_mark_dynamic(tensor, list(range(tensor.ndim - 1)))

@@ -1,76 +1,90 @@
-"""Decoding in a CUDA graph. A step is bound by reading the weights, so it always runs 16 tokens: rows, or guesses."""
+"""The step of `decoding.Decoder`, compiled and captured in a CUDA graph.
+
+A step's time goes into reading the weights, so it always runs 16 tokens. Those that the batch doesn't fill are
+speculative: one answer gets 15 of them, and 16 answers get none.
+"""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import chain, repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from s3t.engine.block import Block
-from s3t.engine.cuda.attention import CHUNK, attend_in_chunks, join_chunks
+from s3t.engine.cuda.attention import KV_CHUNK, attend_in_chunks, join_chunks
 from s3t.engine.cuda.capturing import Capturer, Pool, Replay
-from s3t.engine.cuda.compiling import Compiler, any_length
+from s3t.engine.cuda.compiling import Compiler, mark_dynamic_length
 from s3t.engine.decoding import (
-    BlockInputs,
+    Continuation,
     Decoder,
     DecoderShape,
-    Layers,
-    Start,
-    buffers_like,
-    by_token,
-    write_keys_values,
+    StepInputs,
+    allocate_kv_buffers,
+    finish_block,
+    write_kv,
 )
+from s3t.engine.kv_cache import LayerKV
 from s3t.engine.language import LanguageModel
-from s3t.engine.lora import Lora, Update
+from s3t.engine.lora import Lora, LoraDelta
 
 TOKENS_PER_STEP = 16
-LEAST_ROOM = 64
-SMALL_CAPACITY, CAPACITY_BUCKET = 1024, 4096
-LONGEST_BURST = 4  # the host can't see that answers have ended during one, so a longer one would waste steps
+MIN_TOKEN_BUDGET = 64
+SMALL_CAPACITY = 1024  # KV slots
+CAPACITY_BUCKET = 4096  # larger capacities are multiples of this
+MAX_SYNC_INTERVAL = 4  # steps. The host can't see answers end between syncs, so a longer one would waste steps.
 
-Halves = tuple[Callable[..., Any], Callable[..., Any]]
 
+class FewRowsDelta(LoraDelta):
+    """A delta for a decoding step, where a matrix kernel takes longer to start than to run."""
 
-class FewRowsUpdate(Update):
-    """For a decoding step, where a matrix kernel takes longer to start than to run."""
-
-    def low_rank(self, rows: Tensor) -> Tensor:
-        """Compiled, a sum of products is one small kernel for all the layers that share an input."""
+    def down_project(self, rows: Tensor) -> Tensor:
         if not torch.compiler.is_compiling():
-            return super().low_rank(rows)
+            return super().down_project(rows)
+        # Compiled, a sum of products is one small kernel for all the layers that share an input.
         by_layer = rows.view(-1, *rows.shape[-2:]).transpose(0, 1)  # tokens × n × in_features
         a = torch.unflatten(self.a.T, 0, (by_layer.shape[1], -1))  # n × rank × in_features
         return (by_layer[:, :, None].float() * a).sum(-1).flatten(1).to(rows.dtype)
 
 
-def _finish(block: Block, inputs: BlockInputs, outputs: Tensor, log_totals: Tensor, *carried: Tensor) -> Tensor:
-    attended = by_token(join_chunks(outputs, log_totals), block.group)
-    return block.finish(inputs.hidden, attended, inputs.positions, inputs.updates, *carried)
+def _join_and_finish(
+    block: Block, inputs: StepInputs, chunk_outputs: Tensor, log_sum_exps: Tensor, gate: Tensor | None
+) -> Tensor:
+    return finish_block(block, inputs, join_chunks(chunk_outputs, log_sum_exps), gate)
 
 
-def compile_halves(compiler: Compiler) -> Halves:
-    """A block's work in a decoding step, before and after its attention."""
-    return compiler(write_keys_values), compiler(_finish)
+class CompiledHalves(NamedTuple):
+    """A block's work in a step, before and after its attention. Neither depends on the KV capacity."""
+
+    before: Callable[..., Any]
+    after: Callable[..., Any]
+
+
+def compile_halves(compiler: Compiler) -> CompiledHalves:
+    return CompiledHalves(compiler(write_kv), compiler(_join_and_finish))
 
 
 class GraphDecoder(Decoder):
     """Its first step runs as usual and is then captured. Each later one is a single launch."""
 
-    def __init__(self, graphs: "Graphs", lora: Lora, shape: DecoderShape) -> None:
-        super().__init__(graphs.model, lora, shape, graphs.buffers)
-        self.updates = [{name: FewRowsUpdate(**vars(each)) for name, each in own.items()} for own in self.updates]
-        self._before, self._after = graphs.halves
-        self._capturer, self._pool = graphs.capturer, graphs.pool
+    def __init__(self, owner: "GraphDecoders", lora: Lora, shape: DecoderShape) -> None:
+        super().__init__(owner.model, lora, shape, owner.kv_buffers)
+        self.deltas = [
+            {name: FewRowsDelta(delta.a, delta.b, delta.mask) for name, delta in block_deltas.items()}
+            for block_deltas in self.deltas
+        ]
+        self._halves = owner.halves
+        self._capturer = owner.capturer
+        self._pool = owner.pool
         self._replay: Replay | None = None
 
-    def bursts(self) -> Iterator[int]:
-        """Short at first, since most answers to a benchmark are."""
-        return chain([1, 2], repeat(LONGEST_BURST))
+    def sync_intervals(self) -> Iterator[int]:
+        return chain([1, 2], repeat(MAX_SYNC_INTERVAL))  # short at first, since most answers to a benchmark are
 
-    def advance(self) -> Tensor:
-        """The logits are overwritten by the next step."""
-        if self._pool is None or (self._replay is None and self._capturer.has_failed):
+    def run_step(self) -> Tensor:
+        """The logits that this returns are overwritten by the next step."""
+        can_capture = self._pool is not None and not self._capturer.has_failed
+        if self._replay is None and not can_capture:
             return self.step()
         with torch.cuda.device(self.model.device):
             if self._replay:
@@ -78,79 +92,78 @@ class GraphDecoder(Decoder):
             logits, self._replay = self._capturer.run_and_capture(self.step, self._pool)
         return logits
 
-    def shaped(self, bias: Tensor) -> Tensor:
-        """Chunks × 1 × rows × CHUNK."""
-        return torch.unflatten(bias, 1, (-1, CHUNK)).transpose(0, 1)[:, None].contiguous()
+    def arrange_bias(self, bias: Tensor) -> Tensor:
+        """From queries × kv_capacity to chunks × 1 × queries × KV_CHUNK."""
+        return torch.unflatten(bias, 1, (-1, KV_CHUNK)).transpose(0, 1)[:, None].contiguous()
 
-    def block(
-        self,
-        block: Block,
-        inputs: BlockInputs,
-        extras: Sequence[Tensor],
-        buffers: Sequence[Tensor],
-        slots: Tensor,
-        bias: Tensor,
+    def attention_block(
+        self, block: Block, inputs: StepInputs, buffers: LayerKV, slots: Tensor, bias: Tensor
     ) -> Tensor:
-        """Two compiled halves around the attention. Neither depends on the capacity."""
-        any_length(*buffers)
-        queries, *carried = self._before(block, inputs, buffers, slots)
-        keys, values = (each[: self.shape.capacity] for each in buffers)
-        chunks = attend_in_chunks(queries, keys, values, block.scale, bias)
-        any_length(*chunks)
-        output: Tensor = self._after(block, inputs, *chunks, *carried, *extras)
+        mark_dynamic_length(*buffers)
+        queries, gate = self._halves.before(block, inputs, buffers, slots)
+        keys, values = buffers.first(self.shape.kv_capacity)  # shared buffers may be longer
+        chunk_outputs, log_sum_exps = attend_in_chunks(queries, keys, values, block.scale, bias)
+        mark_dynamic_length(chunk_outputs, log_sum_exps)
+        output: Tensor = self._halves.after(block, inputs, chunk_outputs, log_sum_exps, gate)
         return output
 
 
-class Graphs:
+class GraphDecoders:
     """The decoders of one model. They share the KV buffers, a memory pool, and a copy of each kind of `Lora`.
 
     Each is captured once and kept, and `graph_shape` rounds to few shapes. Only larger KV buffers make them start
     over, which can happen once for each `CAPACITY_BUCKET` of the longest prompt.
     """
 
-    def __init__(self, model: LanguageModel, halves: Halves, capturer: Capturer) -> None:
+    def __init__(self, model: LanguageModel, halves: CompiledHalves, capturer: Capturer) -> None:
         self.model = model
         self.halves = halves
         self.capturer = capturer
-        self.buffers: Layers = ()
+        self.kv_buffers: Sequence[LayerKV] = ()
         self.pool: Pool | None = None
         """None on a CPU, where nothing is captured."""
         self._decoders: dict[Hashable, GraphDecoder] = {}
-        self._loras: dict[Hashable, Lora] = {}
+        self._static_loras: dict[Hashable, Lora] = {}
 
     @torch.no_grad()
-    def decoder(self, lora: Lora, starts: Sequence[Start]) -> GraphDecoder:
-        """A graph reads fixed addresses, so `lora` is copied to them."""
-        shape, kind = graph_shape(self.model, starts), lora.kind
-        if not self.buffers or len(self.buffers[0][0]) < shape.capacity:
-            self._start_over(starts[0].trace.keys_values, max(shape.capacity, CAPACITY_BUCKET))
-        if kind not in self._loras:
-            self._loras[kind] = lora.clone()
-        for kept, new in zip(self._loras[kind].tensors(), lora.tensors(), strict=True):
-            kept.copy_(new)
-        key = kind, shape, starts[0].sampling is not None
+    def decoder(self, lora: Lora, rows: Sequence[Continuation]) -> GraphDecoder:
+        shape = graph_shape(self.model, rows)
+        if not self.kv_buffers or len(self.kv_buffers[0].keys) < shape.kv_capacity:
+            self._start_over(rows[0].cache.layers, max(shape.kv_capacity, CAPACITY_BUCKET))
+
+        # A graph reads fixed addresses, so the LoRA's present numbers are copied to them.
+        signature = lora.signature
+        if signature not in self._static_loras:
+            self._static_loras[signature] = lora.clone()
+        static_lora = self._static_loras[signature]
+        for static, present in zip(static_lora.tensors(), lora.tensors(), strict=True):
+            static.copy_(present)
+
+        is_sampling = rows[0].sampling is not None
+        key = (signature, shape, is_sampling)
         if key not in self._decoders:
-            self._decoders[key] = GraphDecoder(self, self._loras[kind], shape)
+            self._decoders[key] = GraphDecoder(self, static_lora, shape)
         return self._decoders[key]
 
-    def _start_over(self, like: Layers, capacity: int) -> None:
+    def _start_over(self, like: Sequence[LayerKV], capacity: int) -> None:
         self._decoders.clear()
-        self.buffers = ()  # freed before the larger ones are made
-        self.buffers = buffers_like(like, capacity)
+        self.kv_buffers = ()  # freed before the larger ones are made
+        self.kv_buffers = allocate_kv_buffers(like, capacity)
         if self.model.device.type == "cuda":
             self.pool = torch.cuda.graph_pool_handle()  # the old one has ended with its last graph
 
 
-def graph_shape(model: LanguageModel, starts: Sequence[Start]) -> DecoderShape:
-    """Rounded up, so that few shapes occur. It depends on `starts` alone, so a resumed run rounds as the first did."""
-    rows = _power_of_two(len(starts))
-    room = _power_of_two(max(LEAST_ROOM, *(start.limit for start in starts)))
-    width = 1 if model.recurrent_blocks else max(1, TOKENS_PER_STEP // rows)
-    small = DecoderShape.fitting(starts, rows, width, room, SMALL_CAPACITY)
-    if small.capacity == SMALL_CAPACITY:
+def graph_shape(model: LanguageModel, rows: Sequence[Continuation]) -> DecoderShape:
+    """A shape that is rounded up, so that few occur. It depends on `rows` alone, so a resumed run has the same."""
+    batch_size = _next_power_of_two(len(rows))
+    token_budget = _next_power_of_two(max(MIN_TOKEN_BUDGET, *(row.max_new_tokens for row in rows)))
+    # A recurrent state can't take a rejected token back.
+    step_tokens = 1 if model.recurrent_blocks else max(1, TOKENS_PER_STEP // batch_size)
+    small = DecoderShape.fitting(rows, batch_size, step_tokens, token_budget, SMALL_CAPACITY)
+    if small.kv_capacity == SMALL_CAPACITY:
         return small
-    return DecoderShape.fitting(starts, rows, width, room, CAPACITY_BUCKET)
+    return DecoderShape.fitting(rows, batch_size, step_tokens, token_budget, CAPACITY_BUCKET)
 
 
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
+def _next_power_of_two(number: int) -> int:
+    return 1 << (number - 1).bit_length()

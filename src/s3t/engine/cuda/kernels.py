@@ -14,25 +14,22 @@ from s3t import log
 from s3t.backbones.base import RedoStep
 from s3t.backbones.failures import is_out_of_memory
 from s3t.backbones.family import Family
-from s3t.engine.attention import ANY_SHAPE, AttentionMask
-from s3t.engine.block import Block
+from s3t.engine.attention import ANY_SHAPE_BACKENDS, AttentionMask
+from s3t.engine.block import AttentionInputs, Block, BlockLora, Rope
 from s3t.engine.cuda import attention, self_check, trials
 from s3t.engine.cuda.capturing import Capturer
-from s3t.engine.cuda.compiling import Compiler, any_length, any_shape
-from s3t.engine.cuda.graphs import Graphs, compile_halves
-from s3t.engine.cuda.self_check import Results, Run
-from s3t.engine.decoding import Decoder, Start
-from s3t.engine.dropout import Positions
-from s3t.engine.kernels import Encode, Kernels
+from s3t.engine.cuda.compiling import Compiler, mark_dynamic_length, mark_dynamic_shape
+from s3t.engine.cuda.graphs import GraphDecoders, compile_halves
+from s3t.engine.cuda.self_check import Trial
+from s3t.engine.decoding import Continuation, Decoder
+from s3t.engine.hf_modules import Forward, without_hooks, wrap_forwards
+from s3t.engine.kernels import Kernels, VisionPass
 from s3t.engine.language import LanguageModel
-from s3t.engine.lora import Lora, LoraLinear, Updates
-from s3t.engine.stock import Forward, without_hooks, wrapped
+from s3t.engine.lora import Lora, LoraLinear
 from s3t.errors import first_line
 from s3t.storage.cache import Tensors
 
 PLAIN = Kernels()
-
-Trial = Callable[[Run], Results]
 
 
 class FastKernels(Kernels):
@@ -45,134 +42,69 @@ class FastKernels(Kernels):
     def __init__(self, family: Family) -> None:
         self.has_failed = False
         self._has_run_with_gradients = False
-        # bitsandbytes' layers each hold a state of their own, so compiling them would take a variant for every block.
-        # Experts take a number of rows that only the device knows, so they can be neither compiled nor captured.
         self._has_experts = family.has_experts
-        compiler = Compiler(self._fail, enabled=not (family.settings.quantize or family.has_experts))
-        self._project, self._finish = compiler(PLAIN.project), compiler(PLAIN.finish)
-        self._halves = compile_halves(compiler)
-        self._capturer = Capturer()
-        self._graphs: Graphs | None = None
         self._compiles_vision = family.has_plain_vision_blocks
-        self._vision_forward = cache(partial(compiler, fullgraph=False))
         self._tried: set[Hashable] = set()
 
+        # bitsandbytes' layers each hold a state of their own, so compiling them would take a variant for every block.
+        # Experts take a number of rows that only the device knows, so they can be neither compiled nor captured.
+        can_compile = not family.settings.quantize and not family.has_experts
+        compiler = Compiler(on_failure=self._fail, enabled=can_compile)
+        self._before_attention = compiler(PLAIN.before_attention)
+        self._after_attention = compiler(PLAIN.after_attention)
+        self._decoding_halves = compile_halves(compiler)
+        self._compile_vision_forward = cache(partial(compiler, fullgraph=False))  # once for each class of block
+
+        self._capturer = Capturer()
+        self._graph_decoders: GraphDecoders | None = None
+
+    # Trials. They also compile what the real work will need.
+
     def for_passes(self, model: LanguageModel, lora: Lora) -> Kernels:
-        """The trial compiles what these passes will need."""
-
-        def trial() -> Trial:
+        def make_trial() -> Trial:
             short = model.abridged()
-            return partial(trials.passes, short, trials.RandomAdapter(lora, short.adaptable()), self)
+            return partial(trials.passes, short, trials.RandomAdapter(lora, short.adaptable_paths()), self)
 
-        return self._after_trial("passes", lora, trial)
+        return self._after_trial("passes", lora, make_trial)
 
-    def for_frames(self, lora: Lora, layers: Collection[str], encode: Encode, pixels: Tensors) -> Kernels:
-        """The trial encodes the same frames."""
+    def for_frames(self, lora: Lora, adapted_layers: Collection[str], encode: VisionPass, pixels: Tensors) -> Kernels:
+        def make_trial() -> Trial:
+            return partial(trials.frames, encode, pixels, trials.RandomAdapter(lora, adapted_layers), self)
 
-        def trial() -> Trial:
-            return partial(trials.frames, encode, pixels, trials.RandomAdapter(lora, layers), self)
-
-        return self._after_trial("frames", lora, trial)
+        return self._after_trial("frames", lora, make_trial)
 
     @torch.no_grad()
     def for_decoding(self, model: LanguageModel, lora: Lora) -> Kernels:
-        """The trial captures a graph of its own."""
+        if self._has_experts:
+            return PLAIN
 
-        def trial() -> Trial:
+        def make_trial() -> Trial:
             short = model.abridged()
-            adapters = [trials.RandomAdapter(lora, short.adaptable(), seed) for seed in range(2)]
-            return partial(trials.decoding, short, adapters, Graphs(short, self._halves, self._capturer))
+            adapters = [trials.RandomAdapter(lora, short.adaptable_paths(), seed) for seed in range(2)]
+            decoders = GraphDecoders(short, self._decoding_halves, self._capturer)
+            return partial(trials.decoding, short, adapters, decoders)
 
-        return PLAIN if self._has_experts else self._after_trial("decoding", lora, trial)
-
-    def backward(self, loss: Tensor) -> None:
-        """Raises `RedoStep` if the fast path has failed since it began this loss, or fails now.
-
-        Gradient checkpointing would otherwise run blocks again on another path, which saves other tensors.
-        """
-        if not self._has_run_with_gradients:
-            return super().backward(loss)
-        if not self.has_failed:
-            try:
-                super().backward(loss)
-            except Exception as error:  # if it isn't the fast path's, the step meets it again on the plain one
-                if is_out_of_memory(error):
-                    raise
-                self._fail(error)
-        if self.has_failed:
-            self._has_run_with_gradients = False
-            raise RedoStep
-        return None
-
-    def project(
-        self, block: Block, hidden: Tensor, cos: Tensor, sin: Tensor, positions: Positions, updates: Updates
-    ) -> tuple[Tensor, ...]:
-        """Compiled for any number of rows."""
-        hidden, positions = _like_any_other(hidden, bool(updates)), torch.as_tensor(positions)
-        any_length(hidden, cos, sin, positions)
-        return tuple(self._project(block, hidden, cos, sin, positions, updates))
-
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scale: float, mask: AttentionMask | None) -> Tensor:
-        """See `cuda.attention` for the choice of kernel."""
-        try:
-            return attention.attend(queries, keys, values, scale, mask)
-        except RuntimeError as error:  # cuDNN may have no plan for a length that the trial didn't have
-            if is_out_of_memory(error):
-                raise
-            self._fail(error)
-        return super().attend(queries, keys, values, scale, mask)
-
-    def finish(
-        self, block: Block, hidden: Tensor, attended: Tensor, positions: Positions, updates: Updates, *carried: Tensor
-    ) -> Tensor:
-        """Compiled for any number of rows."""
-        hidden, positions = _like_any_other(hidden, bool(updates)), torch.as_tensor(positions)
-        attended, *rest = (each.contiguous() for each in (attended, *carried))
-        any_length(hidden, attended, positions, *rest)
-        output: Tensor = self._finish(block, hidden, attended, positions, updates, *rest)
-        return output
-
-    def decoder(self, model: LanguageModel, lora: Lora, starts: Sequence[Start]) -> Decoder:
-        """One that was captured earlier, if its shape has been seen."""
-        self._graphs = self._graphs or Graphs(model, self._halves, self._capturer)
-        return self._graphs.decoder(lora, starts)
-
-    def encoding(self, blocks: Sequence[nn.Module]) -> AbstractContextManager[None]:
-        """Vision blocks are compiled as transformers wrote them."""
-        return wrapped(blocks, self._vision_block)
-
-    def _vision_block(self, block: nn.Module, forward: Forward) -> Forward:
-        is_adapted = any(isinstance(each, LoraLinear) for each in block.modules())
-
-        def run(hidden: Tensor, *arguments: Any, **options: Any) -> Any:
-            with sdpa_kernel(ANY_SHAPE):
-                if not self._compiles_vision:
-                    return forward(hidden, *arguments, **options)
-                hidden = _like_any_other(hidden.contiguous(), is_adapted)
-                others = (each for each in tree_leaves((arguments, options)) if isinstance(each, Tensor))
-                any_shape(hidden, *(each for each in others if each.shape[:1] == hidden.shape[:1]))
-                with without_hooks(list(block.children())):
-                    return self._vision_forward(type(block).forward)(block, hidden, *arguments, **options)
-
-        return run
+        return self._after_trial("decoding", lora, make_trial)
 
     def _after_trial(self, work: str, lora: Lora, make_trial: Callable[[], Trial]) -> Kernels:
-        kind = work, lora.kind, torch.is_grad_enabled()
+        """These kernels, if this kind of work passes its trial now or has passed it before. Else the plain ones."""
+        kind = (work, lora.signature, torch.is_grad_enabled())
         if not self.has_failed and kind not in self._tried:
             if not self._tried:
                 log.info("Compiling the fast path and checking it. Later runs reuse the compiled code.")
-            self._try(make_trial())
+            self._run_trial(make_trial())
             self._tried.add(kind)
         if self.has_failed:
             return PLAIN
-        self._has_run_with_gradients |= torch.is_grad_enabled()
+        if torch.is_grad_enabled():
+            self._has_run_with_gradients = True
         return self
 
-    def _try(self, trial: Trial) -> None:
-        check = self_check.checker(trial, has_experts=self._has_experts)
+    def _run_trial(self, trial: Trial) -> None:
+        check_fast_path = self_check.checker(trial, has_experts=self._has_experts)
         try:
-            if cause := check():
-                self._fail(cause)
+            if disagreement := check_fast_path():
+                self._fail(disagreement)
         except Exception as error:  # whatever a driver, a compiler or a kernel raises, the plain path has just run
             self._fail(error)
 
@@ -184,10 +116,95 @@ class FastKernels(Kernels):
                 " --set fast_path=false skips the attempt.",
                 cause if isinstance(cause, str) else first_line(cause),
             )
-        self.has_failed, self._graphs = True, None
+        self.has_failed = True
+        self._graph_decoders = None  # frees their buffers
+
+    # The work
+
+    def before_attention(self, block: Block, hidden: Tensor, rope: Rope, lora: BlockLora) -> AttentionInputs:
+        hidden = _require_grad_like_later_blocks(hidden, is_adapted=bool(lora.deltas))
+        token_indices = torch.as_tensor(lora.token_indices)
+        mark_dynamic_length(hidden, rope.cos, rope.sin, token_indices)
+        projected: AttentionInputs = self._before_attention(block, hidden, rope, BlockLora(lora.deltas, token_indices))
+        return projected
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scale: float, mask: AttentionMask | None) -> Tensor:
+        try:
+            return attention.attend(queries, keys, values, scale, mask)
+        except RuntimeError as error:  # cuDNN may have no plan for a length that the trial didn't have
+            if is_out_of_memory(error):
+                raise
+            self._fail(error)
+        return super().attend(queries, keys, values, scale, mask)
+
+    def after_attention(
+        self,
+        block: Block,
+        hidden: Tensor,
+        attended: Tensor,
+        lora: BlockLora,
+        gate: Tensor | None,
+        layer_input: Tensor | None,
+    ) -> Tensor:
+        hidden = _require_grad_like_later_blocks(hidden, is_adapted=bool(lora.deltas))
+        token_indices = torch.as_tensor(lora.token_indices)
+        # Other strides would have another variant compiled.
+        attended = attended.contiguous()
+        gate = None if gate is None else gate.contiguous()
+        layer_input = None if layer_input is None else layer_input.contiguous()
+        mark_dynamic_length(hidden, attended, token_indices, gate, layer_input)
+        lora = BlockLora(lora.deltas, token_indices)
+        output: Tensor = self._after_attention(block, hidden, attended, lora, gate, layer_input)
+        return output
+
+    def graph_decoder(self, model: LanguageModel, lora: Lora, rows: Sequence[Continuation]) -> Decoder:
+        if self._graph_decoders is None:
+            self._graph_decoders = GraphDecoders(model, self._decoding_halves, self._capturer)
+        return self._graph_decoders.decoder(lora, rows)
+
+    def vision_context(self, blocks: Sequence[nn.Module]) -> AbstractContextManager[None]:
+        return wrap_forwards(blocks, self._fast_vision_forward)
+
+    def _fast_vision_forward(self, block: nn.Module, forward: Forward) -> Forward:
+        """Vision blocks are compiled as Hugging Face wrote them."""
+        is_adapted = any(isinstance(module, LoraLinear) for module in block.modules())
+
+        def run(hidden: Tensor, *arguments: Any, **options: Any) -> Any:
+            with sdpa_kernel(ANY_SHAPE_BACKENDS):
+                if not self._compiles_vision:
+                    return forward(hidden, *arguments, **options)
+                hidden = _require_grad_like_later_blocks(hidden.contiguous(), is_adapted=is_adapted)
+                # Masks and positions that share the hidden states' first axis vary with them.
+                tensors = [leaf for leaf in tree_leaves((arguments, options)) if isinstance(leaf, Tensor)]
+                mark_dynamic_shape(hidden, *(tensor for tensor in tensors if tensor.shape[:1] == hidden.shape[:1]))
+                compiled_forward = self._compile_vision_forward(type(block).forward)
+                with without_hooks(list(block.children())):
+                    return compiled_forward(block, hidden, *arguments, **options)
+
+        return run
+
+    def backward(self, loss: Tensor) -> None:
+        """Run the backward pass, or raise `RedoStep` if the fast path has failed since it began this loss.
+
+        Gradient checkpointing would otherwise run blocks again on another path, which saves other tensors.
+        """
+        if not self._has_run_with_gradients:
+            loss.backward()
+            return
+        if not self.has_failed:
+            try:
+                loss.backward()
+            except Exception as error:  # if it isn't the fast path's, the step meets it again on the plain one
+                if is_out_of_memory(error):
+                    raise
+                self._fail(error)
+        if self.has_failed:
+            self._has_run_with_gradients = False
+            raise RedoStep
 
 
-def _like_any_other(hidden: Tensor, is_adapted: bool) -> Tensor:
+def _require_grad_like_later_blocks(hidden: Tensor, *, is_adapted: bool) -> Tensor:
     """The first adapted block's input needs no gradient, and would have a variant compiled for it alone."""
-    is_first = is_adapted and torch.is_grad_enabled() and not hidden.requires_grad
-    return hidden.detach().requires_grad_() if is_first else hidden
+    if is_adapted and torch.is_grad_enabled() and not hidden.requires_grad:
+        return hidden.detach().requires_grad_()
+    return hidden

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 MARGIN = 3  # how many times that distance the fast path may be off
-LEAST_TOLERANCE = 1e-4  # for fp32, where a GPU's approximate exp and rsqrt err by more than rounding does
+MIN_TOLERANCE = 1e-4  # for fp32, where a GPU's approximate exp and rsqrt err by more than rounding does
 
 # Quantiles of the rows' errors. The median shows a fault that is everywhere, and the worst row one that is local.
 QUANTILES = (0.5, 1.0)
@@ -31,19 +31,27 @@ class Run(Enum):
     FAST = auto()
 
 
+Trial = Callable[[Run], Results]
+
+
 def nudged(inputs: Tensor) -> Tensor:
-    """With most values moved to a neighbouring float, up or down."""
+    """Move most values to a neighbouring float, up or down."""
     is_up = torch.arange(inputs.numel(), device=inputs.device).view(inputs.shape) % 3 == 0
     half_a_bit = torch.where(is_up, 0.5, -0.5) * torch.finfo(inputs.dtype).eps
     return (inputs.float() + inputs.float() * half_a_bit).to(inputs.dtype)
 
 
-def checker(trial: Callable[[Run], Results], *, has_experts: bool) -> Callable[[], str | None]:
+def checker(trial: Trial, *, has_experts: bool) -> Callable[[], str | None]:
     """Run a trial on the plain path. The function that is returned runs it on the fast one, and says what is wrong."""
     expected = trial(Run.PLAIN)
     rounding = row_errors(trial(Run.NUDGED), expected)
     quantiles = QUANTILES_WITH_EXPERTS if has_experts else QUANTILES
-    return lambda: disagreement(row_errors(trial(Run.FAST), expected), rounding, quantiles)
+
+    def check_fast_path() -> str | None:
+        errors = row_errors(trial(Run.FAST), expected)
+        return disagreement(errors, rounding, quantiles)
+
+    return check_fast_path
 
 
 def row_errors(found: Results, expected: Results) -> dict[str, Tensor]:
@@ -64,6 +72,6 @@ def disagreement(errors: dict[str, Tensor], rounding: dict[str, Tensor], quantil
         for quantile in quantiles:
             error = errors[name].quantile(quantile).item()
             explained = rounding[name].quantile(quantile).item()
-            if not error <= max(MARGIN * explained, LEAST_TOLERANCE):  # NaN fails too
+            if not error <= max(MARGIN * explained, MIN_TOLERANCE):  # NaN fails too
                 return f"its {name} are {error:.2%} off the plain path's, where rounding explains {explained:.2%}"
     return None

@@ -1,1 +1,1 @@
-"""Faster linear layers for a CPU whose best instructions are AVX2. They have no backward pass."""
+"""Faster linear layers for a CPU whose best instructions are AVX2."""

@@ -16,10 +16,13 @@ from s3t.video.clip import Clip, Frames
 COLOURS = ((230, 30, 30), (20, 60, 220))
 
 
-class _Swatches(Clip):
-    """A red frame and a blue one."""
-
-    path, name, timestamps, duration, width, height = Path("swatches"), "a test picture", (0.0, 1.0), 2.0, 112, 112
+class _RedThenBlue(Clip):
+    path = Path("swatches")
+    name = "a test picture"
+    timestamps = (0.0, 1.0)
+    duration = 2.0
+    width = 112
+    height = 112
 
     def read(self, indices: Sequence[int], width: int, height: int) -> Iterator[Frames]:
         return (np.full((height, width, 3), COLOURS[index], np.uint8) for index in indices)
@@ -28,18 +31,23 @@ class _Swatches(Clip):
         return self.name
 
 
-def check_sight(engine: Engine) -> None:
-    """Refuse a model whose logits are the same for two pictures. `engine` is for this check alone."""
-    engine.is_quiet, clip = True, _Swatches()
-    readings = [engine.prefill(View(clip, (index,), (0.0,), 1.0, (0,), recurs=False)) for index in range(2)]
-    red, blue = (engine.score_many([Request(each, "Colour?", [0])])[0] for each in readings)
+def check_vision(engine: Engine) -> None:
+    """Refuse a model whose logits are the same for two pictures. Pass an `engine` that is made for this check alone."""
+    engine.logs_view_sizes = False
+    clip = _RedThenBlue()
+    # Both frames get the same time, so that only their pixels differ.
+    views = [View(clip, (index,), times=(0.0,), duration=1.0, clock_indices=(0,), recurs=False) for index in (0, 1)]
+    readings = [engine.prefill(view) for view in views]
+    red, blue = (engine.score_many([Request(reading, "Colour?", [0])])[0] for reading in readings)
+
+    model_name = engine.family.settings.model
     if red.dtype == torch.float16 and not torch.cat([red, blue]).isfinite().all():
         raise S3TError(
-            f"'{engine.family.settings.model}' gives logits that aren't finite in float16, whose range ends at 65,504."
+            f"'{model_name}' gives logits that aren't finite in float16, whose range ends at 65,504."
             " Set dtype=float32, or bfloat16 on a card that has it."
         )
     if torch.equal(red, blue):
         raise S3TError(
-            f"'{engine.family.settings.model}' gives the same logits for different pictures, so it doesn't see the"
+            f"'{model_name}' gives the same logits for different pictures, so it doesn't see the"
             f" video. Check its weights, or try another version of transformers than {transformers.__version__}."
         )
