@@ -23,6 +23,7 @@ from s3t.storage.files import read_json, write_json
 from tests.simulated_gpu.card import IS_SIMULATED
 from tests.simulated_gpu.launch import ARCHITECTURES
 
+# For each of s3t's times: its title, and the literal twin's time that it is set beside
 TIMES = {
     "warm_step": ("Step on a clip seen before, as they came", "warm_step"),
     "held_draft_step": ("Step with a draft that holds", "warm_step"),
@@ -69,10 +70,12 @@ def main():
 
 
 def count(options):
-    sm, gigabytes = 90, 80
+    sm = 90
+    gigabytes = 80
     if IS_SIMULATED:
         card = torch.cuda.get_device_properties()
-        sm, gigabytes = 10 * card.major + card.minor, card.total_memory / 1e9
+        sm = 10 * card.major + card.minor
+        gigabytes = card.total_memory / 1e9
     shape = options.shape if options.shape in SHAPES else str(Path(options.shape).resolve())
     values = {"dtype": options.dtype, "fast_path": options.fast_path} | settings_from(options.set)
     result = counts.count_on_simulated_card(shape, values, options.simulate or sm, options.gb or gigabytes, options.out)
@@ -94,13 +97,19 @@ def measure(options):
         for side in (s3t_side, literal_side):
             in_new_process(side.measure, Job(values, bool(options.shape), held_out, options.out))
 
-    write_json(options.out, (result := read_json(options.out)) | {"seconds": time.perf_counter() - started})
+    result = read_json(options.out)
+    write_json(options.out, result | {"seconds": time.perf_counter() - started})
     show(result, options.shape or model)
 
 
 def show(result, name):
-    ours, twin, facts = result["s3t"], result["literal"], result["s3t"]["facts"]
-    rows = [[f"{title} (s)", twin[of], ours[key], f"{twin[of] / ours[key]:.1f}×"] for key, (title, of) in TIMES.items()]
+    ours = result["s3t"]
+    twin = result["literal"]
+    facts = ours["facts"]
+    rows = []
+    for key, (title, twins_key) in TIMES.items():
+        speedup = twin[twins_key] / ours[key]
+        rows.append([f"{title} (s)", twin[twins_key], ours[key], f"{speedup:.1f}×"])
     rows += [[title, twin.get(key), ours[key], None] for key, title in OTHERS.items() if ours[key]]
     path = "plain, since the fast one failed" if ours["fast_path_failed"] else facts["engine"]
     print(f"\n{name}, {facts['dtype']} on {facts['gpu'] or facts['device']}. Path: {path}.")

@@ -43,8 +43,9 @@ CASES = {
 
 
 def coverage(case, videos, trials, resamples=300):
-    """In percent."""
-    (draw, truth), rng = CASES[case], np.random.default_rng(videos)
+    """The percentage of trials whose interval holds the true difference."""
+    draw, truth = CASES[case]
+    rng = np.random.default_rng(videos)
     results = (paired_difference(*draw(rng, videos), resamples=resamples) for _ in range(trials))
     return 100 * float(np.mean([each.ci_low <= truth <= each.ci_high for each in results]))
 

@@ -8,14 +8,16 @@ from s3t.benchmarks import find_benchmark
 from s3t.benchmarks.videos import open_videos
 from s3t.training.settings import TrainSettings
 
-FRAMES, QUESTIONS, MAX_NEW_TOKENS = 12, 10, 16
+FRAMES = 12
+QUESTIONS = 10
+MAX_NEW_TOKENS = 16
 STATEGEN = find_benchmark("stategen")
 
 
 @dataclass(frozen=True)
 class Job:
     values: dict
-    """Over the recipe `paper`."""
+    """Settings over the recipe `paper`."""
     is_random: bool
     held_out: Path
     """The first clip warms up, the second is the short evaluation's, and the rest are the long one's."""

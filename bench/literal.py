@@ -43,7 +43,8 @@ def generate(model, inputs, max_tokens, banned=None):
 
 
 def jsd(p_logits, q_logits):
-    p, q = p_logits.float().softmax(-1), q_logits.float().softmax(-1)
+    p = p_logits.float().softmax(-1)
+    q = q_logits.float().softmax(-1)
     m = (p + q) / 2
 
     def kl(a):
@@ -61,7 +62,9 @@ class LiteralTrainer:
         self.model = get_peft_model(
             model, LoraConfig(r=rank, lora_alpha=64, lora_dropout=dropout, target_modules=names)
         )
-        self.make_inputs, self.banned, self.beta = make_inputs, banned, 0.05
+        self.make_inputs = make_inputs
+        self.banned = banned
+        self.beta = 0.05
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         self.optimizer = torch.optim.AdamW(self.parameters, lr=lr, weight_decay=0.01)
 
@@ -79,7 +82,8 @@ class LiteralTrainer:
         return generate(self.model, inputs, max_tokens, self.banned)
 
     def step(self, clip, student_frames=12, teacher_frames=24, max_tokens=48):
-        sparse, dense = self.view(clip, student_frames), self.view(clip, teacher_frames)
+        sparse = self.view(clip, student_frames)
+        dense = self.view(clip, teacher_frames)
         with torch.no_grad():
             answer = self.answer(sparse, max_tokens)
             self.model.eval()
@@ -88,7 +92,8 @@ class LiteralTrainer:
                 reference = self.score(sparse, answer)
         self.model.train()
         student = self.score(sparse, answer)
-        d_pos, d_ref = jsd(teacher, student), jsd(reference, student)
+        d_pos = jsd(teacher, student)
+        d_ref = jsd(reference, student)
         loss = d_pos + self.beta * d_ref
 
         self.optimizer.zero_grad()
@@ -98,6 +103,8 @@ class LiteralTrainer:
 
         measures = {"d_pos": d_pos, "d_ref": d_ref, "loss": loss, "grad_norm": grad_norm}
         line = {"answer": answer.tolist(), "beta": self.beta} | {key: value.item() for key, value in measures.items()}
+
+        # β is steered so that d_ref stays near 0.06.
         delta = (line["d_ref"] - 0.06) / 0.06
         self.beta = min(max(self.beta * math.exp(0.05 * min(max(delta, -3), 3)), 1e-3), 5)
         return line

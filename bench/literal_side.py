@@ -19,20 +19,19 @@ STEPS = 4  # the first warms the kernels up, and isn't in the mean
 
 def measure(job):
     settings, device, dtype = job.open()
-    clips, keep = load_pool(settings.clips), partial(save, job.out, "literal")
+    clips = load_pool(settings.clips)
+    keep = partial(save, job.out, "literal")
     if job.is_random:
         model = random_model(settings.model, device, dtype)
     else:
         model = AutoModelForImageTextToText.from_pretrained(settings.model, dtype=dtype, use_kernels=False).to(device)
     make_inputs = partial(stock_inputs, AutoProcessor.from_pretrained(settings.model))
     torch.manual_seed(0)
-    trainer, seconds, lines, rates = (
-        LiteralTrainer(model, make_inputs, banned=[model.config.image_token_id]),
-        [],
-        [],
-        [],
-    )
+    trainer = LiteralTrainer(model, make_inputs, banned=[model.config.image_token_id])
 
+    seconds = []
+    lines = []
+    rates = []
     for number in range(STEPS):
         seconds.append(timed(lambda clip: lines.append(trainer.step(clip)), clips[number % len(clips)]))
         rates.append(matrix_gflops(device, dtype))

@@ -33,11 +33,13 @@ def main():
     parser.add_argument("--shape", default="8b", help="8b, tiny, or a JSON file (see bench/shapes.py)")
     parser.add_argument("--model", help="a checkpoint, instead of a shape")
     parser.add_argument("--set", action="append", metavar="KEY=VALUE", help="over every recipe")
-    options, rows = parser.parse_args(), []
+    options = parser.parse_args()
 
+    rows = []
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.setdefault("S3T_CACHE_DIR", f"{scratch}/cache")
-        model, settings = options.model or f"{scratch}/model", {"examples": 1} | settings_from(options.set)
+        model = options.model or f"{scratch}/model"
+        settings = {"examples": 1} | settings_from(options.set)
         if not options.model:
             in_new_process(write_shape, options.shape, model, choose_device(s3t.ModelSettings(model=model)))
         clips = s3t.generate(f"{scratch}/clips", range(2))

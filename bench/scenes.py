@@ -10,7 +10,9 @@ import av
 import cv2
 import numpy as np
 
-WIDTH, HEIGHT, FPS = 384, 288, 5
+WIDTH = 384
+HEIGHT = 288
+FPS = 5
 COLOURS = {"red": (215, 35, 35), "green": (40, 175, 60), "blue": (40, 70, 220), "yellow": (235, 210, 40)}
 STATES = {
     "colour": {"question": "What color is the circle?", "options": list(COLOURS)},

@@ -40,7 +40,8 @@ def template(video, image):
 def tokenizer(specials, end=END, **named):
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     core = Tokenizer(models.BPE({char: index for index, char in enumerate(alphabet)}, []))
-    core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    core.decoder = decoders.ByteLevel()
     core.add_tokens(WORDS)
     core.add_special_tokens(["<|im_start|>", "<|pad|>", end, *specials, *named.values()])
     return hf.PreTrainedTokenizerFast(
@@ -62,8 +63,10 @@ def text(tokens, **more):
 
 def internvl(language=None, vision=None, side=32, patch=8):
     named = {"start_image_token": "<img>", "end_image_token": "</img>", "context_image_token": "<IMG_CONTEXT>"}
-    tokens, size = tokenizer([], video_token="<video>", **named), {"height": side, "width": side}
-    images, videos = hf.GotOcr2ImageProcessor(size=size), hf.InternVLVideoProcessor(size=size)
+    tokens = tokenizer([], video_token="<video>", **named)
+    size = {"height": side, "width": side}
+    images = hf.GotOcr2ImageProcessor(size=size)
+    videos = hf.InternVLVideoProcessor(size=size)
     per_frame = (side // patch // 2) ** 2
     config = hf.InternVLConfig(
         text_config=text(tokens, model_type="qwen3", **(language or {})),
@@ -77,7 +80,8 @@ def internvl(language=None, vision=None, side=32, patch=8):
 
 def write_settings(shape, folder):
     """A checkpoint without its weights. `shape` is a name in SHAPES, or a JSON file like one of them."""
-    config, processor = internvl(**SHAPES[shape] if shape in SHAPES else json.loads(Path(shape).read_text()))
+    sizes = SHAPES[shape] if shape in SHAPES else json.loads(Path(shape).read_text())
+    config, processor = internvl(**sizes)
     config.save_pretrained(folder)
     processor.save_pretrained(folder)
 

@@ -56,13 +56,24 @@ def save(path, side, **figures):
     """Add one side's figures to the file, with every ratio that can now be taken."""
     result = read_json(path)
     result[side] |= figures
-    ours, twin = result["s3t"], result["literal"]
-    ratios = {f"{key}_speedup": (twin.get(key), ours.get(key)) for key in ("warm_step", "run", "eval")} | {
+    ours = result["s3t"]
+    twin = result["literal"]
+    ratios = {
+        "warm_step_speedup": (twin.get("warm_step"), ours.get("warm_step")),
+        "run_speedup": (twin.get("run"), ours.get("run")),
+        "eval_speedup": (twin.get("eval"), ours.get("eval")),
         "held_draft_step_speedup": (twin.get("warm_step"), ours.get("held_draft_step")),
         "missed_draft_step_speedup": (twin.get("warm_step"), ours.get("missed_draft_step")),
         "share_of_matrix_rate": (ours.get("held_draft_step_gflops"), ours.get("matrix_gflops")),
         "eval_share_of_matrix_rate": (ours.get("long_eval_gflops"), ours.get("matrix_gflops")),
     }
-    result |= {key: above / below for key, (above, below) in ratios.items() if above and below}
-    write_json(path, result | {key: ours[key] for key in ("peak_rss_gb", "token_ms", "token_floor_ms") if key in ours})
-    print(f"{side}:", ", ".join(f"{k} {v:.4g}" for k, v in figures.items() if isinstance(v, float)), file=sys.stderr)
+    for key, (numerator, denominator) in ratios.items():
+        if numerator and denominator:
+            result[key] = numerator / denominator
+    for key in ("peak_rss_gb", "token_ms", "token_floor_ms"):
+        if key in ours:
+            result[key] = ours[key]
+    write_json(path, result)
+
+    numbers = [f"{name} {value:.4g}" for name, value in figures.items() if isinstance(value, float)]
+    print(f"{side}:", ", ".join(numbers), file=sys.stderr)
