@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from s3t.errors import S3TError as S3TError
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # for type checkers and editors. At run time, `__getattr__` finds these names through `_HOMES`.
     from s3t import progress as progress
     from s3t import video as video
     from s3t.adapters.soups import soup as soup
@@ -33,9 +33,9 @@ if TYPE_CHECKING:
     from s3t.reports.page import report as report
     from s3t.settings import ModelSettings as ModelSettings
     from s3t.stategen.pool import generate as generate
+    from s3t.studies.fetching import fetch as fetch
     from s3t.studies.run import dry_run_study as dry_run_study
     from s3t.studies.run import study as study
-    from s3t.studies.supplies import fetch as fetch
     from s3t.training.estimate import dry_run as dry_run
     from s3t.training.run import train as train
     from s3t.tuning.demonstration import demo as demo
@@ -64,7 +64,7 @@ _HOMES = {
     "dry_run_tune": "tuning.run",
     "evaluate": "evaluation.run",
     "export": "backbones.exporting",
-    "fetch": "studies.supplies",
+    "fetch": "studies.fetching",
     "find_events": "analysis.events",
     "generate": "stategen.pool",
     "jsd": "method.divergences",

@@ -6,15 +6,18 @@ import numpy as np
 import pytest
 from conftest import DATA, lines
 from PIL import Image
+from spies import count_calls
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 import s3t
 from bench.literal import generate, stock_inputs
+from s3t.adapters.adapter import Adapter
 from s3t.analysis.cuts import cut_scores
 from s3t.analysis.detection import auroc, best_f1
 from s3t.backbones.family import Family
+from s3t.benchmarks.custom import Custom
 from s3t.evaluation import run as evaluation_run
-from s3t.evaluation.answering import CONTROLS
+from s3t.evaluation.controls import CONTROLS
 from s3t.method.distillation.answers import loops
 from s3t.video import open_clip, uniform_grid
 
@@ -101,6 +104,17 @@ def test_checkpoints_and_trained_on_clips(evaluate, run, generated, tmp_path, ca
         evaluate(tmp_path / "none", adapter=f"{run}@3")
 
 
+def test_the_adapter_is_loaded_once_and_each_reply_is_read_once(cli, run, clips, tmp_path, monkeypatch):
+    (tmp_path / "q.csv").write_text(f"video,question,answer\n{clips[0].path},What is it?,cup")
+    loads = []
+    load = Adapter.load
+    monkeypatch.setattr(Adapter, "load", lambda folder: loads.append(folder) or load(folder))
+    readings = count_calls(monkeypatch, Custom, "own_reading")
+    flags = ["--adapter", run, "--frames", 2, "--max-new-tokens", 2]
+    cli("eval", "--benchmark", "custom", "--data", tmp_path / "q.csv", *flags, "--out", tmp_path / "out")
+    assert (len(loads), len(readings)) == (1, 1)
+
+
 def test_controls(evaluate, clips, held_out, tmp_path):
     clip = clips[0]
     shuffled = CONTROLS["shuffled"](clip, 12)
@@ -119,7 +133,8 @@ def test_controls(evaluate, clips, held_out, tmp_path):
         ('{"index": 0, "response": "1"}', "no reply to"),
         ('{"index": 999, "response": "1"}', "line 1: there is no question 999"),
         ('{"index": 0, "response": "1"}\n{"index": 0, "response": "2"}', "line 2: question 0 was already"),
-        ('{"index": 0}', "line 1 needs"),
+        ('{"index": 0}', "no column for the response"),
+        ('{"index": 0, "response": "1"}\n{"index": 1}', "line 2: it needs a `response`"),
     ],
 )
 def test_bad_responses_are_refused(held_out, tmp_path, text, words):

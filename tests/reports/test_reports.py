@@ -8,7 +8,8 @@ from conftest import DATA
 from pages import Page
 
 import s3t
-from s3t.reports.tables import Table
+from s3t.reports.plots import overlaid
+from s3t.reports.tables import ResultTable
 
 AWKWARD = r"=<script>alert(1)</script> | $\x{ & 50% _a_"
 
@@ -68,7 +69,7 @@ def test_users_text_stays_text_in_the_page(tmp_path):
 
 
 def test_users_text_stays_text_in_tables():
-    table = Table("T", ["Name", "Δ"], [[AWKWARD, -1.5]])
+    table = ResultTable("T", ["Name", "Δ"], [[AWKWARD, -1.5]])
     assert list(csv.reader(io.StringIO(table.csv())))[1] == [f"'{AWKWARD}", "-1.5"]
     assert len(re.findall(r"(?<!\\)\|", table.markdown().splitlines()[-1])) == 3
     assert r"\<script\>" in table.markdown()
@@ -80,3 +81,10 @@ def test_a_report_overwrites_only_a_report(run, tmp_path):
     with pytest.raises(s3t.S3TError, match="not an s3t report"):
         s3t.report(run, tmp_path)
     assert "Nothing here shows whether training helped" in s3t.report(run, tmp_path / "new.html").read_text()
+
+
+def test_overlaid_curves_skip_the_steps_without_a_value():
+    history = [{"step": step, "d_ref": None if step % 2 else 0.5} for step in range(1, 121)]
+    (line,) = overlaid({"timeline": history, "other": [{"step": 1}]}, "d_ref", "").axes[0].lines
+    assert list(line.get_xdata()) == list(range(4, 121, 2))
+    assert list(line.get_ydata()) == [0.5] * 59

@@ -4,7 +4,7 @@ import os
 import pytest
 from benchmark_stand_ins import STAND_INS
 from conftest import QUICK
-from pages import Page
+from pages import Page, skip_drawing
 
 import s3t
 from s3t.studies.plan import SHIPPED, load_plan
@@ -53,23 +53,23 @@ def test_a_study_runs_resumes_and_labels_its_table(model, generated, held_out, t
         [direct.score_b, direct.delta, direct.ci_low], abs=1e-5
     )
     assert float(rows[2]["Over baseline"]) == pytest.approx(direct.score_b - direct.no_video_baseline, abs=1e-5)
-    assert (rows[2]["Spread"] != "", int(rows[3]["n"]) < int(rows[2]["n"])) == (True, True)
+    assert rows[2]["Spread"] != ""
+    assert int(rows[3]["n"]) < int(rows[2]["n"])
     assert all(
         words in " ".join(table.notes) for words in ("stand in for vstat", "'real' is left out", "not measured here")
     )
     assert all((out / name).exists() for name in ("table.md", "table.tex", "report.html", "budget-map.png"))
 
     page = Page(out / "report.html")
-    assert (page.headings[0], "Paper's figure" in page.text, "d_pos: student against teacher" in page.pictures()) == (
-        "Mine",
-        True,
-        True,
-    )
+    assert page.headings[0] == "Mine"
+    assert "Paper's figure" in page.text
+    assert "d_pos: student against teacher" in page.pictures()
     links = [attributes["href"] for tag, attributes in page.tags if tag == "a"]
     anchors = {f"#{attributes.get('id')}" for _, attributes in page.tags}
     assert all(link in anchors or (out / link / "config.yaml").exists() for link in links)
     assert sum(link.endswith("/run/") for link in links) == 3
 
+    skip_drawing(monkeypatch)
     for module in ("training.run", "evaluation.run"):
         monkeypatch.setattr(f"s3t.{module}.load_engine", lambda _: pytest.fail("finished work was done again"))
     assert s3t.study(tmp_path / "plan.yaml", out, **options) == table
@@ -134,4 +134,4 @@ def test_shipped_studies_run_on_stand_in_data(name, model, generated, held_out, 
             patch.setattr(type(s3t.benchmarks.find_benchmark(benchmark)), "max_new_tokens", 4)
         table = s3t.study(name, tmp_path / "out", models=str(model), scale="smoke", clips=generated, data=data)
     plan = load_plan(name)
-    assert len(table.rows) == len(plan.evaluations) + sum(len(plan.tests_of(row)) for row in plan.rows)
+    assert len(table.rows) == len(plan.evaluations) + sum(len(plan.evaluations_of(row)) for row in plan.rows)

@@ -1,11 +1,15 @@
 """A study's table is about the data as it is now, and says when a row has seen its answers."""
 
+from contextlib import suppress
+
 import pytest
 import scenes
 from conftest import QUICK
+from pages import skip_drawing
 
 import s3t
 from s3t.method.registry import METHODS
+from s3t.studies.jobs import StudyJob
 from s3t.video import uniform_view
 
 EVALUATION = "seeds: [0]\nevaluations: [{name: Mine, benchmark: custom, frames: 2}]\n"
@@ -13,6 +17,7 @@ EVALUATION = "seeds: [0]\nevaluations: [{name: Mine, benchmark: custom, frames: 
 
 @pytest.fixture
 def study(model, tmp_path, monkeypatch):
+    skip_drawing(monkeypatch)
     monkeypatch.setattr("s3t.benchmarks.custom.Custom.max_new_tokens", 2)
     for seen, names in {"train": ["00", "01"], "test": ["02", "03"]}.items():
         for name in names:
@@ -76,11 +81,23 @@ def replace_a_training_clip(folder):
     scenes.write_video(folder / "train/00.mp4", scenes.lamp_frames(["blue"] * 12, 9))
 
 
+class WorkerInThisProcess:
+    """Does a job from its stored spec, as a worker does, without the seconds that a new process takes."""
+
+    def __init__(self, job, environment):
+        with suppress(s3t.S3TError):
+            StudyJob.load(job.file("json")).perform()
+
+    def done(self):
+        return True
+
+
 @pytest.mark.parametrize(
     ("change", "workers"),
     [(change_an_answer, 1), (replace_a_test_video, None), (replace_a_training_clip, 1)],
 )
-def test_changed_data_is_refused_and_the_table_stays(study, tmp_path, change, workers):
+def test_changed_data_is_refused_and_the_table_stays(study, tmp_path, monkeypatch, change, workers):
+    monkeypatch.setattr("s3t.studies.scheduling.Worker", WorkerInThisProcess)
     study([{"name": "plain"}])
     written = [*(tmp_path / "on-test.csv").glob("table.*"), tmp_path / "on-test.csv/report.html"]
     before = [path.read_bytes() for path in written]

@@ -9,16 +9,22 @@ import subprocess
 import sys
 import time
 from functools import partial
+from types import ModuleType
 
 import psutil
 import pytest
 import torch
 from conftest import QUICK, QUICK_FLAGS, lines
 from manual import doc
+from pages import skip_drawing
 
 import s3t
+from s3t.errors import Interrupted
+from s3t.method.registry import METHODS
 from s3t.storage.folders import lock_folder
-from s3t.studies.scheduling import worker_slots
+from s3t.studies.jobs import StudyJob
+from s3t.studies.own_methods import SCRIPT_IN_WORKER, import_methods, locate_methods
+from s3t.studies.scheduling import run_in_slots, worker_slots
 from s3t.studies.slurm import Slurm
 
 PLAN = """
@@ -34,7 +40,8 @@ needs_slurm = pytest.mark.skipif(not os.environ.get("S3T_TEST_SLURM"), reason="n
 
 
 @pytest.fixture
-def study(model, generated, held_out, tmp_path):
+def study(model, generated, held_out, tmp_path, monkeypatch):
+    skip_drawing(monkeypatch)
     (tmp_path / "plan.yaml").write_text(PLAN)
     options = {"models": str(model), "clips": generated, "data": {"stategen": held_out}, "settings": QUICK}
     return partial(s3t.study, tmp_path / "plan.yaml", **options)
@@ -69,10 +76,10 @@ def block(study):
     return folder
 
 
-def test_a_failure_stops_only_its_dependants_and_workers_give_the_same_table(study, tmp_path):
+def test_a_failure_stops_only_its_dependants_and_a_worker_gives_the_same_table(study, tmp_path):
     blocked = block(tmp_path / "two")
     with pytest.raises(
-        s3t.S3TError, match=r"(?s)1 of the study's pieces failed, and 2 that.*b/seed-0/run: .*is not empty"
+        s3t.S3TError, match=r"(?s)1 of the study's jobs failed, and 2 that.*b/seed-0/run: .*is not empty"
     ):
         study(tmp_path / "two")
     assert "is not empty" in (tmp_path / "two/_jobs/b--seed-0--run.log").read_text()
@@ -81,12 +88,46 @@ def test_a_failure_stops_only_its_dependants_and_workers_give_the_same_table(stu
     found = s3t.dry_run_study(study.args[0], tmp_path / "two", **study.keywords)
     assert (found.runs, found.evaluations, found.done) == (2, 2, {"runs": 1, "evaluations": 1, "soups": 0})
     shutil.rmtree(blocked)
-    assert study(tmp_path / "two", workers=2) == study(tmp_path / "one")
-    assert (tmp_path / "two/table.csv").read_bytes() == (tmp_path / "one/table.csv").read_bytes()
+    table = study(tmp_path / "two")
+
+    shutil.rmtree(tmp_path / "two/soup/seed-0/eval-stategen-2")
+    assert study(tmp_path / "two", workers=2) == table
+    assert "Answering" in (tmp_path / "two/_jobs/soup--seed-0--eval-stategen-2.log").read_text()
     assert "Answering" not in (tmp_path / "two/_jobs/base--eval-stategen-2.log").read_text()
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)])
+@pytest.mark.slow
+def test_workers_for_every_job_give_the_same_table(study, tmp_path):
+    assert study(tmp_path / "two", workers=2) == study(tmp_path / "one")
+    assert (tmp_path / "two/table.csv").read_bytes() == (tmp_path / "one/table.csv").read_bytes()
+
+
+def test_ctrl_c_waits_for_the_running_jobs_and_starts_no_others(tmp_path):
+    events = []
+
+    class Handle:
+        def __init__(self, job):
+            events.append(f"start {job.name}")
+            signal.raise_signal(signal.SIGINT)
+
+        def cancel(self):
+            events.append("cancel")
+
+        def done(self):
+            if events[-1] == "cancel":
+                events.append("saving")
+                return False
+            events.append("ended")
+            return True
+
+    jobs = [StudyJob(str(tmp_path), "scores", "evaluation", {}), StudyJob(str(tmp_path), "training", "run", {})]
+    with pytest.raises(Interrupted):
+        run_in_slots(jobs, [Handle])
+    assert events == ["start training", "cancel", "saving", "ended"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_no_worker_outlives_the_command_and_its_step_is_saved(start, tmp_path, number):
     command = start("--workers", "2", "--set", "checkpoint_every=100000")
     wait_for(lambda: steps(tmp_path))
@@ -176,11 +217,38 @@ def test_a_slurm_job_saves_requeues_and_resumes(start, tmp_path, cause):
     wait_for(lambda: not queue())
 
 
-@pytest.mark.parametrize("is_guarded", [True, False])
-def test_a_scripts_own_method_runs_in_a_worker(model, generated, held_out, tmp_path, is_guarded):
+def documented_script(*, is_guarded):
     examples = re.findall(r"```python\n(.*?)```", doc("extending.md"), re.DOTALL)
     (script,) = [each for each in examples if "register" in each]
-    (tmp_path / "mine.py").write_text(script if is_guarded else script.replace('__name__ == "__main__"', "True"))
+    return script if is_guarded else script.replace('__name__ == "__main__"', "True")
+
+
+def test_a_scripts_own_method_is_found_again_if_the_script_is_guarded(tmp_path, monkeypatch):
+    # All that importing a script changes is put back afterwards.
+    script = ModuleType("mine")
+    monkeypatch.setitem(sys.modules, "mine", script)
+    monkeypatch.setitem(sys.modules, SCRIPT_IN_WORKER, None)
+    monkeypatch.setitem(METHODS, "last-frame", None)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "argv", ["mine.py", "--version"])
+
+    file = tmp_path / "mine.py"
+    file.write_text(documented_script(is_guarded=True))
+    script.__file__ = str(file)
+    exec(file.read_text(), vars(script))
+    location = locate_methods(["paper", "last-frame"])
+    import_methods(location)
+    assert METHODS["last-frame"].__module__ == SCRIPT_IN_WORKER
+
+    file.write_text(documented_script(is_guarded=False))
+    with pytest.raises(s3t.S3TError, match="if __name__"):
+        import_methods(location)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_guarded", [True, False])
+def test_a_scripts_own_method_runs_in_a_worker(model, generated, held_out, tmp_path, is_guarded):
+    (tmp_path / "mine.py").write_text(documented_script(is_guarded=is_guarded))
     plan = "evaluations: [{name: All, benchmark: stategen, frames: 2}]\nrows: [{name: a, set: {method: last-frame}}]"
     (tmp_path / "plan.yaml").write_text(plan)
     inputs = ["--model", model, "--clips", generated, "--data", f"stategen={held_out}", "--out", tmp_path / "out"]

@@ -24,29 +24,58 @@ def launch(*words):
     return subprocess.run([*TORCHRUN, *map(str, words)], capture_output=True, text=True, timeout=200, check=False)
 
 
-def test_two_processes_match_one(model, generated, train, tmp_path):
-    flags = [word for key, value in (QUICK | BATCHED).items() for word in ("--set", f"{key}={value}")]
-    done = launch(
-        "-m", "s3t", "train", "--model", model, "--clips", generated, "--out", tmp_path / "two", "--steps", 3, *flags
-    )
+TRAIN_AND_EVALUATE = """
+import atexit, weakref, torch
+from s3t.cli import main
+atexit.register(lambda: print("group alive" if group() else "group gone"))  # registered first, so it runs last
+for command in COMMANDS:
+    try:
+        main(command)
+    except SystemExit as stop:
+        assert not stop.code
+group = weakref.ref(torch.distributed.group.WORLD)
+"""
+
+
+@pytest.fixture(scope="module")
+def launched(model, generated, tmp_path_factory):
+    """The folder of one job that trains and then evaluates, and what it printed. A launch takes many seconds."""
+    folder = tmp_path_factory.mktemp("launched")
+    settings = [word for key, value in (QUICK | BATCHED).items() for word in ("--set", f"{key}={value}")]
+    train = ["train", "--model", model, "--clips", generated, "--out", folder / "run", "--steps", 3, *settings]
+    evaluate = ["eval", "--benchmark", "stategen", "--data", generated, "--model", model, "--out", folder / "scores"]
+    evaluate += ["--frames", 4, "--max-new-tokens", 3, "--set", "dtype=float32", "--set", "device=cpu"]
+    commands = [list(map(str, command)) for command in (train, evaluate)]
+    (folder / "job.py").write_text(TRAIN_AND_EVALUATE.replace("COMMANDS", repr(commands)))
+    done = launch(folder / "job.py")
     assert done.returncode == 0, done.stderr
-    one, two = train(tmp_path / "one", 3, BATCHED), tmp_path / "two"
+    return folder, done.stdout
+
+
+def test_two_processes_match_one(launched, train, tmp_path):
+    folder, _ = launched
+    one = train(tmp_path, 3, BATCHED)
+    two = folder / "run"
     for alone, shared in zip(metrics(one), metrics(two), strict=True):
-        assert [alone.pop(key) == shared.pop(key) for key in ("batch", "clip", "answer")] == [True] * 3
+        for key in ("batch", "clip", "answer"):
+            assert alone.pop(key) == shared.pop(key)
         assert alone == pytest.approx(shared, rel=1e-3)
     for name, tensor in load(weights(one)).items():
         assert (tensor - load(weights(two))[name]).norm() < 1e-3 * tensor.norm()
 
 
-def test_evaluation_shards_lose_and_repeat_nothing(model, generated, tmp_path):
-    flags = ["--benchmark", "stategen", "--data", generated, "--model", model, "--frames", 4, "--max-new-tokens", 3]
-    done = launch(
-        "-m", "s3t", "eval", *flags, "--set", "dtype=float32", "--set", "device=cpu", "--out", tmp_path / "two"
-    )
-    assert (done.returncode, done.stdout.count("Records:")) == (0, 1), done.stderr
+def test_evaluation_shards_lose_and_repeat_nothing(launched, model, generated, tmp_path):
+    folder, printed = launched
+    assert printed.count("Records:") == 1
     base = s3t.ModelSettings(model=str(model), dtype="float32", device="cpu")
-    one = s3t.evaluate("stategen", generated, tmp_path / "one", model=base, frames=4, max_new_tokens=3)
-    assert lines(tmp_path / "two/records.jsonl") == one.records
+    one = s3t.evaluate("stategen", generated, tmp_path, model=base, frames=4, max_new_tokens=3)
+    assert lines(folder / "scores/records.jsonl") == one.records
+
+
+def test_the_process_group_is_gone_before_python_shuts_down(launched):
+    """While it lives, its threads can abort a job that has finished."""
+    _, printed = launched
+    assert printed.count("group gone") == 2
 
 
 def test_the_job_exits_when_one_rank_fails(model, generated, tmp_path):
@@ -61,7 +90,8 @@ s3t.train({str(model)!r}, {str(generated)!r}, {str(tmp_path / "run")!r}, setting
 """)
     done = launch(tmp_path / "job.py")
     assert "Process 0 stops too. Process 1 failed: rank 1 broke" in done.stderr
-    assert (done.returncode != 0, "rank 1 broke" in done.stderr, len(metrics(tmp_path / "run"))) == (True, True, 1)
+    assert done.returncode != 0
+    assert len(metrics(tmp_path / "run")) == 1
 
 
 def test_a_process_may_work_alone_for_longer_than_a_collective_waits(tmp_path):
@@ -78,19 +108,6 @@ print(f"total {total.item()}")
 """)
     done = launch(tmp_path / "job.py")
     assert (done.returncode, done.stdout.count("total 2.0")) == (0, 2), done.stderr
-
-
-def test_the_process_group_is_gone_before_python_shuts_down(model, generated, tmp_path):
-    """While it lives, its threads can abort a job that has finished."""
-    settings = QUICK | {"clips_per_step": 2, "device": "cpu"}
-    (tmp_path / "job.py").write_text(f"""
-import atexit, weakref, s3t, torch
-atexit.register(lambda: print("group alive" if group() else "group gone"))  # registered first, so it runs last
-s3t.train({str(model)!r}, {str(generated)!r}, {str(tmp_path / "run")!r}, steps=1, settings={settings})
-group = weakref.ref(torch.distributed.group.WORLD)
-""")
-    done = launch(tmp_path / "job.py")
-    assert (done.returncode, done.stdout.count("group gone")) == (0, 2), done.stdout + done.stderr
 
 
 def test_an_indivisible_batch_is_refused(train, tmp_path, monkeypatch):

@@ -53,7 +53,9 @@ def start(model, generated, out, kill_at=0):
     return subprocess.Popen([sys.executable, "-c", script, *map(str, command)], stderr=subprocess.PIPE, text=True)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "number", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGTERM, signal.SIGKILL]
+)
 def test_a_signalled_run_resumes_bit_for_bit(number, model, generated, train, uninterrupted, tmp_path, cold_cache):
     run = tmp_path / "run"
     process = start(model, generated, run)
@@ -66,7 +68,9 @@ def test_a_signalled_run_resumes_bit_for_bit(number, model, generated, train, un
     message = process.communicate(timeout=60)[1]
     if number != signal.SIGKILL:
         step = len(metrics(run))
-        assert (process.returncode, step < STEPS, "Traceback" in message) == (128 + number, True, False)
+        assert process.returncode == 128 + number
+        assert step < STEPS
+        assert "Traceback" not in message
         assert (run / f"checkpoints/step-{step:06d}").exists()
     if number == signal.SIGTERM:
         shutil.rmtree(cold_cache)

@@ -13,6 +13,7 @@ import torch
 from conftest import DATA, QUICK, lines, randomise, weights
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from pages import skip_drawing
 from PIL import Image
 from spies import count_calls
 
@@ -30,6 +31,11 @@ from s3t.video.file import VideoFile
 
 ON_CPU = {"device": "cpu"}
 BRIEF = {"frames": 2, "max_new_tokens": 2, "tasks": ["net_change", "first_event"]}
+
+
+@pytest.fixture(autouse=True)
+def without_plots(monkeypatch):
+    skip_drawing(monkeypatch)
 
 
 def contents(folder):
@@ -102,8 +108,17 @@ def test_a_folder_of_frames_that_changes_is_noticed_too(tmp_path):
         clip.frames([1])
 
 
-@pytest.mark.parametrize("family", ["smolvlm", "qwen3_vl"])
-@pytest.mark.parametrize("recipe", ["pace", "masked-infill", "zoom"])
+@pytest.mark.parametrize(
+    ("recipe", "family"),
+    [
+        ("pace", "smolvlm"),
+        ("masked-infill", "smolvlm"),
+        ("zoom", "qwen3_vl"),
+        pytest.param("pace", "qwen3_vl", marks=pytest.mark.slow),
+        pytest.param("masked-infill", "qwen3_vl", marks=pytest.mark.slow),
+        pytest.param("zoom", "smolvlm", marks=pytest.mark.slow),
+    ],
+)
 def test_views_that_are_shown_once_leave_only_their_frames_in_the_cache(
     recipe, family, train, checkpoint, clips, tmp_path, cold_cache, monkeypatch
 ):
@@ -287,30 +302,17 @@ def test_a_report_pairs_by_weights_and_puts_the_base_first(model, run, checkpoin
     assert "a-trained against m-other" in s3t.report(tmp_path / "all").read_text(encoding="utf-8")
     s3t.evaluate("stategen", held_out, tmp_path / "all/z-base", model=moved, **BRIEF)
     page = s3t.report(tmp_path / "all").read_text(encoding="utf-8")
-    assert ("a-trained against z-base" in page, "against m-other" in page, "differ in model" in page) == (
-        True,
-        False,
-        False,
-    )
+    assert "a-trained against z-base" in page
+    assert "against m-other" not in page
+    assert "differ in model" not in page
 
 
 def test_an_adapter_is_evaluated_as_it_was_trained(cli, train, checkpoint, held_out, tmp_path):
     model = checkpoint("qwen3_vl")
     run = train(tmp_path / "run", 1, {"max_pixels": 32 * 32}, model=model)
     s3t.soup([run], tmp_path / "soup")
-    command = [
-        "eval",
-        "--benchmark",
-        "stategen",
-        "--data",
-        held_out,
-        "--frames",
-        2,
-        "--max-new-tokens",
-        1,
-        "--limit",
-        1,
-    ]
+    command = ["eval", "--benchmark", "stategen", "--data", held_out]
+    command += ["--frames", 2, "--max-new-tokens", 1, "--limit", 1]
 
     def pixels(name, *more):
         printed = cli(*command, *more, "--out", tmp_path / name)
@@ -322,10 +324,9 @@ def test_an_adapter_is_evaluated_as_it_was_trained(cli, train, checkpoint, held_
         == ([[32, 32]], False)
     )
     assert pixels("other", "--adapter", run, "--set", "max_pixels=null") == ([[64, 64]], True)
-    assert "trained with max_pixels=1024" in cli("compare", tmp_path / "own", tmp_path / "other").out
-    assert (
-        "frames of different sizes, such as 32×32 and 64×64" in cli("compare", tmp_path / "own", tmp_path / "other").out
-    )
+    compared = cli("compare", tmp_path / "own", tmp_path / "other").out
+    assert "trained with max_pixels=1024" in compared
+    assert "frames of different sizes, such as 32×32 and 64×64" in compared
 
     origin = json.loads((run / "adapter/s3t_adapter.json").read_text())
     del origin["max_pixels"], origin["frame_route"]  # as the first release wrote it

@@ -26,6 +26,7 @@ def tracked(model, generated, tmp_path_factory):
     return root
 
 
+@pytest.mark.slow
 def test_a_resumed_run_continues_each_record_inside_its_folder(tracked, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     from mlflow import MlflowClient

@@ -9,7 +9,7 @@ import scenes
 import s3t
 from s3t.benchmarks import find_benchmark
 from s3t.benchmarks.videos import open_videos
-from s3t.tuning.split import split
+from s3t.tuning.split import make_splits
 from s3t.video import PoolSettings, load_pool, open_clip
 from s3t.video.copies import find_copies
 
@@ -72,12 +72,12 @@ def with_copies(tmp_path_factory):
 @pytest.mark.parametrize("seed", range(4))
 def test_windows_and_copies_stay_with_their_recording(with_copies, clips, seed):
     pool, videos, copies = with_copies
-    shares = split(pool, videos, seed, needs_labels=False, copies=copies)
-    sides = [[clip.name for clip in shares.clips], shares.validation.names, shares.test.names]
+    splits = make_splits(pool, videos, seed, needs_labels=False, copies=copies)
+    sides = [[clip.name for clip in splits.clips], splits.validation.names, splits.test.names]
     numbers = [{name[:2] for name in side} for side in sides]
     assert ([len(each) for each in numbers], len(set.union(*numbers))) == ([4, 2, 6], 12)
-    assert len({question.video for question in shares.test.questions}) == 6
-    assert len(split(pool + clips, videos, seed, needs_labels=False, copies=copies).labelled.recordings) == 1
+    assert len({question.video for question in splits.test.questions}) == 6
+    assert len(make_splits(pool + clips, videos, seed, needs_labels=False, copies=copies).labelled.recordings) == 1
 
 
 @pytest.fixture(scope="module")
@@ -94,24 +94,24 @@ def test_long_recordings_are_split_into_blocks_with_gaps(long_recordings, stride
     rows = [f"{name}.mp4,How many?,1,{stride * step},{stride * step + 5}" for name in range(3) for step in range(40)]
     videos = videos_of(long_recordings, [*rows, "0.mp4,How many in all?,9,,"])
     pool = load_pool(long_recordings, PoolSettings(window=window))
-    shares = split(pool, videos, 0, needs_labels=False, window=window)
+    splits = make_splits(pool, videos, 0, needs_labels=False, window=window)
 
-    blocks = [block for share in (shares.labelled, shares.validation, shares.test) for block in share.blocks]
+    blocks = [block for split in (splits.labelled, splits.validation, splits.test) for block in split.blocks]
     stretches = [(block.recording, *block.stretch) for block in blocks]
-    held_out = stretches[len(shares.labelled.blocks) :]
-    trained = [(clip.source_digest, clip.whereabouts()["start"], clip.whereabouts()["end"]) for clip in shares.clips]
+    held_out = stretches[len(splits.labelled.blocks) :]
+    trained = [(clip.source_digest, clip.whereabouts()["start"], clip.whereabouts()["end"]) for clip in splits.clips]
     for one, other in [*combinations(stretches, 2), *((clip, block) for clip in trained for block in held_out)]:
         assert one[0] != other[0] or max(one[1] - other[2], other[1] - one[2]) >= 5
-    assert {clip.duration for clip in shares.clips} == {window or 5}
+    assert {clip.duration for clip in splits.clips} == {window or 5}
 
     questions = [question for block in blocks for _, asked in block.videos for question in asked]
     assert all(question.span for question in questions)
-    assert len(questions) + shares.left_out == 121
+    assert len(questions) + splits.left_out == 121
     assert len(questions) >= (96 if stride == 5 else 60)
-    assert len({question.block for question in shares.test.questions}) == len(shares.test.blocks) >= 6
+    assert len({question.block for question in splits.test.questions}) == len(splits.test.blocks) >= 6
 
 
 def test_too_few_windows_are_refused(long_recordings):
     videos = videos_of(long_recordings, [f"0.mp4,How many?,1,{start},{start + 5}" for start in range(0, 50, 5)])
     with pytest.raises(s3t.S3TError, match="a verdict needs"):
-        split(load_pool(long_recordings), videos, 0, needs_labels=False)
+        make_splits(load_pool(long_recordings), videos, 0, needs_labels=False)

@@ -10,7 +10,7 @@ from fractions import Fraction
 import pytest
 import scenes
 from conftest import QUICK, QUICK_FLAGS, SMALL_SCENES, lines
-from pages import Page
+from pages import Page, skip_drawing
 
 import s3t
 from s3t.adapters.locating import load_adapter
@@ -18,6 +18,13 @@ from s3t.benchmarks import find_benchmark
 
 OPTIONS = {"recipes": "supervised", "frames": 3, "max_new_tokens": 4}
 SETTINGS = QUICK | {"student_frames": 3, "optimizer.lr": 0.003, "keep_every": 1000}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def without_plots():
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        skip_drawing(monkeypatch)
+        yield
 
 
 def contents(folder):

@@ -1,5 +1,7 @@
-"""`s3t ask`: one question about any video, or about its growing beginnings (Fig. 2)."""
+"""`s3t ask`: one question about any video, or about its growing prefixes (Fig. 2)."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -26,7 +28,7 @@ MAX_PREFIXES = 100
 
 @dataclass(frozen=True)
 class Reply:
-    """What was said about one beginning of the video. None for a side that wasn't asked."""
+    """What was said about one prefix of the video. A side that wasn't asked is None."""
 
     seconds: float
     """How much of the video was shown."""
@@ -57,49 +59,55 @@ def ask(
     max_new_tokens: int = ROOM_TO_FINISH,
     fps: float | None = None,
 ) -> list[Reply]:
-    """One reply, by the adapter if there is one. With `prefixes`, base and adapter both answer on each."""
+    """Ask the adapter if there is one, and else the base. With `prefixes`, both answer on each prefix."""
     if not question.strip():
         raise S3TError("The question is empty. Put it in quotes after the video.")
     if max_new_tokens < 1 or (prefixes is not None and not 1 <= prefixes <= MAX_PREFIXES):
         raise S3TError(f"--prefixes must be from 1 to {MAX_PREFIXES}, and --max-new-tokens at least 1.")
     if plot:
         check_picture_path(Path(plot))
-    lora = load_adapter(adapter) if adapter is not None else None
+    lora = None if adapter is None else load_adapter(adapter)
     clip = open_clip(video, fps)
     setup = Setup.of(model, lora)
-    frames = setup.frames if frames is None else frames
+    if frames is None:
+        frames = setup.frames
     count = prefixes or 1
-    views = [_beginning(clip, -(-clip.num_frames * part // count), frames) for part in range(1, count + 1)]
-    asks_the_base = bool(prefixes) or lora is None
-    backbone = load_engine(setup.settings, None if asks_the_base else lora)
+    views = [_prefix(clip, math.ceil(clip.num_frames * part / count), frames) for part in range(1, count + 1)]
 
-    def replies(backbone: Backbone, label: str) -> list[str | None]:
+    def replies(backbone: Backbone, label: str) -> list[str]:
         shown = track(views, label, count) if prefixes else views
-        requests = (Request(backbone.prefill(view), question) for view in shown)
-        answers = [decode_replies(backbone, [request], max_new_tokens)[0] for request in requests]
-        if any(tokens[-1] not in backbone.end_tokens for tokens in answers):
-            log.warning("A reply was cut off. --max-new-tokens gives it more room.")
-        return [backbone.text(tokens) for tokens in answers]
+        return _replies(backbone, shown, question, max_new_tokens)
 
-    nothing: list[str | None] = [None] * count
-    base = replies(backbone, "Base") if asks_the_base else nothing
-    adapted = nothing
+    texts: dict[str, list[str]] = {}
+    asks_the_base = prefixes is not None or lora is None
+    backbone = load_engine(setup.settings, None if asks_the_base else lora)
+    if asks_the_base:
+        texts["Base"] = replies(backbone, "Base")
     if lora:
-        if asks_the_base and lora.full_weights:
+        if asks_the_base and lora.full_weights:  # those replace the base's as the model loads
             del backbone  # so that two copies are never held
             backbone = load_engine(setup.settings, lora)
         setup.apply_adapter(backbone, frames)
-        adapted = replies(backbone, "Adapter")
+        texts["Adapter"] = replies(backbone, "Adapter")
+
+    seconds = [view.duration for view in views]
     if plot:
-        series = {
-            name: [split_trace(str(text))[1] for text in said]
-            for name, said in (("Base", base), ("Adapter", adapted))
-            if said != nothing
-        }
-        save_png(prefix_plot(uniform_view(clip, 8), question, [view.duration for view in views], series), Path(plot))
-    return [Reply(view.duration, *said) for view, *said in zip(views, base, adapted, strict=True)]
+        answers = {name: [split_trace(text)[1] for text in said] for name, said in texts.items()}
+        save_png(prefix_plot(uniform_view(clip, 8), question, seconds, answers), Path(plot))
+    not_asked = [None] * count
+    return list(map(Reply, seconds, texts.get("Base", not_asked), texts.get("Adapter", not_asked)))
 
 
-def _beginning(clip: Clip, length: int, frames: int) -> View:
+def _replies(backbone: Backbone, views: Iterable[View], question: str, max_new_tokens: int) -> list[str]:
+    replies = []
+    for view in views:
+        replies += decode_replies(backbone, [Request(backbone.prefill(view), question)], max_new_tokens)
+    if any(tokens[-1] not in backbone.end_tokens for tokens in replies):
+        log.warning("A reply was cut off. --max-new-tokens gives it more room.")
+    return [backbone.text(tokens) for tokens in replies]
+
+
+def _prefix(clip: Clip, length: int, frames: int) -> View:
+    """A view of the clip's first `length` frames."""
     duration = clip.timestamps[length] if length < clip.num_frames else clip.duration
     return replace(View.of(clip, uniform_grid(length, frames)), duration=duration)

@@ -17,5 +17,7 @@ def reported_count(reply: str) -> float:
     )
     if total:
         return float(number(total[1] or total[2]) or 0)
-    stated, colours = [float(each) for each in numbers(text)], re.findall(rf"\b(?:{COLOURS})\b", text)
-    return sum(stated[: max(1, len(set(colours)))]) or len(colours)  # a looping reply repeats its numbers
+    stated = [float(each) for each in numbers(text)]
+    colours = re.findall(rf"\b(?:{COLOURS})\b", text)
+    one_for_each_colour = stated[: max(1, len(set(colours)))]  # a looping reply repeats its numbers
+    return sum(one_for_each_colour) or len(colours)

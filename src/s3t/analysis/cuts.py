@@ -13,7 +13,7 @@ SIDE = 512
 
 
 def cut_scores(clip: Clip) -> dict[str, list[float]]:
-    """By the detector's name. PySceneDetect is left out if it isn't installed."""
+    """Each frame's score, by the detector's name. PySceneDetect is left out if it isn't installed."""
     scores = {"FFmpeg scene score": _ffmpeg(clip)}
     if find_spec("scenedetect"):
         scores["PySceneDetect"] = _pyscenedetect(clip)
@@ -42,6 +42,6 @@ def _pyscenedetect(clip: Clip) -> list[float]:
     scores = []
     for index, picture in enumerate(clip.read(range(clip.num_frames), *clip.size_within(SIDE))):
         time = FrameTimecode(index, fps=clip.num_frames / clip.duration)
-        detector.process_frame(time, np.ascontiguousarray(picture[..., ::-1]))
+        detector.process_frame(time, np.ascontiguousarray(picture[..., ::-1]))  # RGB to BGR
         scores.append(float(detector.stats_manager.get_metrics(time, [detector.FRAME_SCORE_KEY])[0] or 0))
     return scores

@@ -14,21 +14,27 @@ Labels = NDArray[np.bool_]
 
 def auroc(scores: Scores, labels: Labels, groups: NDArray[np.int64] | None = None) -> float | None:
     """The chance that an event outranks a non-event, of its own group if there are `groups`."""
-    groups = np.zeros(len(scores), np.int64) if groups is None else groups
-    wins = pairs = 0.0
+    if groups is None:
+        groups = np.zeros(len(scores), np.int64)
+    wins = 0.0
+    pairs = 0
     for group in np.unique(groups):
-        ranks, truth = rankdata(scores[groups == group]), labels[groups == group]
-        events = int(truth.sum())
-        wins += ranks[truth].sum() - events * (events + 1) / 2
-        pairs += events * (len(truth) - events)
+        ranks = rankdata(scores[groups == group])
+        is_event = labels[groups == group]
+        events = int(is_event.sum())
+        wins += ranks[is_event].sum() - events * (events + 1) / 2  # the Mann-Whitney U
+        pairs += events * (len(is_event) - events)
     return float(wins / pairs) if pairs else None
 
 
 def best_f1(scores: Scores, labels: Labels) -> float:
-    """At the best threshold, which flatters every detector alike. The random one shows by how much."""
+    """F1 at the best threshold, which flatters every detector alike. The random detector shows by how much."""
     order = np.argsort(-scores, kind="stable")
-    f1 = 2 * labels[order].cumsum() / (np.arange(1, len(order) + 1) + labels.sum())
-    return float(f1[np.r_[np.diff(scores[order]) != 0, True]].max())
+    true_positives = labels[order].cumsum()  # with the threshold after each candidate
+    predicted = np.arange(1, len(order) + 1)
+    f1 = 2 * true_positives / (predicted + labels.sum())
+    is_threshold = np.append(np.diff(scores[order]) != 0, True)  # none can fall between equal scores
+    return float(f1[is_threshold].max())
 
 
 def rate(scores: Scores, labels: Labels, times: NDArray[np.int64]) -> Json:

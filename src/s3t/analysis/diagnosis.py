@@ -1,7 +1,7 @@
 """`s3t diagnose`: what the paper measured about its base models (Apps. B and L), before any training."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -39,7 +39,7 @@ VIEWS = ("sparse", "dense")
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """The measures that need questions are None without them."""
+    """A base model's measures. Those that need questions are None without them."""
 
     clips: int
     frames: dict[str, int]
@@ -56,6 +56,16 @@ class Diagnosis:
     caveat: str = CAVEAT
 
 
+@dataclass(frozen=True)
+class _Probe:
+    """What the state probe found on one clip. `replies` and `measures` are by view."""
+
+    clip: str
+    divergence: float
+    replies: dict[str, str]
+    measures: dict[str, dict[str, float]]
+
+
 @memory_advice()
 def diagnose(
     model: Model,
@@ -70,47 +80,66 @@ def diagnose(
     """Measure the base model on the first `limit` clips. Accuracy needs StateGen's logs; headroom needs questions."""
     if limit < 1:
         raise S3TError("--limit must be at least 1.")
-    method, chosen, footage = (
-        probe_settings(settings),
-        find_benchmark(benchmark),
-        load_pool(clips, pool)[:limit],
-    )
+    method = probe_settings(settings)
+    chosen = find_benchmark(benchmark)
+    footage = load_pool(clips, pool)[:limit]
     if data is None and benchmark == "stategen":
-        beside = (folder / "questions.json" for folder in (Path(clips), footage[0].path.parent.parent))
-        data = next((path for path in beside if path.is_file() and log_path(footage[0].path).exists()), None)
-    videos = open_videos(chosen.questions(data)) if data or benchmark != "stategen" else []
+        data = _questions_beside(Path(clips), footage[0])
+    videos: Videos = []
+    if data or benchmark != "stategen":
+        videos = open_videos(chosen.questions(data))
+    # Questions on the probed clips are preferred, so that all measures are about the same footage.
     paths = {clip.path.resolve() for clip in footage}
-    videos = [video for video in videos if video[0].path.resolve() in paths] or videos[:limit]
+    videos = [(clip, asked) for clip, asked in videos if clip.path.resolve() in paths] or videos[:limit]
 
     backbone = load_engine(model_settings(model))
-    frames = dict(zip(VIEWS, (method.student_frames, method.teacher_frames), strict=True))
-    found = [_probe(backbone, clip, method, frames) for clip in track(footage, "Probing", len(footage))]
-    names = dict.fromkeys(name for each in found for name in each["sparse"]["measures"])
-    percent = {
-        name: {
-            view: 100 * fmean(each[view]["measures"][name] for each in found if name in each[view]["measures"])
-            for view in VIEWS
-        }
-        for name in names
-    }
-    headroom = changed = baseline = None
-    if videos:
-        sparse, dense = (_answers(backbone, chosen, videos, count) for count in frames.values())
-        pairs = list(zip(sparse, dense, strict=True))
-        percent["benchmark score"] = {"sparse": totals(sparse)["score"], "dense": totals(dense)["score"]}
-        headroom = paired_difference([b["score"] - a["score"] for a, b in pairs], [a["video"] for a in sparse])
-        changed = 100 * fmean(a["prediction"] != b["prediction"] for a, b in pairs)
-        baseline = totals(sparse)["no_video_baseline"]
-    return Diagnosis(
+    frames = {"sparse": method.student_frames, "dense": method.teacher_frames}
+    probes = [_probe(backbone, clip, method, frames) for clip in track(footage, "Probing", len(footage))]
+    diagnosis = Diagnosis(
         clips=len(footage),
         frames=frames,
-        percent=percent,
-        divergence=fmean(each["divergence"] for each in found),
-        probe_answers_changed=100 * fmean(each["sparse"]["reply"] != each["dense"]["reply"] for each in found),
-        headroom=headroom,
-        benchmark_answers_changed=changed,
-        no_video_baseline=baseline,
-        replies=[{"clip": each["clip"], **{view: each[view]["reply"] for view in VIEWS}} for each in found],
+        percent=_percentages(probes),
+        divergence=fmean(probe.divergence for probe in probes),
+        probe_answers_changed=100 * fmean(probe.replies["sparse"] != probe.replies["dense"] for probe in probes),
+        headroom=None,
+        benchmark_answers_changed=None,
+        no_video_baseline=None,
+        replies=[{"clip": probe.clip, **probe.replies} for probe in probes],
+    )
+    return _with_headroom(diagnosis, backbone, chosen, videos) if videos else diagnosis
+
+
+def _questions_beside(source: Path, first_clip: Clip) -> Path | None:
+    """The question file that StateGen wrote with these clips, if it made them."""
+    if log_path(first_clip.path).exists():
+        for folder in (source, first_clip.path.parent.parent):
+            if (folder / "questions.json").is_file():
+                return folder / "questions.json"
+    return None
+
+
+def _percentages(probes: Sequence[_Probe]) -> dict[str, dict[str, float]]:
+    """Each measure's mean in each view, over the clips that have it."""
+    percent = {}
+    for name in dict.fromkeys(name for probe in probes for name in probe.measures["sparse"]):
+        having = [probe for probe in probes if name in probe.measures["sparse"]]
+        percent[name] = {view: 100 * fmean(probe.measures[view][name] for probe in having) for view in VIEWS}
+    return percent
+
+
+def _with_headroom(diagnosis: Diagnosis, model: Backbone, benchmark: Benchmark, videos: Videos) -> Diagnosis:
+    sparse = _answers(model, benchmark, videos, diagnosis.frames["sparse"])
+    dense = _answers(model, benchmark, videos, diagnosis.frames["dense"])
+    pairs = list(zip(sparse, dense, strict=True))
+    gains = [on_dense["score"] - on_sparse["score"] for on_sparse, on_dense in pairs]
+    changes = [on_dense["prediction"] != on_sparse["prediction"] for on_sparse, on_dense in pairs]
+    scores = {"sparse": totals(sparse)["score"], "dense": totals(dense)["score"]}
+    return replace(
+        diagnosis,
+        percent=diagnosis.percent | {"benchmark score": scores},
+        headroom=paired_difference(gains, [record["video"] for record in sparse]),
+        benchmark_answers_changed=100 * fmean(changes),
+        no_video_baseline=totals(sparse)["no_video_baseline"],
     )
 
 
@@ -119,24 +148,29 @@ def _answers(model: Backbone, benchmark: Benchmark, videos: Videos, frames: int)
     return with_baseline(list(track(records, f"Answering at {frames} frames", sum(len(asked) for _, asked in videos))))
 
 
-def _probe(model: Backbone, clip: Clip, settings: DistillationSettings, frames: dict[str, int]) -> Json:
-    probe = state_probe(settings)
-    scene = scene_of(clip) if log_path(clip.path).exists() and clip.source_digest == clip.digest else None
+def _probe(model: Backbone, clip: Clip, settings: DistillationSettings, frames: dict[str, int]) -> _Probe:
+    question = state_probe(settings)
+    is_whole = clip.source_digest == clip.digest  # a log doesn't describe a window's end
+    scene = scene_of(clip) if is_whole and log_path(clip.path).exists() else None
     readings = {view: model.prefill(uniform_view(clip, count)) for view, count in frames.items()}
-    said = {view: model.decode(reading, probe, settings.max_answer_tokens) for view, reading in readings.items()}
-    gap = jsd(*(model.score(reading, probe, said["sparse"]) for reading in readings.values()))
-    found: Json = {"clip": clip.name, "divergence": gap.item()}
-    for view, reading in readings.items():
-        reply = model.text(said[view])
-        measures: Json = {
+    tokens = {view: model.decode(reading, question, settings.max_answer_tokens) for view, reading in readings.items()}
+
+    # As in training, both views score the sparse view's answer.
+    p_sparse = model.score(readings["sparse"], question, tokens["sparse"])
+    p_dense = model.score(readings["dense"], question, tokens["sparse"])
+    divergence = jsd(p_sparse, p_dense).item()
+
+    replies = {view: model.text(tokens[view]) for view in VIEWS}
+    measures: dict[str, dict[str, float]] = {}
+    for view, reply in replies.items():
+        measures[view] = {
             "empty": not reply,
-            "cut off": said[view][-1] not in model.end_tokens,
+            "cut off": tokens[view][-1] not in model.end_tokens,
             "looping": loops(reply),
         }
         if scene:
             truth = model.tokens(scene.describe_end())
-            predicted = model.score(reading, probe, truth).argmax(-1).cpu()
-            measures["correct state tokens"] = (predicted == torch.tensor(truth)).float().mean().item()
-            measures["exact count"] = reported_count(reply) == len(scene.state(scene.last_frame))
-        found[view] = {"reply": reply, "measures": measures}
-    return found
+            predicted = model.score(readings[view], question, truth).argmax(-1).cpu()  # [tokens]
+            measures[view]["correct state tokens"] = (predicted == torch.tensor(truth)).float().mean().item()
+            measures[view]["exact count"] = reported_count(reply) == len(scene.state(scene.last_frame))
+    return _Probe(clip.name, divergence, replies, measures)

@@ -1,5 +1,6 @@
 """`s3t events`: state changes found by the model, on a timeline, and rated where StateGen's logs tell the truth."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from random import Random
@@ -31,7 +32,7 @@ from s3t.storage.formats import EventScores
 from s3t.video import Clip, PoolSettings, load_pool, uniform_view
 
 FORMAT_VERSION = 1
-MODEL = "Model before/after JSD"
+MODEL_DETECTOR = "Model before/after JSD"
 
 
 @memory_advice()
@@ -45,22 +46,27 @@ def find_events(
     pool: PoolSettings | None = None,
 ) -> Json:
     """Write `events.jsonl`, a timeline for each clip and `summary.json`, which is returned. It resumes by clip."""
-    method, footage = probe_settings(settings), load_pool(clips, pool)[:limit]
+    method = probe_settings(settings)
+    footage = load_pool(clips, pool)[:limit]
     if short := [clip.name for clip in footage if clip.num_frames < 2 * method.detector.window]:
         raise S3TError(f"{short[0]} has too few frames for a window on each side of a change. Leave it out.")
     with lock_folder(Path(out), "events") as folder:
-        journal, family = folder / "events.jsonl", fetch(model_settings(model))
+        family = fetch(model_settings(model))
+        journal = folder / "events.jsonl"
+        lines = EventScores.read_journal(journal)
         pinned = {"detector": method.detector.model_dump(), "probe": state_probe(method)}
-        pin(folder, pinned, defaults=method.defaults(), started=bool(lines := EventScores.read_journal(journal)))
+        pin(folder, pinned, defaults=method.defaults(), started=bool(lines))
         pin_model(folder, identify(family))
-        write_lines(journal, lines)
+        write_lines(journal, lines)  # without the half line that a kill may leave
+
         found = {(line["clip"], line["digest"]): line for line in lines}
         if todo := [clip for clip in footage if (clip.name, clip.digest) not in found]:
             backbone = load_engine(family)
             for clip in track(todo, "Finding events", len(todo)):
-                line = found[clip.name, clip.digest] = _examine(backbone, clip, method)
+                line = _examine(backbone, clip, method)
+                found[clip.name, clip.digest] = line
                 line["timeline"] = f"timelines/{len(found):04d}-{Path(clip.name).stem[:60]}.png"
-                save_png(event_plot(uniform_view(clip, 8), line, MODEL), folder / line["timeline"])
+                save_png(event_plot(uniform_view(clip, 8), line, MODEL_DETECTOR), folder / line["timeline"])
                 append_line(journal, line)
         lines = [found[clip.name, clip.digest] for clip in footage]
         summary = {
@@ -80,11 +86,12 @@ def _examine(model: Backbone, clip: Clip, settings: DistillationSettings) -> Jso
         "digest": clip.digest,
         "times": [clip.timestamps[frame] for frame in frames],
         "changes": [clip.timestamps[frame] for frame in boundaries(scores)],
-        "scores": {MODEL: [score for _, score in scores]},
+        "scores": {MODEL_DETECTOR: [score for _, score in scores]},
     }
     if log_path(clip.path).exists() and clip.source_digest == clip.digest:
-        events, rng = scene_of(clip).events, Random(clip.name)
-        reach = -(-clip.num_frames // (2 * settings.detector.frames))  # half the way to the next candidate
+        events = scene_of(clip).events
+        rng = Random(clip.name)
+        reach = math.ceil(clip.num_frames / (2 * settings.detector.frames))  # half the way to the next candidate
         for name, per_frame in cut_scores(clip).items():
             line["scores"][name] = [max(per_frame[max(0, frame - reach) : frame + reach + 1]) for frame in frames]
         line["scores"]["Random"] = [rng.random() for _ in frames]

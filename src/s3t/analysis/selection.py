@@ -36,26 +36,29 @@ def select_soup(
     naive: bool = False,
 ) -> Adapter:
     """Write the soup with the lowest mean count error; the weaker one on a tie. Its origin lists every error."""
-    ingredients, clips = [load_adapter(source) for source in adapters], load_pool(generated)
+    ingredients = [load_adapter(source) for source in adapters]
+    clips = load_pool(generated)
     plain = mix(ingredients, 1.0, naive=naive)
     if seen := [clip.name for clip in clips if clip.source_digest in plain.origin["clips"]]:
         raise S3TError(f"These clips were trained on. Generate others from unused seeds to select on.{listing(seen)}")
     if not all("clips" in ingredient.origin for ingredient in ingredients):
         log.warning("An adapter doesn't say what it was trained on, so these clips can't be checked against it.")
-    counts = [len((scene := scene_of(clip)).state(scene.last_frame)) for clip in clips]
+    true_counts = [len(scene.state(scene.last_frame)) for scene in map(scene_of, clips)]
     paper = DistillationSettings()
+    views = [uniform_view(clip, plain.origin.get("frames", paper.student_frames)) for clip in clips]
+
     with lock_folder(Path(out), "soup") as folder:
-        backbone = load_engine(settings := base_of(plain, model))
+        settings = base_of(plain, model)
+        backbone = load_engine(settings)
         settings_mismatches(plain, settings, backbone.facts["weights"])
         errors = {}
         for strength in sorted(strengths):
             backbone.use(mix(ingredients, strength, naive=naive))
-            readings = (
-                backbone.prefill(uniform_view(clip, plain.origin.get("frames", paper.student_frames))) for clip in clips
-            )
-            replies = (backbone.reply(reading, state_probe(paper), paper.max_answer_tokens) for reading in readings)
-            told = [reported_count(reply) for reply in track(replies, f"Strength {strength}", len(clips))]
-            errors[strength] = fmean(abs(said - true) for said, true in zip(told, counts, strict=True))
+            counts = []
+            for view in track(views, f"Strength {strength}", len(views)):
+                reply = backbone.reply(backbone.prefill(view), state_probe(paper), paper.max_answer_tokens)
+                counts.append(reported_count(reply))
+            errors[strength] = fmean(abs(count - true) for count, true in zip(counts, true_counts, strict=True))
         best = mix(ingredients, min(errors, key=errors.__getitem__), naive=naive)
         best.origin["soup"]["count_errors"] = {str(strength): error for strength, error in errors.items()}
         best.save(folder.resolve())

@@ -10,7 +10,7 @@ from s3t.schema import merge
 
 
 def probe_settings(settings: Mapping[str, Any] | None) -> DistillationSettings:
-    """Its probe, frame counts and detector. Nothing is trained, so the sparse view may be the denser one."""
-    return DistillationSettings.build(
-        {"teacher_view": "identical"}, without_other_methods(merge(settings or {}), Distillation)
-    )
+    """The method's probe, frame counts and detector."""
+    given = without_other_methods(merge(settings or {}), Distillation)
+    # Nothing is trained, so the sparse view may be the denser one. This teacher has no rule against that.
+    return DistillationSettings.build({"teacher_view": "identical"}, given)

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from s3t.errors import S3TError
+from s3t.errors import S3TError, listing
 from s3t.schema import Schema
 from s3t.storage.files import StrPath
 from s3t.tables.times import seconds
@@ -34,7 +34,7 @@ def _crop_box(written: Any) -> Any:
 
 
 class TrackSettings(Schema):
-    """Times are in seconds, or [H:]MM:SS."""
+    """Which samples `track` reads, and how it smooths them. Times are in seconds, or [H:]MM:SS."""
 
     every: Annotated[float, BeforeValidator(seconds), Field(ge=0.001)] = 1
     start: Annotated[float, BeforeValidator(seconds)] = 0
@@ -97,3 +97,10 @@ def open_videos(sources: Sequence[StrPath], settings: TrackSettings) -> tuple[li
         except UnusableClip as error:
             failed[clip.name] = error.cause
     return usable, failed
+
+
+def check_any_usable(usable: Sequence[object], failed: Mapping[str, str]) -> None:
+    """Raise if nothing is left to work on, with the cause for each video."""
+    if not usable:
+        causes = [f"{name}: {cause}" for name, cause in failed.items()]
+        raise S3TError(f"No video can be used.{listing(causes)}" if causes else "Name at least one video.")

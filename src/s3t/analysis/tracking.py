@@ -9,10 +9,9 @@ from pathlib import Path
 
 from s3t import log, progress
 from s3t.adapters.locating import load_adapter
-from s3t.analysis.track_inputs import Examples, States, TrackSettings, choose_states, open_videos
+from s3t.analysis.track_inputs import Examples, States, TrackSettings, check_any_usable, choose_states, open_videos
 from s3t.backbones.hardware import memory_advice
 from s3t.backbones.loading import fetch
-from s3t.errors import S3TError, listing
 from s3t.evaluation.loading import Setup
 from s3t.reports.track_files import write_track_files
 from s3t.reports.track_page import write_track_page
@@ -40,7 +39,7 @@ class Tracking:
     """Each video that couldn't be used, with the cause."""
     report: Path
     frames_read: int
-    """By the model, in this call."""
+    """The number of frames that the model read in this call."""
 
 
 @memory_advice()
@@ -68,22 +67,29 @@ def track(
     `out`, so another call resumes them or reuses them. A video that can't be used doesn't stop the others.
     """
     settings = TrackSettings.checked(
-        {"every": every, "start": start, "end": end, "crop": crop}
-        | {"smoothing": smoothing, "read_all": read_all, "fps": fps}
+        {
+            "every": every,
+            "start": start,
+            "end": end,
+            "crop": crop,
+            "smoothing": smoothing,
+            "read_all": read_all,
+            "fps": fps,
+        }
     )
     chosen = choose_states(state, options, examples, states)
     out = Path(out)
     check_output_folder(out, FOLDER_KIND)
     clips, failed = open_videos([videos] if isinstance(videos, str | os.PathLike) else videos, settings)
-    _check_any(clips, failed)
+    check_any_usable(clips, failed)
     examples_by_state = {each: assign_examples(each, clips, failed) for each in chosen}
     planned = _plan(clips, settings, failed)
-    _check_any(planned, failed)
+    check_any_usable(planned, failed)
     setup = Setup.of(model, None if adapter is None else load_adapter(adapter))
     reader = LazyReader(fetch(setup.settings), setup.adapter)
 
     with lock_folder(out, FOLDER_KIND):
-        forecast = Forecast(reader, sum(len(samples.frames) for _, samples in planned))
+        forecast = _TimeForecast(reader, sum(len(samples.frames) for _, samples in planned))
         tracked: list[Tracked] = []
         for clip, samples in planned:
             try:
@@ -95,15 +101,16 @@ def track(
                 ]
             except UnusableClip as error:
                 failed[clip.name] = error.cause
-        _check_any(tracked, failed)
+        check_any_usable(tracked, failed)
 
-        facts = {"model": setup.settings.model, "adapter": adapter and os.fspath(adapter)} | settings.model_dump()
+        adapter_name = None if adapter is None else os.fspath(adapter)
+        facts = {"model": setup.settings.model, "adapter": adapter_name, **settings.model_dump()}
         write_track_files(out, tracked, failed, facts)
         write_track_page(out / "report.html", tracked, failed, facts)
     return Tracking([each.timeline for each in tracked], failed, out / "report.html", reader.frames_read)
 
 
-class Forecast:
+class _TimeForecast:
     """Says once how long the rest will take, as soon as the model has worked long enough to tell."""
 
     def __init__(self, reader: LazyReader, samples: int) -> None:
@@ -114,7 +121,6 @@ class Forecast:
         self._has_spoken = False
 
     def count_sample(self) -> None:
-        """Call it after each sample."""
         self._left -= 1
         if self._has_spoken or not self._reader.frames_read:
             return
@@ -140,7 +146,7 @@ def _plan(clips: Sequence[Clip], settings: TrackSettings, failed: dict[str, str]
     return planned
 
 
-def _read(recording: Recording, samples: Samples, forecast: Forecast) -> None:
+def _read(recording: Recording, samples: Samples, forecast: _TimeForecast) -> None:
     """The bar starts after the samples that an earlier run has read, so that its time is right."""
     total = len(samples.frames)
     done = next((index for index, frame in enumerate(samples.frames) if not recording.is_read(frame)), total)
@@ -150,9 +156,3 @@ def _read(recording: Recording, samples: Samples, forecast: Forecast) -> None:
         forecast.count_sample()
     for _ in progress.track(frames, f"Reading {recording.clip.name}", total, done):
         forecast.count_sample()
-
-
-def _check_any(usable: Sequence[object], failed: dict[str, str]) -> None:
-    if not usable:
-        causes = [f"{name}: {cause}" for name, cause in failed.items()]
-        raise S3TError(f"No video can be used.{listing(causes)}" if causes else "Name at least one video.")

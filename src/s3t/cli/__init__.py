@@ -2,6 +2,7 @@
 
 import io
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -11,13 +12,29 @@ from s3t.cli import adapters, data, evaluation, inspection, studies, tracking, t
 from s3t.errors import Interrupted, S3TError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (
-    tracking.track,
-    *(studies.tune, evaluation.predict, studies.demo, data.generate, data.check, training.train, training.recipes),
-    *(adapters.soup, adapters.export, evaluation.evaluate, evaluation.compare, evaluation.report, inspection.ask),
-    *(inspection.diagnose, inspection.events, studies.study, studies.fetch, data.cache),
-):
-    app.command("eval" if command is evaluation.evaluate else None)(command)
+COMMANDS: dict[str, Callable[..., None]] = {  # in the order of `s3t --help`
+    "track": tracking.track,
+    "tune": studies.tune,
+    "predict": evaluation.predict,
+    "demo": studies.demo,
+    "generate": data.generate,
+    "check": data.check,
+    "train": training.train,
+    "recipes": training.recipes,
+    "soup": adapters.soup,
+    "export": adapters.export,
+    "eval": evaluation.evaluate,
+    "compare": evaluation.compare,
+    "report": evaluation.report,
+    "ask": inspection.ask,
+    "diagnose": inspection.diagnose,
+    "events": inspection.events,
+    "study": studies.study,
+    "fetch": studies.fetch,
+    "cache": data.cache,
+}
+for name, command in COMMANDS.items():
+    app.command(name)(command)
 
 
 def _print_version(asked: bool) -> None:

@@ -40,7 +40,7 @@ Subject = Annotated[str | None, Option(help='What the probe asks about, such as 
 
 
 def settings_from(assignments: list[str] | None, **flags: object) -> dict[str, Any]:
-    """`--set` values, and the flags that were given."""
+    """The `--set` values, and over them the flags that were given."""
     from s3t.schema import parse_assignments
 
     given = {key: value for key, value in flags.items() if value is not None and value is not False}
@@ -59,33 +59,46 @@ def columns_from(assignments: list[str] | None) -> dict[str, list[str]]:
 
 
 def model_from(model: str | None, adapter: str | None, values: dict[str, Any]) -> "ModelSettings | None":
-    """The named model or else the adapter's base, with these settings. None if there is neither."""
+    """The named model or else the adapter's base, with these settings.
+
+    None if there is nothing to say: the library then takes the adapter's base by itself, and loads the adapter once.
+    """
     from s3t.settings import ModelSettings
 
-    if model is None and adapter is not None:
-        from s3t.adapters.locating import load_adapter
-        from s3t.adapters.needs import base_of
-
-        return ModelSettings.build(base_of(load_adapter(adapter), None).model_dump(exclude_unset=True), values)
-    if model is None and values:
+    if model is not None:
+        return ModelSettings.build(values, {"model": model})
+    if not values:
+        return None
+    if adapter is None:
         raise S3TError(f"'{next(iter(values))}' is a model's setting, so it needs --model.")
-    return None if model is None else ModelSettings.build(values, {"model": model})
+
+    from s3t.adapters.locating import load_adapter
+    from s3t.adapters.needs import base_of
+
+    base = base_of(load_adapter(adapter), None)
+    return ModelSettings.build(base.model_dump(exclude_unset=True), values)
+
+
+def required_model_from(model: str | None, adapter: str | None, values: dict[str, Any]) -> "ModelSettings | None":
+    """`model_from`, for a command that needs one of `--model` and `--adapter`."""
+    if model is None and adapter is None:
+        raise S3TError("Name a model with --model: a hub id or a folder.")
+    return model_from(model, adapter, values)
 
 
 def say(*lines: object) -> None:
-    """Once, however many processes there are."""
+    """Print lines once, however many processes there are."""
     if os.environ.get("RANK", "0") == "0":
         for line in lines:
             print(printable(str(line)))
 
 
 def say_json(value: object) -> None:
-    """Indented, on standard output."""
     say(json.dumps(value, indent=2))
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Plain columns: nothing is wrapped, cut or read as markup, and `grep` works."""
+    """Print plain columns: nothing is wrapped, cut or read as markup, and `grep` works."""
     from rich.cells import cell_len
 
     from s3t.reports.tables import shown
@@ -95,6 +108,8 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     texts = [[printable(shown(cell)) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*texts, strict=True)]
     for row in texts:
-        gaps = [" " * (width - cell_len(text)) for text, width in zip(row, widths, strict=True)]
-        cells = (gap + text if right else text + gap for text, gap, right in zip(row, gaps, numeric, strict=True))
+        cells = []
+        for text, width, is_numeric in zip(row, widths, numeric, strict=True):
+            padding = " " * (width - cell_len(text))  # `str.ljust` would miscount wide characters
+            cells.append(padding + text if is_numeric else text + padding)
         say("  ".join(cells).rstrip())

@@ -64,5 +64,6 @@ def cache(
     """
     from s3t.storage.cache import cache_usage
 
-    usage = cache_usage(clear=choose("action", action, {"show": clear, "clear": True}))
+    action_clears = choose("action", action, {"show": False, "clear": True})
+    usage = cache_usage(clear=clear or action_clears)
     say(f"{usage.folder}: {usage.entries} entries, {usage.bytes / 1e9:.3f} GB of at most {usage.cap_bytes / 1e9:g} GB")

@@ -1,16 +1,17 @@
 """Commands about scores."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 import s3t
-from s3t.cli import common
-from s3t.cli.common import columns_from, model_from, say, say_json, say_table, settings_from
+from s3t.cli import common, early
+from s3t.cli.common import columns_from, model_from, required_model_from, say, say_json, say_table, settings_from
 
 if TYPE_CHECKING:
     from s3t.evaluation.bootstrap import Difference
+    from s3t.evaluation.comparison import Comparison
 
 MoreSeeds = Annotated[list[Path] | None, Option(metavar="EVAL", help="Another seed of this side. May be repeated.")]
 
@@ -37,13 +38,17 @@ def evaluate(
     trust_remote_code: common.Trust = False,
 ) -> None:
     """Score a model, or replies made elsewhere."""
-    from s3t.evaluation.records import coverage
+    from s3t.evaluation.arguments import check_answer_source
 
-    summary = s3t.evaluate(
+    base = model_from(model, adapter, settings_from(assignments, trust_remote_code=trust_remote_code))
+    columns = columns_from(column)
+    check_answer_source(has_model=bool(model or adapter), has_responses=responses is not None, control=control)
+    early.check_benchmark(benchmark, data)
+    evaluation = s3t.evaluate(
         benchmark,
         data,
         out,
-        model=model_from(model, adapter, settings_from(assignments, trust_remote_code=trust_remote_code)),
+        model=base,
         adapter=adapter,
         responses=responses,
         frames=frames,
@@ -53,14 +58,22 @@ def evaluate(
         subset_tasks=subset_tasks.replace(",", " ").split(),
         limit=limit,
         skip_missing=skip_missing,
-        columns=columns_from(column),
+        columns=columns,
         videos=videos,
-    ).summary
+    )
+    _print_summary(evaluation.summary)
+    say(f"Records: {out}")
+
+
+def _print_summary(summary: dict[str, Any]) -> None:
+    from s3t.evaluation.records import coverage
+
     groups = {f"{name}: {value}": each for name, values in summary["groups"].items() for value, each in values.items()}
+    groups["All"] = summary
     titles = {"n": "n", "score": "Score", "no_video_baseline": "No-video baseline", "unparsed": "Unparsed"}
     if summary.get("counts_read"):
         titles |= {"mean_absolute_error": "Count MAE", "bias": "Count bias"}
-    rows = ([name, *(each[key] for key in titles)] for name, each in (groups | {"All": summary}).items())
+    rows = ([name, *(each[key] for key in titles)] for name, each in groups.items())
     say_table(["Questions", *titles.values()], rows)
     if summary.get("cut_off"):
         say(f"{summary['cut_off']} replies were cut off at {summary['max_new_tokens']} tokens.")
@@ -74,7 +87,6 @@ def evaluate(
         say(f"This is its makers' scorer. Read as a person would read them, {count} replies would score differently.")
     if summary.get("supervised"):
         say("This adapter is supervised: it was trained on labels.")
-    say(f"Records: {out}")
 
 
 def predict(
@@ -91,15 +103,18 @@ def predict(
     trust_remote_code: common.Trust = False,
 ) -> None:
     """Answer a sheet of questions that has no answers."""
+    base = required_model_from(model, adapter, settings_from(assignments, trust_remote_code=trust_remote_code))
+    columns = columns_from(column)
+    early.check_sheet(questions)
     replies = s3t.predict(
         questions,
         out,
-        model=model_from(model, adapter, settings_from(assignments, trust_remote_code=trust_remote_code)),
+        model=base,
         adapter=adapter,
         frames=frames,
         max_new_tokens=max_new_tokens,
         skip_missing=skip_missing,
-        columns=columns_from(column),
+        columns=columns,
         videos=videos,
     )
     say(f"{len(replies)} replies: {out}")
@@ -116,28 +131,34 @@ def compare(
 ) -> None:
     """Say whether B is better than A."""
     group, _, value = (where or "").partition("=")
-    sides = [a, *(also_a or [])], [b, *(also_b or [])]
-    result = s3t.compare(*sides, by_item=by_item, where=(group, value) if where else None)
+    side_a = [a, *(also_a or [])]
+    side_b = [b, *(also_b or [])]
+    early.check_evaluations(side_a + side_b)
+    result = s3t.compare(side_a, side_b, by_item=by_item, where=(group, value) if where else None)
     if as_json:
         say_json(result.to_json())
-        return
-    prior = {"answer is the prior": result.prior.matches, "answer is not the prior": result.prior.differs}
-    rows = [
-        *(
-            [f"{x.group}: {x.value}", x.score_a, x.score_b, x.no_video_baseline, *_cells(x), x.p_holm]
-            for x in result.axes
-        ),
-        *([name, None, None, None, *_cells(each), None] for name, each in prior.items() if each),
-        ["All", result.score_a, result.score_b, result.no_video_baseline, *_cells(result), None],
-    ]
+    else:
+        _print_comparison(result)
+
+
+def _print_comparison(result: "Comparison") -> None:
+    rows: list[list[object]] = []
+    for axis in result.axes:
+        scores = [axis.score_a, axis.score_b, axis.no_video_baseline]
+        rows.append([f"{axis.group}: {axis.value}", *scores, *_cells(axis), axis.p_holm])
+    by_prior = {"answer is the prior": result.prior.matches, "answer is not the prior": result.prior.differs}
+    for name, difference in by_prior.items():
+        if difference:
+            rows.append([name, None, None, None, *_cells(difference), None])
+    rows.append(["All", result.score_a, result.score_b, result.no_video_baseline, *_cells(result), None])
     say_table(["Questions", "A", "B", "No video", "n", "B - A", "95% interval", "Verdict", "Holm p"], rows)
-    say(
-        "", result.sentence, *result.notes, f"Unparsed replies: {result.unparsed_a:g} in A, {result.unparsed_b:g} in B."
-    )
+
+    say("", result.sentence, *result.notes)
+    say(f"Unparsed replies: {result.unparsed_a:g} in A, {result.unparsed_b:g} in B.")
     for side, counts in (("A", result.counts_a), ("B", result.counts_b)):
         if counts["counts_read"]:
-            error, bias = counts["mean_absolute_error"], counts["bias"]
-            say(f"Counts in {side}: mean absolute error {error:.2f}, bias {bias:+.2f}.")
+            error = counts["mean_absolute_error"]
+            say(f"Counts in {side}: mean absolute error {error:.2f}, bias {counts['bias']:+.2f}.")
 
 
 def _cells(difference: "Difference") -> list[object]:
@@ -154,4 +175,5 @@ def report(
     out: Annotated[Path | None, Option(metavar="FILE", help="By default, report.html in the first folder.")] = None,
 ) -> None:
     """Write one self-contained HTML page."""
+    early.check_results(sources)
     say(f"Report: {s3t.report(sources, out)}")

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import s3t
-from s3t.cli import common
-from s3t.cli.common import model_from, say, say_json, say_table, settings_from
+from s3t.cli import common, early
+from s3t.cli.common import required_model_from, say, say_json, say_table, settings_from
 
 if TYPE_CHECKING:
     from s3t.settings import ModelSettings
@@ -31,10 +31,12 @@ def ask(
     trust_remote_code: common.Trust = False,
 ) -> None:
     """Answer a question about a video."""
+    base = required_model_from(model, adapter, settings_from(assignments, trust_remote_code=trust_remote_code))
+    early.check_video(video)
     replies = s3t.ask(
         video,
         question,
-        model=model_from(model, adapter, settings_from(assignments, trust_remote_code=trust_remote_code)),
+        model=base,
         adapter=adapter,
         frames=frames,
         prefixes=prefixes,
@@ -42,25 +44,25 @@ def ask(
         max_new_tokens=max_new_tokens,
         fps=fps,
     )
-    if prefixes:
-        if adapter:
-            say_table(["Seconds", "Base", "Adapter"], ([each.seconds, each.base, each.answer] for each in replies))
-        else:
-            say_table(["Seconds", "Base"], ([each.seconds, each.answer] for each in replies))
-        say(f"Plot: {out}")
-    else:
+    if not prefixes:
         say(replies[0].adapter if adapter else replies[0].base)
+        return
+    if adapter:
+        say_table(["Seconds", "Base", "Adapter"], ([reply.seconds, reply.base, reply.answer] for reply in replies))
+    else:
+        say_table(["Seconds", "Base"], ([reply.seconds, reply.answer] for reply in replies))
+    say(f"Plot: {out}")
 
 
-def _split(model: str, values: dict[str, Any]) -> tuple["ModelSettings", "PoolSettings", dict[str, Any]]:
+def _split_settings(model: str, values: dict[str, Any]) -> tuple["ModelSettings", "PoolSettings", dict[str, Any]]:
     """The model's settings, the pool's, and the rest, which are the method's."""
     from s3t.settings import ModelSettings
     from s3t.video import PoolSettings
 
-    of_model, of_pool = (
-        {k: values.pop(k) for k in each.model_fields if k in values} for each in (ModelSettings, PoolSettings)
-    )
-    return ModelSettings.build(of_model, {"model": model}), PoolSettings.build(of_pool), values
+    rest = dict(values)
+    of_model = {key: rest.pop(key) for key in ModelSettings.model_fields if key in rest}
+    of_pool = {key: rest.pop(key) for key in PoolSettings.model_fields if key in rest}
+    return ModelSettings.build(of_model, {"model": model}), PoolSettings.build(of_pool), rest
 
 
 def diagnose(
@@ -75,7 +77,10 @@ def diagnose(
     trust_remote_code: common.Trust = False,
 ) -> None:
     """Measure a base model before training it."""
-    base, pool, method = _split(model, settings_from(assignments, subject=subject, trust_remote_code=trust_remote_code))
+    settings = settings_from(assignments, subject=subject, trust_remote_code=trust_remote_code)
+    base, pool, method = _split_settings(model, settings)
+    early.check_clips(clips)
+    early.check_benchmark(benchmark, data)
     found = s3t.diagnose(base, clips, limit=limit, benchmark=benchmark, data=data, settings=method, pool=pool)
     if as_json:
         say_json(asdict(found))
@@ -84,9 +89,9 @@ def diagnose(
     say_table(header, ([name, *views.values()] for name, views in found.percent.items()))
     say("", f"Teacher-student divergence: {found.divergence:.4f} bits")
     say(f"Answer-change rate on the probe: {found.probe_answers_changed:.0f}%")
-    if room := found.headroom:
+    if headroom := found.headroom:
         say(f"Answer-change rate on the benchmark: {found.benchmark_answers_changed:.0f}%")
-        say(f"Headroom: {room}, {room.verdict}")
+        say(f"Headroom: {headroom}, {headroom.verdict}")
         say(f"No-video baseline: {found.no_video_baseline:.2f}")
     else:
         say("Accuracy and headroom need answers: pass StateGen clips, or --benchmark and --data.")
@@ -103,7 +108,9 @@ def events(
     trust_remote_code: common.Trust = False,
 ) -> None:
     """Find state changes with the model, and plot them."""
-    base, pool, method = _split(model, settings_from(assignments, subject=subject, trust_remote_code=trust_remote_code))
+    settings = settings_from(assignments, subject=subject, trust_remote_code=trust_remote_code)
+    base, pool, method = _split_settings(model, settings)
+    early.check_clips(clips)
     found = s3t.find_events(base, clips, out, limit=limit, settings=method, pool=pool)
     changes = ([clip, " ".join(f"{time:.1f}" for time in times)] for clip, times in found["changes"].items())
     say_table(["Clip", "Changes, in seconds"], changes)

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import s3t
-from s3t.cli import common
+from s3t.cli import common, early
 from s3t.cli.common import Set, Trust, columns_from, say, say_json, say_table, settings_from
 from s3t.errors import S3TError, listing
 
 if TYPE_CHECKING:
-    from s3t.studies.forecast import Forecast
+    from s3t.studies.forecast import StudyForecast
 
 
 def tune(
@@ -53,14 +53,24 @@ def tune(
         "columns": columns_from(column),
         "videos": videos,
     }
+    for recipe in options["recipes"] or []:
+        early.check_recipe(recipe, model, options["settings"])
+    early.check_states(states)
+    early.check_sheet(questions)
+    early.check_clips(clips)
     if dry_run:
         say(*s3t.dry_run_tune(model, clips, questions, out, **options).lines)
         return
     verdict = s3t.tune(model, clips, questions, out, **options)
-    rows = ([each["name"], each["score"], "chosen" * (each["name"] == verdict.choice)] for each in verdict.candidates)
-    say_table(["On the validation videos", "Score", ""], [["base", verdict.base_on_validation, ""], *rows])
+    rows = [["base", verdict.base_on_validation, ""]]
+    for candidate in verdict.candidates:
+        mark = "chosen" if candidate["name"] == verdict.choice else ""
+        rows.append([candidate["name"], candidate["score"], mark])
+    say_table(["On the validation videos", "Score", ""], rows)
     say("", verdict.sentence, *verdict.notes)
-    say(*[f"Adapter: {verdict.adapter}"] * bool(verdict.adapter), f"Report: {verdict.report}")
+    if verdict.adapter:
+        say(f"Adapter: {verdict.adapter}")
+    say(f"Report: {verdict.report}")
 
 
 def demo(
@@ -75,7 +85,8 @@ def demo(
     from s3t.settings import DEMO_MODEL, ModelSettings
 
     values = settings_from(assignments, model=model, trust_remote_code=trust_remote_code)
-    result = s3t.demo(out, model=ModelSettings.build({"model": DEMO_MODEL}, values), steps=steps, recipe=recipe)
+    base = ModelSettings.build({"model": DEMO_MODEL}, values)
+    result = s3t.demo(out, model=base, steps=steps, recipe=recipe)
     outcome = result.verdict or result.comparison
     say("", outcome.sentence, *outcome.notes, f"Report: {result.report.absolute()}")
 
@@ -108,20 +119,29 @@ def study(
         "models": model or (),
         "scale": scale,
         "clips": clips,
-        "data": _pairs("--data", data, "vstat=data/vstat"),
+        "data": _pairs(data, "--data needs NAME=PATH, as in vstat=data/vstat."),
         "seeds": parse_seeds(seeds) if seeds else (),
         "settings": settings_from(assignments, trust_remote_code=trust_remote_code),
         "skip_missing": skip_missing,
-        "slurm": _pairs("--slurm", slurm, "partition=gpu") if slurm else None,
+        "slurm": _pairs(slurm, "--slurm needs KEY=VALUE, as in partition=gpu.") if slurm else None,
     }
+    spec = load_plan(plan)
+    if out is None and not dry_run:
+        raise S3TError("Name the study's folder with --out.")
+    if as_json and not dry_run:
+        raise S3TError("--json goes with --dry-run.")
+    spec.choose_models(model or ())  # like the checks above, before torch is imported
+
     if dry_run:
         found = s3t.dry_run_study(plan, out, **options)
-        say_json(asdict(found)) if as_json else _print_forecast(found)
+        if as_json:
+            say_json(asdict(found))
+        else:
+            _print_forecast(found)
         if found.missing:
             raise S3TError(f"These must be put right first:{listing(found.missing, 100)}")
         return
-    if out is None or as_json:
-        raise S3TError("--json goes with --dry-run." if as_json else "Name the study's folder with --out.")
+    assert out is not None
     table = s3t.study(plan, out, workers=workers, wait=not no_wait, **options)
     if table.rows:
         say_table(table.header, table.rows)
@@ -132,28 +152,33 @@ def study(
     say(f"Table: {out / 'table.md'} (also .csv and .tex)", f"Report: {out / 'report.html'}")
 
 
-def _pairs(flag: str, words: list[str] | None, example: str) -> dict[str, str]:
-    if not all("=" in each for each in words or []):
-        raise S3TError(f"{flag} needs {'NAME=PATH' if flag == '--data' else 'KEY=VALUE'}, as in {example}.")
-    return dict(each.split("=", 1) for each in words or [])
+def _pairs(words: list[str] | None, usage: str) -> dict[str, str]:
+    pairs = {}
+    for word in words or []:
+        key, equals, value = word.partition("=")
+        if not equals:
+            raise S3TError(usage)
+        pairs[key] = value
+    return pairs
 
 
-def _print_forecast(found: "Forecast") -> None:
+def _print_forecast(found: "StudyForecast") -> None:
     from s3t.training.costs import duration
 
     rows = (
-        [each["name"], each["kind"], "done" * each["done"], each["memory_gb"] or None, each["hours"] or None]
-        for each in found.pieces
+        [job["name"], job["kind"], "done" if job["done"] else "", job["memory_gb"] or None, job["hours"] or None]
+        for job in found.pieces
     )
-    say_table(["Piece", "Kind", "", "Memory (GB)", "Hours (estimate)"], rows)
+    say_table(["Job", "Kind", "", "Memory (GB)", "Hours (estimate)"], rows)
     say("", *(f"{name.capitalize()}: {getattr(found, name)}, with {done} done" for name, done in found.done.items()))
     say(
         f"Estimated {'GPU' if found.device == 'cuda' else 'main'} memory: {found.memory_gb:.1f} GB at most",
         f"Estimated disk: {found.disk_gb:.1f} GB in the study's folder, and {found.cache_gb:.1f} GB of cache",
         f"Estimated time left: {duration(found.hours)} on one device, or {duration(found.longest_chain_hours)} on many",
         found.basis,
-        *[f"Still to download: {', '.join(found.to_fetch)}"] * bool(found.to_fetch),
     )
+    if found.to_fetch:
+        say(f"Still to download: {', '.join(found.to_fetch)}")
 
 
 def fetch(

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import s3t
-from s3t.cli import common
-from s3t.cli.common import model_from, say, say_table, settings_from
+from s3t.cli import common, early
+from s3t.cli.common import required_model_from, say, say_table, settings_from
 from s3t.errors import S3TError, listing, printable
 
 if TYPE_CHECKING:
@@ -41,10 +41,13 @@ def track(
 
     Exits with 2 if a video is unusable, after finishing the others.
     """
+    base = required_model_from(model, adapter, settings_from(assignments, trust_remote_code=trust_remote_code))
+    early.check_states(states)
+    early.check_videos_to_track(videos)
     found = s3t.track(
         videos,
         out,
-        model=model_from(model, adapter, settings_from(assignments, trust_remote_code=trust_remote_code)),
+        model=base,
         state=state,
         options=options,
         examples=example or (),

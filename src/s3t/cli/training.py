@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 import s3t
+from s3t.cli import early
 from s3t.cli.common import Fps, Set, SkipBad, Subject, Trust, Window, say, say_table, settings_from
 from s3t.errors import S3TError
 
@@ -31,30 +32,40 @@ def train(
     dry_run: Annotated[bool, Option("--dry-run", help="Print sizes and estimates, without loading weights.")] = False,
 ) -> None:
     """Train an adapter, by default on unlabeled clips."""
-    settings = settings_from(assignments, subject=subject, fps=fps, window=window, skip_bad=skip_bad)
-    settings |= settings_from(None, steps=steps, seed=seed, trust_remote_code=trust_remote_code)
-    if dry_run:
-        plan = s3t.dry_run(model, clips, recipe=recipe, settings=settings, out=out)
-        _print_plan(plan)
-        if plan.lacks_weights:
-            raise S3TError("The model's folder has no .safetensors weights, so the real run would stop. Add them.")
-    elif out is None:
+    flags = {"steps": steps, "seed": seed, "subject": subject, "fps": fps, "window": window, "skip_bad": skip_bad}
+    settings = settings_from(assignments, trust_remote_code=trust_remote_code, **flags)
+    if out is None and not dry_run:
         raise S3TError("Name the run's folder with --out.")
-    else:
-        say(f"Adapter: {s3t.train(model, clips, out, recipe=recipe, settings=settings) / 'adapter'}")
+    early.check_recipe(recipe, model, settings)
+    early.check_clips(clips)
+
+    if out is not None and not dry_run:
+        run = s3t.train(model, clips, out, recipe=recipe, settings=settings)
+        say(f"Adapter: {run / 'adapter'}")
+        return
+    estimate = s3t.dry_run(model, clips, recipe=recipe, settings=settings, out=out)
+    _print_estimate(estimate)
+    if estimate.lacks_weights:
+        raise S3TError("The model's folder has no .safetensors weights, so the real run would stop. Add them.")
 
 
-def _print_plan(plan: "DryRun") -> None:
-    say(f"{plan.clips} clips, on {plan.device} in {plan.dtype}.", "")
-    views = ([v.role, v.frames, "{}×{}".format(*v.size), v.visual_tokens, v.tokens] for v in plan.views)
+def _print_estimate(estimate: "DryRun") -> None:
+    say(f"{estimate.clips} clips, on {estimate.device} in {estimate.dtype}.", "")
+    views = [
+        [view.role, view.frames, "×".join(map(str, view.size)), view.visual_tokens, view.tokens]
+        for view in estimate.views
+    ]
     say_table(["View", "Frames", "Pixels", "Visual tokens", "Prompt tokens"], views)
-    say("", *(f"Trainable parameters in the {part}: {count:,}" for part, count in plan.trainable.items()))
-    say("", f"Estimated peak memory: {sum(plan.memory_gb.values()):.2f} GB")
-    say(*(f"  {size:6.2f}  {cause}" for cause, size in plan.memory_gb.items()))
-    say(f"Estimated cache size: {plan.cache_gb:.2f} GB (the cap is {plan.cache_cap_gb:g} GB)")
+    say("", *(f"Trainable parameters in the {part}: {count:,}" for part, count in estimate.trainable.items()))
+    say("", f"Estimated peak memory: {sum(estimate.memory_gb.values()):.2f} GB")
+    say(*(f"  {size:6.2f}  {cause}" for cause, size in estimate.memory_gb.items()))
+    say(f"Estimated cache size: {estimate.cache_gb:.2f} GB (the cap is {estimate.cache_cap_gb:g} GB)")
 
 
 def recipes() -> None:
     """List the recipes, and the paper's row for each."""
-    rows = ([r.name, r.paper_row, "SUPERVISED. " * r.supervised + r.description] for r in s3t.list_recipes())
+    rows = []
+    for recipe in s3t.list_recipes():
+        description = f"SUPERVISED. {recipe.description}" if recipe.supervised else recipe.description
+        rows.append([recipe.name, recipe.paper_row, description])
     say_table(["Recipe", "In the paper", "What it does"], rows)

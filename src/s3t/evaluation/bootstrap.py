@@ -1,4 +1,4 @@
-"""Intervals for a mean of paired differences."""
+"""The 95% interval and the p-value of a mean of paired differences, in points from -100 to 100."""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -8,14 +8,17 @@ import numpy as np
 from scipy import stats
 
 RESAMPLES = 10_000
-ALPHA, POWER = 0.05, 0.8
-SPOILED = 10
+ALPHA = 0.05
+Z = float(stats.norm.isf(ALPHA / 2))
+POWER = 0.8
+SPOILED = 10  # the percentage of answers that a forecast expects an adapter to make worse
+DRAWS_AT_ONCE = 2_000_000  # bounds the bootstrap's memory
 MIN_CLUSTERS = 6  # with fewer, even a clean sweep happens by chance more than once in twenty
 
 
 @dataclass(frozen=True)
 class Difference:
-    """In points."""
+    """A mean difference with its interval, in points."""
 
     delta: float
     ci_low: float
@@ -32,7 +35,9 @@ class Difference:
     @property
     def verdict(self) -> str:
         """`gain`, `loss` or `undetectable`, at the 5% level."""
-        return "undetectable" if self.p >= ALPHA else "gain" if self.delta > 0 else "loss"
+        if self.p >= ALPHA:
+            return "undetectable"
+        return "gain" if self.delta > 0 else "loss"
 
 
 def paired_difference(
@@ -46,31 +51,62 @@ def paired_difference(
     The interval is the bootstrap's standard error times Student's t. Percentiles would be too narrow with tens
     of videos, and agree with this for hundreds. It is widened to the score interval where that reaches further.
     """
-    numbers = {cluster: number for number, cluster in enumerate(dict.fromkeys(clusters))}
-    membership, points = [numbers[cluster] for cluster in clusters], 100 * np.asarray(differences, float)
-    sums, sizes = np.bincount(membership, points), np.bincount(membership)
-    count, n, delta = len(sums), len(differences), float(sums.sum() / sizes.sum())
-    if count < 2:
-        return Difference(delta, -100.0, 100.0, 1.0, n, count, None)
+    points = 100 * np.asarray(differences, float)  # [questions]
+    cluster_index = {cluster: index for index, cluster in enumerate(dict.fromkeys(clusters))}
+    membership = [cluster_index[cluster] for cluster in clusters]
+    sums = np.bincount(membership, points)  # [clusters]
+    sizes = np.bincount(membership)  # [clusters]
+    n = len(differences)
+    cluster_count = len(sums)
+    delta = float(sums.sum() / sizes.sum())
+    if cluster_count < 2:
+        return Difference(delta, -100.0, 100.0, p=1.0, n=n, clusters=cluster_count, detectable=None)
 
-    rng, batch = np.random.default_rng(0), max(1, 2_000_000 // count)
-    picks = (rng.integers(count, size=(min(batch, resamples - done), count)) for done in range(0, resamples, batch))
-    means = np.concatenate([sums[pick].sum(1) / sizes[pick].sum(1) for pick in picks])
-    effective = max(2.0, float(sizes.sum() ** 2 / (sizes**2).sum()))  # a few large videos count for less
-    sources = [(float(means.var()) * effective / (effective - 1), effective - 1)]
-    sources += [
-        (float(np.var(side, ddof=1)) * 100**2 / len(side), len(side) - 1) for side in seed_means if len(side) > 1
-    ]
-    error = max(1e-9, math.sqrt(sum(variance for variance, _ in sources)))
-    freedom = error**4 / max(1e-300, sum(variance**2 / each for variance, each in sources))  # Welch-Satterthwaite
-    t = stats.t(min(freedom, 1e6))
-    margin = float(t.ppf(1 - ALPHA / 2)) * error
+    # Kish's effective sample size: a few large videos among small ones count for less than their number.
+    effective_clusters = max(2.0, float(sizes.sum() ** 2 / (sizes**2).sum()))
+    video_variance = _bootstrap_variance(sums, sizes, resamples) * effective_clusters / (effective_clusters - 1)
 
-    score = _ScoreTest(delta, float(points.var()), error, effective, n)
-    below, above = (max(margin, score.reach(side)) for side in (-1, 1))
-    p = max(float(2 * t.sf(abs(delta) / error)), score.p()) if count >= MIN_CLUSTERS else 1.0
-    detectable = below + float(t.ppf(POWER)) * error if error > 1e-6 else None
-    return Difference(delta, max(-100.0, delta - below), min(100.0, delta + above), p, n, count, detectable)
+    # Each source of noise has a variance and its degrees of freedom.
+    sources = [(video_variance, effective_clusters - 1)]
+    for means in seed_means:
+        if len(means) > 1:
+            sources.append((float(np.var(means, ddof=1)) * 100**2 / len(means), len(means) - 1))
+    standard_error = max(1e-9, math.sqrt(sum(variance for variance, _ in sources)))
+    # Welch-Satterthwaite, for the degrees of freedom of a sum of variances
+    freedom = standard_error**4 / max(1e-300, sum(variance**2 / degrees for variance, degrees in sources))
+    freedom = min(freedom, 1e6)
+    t_margin = float(stats.t.ppf(1 - ALPHA / 2, freedom)) * standard_error
+
+    score_test = _ScoreTest(delta, float(points.var()), standard_error, effective_clusters, n)
+    margin_below = max(t_margin, score_test.margin(-1))
+    margin_above = max(t_margin, score_test.margin(1))
+    p = 1.0
+    if cluster_count >= MIN_CLUSTERS:
+        p = max(float(2 * stats.t.sf(abs(delta) / standard_error, freedom)), score_test.p())
+    detectable = None
+    if standard_error > 1e-6:
+        detectable = margin_below + float(stats.t.ppf(POWER, freedom)) * standard_error
+    return Difference(
+        delta=delta,
+        ci_low=max(-100.0, delta - margin_below),
+        ci_high=min(100.0, delta + margin_above),
+        p=p,
+        n=n,
+        clusters=cluster_count,
+        detectable=detectable,
+    )
+
+
+def _bootstrap_variance(sums: np.ndarray, sizes: np.ndarray, resamples: int) -> float:
+    """The variance of the mean when whole clusters are drawn with replacement. The seed is fixed."""
+    rng = np.random.default_rng(0)
+    cluster_count = len(sums)
+    batch_size = max(1, DRAWS_AT_ONCE // cluster_count)
+    means = []
+    for start in range(0, resamples, batch_size):
+        drawn = rng.integers(cluster_count, size=(min(batch_size, resamples - start), cluster_count))
+        means.append(sums[drawn].sum(1) / sizes[drawn].sum(1))  # [batch, clusters] -> [batch]
+    return float(np.concatenate(means).var())
 
 
 class _ScoreTest:
@@ -81,26 +117,31 @@ class _ScoreTest:
     questions that would give its standard error.
     """
 
-    def __init__(self, delta: float, variance: float, error: float, videos: float, questions: int) -> None:
-        self.delta, self.variance = delta, variance
-        self.size = min(questions, max(videos, variance / error**2))
-        self.step = 100 / self.size
-        """The continuity correction: half of the most that one question can move the mean."""
+    def __init__(self, delta: float, variance: float, standard_error: float, videos: float, questions: int) -> None:
+        self.delta = delta
+        self.variance = variance  # of one question's difference
+        self.size = min(questions, max(videos, variance / standard_error**2))
+        self.continuity = 100 / self.size  # the correction: half of the most that one question can move the mean
 
-    def reach(self, side: int) -> float:
+    def margin(self, side: int) -> float:
         """How far the interval goes below (-1) or above (1) the estimate."""
-        room, k = 100 - side * self.delta - self.step, float(stats.norm.isf(ALPHA / 2)) ** 2 / self.size
-        if room < 1e-9:
-            return self.step
-        half = k * (room - self.variance / room) / 2
-        return self.step + (half + math.sqrt(half**2 + (1 + k) * k * self.variance)) / (1 + k)
+        headroom = 100 - side * self.delta - self.continuity  # up to the largest difference that there can be
+        if headroom < 1e-9:
+            return self.continuity
+        # Unseen extreme questions that move the mean by m give it the variance (1 - m / headroom) * (variance + m *
+        # headroom). The margin is the m that lies z standard errors away under that variance: a quadratic's root.
+        k = Z**2 / self.size
+        half_slope = k * (headroom - self.variance / headroom) / 2
+        return self.continuity + (half_slope + math.sqrt(half_slope**2 + (1 + k) * k * self.variance)) / (1 + k)
 
     def p(self) -> float:
-        """For a true difference of 0. It is 5% where the interval ends there."""
-        if (distance := abs(self.delta) - self.step) <= 0:
+        """The p-value of a true difference of 0. It is 5% where the interval ends at 0."""
+        distance = abs(self.delta) - self.continuity
+        if distance <= 0:
             return 1.0
-        share = distance / (room := 100 + distance)
-        variance = (1 - share) * (self.variance + share * room**2)
+        headroom = 100 + distance
+        extreme_fraction = distance / headroom
+        variance = (1 - extreme_fraction) * (self.variance + extreme_fraction * headroom**2)
         return float(2 * stats.norm.sf(distance / math.sqrt(variance / self.size)))
 
 
@@ -109,12 +150,15 @@ def detectable_gain(independent: int) -> int | None:
 
     It supposes that an adapter also spoils a tenth of the answers. None if no gain would do.
     """
-    for gain in range(1, 100 - 2 * SPOILED + 1) if independent >= MIN_CLUSTERS else ():
-        variance = 100 * (gain + 2 * SPOILED) - gain**2
-        error = math.sqrt(variance / (independent - 1))
-        margin = float(stats.t.ppf(1 - ALPHA / 2, independent - 1)) * error
-        reach = max(margin, _ScoreTest(gain, variance, error, independent, independent).reach(-1))
-        if gain >= reach + float(stats.norm.ppf(POWER)) * error:
+    if independent < MIN_CLUSTERS:
+        return None
+    for gain in range(1, 100 - 2 * SPOILED + 1):
+        changed = gain + 2 * SPOILED  # the percentage of answers that are mended or spoiled, each by 100 points
+        variance = 100 * changed - gain**2
+        standard_error = math.sqrt(variance / (independent - 1))
+        t_margin = float(stats.t.ppf(1 - ALPHA / 2, independent - 1)) * standard_error
+        score_margin = _ScoreTest(gain, variance, standard_error, independent, independent).margin(-1)
+        if gain >= max(t_margin, score_margin) + float(stats.norm.ppf(POWER)) * standard_error:
             return gain
     return None
 
@@ -123,5 +167,6 @@ def holm(p_values: Sequence[float]) -> list[float]:
     """p-values adjusted for being tested together (Holm, 1979)."""
     order = np.argsort(p_values)
     adjusted = np.empty(len(order))
-    adjusted[order] = np.maximum.accumulate(np.asarray(p_values)[order] * np.arange(len(order), 0, -1))
+    tests_left = np.arange(len(order), 0, -1)  # the smallest p-value is multiplied by them all, and the largest by 1
+    adjusted[order] = np.maximum.accumulate(np.asarray(p_values)[order] * tests_left)
     return [min(1.0, float(p)) for p in adjusted]

@@ -28,29 +28,32 @@ def is_closed(question: Question) -> bool:
 def complete_answers(model: Backbone, asked: Sequence[tuple[Question, Request, Sequence[int]]]) -> list[str]:
     """Return a valid answer to each closed question, given its request and the tokens of its reply."""
     questions = [question for question, _, _ in asked]
-    requests = [request._replace(start=_start(model, request, reply)) for _, request, reply in asked]
-    counted = [place for place, question in enumerate(questions) if question.wants_number]
-    listed = [place for place, question in enumerate(questions) if not question.wants_number]
+    requests = [request._replace(start=_forced_start(model, request, reply)) for _, request, reply in asked]
+    counted = [index for index, question in enumerate(questions) if question.wants_number]
+    listed = [index for index, question in enumerate(questions) if not question.wants_number]
     answers: dict[int, str] = {}
     if counted:
-        answers.update(zip(counted, _numbers(model, [requests[place] for place in counted]), strict=True))
+        answers.update(zip(counted, _numbers(model, [requests[index] for index in counted]), strict=True))
     if listed:
-        choices = [_choice(questions[place], requests[place]) for place in listed]
-        for place, probabilities in zip(listed, model.probabilities_many(choices), strict=True):
-            answers[place] = max(probabilities, key=probabilities.__getitem__)
-    return [answers[place] for place in range(len(asked))]
+        choices = [_choice(questions[index], requests[index]) for index in listed]
+        for index, probabilities in zip(listed, model.probabilities_many(choices), strict=True):
+            answers[index] = max(probabilities, key=probabilities.__getitem__)
+    return [answers[index] for index in range(len(asked))]
 
 
-def _start(model: Backbone, request: Request, reply: Sequence[int]) -> str:
+def _forced_start(model: Backbone, request: Request, reply: Sequence[int]) -> str:
     """As much of the reply as the context has room for, with any reasoning closed, and then the cue."""
     question_tokens = len(model.tokenizer.encode(request.question, add_special_tokens=False))
-    room = max(0, model.context - request.reading.tokens - question_tokens - SPARE_TOKENS)
-    text = model.text(reply[:room])
-    while len(model.tokenizer.encode(text, add_special_tokens=False)) > room:  # broken characters take more tokens
+    token_budget = max(0, model.context - request.reading.tokens - question_tokens - SPARE_TOKENS)
+    text = model.text(reply[:token_budget])
+    while (
+        len(model.tokenizer.encode(text, add_special_tokens=False)) > token_budget
+    ):  # broken characters take more tokens
         text = text[: len(text) * 3 // 4]
-    tags = re.findall(rf"(?i)<(/?)({THOUGHT})>", text)
-    if tags and not tags[-1][0]:
-        text += f"\n</{tags[-1][1]}>"
+    if tags := re.findall(rf"(?i)<(/?)({THOUGHT})>", text):
+        closing_slash, name = tags[-1]
+        if not closing_slash:
+            text += f"\n</{name}>"
     return f"{text}\n{CUE}".lstrip()
 
 
@@ -61,28 +64,42 @@ def _choice(question: Question, request: Request) -> Choice:
 
 def _numbers(model: Backbone, requests: Sequence[Request]) -> list[str]:
     """Numbers can't all be listed, so the model writes one. Where it writes something else, it must begin a digit."""
-    written = model.decode_many(requests, NUMBER_TOKENS, stop=["\n"])
-    leading = [re.match(NUMBER, plain(model.text(tokens)).lower().lstrip("( ")) for tokens in written]
-    found = {place: value for place, match in enumerate(leading) if match and (value := number(match[0]))}
-    if rest := [place for place in range(len(requests)) if place not in found]:
-        found.update(zip(rest, _forced_numbers(model, [requests[place] for place in rest]), strict=True))
-    return [found[place] for place in range(len(requests))]
+    found = {}
+    for index, tokens in enumerate(model.decode_many(requests, NUMBER_TOKENS, stop=["\n"])):
+        text = plain(model.text(tokens)).lower().lstrip("( ")
+        match = re.match(NUMBER, text)
+        value = number(match[0]) if match else None
+        if value:
+            found[index] = value
+    if rest := [index for index in range(len(requests)) if index not in found]:
+        forced = _forced_numbers(model, [requests[index] for index in rest])
+        found.update(zip(rest, forced, strict=True))
+    return [found[index] for index in range(len(requests))]
 
 
 def _forced_numbers(model: Backbone, requests: Sequence[Request]) -> list[str]:
     """The likeliest token that is a number, and any digits with which the model then goes on."""
-    number_tokens = {
-        token: text
-        for text in map(str, range(LARGEST_NUMBER_TOKEN + 1))
-        if (token := model.tokenizer.convert_tokens_to_ids(text)) not in (None, model.tokenizer.unk_token_id)
-    }
-    token_ids = list(number_tokens)
+    token_ids = []
+    token_texts = []
+    for text in map(str, range(LARGEST_NUMBER_TOKEN + 1)):
+        token_id = model.tokenizer.convert_tokens_to_ids(text)
+        if token_id not in (None, model.tokenizer.unk_token_id):
+            token_ids.append(token_id)
+            token_texts.append(text)
+
     # Scoring any one token gives the logits that follow the start.
-    spaced = [request._replace(start=f"{request.start} ", answer=token_ids[:1]) for request in requests]
-    openings = [number_tokens[token_ids[int(logits[0, token_ids].argmax())]] for logits in model.score_many(spaced)]
+    probes = [request._replace(start=f"{request.start} ", answer=token_ids[:1]) for request in requests]
+    openings = []
+    for logits in model.score_many(probes):  # [1, vocabulary]
+        likeliest = int(logits[0, token_ids].argmax())
+        openings.append(token_texts[likeliest])
+
     begun = [
         request._replace(start=f"{request.start} {opening}")
         for request, opening in zip(requests, openings, strict=True)
     ]
-    endings = [model.tokenizer.decode(tokens) for tokens in model.decode_many(begun, NUMBER_TOKENS, stop=[" ", "\n"])]
-    return [opening + re.split("[^0-9]", ending)[0] for opening, ending in zip(openings, endings, strict=True)]
+    numbers = []
+    for opening, tokens in zip(openings, model.decode_many(begun, NUMBER_TOKENS, stop=[" ", "\n"]), strict=True):
+        more_digits = re.split("[^0-9]", model.tokenizer.decode(tokens))[0]
+        numbers.append(opening + more_digits)
+    return numbers

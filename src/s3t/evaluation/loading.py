@@ -26,7 +26,7 @@ class Setup:
 
     @classmethod
     def of(cls, model: Model | None, adapter: Adapter | None) -> Self:
-        """The named model, or else the adapter's base. Only its small files are downloaded."""
+        """Set up the named model, or else the adapter's base. Only its small files are downloaded."""
         settings = base_of(adapter, model)
         merged_origin = read_export_origin(model_folder(settings.model, settings.revision, weights=False))
         if adapter is None:
@@ -41,15 +41,18 @@ class Setup:
     @property
     def frames(self) -> int:
         """The number of frames that its adapter goes with, or else 64."""
-        return next(filter(None, map(default_frames, self.origins)), USUAL_FRAMES)
+        for origin in self.origins:
+            if frames := default_frames(origin):
+                return frames
+        return USUAL_FRAMES
 
     def apply_adapter(self, backbone: Backbone, frames: int | None = None) -> list[str]:
         """Turn the adapter on, and return a sentence for each way in which this use differs from its training."""
-        found = (
-            settings_mismatches(self.adapter, self.settings, backbone.facts["weights"], frames) if self.adapter else []
-        )
+        mismatches = []
+        if self.adapter:
+            mismatches = settings_mismatches(self.adapter, self.settings, backbone.facts["weights"], frames)
         backbone.use(self.adapter)
-        return found
+        return mismatches
 
 
 @memory_advice()

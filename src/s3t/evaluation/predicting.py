@@ -5,9 +5,11 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from s3t.adapters.adapter import Adapter
 from s3t.adapters.locating import load_adapter
 from s3t.benchmarks import Question, benchmark_of_file
 from s3t.errors import S3TError
+from s3t.evaluation.arguments import check_counts
 from s3t.evaluation.records import Evaluation
 from s3t.evaluation.responses import stored_span
 from s3t.evaluation.run import Job, answer_questions
@@ -17,8 +19,9 @@ from s3t.settings import Model, model_settings
 from s3t.storage.files import Json, StrPath, digest, file_digest, read_journal, remove, write_lines
 from s3t.tables.roles import Columns
 
-FIELDS = ("index", "response", "prediction", "video", "question", "span")
-LATER_FIELDS = ("read_by", "completion", "video_hash", "answered_by", "trace")
+# A file is known as `predict`'s own by its lines' fields. Earlier releases wrote only the required ones.
+REQUIRED_FIELDS = {"index", "response", "prediction", "video", "question", "span"}
+ALL_FIELDS = REQUIRED_FIELDS | {"read_by", "completion", "video_hash", "answered_by", "trace"}
 
 
 def predict(
@@ -40,32 +43,33 @@ def predict(
     """
     file = Path(out)
     earlier = _earlier_replies(file)
-    if max_new_tokens is not None and max_new_tokens < 1:
-        raise S3TError("--max-new-tokens must be at least 1.")
+    check_counts(max_new_tokens=max_new_tokens)
     options = SheetOptions(columns, videos, skips_broken_rows=skip_missing, needs_answers=False)
     benchmark = benchmark_of_file(Path(questions)).with_options(options)
     asked = benchmark.questions(questions)
-    answered_by = _answered_by(model, adapter, frames)
+    loaded = None if adapter is None else load_adapter(adapter)
+    answered_by = _answered_by(model, loaded, frames)
     if any(line.get("answered_by", answered_by) != answered_by for line in earlier):
         raise S3TError(
             f"{file} holds replies from another model, adapter or number of frames. Name another file with --out, or"
             " delete that one."
         )
     if earlier:
-        _check_none_is_lost(file, earlier, [_about(question) for question in asked])
+        _check_none_is_lost(file, earlier, [_question_fields(question) for question in asked])
 
     job = Job(benchmark, asked, file.with_name(f"{file.name}.unfinished"), skip_missing)
-    answer_questions(job, model, adapter, frames, max_new_tokens=max_new_tokens)
+    answer_questions(job, model, adapter, frames, max_new_tokens=max_new_tokens, adapter=loaded)
 
     def finish() -> list[Json]:
         by_index = {question.index: question for question in asked}
-        lines = [
-            {key: record.get(key) for key in ("index", "response", "prediction", "read_by", "completion")}
-            | ({"trace": record["trace"]} if "trace" in record else {})
-            | _about(by_index[record["index"]])
-            | {"answered_by": answered_by}
-            for record in Evaluation.load(job.out).records
-        ]
+        lines = []
+        for record in Evaluation.load(job.out).records:
+            line = {key: record.get(key) for key in ("index", "response", "prediction", "read_by", "completion")}
+            if "trace" in record:
+                line["trace"] = record["trace"]
+            line |= _question_fields(by_index[record["index"]])
+            line["answered_by"] = answered_by
+            lines.append(line)
         _check_none_is_lost(file, _earlier_replies(file), lines)  # a video may have been skipped this time
         write_lines(file, lines)
         remove(job.out)
@@ -74,19 +78,21 @@ def predict(
     return Processes().on_main(finish)
 
 
-def _about(question: Question) -> Json:
+def _question_fields(question: Question) -> Json:
     """The fields of a line that say what was asked."""
     video_hash = file_digest(question.path)[:16] if question.path.is_file() else None
     return {"video": question.video, "question": question.text, "span": stored_span(question), "video_hash": video_hash}
 
 
-def _answered_by(model: Model | None, adapter: StrPath | None, frames: int | None) -> str:
+def _answered_by(model: Model | None, adapter: Adapter | None, frames: int | None) -> str:
     """A hash of the model's name, the adapter's weights and the frames that were asked for."""
-    lora = None if adapter is None else load_adapter(adapter)
-    name = model_settings(model).model if model is not None else lora and lora.base_model
+    name = adapter.base_model if adapter else None
+    if model is not None:
+        name = model_settings(model).model
     if name and Path(name).is_dir():
         name = str(Path(name).resolve())
-    return digest(name, lora and lora.digest(), frames)[:16]
+    adapter_hash = adapter.digest() if adapter else None
+    return digest(name, adapter_hash, frames)[:16]
 
 
 def _earlier_replies(file: Path) -> list[Json]:
@@ -95,15 +101,16 @@ def _earlier_replies(file: Path) -> list[Json]:
         return []
     with suppress(S3TError, OSError):
         lines = read_journal(file)
-        if lines and all({*FIELDS} <= line.keys() <= {*FIELDS, *LATER_FIELDS} for line in lines):
+        if lines and all(REQUIRED_FIELDS <= line.keys() <= ALL_FIELDS for line in lines):
             return lines
     raise S3TError(f"{file} exists and `s3t predict` did not write it. Name another file with --out.")
 
 
 def _check_none_is_lost(file: Path, earlier: Sequence[Json], coming: Sequence[Json]) -> None:
     """Refuse to replace replies to questions that aren't asked again."""
-    has_hashes = all("video_hash" in line for line in earlier)
-    keys = ["video", "question", "span", *(["video_hash"] if has_hashes else [])]
+    keys = ["video", "question", "span"]
+    if all("video_hash" in line for line in earlier):
+        keys.append("video_hash")
 
     def count(lines: Iterable[Json]) -> Counter[str]:
         return Counter(digest([line[key] for key in keys]) for line in lines)

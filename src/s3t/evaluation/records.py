@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
-from typing import Self
+from typing import Self, TypeVar
 
 from s3t.errors import S3TError
 from s3t.questions.sheet import MAX_GROUP_VALUES
@@ -18,9 +18,13 @@ from s3t.storage.folders import marker
 from s3t.storage.formats import Record, Summary
 
 FORMAT_VERSION = 1
-RECORDS, SUMMARY = "records.jsonl", "summary.json"
+RECORDS = "records.jsonl"
+SUMMARY = "summary.json"
+MAX_RECORDS_BYTES = 2**33
 AXES = {"element": ("count", "location", "attribute"), "structure": ("atomic", "sequence", "set", "dictionary")}
 COUNT = re.compile(r"-?\d{1,15}(\.\d+)?")  # a longer run of digits is a model that loops
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -33,12 +37,13 @@ class Evaluation:
 
     @classmethod
     def load(cls, folder: StrPath) -> Self:
-        """Refuses a folder that is unfinished, or whose records don't match its summary."""
+        """Read a folder, refusing one that is unfinished, or whose records don't match its summary."""
         folder = Path(folder)
         if not (folder / SUMMARY).is_file():
             raise S3TError(f"{folder} is not a finished evaluation: it has no {SUMMARY}. Run `s3t eval` to its end.")
-        summary, path = Summary.read(folder / SUMMARY), folder / RECORDS
-        lines = parse_json_lines(read_text(path, 2**33), path)
+        summary = Summary.read(folder / SUMMARY)
+        path = folder / RECORDS
+        lines = parse_json_lines(read_text(path, MAX_RECORDS_BYTES), path)
         records = [Record.check(record, f"{path}, line {number}") for number, record in lines]
         if len(records) != summary["n"]:
             raise S3TError(f"{folder} has {len(records)} records of {summary['n']}. Run its `s3t eval` again.")
@@ -56,12 +61,13 @@ class Evaluation:
         return dict(marker(self.folder).get("settings", {}).get("videos", {}))
 
 
-def grouped(records: Iterable[Json], key: Callable[[Json], str | None]) -> dict[str, list[Json]]:
-    """By `key`, leaving out the records for which it is None."""
+def grouped(items: Iterable[T], key: Callable[[T], str | None]) -> dict[str, list[T]]:
+    """Group items by `key`, leaving out those for which it is None."""
     groups = defaultdict(list)
-    for record in records:
-        if (name := key(record)) is not None:
-            groups[name].append(record)
+    for item in items:
+        name = key(item)
+        if name is not None:
+            groups[name].append(item)
     return dict(groups)
 
 
@@ -72,12 +78,15 @@ def cluster_of(record: Json) -> str:
 
 def by_group(records: Sequence[Json]) -> dict[str, dict[str, list[Json]]]:
     """Records by grouping and value, with VSTAT's axes in the paper's order."""
+    groups: defaultdict[str, defaultdict[str, list[Json]]] = defaultdict(lambda: defaultdict(list))
+    for record in records:
+        for name, value in record["groups"].items():
+            groups[name][value].append(record)
     result = {}
-    for name in dict.fromkeys(name for record in records for name in record["groups"]):
-        groups = grouped(records, lambda record: record["groups"].get(name))  # noqa: B023
-        if len(groups) <= MAX_GROUP_VALUES:
-            order = dict.fromkeys([*AXES.get(name, ()), *sorted(groups)])
-            result[name] = {value: groups[value] for value in order if value in groups}
+    for name, by_value in groups.items():
+        if len(by_value) <= MAX_GROUP_VALUES:
+            order = [*AXES.get(name, ()), *sorted(by_value)]
+            result[name] = {value: by_value[value] for value in order if value in by_value}
     return result
 
 
@@ -89,35 +98,37 @@ def constant_credit(constant: str, answer: str, numeric: bool) -> float:
 
 
 def best_constant(records: Sequence[Json]) -> str:
-    """The one answer that would score most on these questions."""
-    answers: Counter[tuple[str, bool]] = Counter((record["answer"], record["numeric"]) for record in records)
-    candidates = {answer for answer, _ in answers}
-    targets = [int(answer) for answer, numeric in answers if numeric]
+    """The one answer that would score most on these questions, or the first in order of those that tie."""
+    counts: Counter[tuple[str, bool]] = Counter((record["answer"], record["numeric"]) for record in records)
+    targets = [int(answer) for answer, numeric in counts if numeric]
     if not targets:
-        return max(sorted(answers), key=answers.__getitem__)[0]
+        commonest, _ = max(sorted(counts), key=counts.__getitem__)
+        return commonest
+
+    def total_credit(guess: str) -> float:
+        return sum(constant_credit(guess, answer, numeric) * count for (answer, numeric), count in counts.items())
+
     # Partial credit changes only at a tolerance's edge, so the best integer is next to one.
     edges = {target * (1 + side * tolerance) for target in targets for tolerance in TOLERANCES for side in (-1, 1)}
+    candidates = {answer for answer, _ in counts}
     candidates |= {str(math.floor(edge) + step) for edge in edges for step in (-1, 0, 1)}
-    return max(
-        sorted(candidates), key=lambda guess: sum(constant_credit(guess, *key) * n for key, n in answers.items())
-    )
+    return max(sorted(candidates), key=total_credit)
 
 
 def with_baseline(records: Sequence[Json]) -> list[Json]:
-    """Add what the best constant answer for each task, which needs no video, scores on each question."""
-    constants = {task: best_constant(group) for task, group in grouped(records, lambda each: each["task"]).items()}
-    return [
-        record
-        | {
-            "constant": (best := constants[record["task"]]),
-            "baseline": constant_credit(best, record["answer"], record["numeric"]),
-        }
-        for record in records
-    ]
+    """Add each task's best `constant` answer, which needs no video, and what it scores as the `baseline`."""
+    by_task = grouped(records, lambda record: record["task"])
+    constants = {task: best_constant(of_task) for task, of_task in by_task.items()}
+    result = []
+    for record in records:
+        constant = constants[record["task"]]
+        baseline = constant_credit(constant, record["answer"], record["numeric"])
+        result.append(record | {"constant": constant, "baseline": baseline})
+    return result
 
 
 def totals(records: Sequence[Json]) -> Json:
-    """Scores are in points, from 0 to 100."""
+    """The records' count, scores and errors. Scores are in points, from 0 to 100."""
     return {
         "n": len(records),
         "score": 100 * fmean(record["score"] for record in records),
@@ -166,6 +177,9 @@ def is_part(summary: Json) -> bool:
 
 def coverage(summary: Json) -> str | None:
     """For a score that isn't on the whole benchmark, the words that go with it in every table."""
-    whole = max(summary["n"] + summary["skipped"] + summary.get("left_out", 0), summary.get("published") or 0)
-    skipped = f", {summary['skipped']} skipped" * bool(summary["skipped"])
-    return f"part: {summary['n']} of {whole} questions{skipped}" if summary["n"] < whole else None
+    in_the_data = summary["n"] + summary["skipped"] + summary.get("left_out", 0)
+    whole = max(in_the_data, summary.get("published") or 0)
+    if summary["n"] >= whole:
+        return None
+    skipped = f", {summary['skipped']} skipped" if summary["skipped"] else ""
+    return f"part: {summary['n']} of {whole} questions{skipped}"

@@ -47,45 +47,58 @@ def _letter_of(answer: str, choices: Sequence[str]) -> str | None:
     wanted = _terms(answer)
     options = dict(zip(LETTERS, map(_terms, choices), strict=False))
     equal = [letter for letter, terms in options.items() if terms == wanted]
-    if equal or len(wanted) != 1:
-        return equal[0] if equal else None
+    if equal:
+        return equal[0]
+    if len(wanted) != 1:
+        return None
     holding = [letter for letter, terms in options.items() if wanted[0] in terms]
-    is_plain = len(holding) == 1 and not re.search(f"{DENIES}|,", choices[LETTERS.index(holding[0])])
-    return holding[0] if is_plain else None
+    if len(holding) != 1:
+        return None
+    option = choices[LETTERS.index(holding[0])]
+    is_denial_or_list = re.search(f"{DENIES}|,", option)  # "not 3" and "3, 4" hold "3" without meaning it
+    return None if is_denial_or_list else holding[0]
 
 
 def _terms(text: str) -> list[str]:
-    """Its words, with numbers in digits and without those that only link a list."""
+    """A text's words, with numbers in digits and without those that only link a list."""
     return [in_digits(word) or word for word in words(text).split() if word not in ("then", "and", "to", ">", "→")]
 
 
 def stored_span(question: Question) -> list[float | None] | None:
     """A question's window as JSON has it, with null for the video's end."""
-    return [time if math.isfinite(time) else None for time in question.span] if question.span else None
+    if not question.span:
+        return None
+    return [time if math.isfinite(time) else None for time in question.span]
 
 
-def _text(value: object) -> str:
+def _normal_text(value: object) -> str:
     return " ".join(str(value).split())
 
 
-def _video(value: object) -> str:
+def _normal_video(value: object) -> str:
     return str(value).replace("\\", "/").removeprefix("./")
 
 
-def _span(value: object) -> str:
+def _normal_span(value: object) -> str:
     times = value if isinstance(value, list) else [value]
     return str([round(float(time), 3) if isinstance(time, int | float) else time for time in times])
 
 
 # The fields by which a line can name its question, each with the function that makes its values comparable.
-FIELDS: dict[str, Callable[[object], str]] = {"video": _video, "span": _span, "question": _text, "id": _text}
+FIELDS: dict[str, Callable[[object], str]] = {
+    "video": _normal_video,
+    "span": _normal_span,
+    "question": _normal_text,
+    "id": _normal_text,
+}
 
 
 def _naming_fields(row: Row) -> dict[str, str]:
     """Those of `FIELDS` that a row has. Records have some under `clip`, and lmms-eval under `doc`."""
     values: Json = {"span": None} if _is_ours(row) else {}
     for inner in (row.cells.get("doc"), row.cells.get("clip"), row.cells):
-        values |= inner if isinstance(inner, dict) else {}
+        if isinstance(inner, dict):
+            values |= inner
     if id_column := next((key for key in ID_COLUMNS if key in values), None):
         values["id"] = values[id_column]
     return {name: comparable(values[name]) for name, comparable in FIELDS.items() if name in values}
@@ -103,7 +116,8 @@ def _fields_of(question: Question) -> dict[str, str]:
 
 
 def _response_in(row: Row) -> Response:
-    reply = row.cells.get("<response>", "" if row.separator else None)  # CSV can't tell an empty reply from none
+    when_absent = "" if row.separator else None  # CSV can't tell an empty reply from none
+    reply = row.cells.get("<response>", when_absent)
     while isinstance(reply, list) and len(reply) == 1:  # as lmms-eval wraps it
         reply = reply[0]
     if not isinstance(reply, str | int | float):
@@ -126,9 +140,10 @@ def read_responses(
     strays = []
 
     def pair(row: Row) -> None:
-        response, index = _response_in(row), pairing.question_of(row)
+        response = _response_in(row)
+        index = pairing.question_of(row)
         if index is None:
-            strays.append(f"{row.place}: {row.cells.get('video')}: {_text(row.cells.get('question'))}")
+            strays.append(f"{row.place}: {row.cells.get('video')}: {_normal_text(row.cells.get('question'))}")
         elif index in replies:
             raise ValueError(f"question {index} was already answered. Keep one reply")
         elif index not in broken:
@@ -137,7 +152,9 @@ def read_responses(
     table.convert(pair)
     table.report_problems(skips=False, flag=None)
 
-    missing = [f"index {each.index}: {each.video}: {_text(each.text)}" for each in wanted if each.index not in replies]
+    missing = [
+        f"index {each.index}: {each.video}: {_normal_text(each.text)}" for each in wanted if each.index not in replies
+    ]
     if missing and (not skip_missing or len(missing) == len(wanted)):
         raise S3TError(
             f"{path} has no reply to {len(missing)} questions. Add them, or pass --skip-missing.{listing(missing)}"
@@ -173,9 +190,12 @@ class _Pairing:
         self.broken = set(broken)
         self.taken: set[int] = set()
         self.lookups: dict[tuple[str, ...], dict[tuple[str, ...], _Matches]] = {}
-        # Another tool may put its own spelling of a path, or a whole prompt, under these names.
+        # Another tool may put its own spelling of a path, or a whole prompt, under these names. So a field counts
+        # only if some row's value is one that the data has.
         known = {item for fields in self.fields.values() for item in fields.items()}
-        self.telling = {name for row in rows for name, value in _naming_fields(row).items() if (name, value) in known}
+        self.trusted_fields = {
+            name for row in rows for name, value in _naming_fields(row).items() if (name, value) in known
+        }
 
     def question_of(self, row: Row) -> int | None:
         """The index of the row's question. None if the row names one that the data doesn't have."""
@@ -183,7 +203,7 @@ class _Pairing:
         index = int(written) if written.isdecimal() else None
         named = _naming_fields(row)
         if not _is_ours(row):
-            named = {name: value for name, value in named.items() if name in self.telling}
+            named = {name: value for name, value in named.items() if name in self.trusted_fields}
         if not named:
             return self._checked(index)
 
@@ -192,7 +212,8 @@ class _Pairing:
             return None
         if matches.are_alike:  # a question that is asked twice takes either reply
             if index not in matches.indices or index in self.taken:
-                index = min(matches.indices - self.taken or matches.indices)
+                unanswered = matches.indices - self.taken
+                index = min(unanswered or matches.indices)
         elif index not in matches.indices:
             raise ValueError(
                 f"it doesn't belong to question {index}, so the rows have been reordered since. Put them back, or give"
@@ -214,8 +235,9 @@ class _Pairing:
             indices = defaultdict(set)
             for index, fields in self.fields.items():
                 indices[tuple(fields[name] for name in names)].add(index)
-            self.lookups[names] = {
-                values: _Matches(own, len({str(self.fields[index] | {"id": ""}) for index in own}) == 1)
-                for values, own in indices.items()
-            }
+            self.lookups[names] = {values: _Matches(own, self._are_alike(own)) for values, own in indices.items()}
         return self.lookups[names].get(tuple(named.values()))
+
+    def _are_alike(self, indices: set[int]) -> bool:
+        distinct = {tuple(self.fields[index][name] for name in ("video", "span", "question")) for index in indices}
+        return len(distinct) == 1

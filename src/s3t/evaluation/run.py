@@ -1,19 +1,32 @@
 """`s3t eval`: a benchmark's questions into a folder of records, resumable video by video."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import s3t
 from s3t import log
+from s3t.adapters.adapter import Adapter
 from s3t.adapters.locating import load_adapter
 from s3t.backbones.hardware import memory_advice
 from s3t.backbones.loading import fetch, identify, pin_model
 from s3t.benchmarks import Benchmark, Question, find_benchmark
+from s3t.benchmarks.custom import Custom
 from s3t.benchmarks.videos import open_videos
 from s3t.engine.loading import load_engine
-from s3t.errors import S3TError, choose
-from s3t.evaluation.answering import CONTROLS, answer, record, scored
+from s3t.errors import S3TError
+from s3t.evaluation.answering import answer, extract, make_record, score
+from s3t.evaluation.arguments import check_answer_source, check_counts
+from s3t.evaluation.folder import (
+    SHARDS,
+    has_records,
+    predates_completion,
+    question_identity,
+    resume,
+    shard_path,
+    stored_records,
+)
 from s3t.evaluation.loading import Setup
 from s3t.evaluation.records import FORMAT_VERSION, RECORDS, SUMMARY, Evaluation, summarise, with_baseline
 from s3t.evaluation.responses import Response, read_responses
@@ -21,18 +34,15 @@ from s3t.processes import Processes
 from s3t.progress import track
 from s3t.questions.sheet import SheetOptions
 from s3t.settings import Model
-from s3t.storage.files import Json, StrPath, append_line, digest, file_digest, read_journal, write_json, write_lines
+from s3t.storage.files import Json, StrPath, append_line, digest, file_digest, write_json, write_lines
 from s3t.storage.folders import marker, pin
-from s3t.storage.formats import Reply
 from s3t.tables.roles import Columns
-from s3t.video import Clip, uniform_grid
-
-SHARDS = "records.*.jsonl"
+from s3t.video import Clip
 
 
 @dataclass(frozen=True)
 class Job:
-    """Some of a benchmark's questions, and the folder for their records."""
+    """One evaluation to carry out: some of a benchmark's questions, and the folder for their records."""
 
     benchmark: Benchmark
     questions: list[Question]
@@ -47,42 +57,7 @@ class Job:
 
     @property
     def identity(self) -> Json:
-        """What the folder is held to."""
-        rows = [self.benchmark.identify(each) for each in self.questions]
-        return {"benchmark": self.benchmark.name, "questions": digest(rows)[:16]}
-
-    def finish(self, records: list[Json], facts: Json) -> None:
-        """Write the records in order, with their summary."""
-        if not records:
-            raise S3TError("No video could be used, so there is nothing to score.")
-        # A resumed evaluation may have begun with another version of the extraction.
-        asked = {each.index: each for each in self.questions}
-        records = [
-            each | scored(self.benchmark, asked[each["index"]], Response(each["response"], each.get("completion")))
-            for each in records
-        ]
-        records = with_baseline(sorted(records, key=lambda each: each["index"]))
-        facts = facts | {"extraction": self.benchmark.extraction, "read_differently": self._read_differently(records)}
-        protocol = self.benchmark.protocol
-        if facts.get("completes_answers") and not self.benchmark.completes_answers:
-            protocol += ", but with unfinished answers completed"
-        head = {"format_version": FORMAT_VERSION, **self.identity, "protocol": protocol}
-        skipped = {"skipped": len(self.questions) - len(records), **self.extent}
-        write_lines(self.out / RECORDS, records)
-        write_json(self.out / SUMMARY, head | facts | skipped | summarise(records))
-        for shard in self.out.glob(SHARDS):
-            shard.unlink()
-
-    def _read_differently(self, records: list[Json]) -> int:
-        asked = {each.index: each for each in self.questions}
-        count = 0
-        for each in records:
-            if each["read_by"] == "model":
-                continue
-            question = asked[each["index"]]
-            reading = self.benchmark.own_reading(question, Response(each["response"]).answer_to(question))
-            count += each["score"] != (0 if reading is None else self.benchmark.credit(question, reading))
-        return count
+        return question_identity(self.benchmark, self.questions)
 
 
 def evaluate(
@@ -115,18 +90,11 @@ def evaluate(
     needs_videos = responses is None and control != "blind"
     options = SheetOptions(columns, videos, skips_broken_rows=skip_missing, needs_videos=needs_videos)
     chosen = find_benchmark(benchmark).with_options(options)
-    if responses is not None and (model or adapter or control):
-        raise S3TError("--responses scores replies made elsewhere, so it takes no --model, --adapter or --control.")
-    if responses is None and model is None and adapter is None:
-        raise S3TError("Pass --model to answer the questions, or --responses to score replies made elsewhere.")
-    if any(count is not None and count < 1 for count in (max_new_tokens, limit)):
-        raise S3TError("--max-new-tokens and --limit must be at least 1.")
-    if control:
-        choose("control", control, CONTROLS)
-    if frames is not None:
-        uniform_grid(1, frames)  # before any download
-    if adapter is not None:
-        load_adapter(adapter)
+    has_model = model is not None or adapter is not None
+    check_answer_source(has_model=has_model, has_responses=responses is not None, control=control)
+    check_counts(frames=frames, max_new_tokens=max_new_tokens, limit=limit)
+    loaded = None if adapter is None else load_adapter(adapter)  # a mistake in it shows before any download
+
     questions = chosen.questions(data, tasks=tasks, subset_tasks=subset_tasks, videos=needs_videos)
     sample = sample_videos(questions, limit)
     extent = {
@@ -134,12 +102,13 @@ def evaluate(
         "published": chosen.published_size(tasks),
     }
     job = Job(chosen, sample, Path(out), skip_missing, extent)
-    if responses is not None:
-        whole = chosen.questions(data, videos=False) if tasks else questions
-        replies = read_responses(Path(responses), whole, job.questions, skip_missing, chosen.broken_rows)
-        _score_responses(job, replies)
+    if responses is None:
+        answer_questions(job, model, adapter, frames, control, max_new_tokens, complete_answers, adapter=loaded)
     else:
-        answer_questions(job, model, adapter, frames, control, max_new_tokens, complete_answers)
+        # The file may have replies to the other tasks too, and those are no mistake.
+        all_questions = chosen.questions(data, videos=False) if tasks else questions
+        replies = read_responses(Path(responses), all_questions, sample, skip_missing, chosen.broken_rows)
+        _score_responses(job, replies)
     return Evaluation.load(out)
 
 
@@ -147,72 +116,8 @@ def sample_videos(questions: list[Question], limit: int | None) -> list[Question
     """The questions on at most `limit` videos, spread through the file."""
     videos = list(dict.fromkeys(question.video for question in questions))
     count = min(limit or len(videos), len(videos))
-    kept = {videos[place * len(videos) // count] for place in range(count)}
+    kept = {videos[index * len(videos) // count] for index in range(count)}
     return [question for question in questions if question.video in kept]
-
-
-def _by_video(questions: list[Question]) -> list[list[Question]]:
-    groups: dict[str, list[Question]] = {}
-    for question in questions:
-        groups.setdefault(question.video, []).append(question)
-    return list(groups.values())
-
-
-def _score_responses(job: Job, replies: dict[int, Response]) -> None:
-    answered = [each for each in job.questions if each.index in replies]
-    hashes = {path: file_digest(path) for path in {each.path for each in answered} if path.is_file()}
-    records = [record(job.benchmark, each, replies[each.index], hashes.get(each.path)) for each in answered]
-    unknown = dict.fromkeys(("model", "revision", "adapter", "adapter_hash", "frames", "control", "max_new_tokens"))
-    said = {index: [each.text, each.completion] if each.completion else each.text for index, each in replies.items()}
-    processes = Processes()
-    with processes.lock_folder(job.out, "evaluation"):
-        processes.on_main(
-            lambda: pin(job.out, job.identity | {"replies": digest(said)[:16]}, started=has_records(job.out))
-        )
-        processes.on_main(lambda: job.finish(records, unknown | {"versions": {"s3t": s3t.__version__}}))
-
-
-def has_records(folder: Path) -> bool:
-    """Whether an evaluation's folder holds any replies."""
-    return any(folder.glob("records*.jsonl"))
-
-
-def predates_completion(folder: Path) -> bool:
-    """Whether an evaluation was begun when replies had a lower limit, and answers were never completed."""
-    pinned = marker(folder).get("settings", {})
-    return has_records(folder) and "max_new_tokens" in pinned and "completes_answers" not in pinned
-
-
-def _answered(job: Job) -> dict[int, Json]:
-    files = [job.out / RECORDS, *job.out.glob(SHARDS)]
-    return {each["index"]: each for file in files for each in Reply.read_journal(file)}
-
-
-def _resume(job: Job, pinned: Json) -> set[int]:
-    """Videos that were missing may have come since, and others may have gone if those are skipped. None may change."""
-    before = marker(job.out).get("settings", {}).get("videos", {}) if has_records(job.out) else {}
-    known = {name: each for name, each in pinned["videos"].items() if name in before}
-    same = (before | known if job.skip_missing else known) if known else pinned["videos"]
-    defaults = {"completes_answers": False}
-    noted = pin(job.out, pinned | {"videos": same}, defaults=defaults, started=has_records(job.out))
-    if same.keys() < (videos := same | pinned["videos"]).keys():
-        (job.out / SUMMARY).unlink(missing_ok=True)
-        pin(job.out, noted | {"videos": videos}, started=False)
-    for shard in job.out.glob(SHARDS):
-        write_lines(shard, read_journal(shard))  # without the half line that a kill may leave
-    return set(_answered(job))
-
-
-def _defaults(job: Job, setup: Setup) -> Json:
-    """How questions are put unless the caller says otherwise. A folder keeps the defaults that it was begun with."""
-    if predates_completion(job.out):
-        pinned = marker(job.out)["settings"]
-        return {"frames": pinned["frames"], "max_new_tokens": pinned["max_new_tokens"], "completes_answers": False}
-    return {
-        "frames": setup.frames,
-        "max_new_tokens": job.benchmark.max_new_tokens,
-        "completes_answers": job.benchmark.completes_answers,
-    }
 
 
 @memory_advice()
@@ -224,45 +129,153 @@ def answer_questions(
     control: str | None = None,
     max_new_tokens: int | None = None,
     completes_answers: bool | None = None,
+    *,
+    adapter: Adapter | None = None,
 ) -> None:
-    """Put the job's questions to a model, and finish its folder."""
-    adapter = None if adapter_source is None else load_adapter(adapter_source)
-    videos: Sequence[tuple[Clip | None, list[Question]]] = [(None, each) for each in _by_video(job.questions)]
-    if control != "blind" or (job.skip_missing and any(each.path.exists() for each in job.questions)):
-        videos = open_videos(job.questions, skip_missing=job.skip_missing, benchmark=job.benchmark)
-    setup = Setup.of(base, adapter)
-    given = {"frames": frames, "max_new_tokens": max_new_tokens, "completes_answers": completes_answers}
-    how: Json = _defaults(job, setup) | {key: value for key, value in given.items() if value is not None}
-    how["control"] = control
+    """Put the job's questions to a model, and finish its folder. Pass `adapter` if its source is loaded already."""
+    if adapter is None and adapter_source is not None:
+        adapter = load_adapter(adapter_source)
+    videos = _open_videos(job, control)
     clips = [clip for clip, _ in videos if clip]
-    trained_on = {clip for origin in setup.origins for clip in origin.get("clips", [])}
-    seen = 0 if job.is_held_out else sum(clip.source_digest in trained_on for clip in clips)
-    if seen:
-        log.warning("The adapter was trained on %d of these %d clips, so this score is not held out.", seen, len(clips))
-    facts: Json = how | {"adapter_hash": adapter and adapter.digest()}
-    pinned = job.identity | facts | {"replies": "by a model", "videos": {clip.name: clip.digest[:16] for clip in clips}}
+    setup = Setup.of(base, adapter)
+    clips_trained_on = _count_trained_on(job, setup, clips)
+
+    given = {"frames": frames, "max_new_tokens": max_new_tokens, "completes_answers": completes_answers}
+    asking: Json = _default_asking(job, setup) | {key: value for key, value in given.items() if value is not None}
+    asking["control"] = control
+    facts: Json = asking | {"adapter_hash": adapter.digest() if adapter else None}
+    video_hashes = {clip.name: clip.digest[:16] for clip in clips}
+    pinned = job.identity | facts | {"replies": "by a model", "videos": video_hashes}
 
     processes = Processes(setup.settings.device)
     with processes.lock_folder(job.out, "evaluation"):
-        done = processes.on_main(lambda: _resume(job, pinned))
+        done = processes.on_main(lambda: resume(job.out, pinned, skip_missing=job.skip_missing))
         family = fetch(setup.settings)
         identity = identify(family)
         processes.on_main(lambda: pin_model(job.out, identity))
-        todo = sum(each.index not in done for _, questions in videos for each in questions)
+        todo = sum(question.index not in done for _, questions in videos for question in questions)
         if not todo and (job.out / SUMMARY).exists():
             return
+
         model = load_engine(family, adapter, allows_int16=job.allows_int16)
-        facts["departures"] = setup.apply_adapter(model, how["frames"])
-        share = slice(processes.rank, None, processes.count)
-        records = answer(model, job.benchmark, videos, **how, done=done, share=share, skip_missing=job.skip_missing)
-        for each in track(records, "Answering", -(-todo // processes.count)):
-            append_line(job.out / SHARDS.replace("*", str(processes.rank)), each)
-        processes.gather(None)
+        facts["departures"] = setup.apply_adapter(model, asking["frames"])
+        shard = slice(processes.rank, None, processes.count)
+        records = answer(model, job.benchmark, videos, **asking, done=done, shard=shard, skip_missing=job.skip_missing)
+        for record in track(records, "Answering", math.ceil(todo / processes.count)):
+            append_line(shard_path(job.out, processes.rank), record)
+        processes.gather(None)  # wait until every shard is written
+
         facts |= {
             **model.facts,
-            "adapter": adapter_source and str(adapter_source),
+            "adapter": None if adapter_source is None else str(adapter_source),
             "supervised": any(origin.get("supervised") for origin in setup.origins),
-            "clips_trained_on": seen,
-            "max_new_tokens": min(how["max_new_tokens"], model.context),
+            "clips_trained_on": clips_trained_on,
+            "max_new_tokens": min(asking["max_new_tokens"], model.context),
         }
-        processes.on_main(lambda: job.finish(list(_answered(job).values()), facts))
+        processes.on_main(lambda: _finish(job, _all_records(job, resumed=done), facts))
+
+
+def _open_videos(job: Job, control: str | None) -> Sequence[tuple[Clip | None, list[Question]]]:
+    # A blind evaluation needs no videos. But if some are skipped, it must skip the same ones as its counterpart.
+    must_match_skips = job.skip_missing and any(question.path.exists() for question in job.questions)
+    if control != "blind" or must_match_skips:
+        return open_videos(job.questions, skip_missing=job.skip_missing, benchmark=job.benchmark)
+    by_video: dict[str, list[Question]] = {}
+    for question in job.questions:
+        by_video.setdefault(question.video, []).append(question)
+    return [(None, questions) for questions in by_video.values()]
+
+
+def _count_trained_on(job: Job, setup: Setup, clips: Sequence[Clip]) -> int:
+    if job.is_held_out:
+        return 0
+    trained_on = {clip_hash for origin in setup.origins for clip_hash in origin.get("clips", [])}
+    seen = sum(clip.source_digest in trained_on for clip in clips)
+    if seen:
+        log.warning("The adapter was trained on %d of these %d clips, so this score is not held out.", seen, len(clips))
+    return seen
+
+
+def _default_asking(job: Job, setup: Setup) -> Json:
+    """How questions are put unless the caller says otherwise. A folder keeps the defaults that it was begun with."""
+    if predates_completion(job.out):
+        pinned = marker(job.out)["settings"]
+        return {"frames": pinned["frames"], "max_new_tokens": pinned["max_new_tokens"], "completes_answers": False}
+    return {
+        "frames": setup.frames,
+        "max_new_tokens": job.benchmark.max_new_tokens,
+        "completes_answers": job.benchmark.completes_answers,
+    }
+
+
+def _all_records(job: Job, resumed: set[int]) -> list[Json]:
+    """The folder's records. The `resumed` ones are scored again, since another version may have extracted them."""
+    records = stored_records(job.out)
+    for question in job.questions:
+        if question.index in resumed:
+            record = records[question.index]
+            extracted = extract(job.benchmark, question, record["response"])
+            record |= score(job.benchmark, question, extracted, record.get("completion"))
+    return list(records.values())
+
+
+def _score_responses(job: Job, replies: dict[int, Response]) -> None:
+    answered = [question for question in job.questions if question.index in replies]
+    paths = {question.path for question in answered}
+    video_hashes = {path: file_digest(path) for path in paths if path.is_file()}
+    records = []
+    for question in answered:
+        response = replies[question.index]
+        extracted = extract(job.benchmark, question, response.text)
+        records.append(make_record(job.benchmark, question, response, extracted, video_hashes.get(question.path)))
+
+    texts = {index: [each.text, each.completion] if each.completion else each.text for index, each in replies.items()}
+    pinned = job.identity | {"replies": digest(texts)[:16]}
+    unknown = dict.fromkeys(("model", "revision", "adapter", "adapter_hash", "frames", "control", "max_new_tokens"))
+    facts = unknown | {"versions": {"s3t": s3t.__version__}}
+    processes = Processes()
+    with processes.lock_folder(job.out, "evaluation"):
+        processes.on_main(lambda: pin(job.out, pinned, started=has_records(job.out)))
+        processes.on_main(lambda: _finish(job, records, facts))
+
+
+def _finish(job: Job, records: list[Json], facts: Json) -> None:
+    """Write the records in order with their summary, and remove the shards."""
+    if not records:
+        raise S3TError("No video could be used, so there is nothing to score.")
+    records = with_baseline(sorted(records, key=lambda record: record["index"]))
+    protocol = job.benchmark.protocol
+    if facts.get("completes_answers") and not job.benchmark.completes_answers:
+        protocol += ", but with unfinished answers completed"
+    summary = {
+        "format_version": FORMAT_VERSION,
+        **job.identity,
+        "protocol": protocol,
+        **facts,
+        "extraction": job.benchmark.extraction,
+        "read_differently": _count_read_differently(job, records),
+        "skipped": len(job.questions) - len(records),
+        **job.extent,
+        **summarise(records),
+    }
+    write_lines(job.out / RECORDS, records)
+    write_json(job.out / SUMMARY, summary)
+    for shard in job.out.glob(SHARDS):
+        shard.unlink()
+
+
+def _count_read_differently(job: Job, records: list[Json]) -> int:
+    """How many replies our own reading would score otherwise than the benchmark's makers' scorer did."""
+    if isinstance(job.benchmark, Custom):  # it was scored by our own reading
+        return 0
+    questions = {question.index: question for question in job.questions}
+    count = 0
+    for record in records:
+        if record["read_by"] == "model":
+            continue
+        question = questions[record["index"]]
+        prediction = job.benchmark.own_reading(question, Response(record["response"]).answer_to(question))
+        own_score = 0 if prediction is None else job.benchmark.credit(question, prediction)
+        if own_score != record["score"]:
+            count += 1
+    return count

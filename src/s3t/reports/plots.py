@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -18,18 +19,31 @@ from s3t.video.sheet import save_picture
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#555555")
 GREY = "#777777"
+LINE_STYLES = ("-", "--", ":")
+WINDOWS_PER_RUN = 30  # so a moving average spans a thirtieth of the run
 Series = Mapping[str, Mapping[int, float]]
+
+
+class Interval(NamedTuple):
+    name: str
+    delta: float
+    low: float
+    high: float
+    is_significant: bool
 
 
 def literal(text: str, limit: int = 44) -> str:
     """A label on one line, cut to `limit`, that Matplotlib shows as it is."""
     text = " ".join(text.split())
-    text = text if len(text) <= limit else f"{text[: limit - 1]}…"
-    return "\u200b" * text.startswith("_") + text.replace("$", r"\$")  # legends hide names that start with _
+    if len(text) > limit:
+        text = f"{text[: limit - 1]}…"
+    if text.startswith("_"):  # legends hide such names, so a zero-width space goes first
+        text = f"\u200b{text}"
+    return text.replace("$", r"\$")
 
 
 def colour(index: int) -> str:
-    """From a palette that colour-blind readers can tell apart."""
+    """A colour from a palette that colour-blind readers can tell apart."""
     return COLOURS[index % len(COLOURS)]
 
 
@@ -50,7 +64,7 @@ def _png(figure: Figure) -> bytes:
 
 
 def save_png(figure: Figure, path: Path) -> None:
-    """Atomically, and never over a picture that s3t didn't draw."""
+    """Save atomically, and never over a picture that s3t didn't draw."""
     save_picture(Image.open(io.BytesIO(_png(figure))), path)
 
 
@@ -63,13 +77,17 @@ def _moving_average(values: np.ndarray, window: int) -> np.ndarray:
     return np.convolve(values, np.ones(window) / window, "valid")
 
 
+def _measured(history: Sequence[Json], key: str) -> tuple[list[int], np.ndarray]:
+    """The steps that have a value for this metric, and those values. Some are taken at every second step."""
+    lines = [line for line in history if line.get(key) is not None]
+    return [line["step"] for line in lines], np.array([line[key] for line in lines], float)
+
+
 def curve(history: Sequence[Json], key: str, title: str) -> Figure:
     """One metric against the step. A long run also gets its moving average."""
     figure, axes = panel(4, 2.5)
-    measured = [line for line in history if line.get(key) is not None]  # some are taken at every second step
-    steps = [line["step"] for line in measured]
-    values = np.array([line[key] for line in measured], float)
-    window = len(steps) // 30
+    steps, values = _measured(history, key)
+    window = len(steps) // WINDOWS_PER_RUN
     axes.plot(steps, values, ".-" if len(steps) < 60 else "-", color=colour(0), alpha=0.3 if window > 1 else 1, lw=1)
     if window > 1:
         axes.plot(steps[window - 1 :], _moving_average(values, window), color=colour(0))
@@ -82,13 +100,17 @@ def overlaid(histories: Mapping[str, Sequence[Json]], key: str, title: str) -> F
     """One metric for several runs, each as its moving average."""
     figure, axes = panel(5, 3.2)
     for index, (name, history) in enumerate(histories.items()):
-        if history and key in history[0]:
-            values, window = np.array([line[key] for line in history], float), max(1, len(history) // 30)
-            smooth, style = _moving_average(values, window), ("-", "--", ":")[index // 8 % 3]
-            axes.plot(range(window, len(values) + 1), smooth, style, color=colour(index), label=literal(name, 24))
+        steps, values = _measured(history, key)
+        if not steps:
+            continue
+        window = max(1, len(steps) // WINDOWS_PER_RUN)
+        style = LINE_STYLES[index // len(COLOURS) % len(LINE_STYLES)]  # a new one when the colours run out
+        smoothed = _moving_average(values, window)
+        axes.plot(steps[window - 1 :], smoothed, style, color=colour(index), label=literal(name, 24))
     axes.set(title=title, xlabel="step", ylim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    figure.legend(loc="outside right upper", frameon=False, fontsize=8)
+    if axes.lines:
+        figure.legend(loc="outside right upper", frameon=False, fontsize=8)
     return figure
 
 
@@ -96,7 +118,8 @@ def scores_against(label: str, series: Series, baseline: float) -> Figure:
     """A line for each series, over the no-video baseline."""
     figure, axes = panel()
     for index, (name, points) in enumerate(series.items()):
-        axes.plot(*zip(*sorted(points.items()), strict=True), "o-", color=colour(index), label=literal(name))
+        xs = sorted(points)
+        axes.plot(xs, [points[x] for x in xs], "o-", color=colour(index), label=literal(name))
     axes.axhline(baseline, color=GREY, ls="--", label="no-video baseline")
     axes.set(xlabel=label, ylabel="score")
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
@@ -109,7 +132,9 @@ def held_out_plot(lines: Sequence[Json]) -> Figure:
     series: dict[str, dict[int, float]] = {}
     for number, (_, same) in enumerate(groupby(lines, lambda line: line.get("data"))):  # eval_data may have changed
         own = list(same)
-        name = f"held-out questions (n = {own[0]['n']})" + f", set {number + 1}" * bool(number)
+        name = f"held-out questions (n = {own[0]['n']})"
+        if number > 0:
+            name += f", set {number + 1}"
         series[name] = {line["step"]: line["score"] for line in own}
     return scores_against("step", series, lines[-1]["baseline"])
 
@@ -124,33 +149,38 @@ def radar(axes_names: Sequence[str], series: Mapping[str, Sequence[float]], base
         axes.plot(angles, [*scores, scores[0]], color=colour(index), label=literal(name, 30))
     axes.set_xticks(angles[:-1] % (2 * np.pi), [literal(name, 16) for name in axes_names])
     axes.set(xlim=(0, 2 * np.pi), ylim=(0, None))
-    for label, across in zip(axes.get_xticklabels(), np.cos(angles), strict=False):
-        label.set_horizontalalignment("left" if across > 0.3 else "right" if across < -0.3 else "center")
+    for label, x in zip(axes.get_xticklabels(), np.cos(angles), strict=False):
+        if abs(x) > 0.3:  # a label at the side extends away from the circle
+            label.set_horizontalalignment("left" if x > 0 else "right")
     axes.tick_params(axis="y", labelsize=7, labelcolor=GREY)
     figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=8)
     return figure
 
 
-def intervals(rows: Sequence[tuple[str, float, float, float, bool]], title: str = "") -> Figure:
-    """Each row is a name, a difference, its interval's ends, and whether it is significant."""
-    figure, axes = panel(5, 0.9 + 0.26 * len(rows) + 0.3 * bool(title))
-    for place, (_, delta, low, high, significant) in enumerate(rows):
-        tone = colour(0 if delta > 0 else 1) if significant else GREY
-        axes.errorbar(delta, place, xerr=[[delta - low], [high - delta]], fmt="o", color=tone, ms=4)
+def intervals(rows: Sequence[Interval], title: str = "") -> Figure:
+    """Differences with their intervals, one under another. Those that aren't significant are grey."""
+    title_height = 0.3 if title else 0
+    figure, axes = panel(5, 0.9 + 0.26 * len(rows) + title_height)
+    for y, row in enumerate(rows):
+        tone = GREY
+        if row.is_significant:
+            tone = colour(0 if row.delta > 0 else 1)
+        axes.errorbar(row.delta, y, xerr=[[row.delta - row.low], [row.high - row.delta]], fmt="o", color=tone, ms=4)
     axes.axvline(0, color="black", lw=0.8)
     axes.set_title(literal(title, 50), fontsize=10)
-    axes.set_yticks(range(len(rows)), [literal(row[0], 30) for row in rows], fontsize=8)
+    axes.set_yticks(range(len(rows)), [literal(row.name, 30) for row in rows], fontsize=8)
     axes.set(xlabel="difference in points, 95% interval", ylim=(len(rows) - 0.5, -0.5))
     return figure
 
 
 def budget_map(gains: Mapping[tuple[int, int], float]) -> Figure:
     """App. E's map, by student and teacher frames."""
-    students, teachers = (sorted(set(counts)) for counts in zip(*gains, strict=True))
+    students = sorted({student for student, _ in gains})
+    teachers = sorted({teacher for _, teacher in gains})
     grid = np.array([[gains.get((student, teacher), np.nan) for student in students] for teacher in teachers])
     figure, axes = panel(5, 4)
-    reach = max(0.1, float(np.nanmax(np.abs(grid))))
-    image = axes.imshow(grid, cmap="coolwarm", vmin=-reach, vmax=reach, origin="lower", aspect="auto")
+    largest = max(0.1, float(np.nanmax(np.abs(grid))))
+    image = axes.imshow(grid, cmap="coolwarm", vmin=-largest, vmax=largest, origin="lower", aspect="auto")
     for (student, teacher), gain in gains.items():
         axes.text(students.index(student), teachers.index(teacher), f"{gain:+.1f}", ha="center", va="center")
     axes.set_xticks(range(len(students)), map(str, students))

@@ -4,19 +4,25 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from s3t.errors import S3TError
 from s3t.evaluation.bootstrap import Difference
-from s3t.evaluation.comparison import COMPARED_SETTINGS, Comparison, compare
+from s3t.evaluation.comparison import Comparison, compare
+from s3t.evaluation.mismatches import COMPARED_SETTINGS
 from s3t.evaluation.records import AXES, Evaluation, count_errors, coverage
-from s3t.reports.plots import as_uri, intervals, radar, scores_against
-from s3t.reports.tables import Table
+from s3t.reports.plots import Interval, as_uri, intervals, radar, scores_against
+from s3t.reports.tables import ResultTable
 from s3t.storage.files import Json
 from s3t.storage.folders import kind_of
 from s3t.video import Clip, open_clip, uniform_view
 from s3t.video.sheet import data_uri, strip
 
-MAX_FLIPS, MAX_STRIPS, MAX_RADAR_LINES, MAX_DETAILED = 2000, 100, 6, 8
+# Limits that keep the page small enough to open and to read
+MAX_FLIPS = 2000
+MAX_STRIPS = 100
+MAX_RADAR_LINES = 6
+MAX_DETAILED = 8
 COUNT_COLUMNS = {"Count MAE": "mean_absolute_error", "Count bias": "bias"}
 
 
@@ -35,7 +41,7 @@ class Contrast:
 class ScoreSection:
     """All that the page shows about one set of questions."""
 
-    leaderboard: Table
+    leaderboard: ResultTable
     plots: list[tuple[str, str]]
     contrasts: list[Contrast]
 
@@ -48,8 +54,9 @@ class Strips:
         self.pictures: list[tuple[str, int, int]] = []
 
     def number(self, record: Json, evaluation: Evaluation) -> int | None:
-        """The place of a record's video in `pictures`. None unless its path holds the file that was evaluated."""
-        if (key := str(record["clip"])) not in self.numbers and len(self.pictures) < MAX_STRIPS:
+        """The index of a record's video in `pictures`. None unless its path holds the file that was evaluated."""
+        key = str(record["clip"])
+        if key not in self.numbers and len(self.pictures) < MAX_STRIPS:
             self.numbers[key] = None
             with suppress(S3TError, OSError):  # the videos may be elsewhere by now
                 if clip := _evaluated_clip(record, evaluation):
@@ -69,7 +76,7 @@ def _evaluated_clip(record: Json, evaluation: Evaluation) -> Clip | None:
 
 
 def score_section(evaluations: Mapping[str, Evaluation], strips: Strips) -> ScoreSection:
-    """From evaluations by name, which answered the same questions."""
+    """Build the section from evaluations by name, all of which answered the same questions."""
     first = next(iter(evaluations.values())).summary
     axes = [(group, value) for group in AXES for value in first["groups"].get(group, {})]
     axes = axes or [("task", value) for value in first["groups"]["task"]]
@@ -101,12 +108,12 @@ def _on_axes(summary: Json, axes: list[tuple[str, str]], key: str = "score") -> 
     return [summary["groups"].get(group, {}).get(value, {}).get(key) for group, value in axes]
 
 
-def _leaderboard(evaluations: Mapping[str, Evaluation], axes: list[tuple[str, str]]) -> Table:
+def _leaderboard(evaluations: Mapping[str, Evaluation], axes: list[tuple[str, str]]) -> ResultTable:
     first = next(iter(evaluations.values())).summary
     counts = {name: count_errors(each.records) for name, each in evaluations.items()}
     count_columns = COUNT_COLUMNS if any(each["counts_read"] for each in counts.values()) else {}
     header = ["Evaluation", "Score", "n", "Unparsed", "Frames", *(value for _, value in axes), *count_columns]
-    table = Table(f"{first['benchmark']} ({first['protocol']})", header)
+    table = ResultTable(f"{first['benchmark']} ({first['protocol']})", header)
     for name, each in sorted(evaluations.items(), key=lambda item: -item[1].summary["score"]):
         summary = each.summary
         marks = {"supervised": summary.get("supervised"), "trained on these clips": summary.get("clips_trained_on")}
@@ -121,11 +128,20 @@ def _leaderboard(evaluations: Mapping[str, Evaluation], axes: list[tuple[str, st
     return table
 
 
-def _subject(evaluation: Evaluation) -> tuple[object, ...]:
-    return evaluation.base, evaluation.summary["adapter_hash"], evaluation.summary["control"]
+class _Subject(NamedTuple):
+    """What an evaluation scored."""
+
+    base: str | None
+    adapter: str | None
+    control: str | None
+
+
+def _subject(evaluation: Evaluation) -> _Subject:
+    return _Subject(evaluation.base, evaluation.summary["adapter_hash"], evaluation.summary["control"])
 
 
 def _by_frames(evaluations: Mapping[str, Evaluation]) -> dict[str, dict[int, float]]:
+    """The scores by number of frames, for each subject that was evaluated at several."""
     names: dict[object, str] = {}
     series: dict[str, dict[int, float]] = {}
     for name, each in evaluations.items():
@@ -140,23 +156,31 @@ def _pairs(evaluations: Mapping[str, Evaluation]) -> list[tuple[str, str]]:
 
     One that has no such partner gets the nearest. If nothing is left, the plainest evaluation is set against the rest.
     """
+    subjects = {name: _subject(evaluation) for name, evaluation in evaluations.items()}
     pairs = []
-    for b, other in evaluations.items():
-        base, adapter, control = _subject(other)
-        wanted = (base, adapter, None) if control else (base, None, None)
-        partners = [a for a, one in evaluations.items() if a != b and _subject(one) == wanted and (adapter or control)]
+    for name, subject in subjects.items():
+        if subject.control:
+            wanted = subject._replace(control=None)
+        elif subject.adapter:
+            wanted = subject._replace(adapter=None)
+        else:
+            continue
+        partners = [other for other in subjects if subjects[other] == wanted]
         if partners:
-            pairs.append((min(partners, key=lambda a: _distance(evaluations[a], other)), b))
-    first, *rest = sorted(evaluations, key=lambda name: [bool(each) for each in _subject(evaluations[name])[1:]])
-    return pairs or [(first, name) for name in rest]
+            nearest = min(partners, key=lambda other: _distance(evaluations[other], evaluations[name]))
+            pairs.append((nearest, name))
+    if pairs:
+        return pairs
+    plainest, *rest = sorted(subjects, key=lambda name: (bool(subjects[name].adapter), bool(subjects[name].control)))
+    return [(plainest, name) for name in rest]
 
 
 def _distance(one: Evaluation, other: Evaluation) -> list[bool]:
     return [one.summary.get(key) != other.summary.get(key) for key in COMPARED_SETTINGS]
 
 
-def _interval(name: str, result: Difference) -> tuple[str, float, float, float, bool]:
-    return name, result.delta, result.ci_low, result.ci_high, result.verdict != "undetectable"
+def _interval(name: str, result: Difference) -> Interval:
+    return Interval(name, result.delta, result.ci_low, result.ci_high, result.verdict != "undetectable")
 
 
 def _add_detail(contrast: Contrast, a: Evaluation, b: Evaluation, strips: Strips) -> None:
@@ -164,7 +188,8 @@ def _add_detail(contrast: Contrast, a: Evaluation, b: Evaluation, strips: Strips
     rows = [_interval(f"{axis.group}: {axis.value} ({axis.n})", axis) for axis in result.axes]
     contrast.plot = as_uri(intervals([_interval(f"all ({result.n})", result), *rows]))
     before = {record["index"]: record for record in a.records}
-    flipped = [each for each in b.records if each["score"] != before.get(each["index"], each)["score"]]
+    shared = [record for record in b.records if record["index"] in before]
+    flipped = [record for record in shared if record["score"] != before[record["index"]]["score"]]
     contrast.flipped = len(flipped)
     contrast.flips = [
         {"before": before[each["index"]], "after": each, "strip": strips.number(each, b)}

@@ -32,7 +32,7 @@ LATEX = {
 
 
 def shown(cell: Cell) -> str:
-    """Two decimals, or four for a small number. Text goes on one line."""
+    """A cell as text on one line. Numbers get two decimals, or four if they are small."""
     if isinstance(cell, float):
         return f"{cell:.2f}" if abs(cell) >= 0.1 or round(cell, 4) == 0 else f"{cell:.4f}"
     return "" if cell is None else " ".join(str(cell).split())
@@ -46,7 +46,7 @@ def inert(cell: Cell) -> Cell:
 
 
 @dataclass
-class Table:
+class ResultTable:
     """Rows of cells, with notes to go under them."""
 
     title: str
@@ -58,7 +58,7 @@ class Table:
         return [[*self.header], *self.rows]
 
     def markdown(self) -> str:
-        """With its title as a heading."""
+        """The table in Markdown, with its title as a heading."""
 
         def escape(cell: Cell) -> str:
             return markdown_text(shown(cell))
@@ -68,22 +68,24 @@ class Table:
         return "\n\n".join([f"## {escape(self.title)}", "\n".join(lines), *map(escape, self.notes)]) + "\n"
 
     def csv(self) -> str:
-        """Numbers keep six decimals, and the notes are left out."""
+        """The table as CSV. Numbers keep six decimals, and the notes are left out."""
         buffer = io.StringIO()
         csv.writer(buffer).writerows([map(inert, row) for row in self._lines()])
         return buffer.getvalue()
 
     def latex(self) -> str:
-        """A `table` that needs no package, with the notes in its caption."""
+        """A LaTeX `table` that needs no package, with the notes in its caption."""
 
         def escape(cell: Cell) -> str:
             return "".join(LATEX.get(char, char) for char in shown(cell))
 
         header, *rows = (" & ".join(map(escape, row)) + r" \\" for row in self._lines())
+        caption = escape(" ".join([f"{self.title}.", *self.notes]))
+        alignment = "l" + "r" * (len(self.header) - 1)
         lines = [
             r"\begin{table}",
-            rf"\caption{{{escape(' '.join([f'{self.title}.', *self.notes]))}}}",
-            rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}",
+            rf"\caption{{{caption}}}",
+            rf"\begin{{tabular}}{{{alignment}}}",
             *(r"\hline", header, r"\hline", *rows, r"\hline"),
             r"\end{tabular}",
             r"\end{table}",
@@ -91,6 +93,6 @@ class Table:
         return "\n".join(lines) + "\n"
 
     def save(self, stem: Path) -> None:
-        """As `.md`, `.csv` and `.tex`."""
+        """Write the table as `.md`, `.csv` and `.tex`."""
         for suffix, text in ((".md", self.markdown()), (".csv", self.csv()), (".tex", self.latex())):
             write_text(stem.with_suffix(suffix), text)

@@ -27,7 +27,7 @@ def _under_strip(view: View, title: str) -> tuple[Figure, Axes]:
 
 
 def prefix_plot(view: View, question: str, seconds: Sequence[float], replies: Mapping[str, Sequence[str]]) -> Figure:
-    """Numbers go on a scale if every reply has one. Otherwise each distinct reply is a level."""
+    """Plot the replies against the prefix's length: on a scale if all are numbers, and else as a level each."""
     figure, axes = _under_strip(view, question)
     texts = list(dict.fromkeys(text for said in replies.values() for text in said))
     numbers = {text: stated_number(text) for text in texts}

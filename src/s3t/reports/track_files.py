@@ -14,14 +14,16 @@ FORMAT_VERSION = 1
 
 
 def write_track_files(out: Path, tracked: Sequence[Tracked], failed: Mapping[str, str], settings: Json) -> None:
-    """`failed` has the cause for each video that couldn't be used."""
+    """Write all three files. `failed` has the cause for each video that couldn't be used."""
     _write_csv(out / "segments.csv", _segment_rows(tracked))
     _write_csv(out / "readings.csv", _reading_rows(tracked))
     timelines = []
     for each in tracked:
         timeline = asdict(each.timeline)
         del timeline["segments"]
-        timelines.append(timeline | {"changes": len(each.timeline.changes), "events": timeline["changes"]})
+        timeline["events"] = timeline["changes"]  # in the file, `changes` is only their number
+        timeline["changes"] = len(timeline["events"])
+        timelines.append(timeline)
     summary = {"format_version": FORMAT_VERSION, **settings, "timelines": timelines, "failed": dict(failed)}
     write_json(out / "summary.json", summary)
 

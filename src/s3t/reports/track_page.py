@@ -108,10 +108,10 @@ def _probability_bands(tracked: Tracked, colours: Mapping[str, str]) -> list[tup
     # A column reaches halfway to the next one's first sample.
     inner_edges = [(samples.times[left[-1]] + samples.times[right[0]]) / 2 for left, right in pairwise(chunks)]
     edges = 100 * (np.array([samples.start, *inner_edges, samples.end]) - samples.start) / (samples.end - samples.start)
-    xs = np.repeat(edges, 2)[1:-1]
+    xs = np.repeat(edges, 2)[1:-1]  # each column's left and right edge
 
     bands = []
-    bottom = np.full(len(xs), 100.0)
+    bottom = np.full(len(xs), 100.0)  # SVG's y grows downward
     for value in colours:
         top = bottom - 100 * np.repeat(means[:, tracked.state.values.index(value)], 2)
         outline = [*zip(xs, top, strict=True), *zip(xs[::-1], bottom[::-1], strict=True)]
@@ -132,17 +132,22 @@ def _with_stills(tracked: Tracked, events: Sequence[Change | Segment]) -> Iterat
     each_side = 2 if len(events) <= FEW_EVENTS else 1
     for number, event in enumerate(events):
         if isinstance(event, Change):
-            stop_before, first_after = bisect_left(times, event.earliest - 1e-3), bisect_left(times, event.time - 1e-3)
+            # The last samples with the old value, and the first with the new. The events' times are rounded.
+            stop_before = bisect_left(times, event.earliest - 1e-3)
+            first_after = bisect_left(times, event.time - 1e-3)
             indices = [*range(stop_before - each_side, stop_before), *range(first_after, first_after + each_side)]
         else:
-            first, stop = bisect_left(times, event.start), bisect_left(times, event.end)
+            # The samples on either side of both ends of an unknown stretch, or only one from its middle.
+            first = bisect_left(times, event.start)
+            stop = bisect_left(times, event.end)
             indices = [first - 1, first, stop - 1, stop] if each_side == 2 else [(first + stop) // 2]
         stills = _stills(tracked, indices) if number < PICTURED_EVENTS else []
         yield {"is_change": isinstance(event, Change), "event": event, "stills": stills}
 
 
 def _stills(tracked: Tracked, sample_indices: Sequence[int]) -> list[Still]:
-    samples, values = tracked.samples, tracked.state.values
+    samples = tracked.samples
+    values = tracked.state.values
     indices = [index for index in dict.fromkeys(sample_indices) if 0 <= index < len(samples.times)]
     uris: list[str | None]
     try:

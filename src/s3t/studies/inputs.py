@@ -1,62 +1,97 @@
-"""Noticing that a study's data or model has changed since some of its pieces finished.
+"""Looking for all the models and data that a study needs at once, so that one message names all that is missing."""
 
-Workers and Slurm jobs aren't started for finished pieces, so those pieces' own checks would never see the change.
-"""
-
-from collections.abc import Iterable
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from s3t.backbones.loading import open_family
-from s3t.benchmarks import find_benchmark
-from s3t.evaluation.run import Job, has_records, predates_completion
-from s3t.storage.files import digest
-from s3t.storage.folders import check_pinned
-from s3t.studies.layout import Graph, Inputs, Study
-from s3t.studies.plan import StudyRow, Test
-from s3t.studies.supplies import Supplies
-from s3t.video.stamps import stamp
+from s3t.backbones import loading
+from s3t.benchmarks import Question, find_benchmark
+from s3t.errors import S3TError, listing
+from s3t.evaluation.run import sample_videos
+from s3t.storage.hub import check_reachable, has_weights
+from s3t.studies.options import Study
+from s3t.studies.plan import EvaluationSpec
+from s3t.video import Clip, load_pool
 
 
-def check_questions(study: Study, supplies: Supplies) -> None:
-    """Refuse a study whose questions are no longer those that it has begun to score, before it does any work."""
-    graph = Graph(study)
-    for name, test in graph.tests.items():
-        folder = graph.pieces[name].folder
-        if test.folder in supplies.questions and has_records(folder):
-            check_pinned(folder, _job(test, supplies, folder).identity)
+@dataclass
+class StudyInputs:
+    """The questions and clips that were found, and what wasn't."""
+
+    missing: list[str] = field(default_factory=list)
+    """A sentence for each thing that stops the study."""
+    to_fetch: list[str] = field(default_factory=list)
+    """The models and benchmarks that are on the Hub, and not yet here."""
+    questions: dict[str, list[Question]] = field(default_factory=dict)
+    """By an evaluation's folder."""
+    pools: dict[str, list[Clip]] = field(default_factory=dict)
+    """The user's own training clips, by their path."""
+
+    def check(self) -> None:
+        """Raise if anything is missing."""
+        if self.missing:
+            raise S3TError(f"These must be put right first:{listing(self.missing, 100)}")
 
 
-def take_stock(study: Study, supplies: Supplies) -> Inputs:
-    """Note the state of every file of the user's that the study reads. No video or weight is opened for it."""
-    graph = Graph(study)
-    evaluations = {
-        test.folder: digest(
-            _job(test, supplies, Path()).identity, _stamps(each.path for each in supplies.questions[test.folder])
-        )
-        for test in study.plan.evaluations
-        if test.folder in supplies.questions
-    }
-    on_sheets = [graph.pieces[name].folder for name, test in graph.tests.items() if test.benchmark == "custom"]
-    return Inputs(
-        models={model: stamp(open_family(study.model_settings(model)).folder) for model in study.models},
-        training={row.name: _training(study, row, supplies) for row in study.plan.rows if not row.soup},
-        evaluations=evaluations,
-        predates_completion=any(map(predates_completion, on_sheets)),
-    )
+@contextmanager
+def collect_errors(messages: list[str]) -> Iterator[None]:
+    """Add an error's message to `messages` and go on, so that all can be named together."""
+    try:
+        yield
+    except S3TError as error:
+        if str(error) not in messages:
+            messages.append(str(error))
 
 
-def _job(test: Test, supplies: Supplies, folder: Path) -> Job:
-    return Job(find_benchmark(test.benchmark), supplies.questions[test.folder], folder, skip_missing=False)
+def find_inputs(study: Study) -> StudyInputs:
+    """Look for every model, clip and question. Configs and question files are downloaded, but no weights or videos."""
+    inputs = StudyInputs()
+    for model in study.models:
+        with collect_errors(inputs.missing):
+            _find_model(study, model, inputs)
+
+    for row in study.trained_rows:
+        source = study.own_clips(row)
+        if source and source not in inputs.pools:
+            inputs.pools[source] = []  # so that a pool that fails is tried only once
+            with collect_errors(inputs.missing):
+                inputs.pools[source] = load_pool(source, study.train_settings(row))
+
+    by_folder = {spec.folder: spec for spec in study.plan.evaluations if not study.is_generated(spec)}
+    for spec in by_folder.values():
+        with collect_errors(inputs.missing):
+            _find_questions(study, spec, inputs)
+    return inputs
 
 
-def _training(study: Study, row: StudyRow, supplies: Supplies) -> str:
-    clips = supplies.pools.get(study.own_clips(row) or "", [])
-    files = [clip.path for clip in clips]
-    questions = getattr(study.settings_of(row, study.models[0]), "questions", None)
-    if isinstance(questions, str) and not Path(questions).is_relative_to(study.folder):  # else it is generated
-        files.append(Path(questions))
-    return digest([clip.name for clip in clips], _stamps(files))
+def _find_model(study: Study, model: str, inputs: StudyInputs) -> None:
+    settings = study.model_settings(model)
+    if has_weights(loading.open_family(settings).folder):
+        return
+    if Path(model).expanduser().is_dir():
+        loading.fetch(settings)  # which says what is wrong with a local folder's weights
+    check_reachable(model, "model", settings.revision)
+    inputs.to_fetch.append(model)
 
 
-def _stamps(paths: Iterable[Path]) -> list[str]:
-    return [stamp(path) for path in dict.fromkeys(paths)]
+def _find_questions(study: Study, spec: EvaluationSpec, inputs: StudyInputs) -> None:
+    benchmark = find_benchmark(spec.benchmark)
+    data = study.data.get(spec.benchmark)
+    questions = sample_videos(benchmark.questions(data, tasks=spec.tasks, videos=False), study.video_limit(spec))
+    inputs.questions[spec.folder] = questions
+    if spec.control == "blind":
+        return
+
+    absent = [question for question in questions if not question.path.exists()]
+    if data is None and not benchmark.is_fetched and any(map(benchmark.is_on_hub, absent)):
+        check_reachable(str(benchmark.hub_id), "dataset", benchmark.hub_revision)
+        if benchmark.name not in inputs.to_fetch:
+            inputs.to_fetch.append(benchmark.name)
+        absent = [question for question in absent if not benchmark.is_on_hub(question)]
+
+    if absent and len(absent) == len(questions):
+        raise S3TError(benchmark.describe_absent(absent, questions))
+    if absent and not study.skips_missing:
+        cause = benchmark.describe_absent(absent, questions)
+        raise S3TError(f"{cause} Or pass --skip-missing, for a score on the rest.")

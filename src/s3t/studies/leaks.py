@@ -10,30 +10,33 @@ from s3t.errors import S3TError
 from s3t.evaluation.records import Evaluation
 from s3t.method.recipes import read_config
 from s3t.method.registry import BUILT_IN
-from s3t.studies.layout import Graph
-from s3t.studies.pieces import Piece
+from s3t.studies.graph import JobGraph
+from s3t.studies.jobs import StudyJob
 
 SHEET_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl")
 
 
-def is_held_out(graph: Graph, piece: Piece, evaluation: Evaluation) -> bool:
+def is_held_out(graph: JobGraph, job: StudyJob, evaluation: Evaluation) -> bool:
     """False if the adapter trained on any of the evaluation's videos, or could read any of its answers."""
     if evaluation.summary.get("clips_trained_on"):
         return False
     if not evaluation.summary.get("supervised"):
         return True
     scored = {Path(record["clip"]["path"]).resolve() for record in evaluation.records}
-    return all(scored.isdisjoint(_labelled_videos(run)) for run in _runs_behind(graph, piece))
+    return all(scored.isdisjoint(_labelled_videos(run)) for run in _runs_behind(graph, job))
 
 
-def _runs_behind(graph: Graph, piece: Piece) -> Iterator[Piece]:
-    """The run that made a piece's adapter, or the runs that went into its soup."""
-    for name in piece.needs:
-        needed = graph.pieces[name]
-        yield from [needed] if needed.kind == "run" else _runs_behind(graph, needed)
+def _runs_behind(graph: JobGraph, job: StudyJob) -> Iterator[StudyJob]:
+    """The run that made a job's adapter, or the runs that went into its soup."""
+    for name in job.needs:
+        needed = graph.jobs[name]
+        if needed.kind == "run":
+            yield needed
+        else:
+            yield from _runs_behind(graph, needed)
 
 
-def _labelled_videos(run: Piece) -> set[Path]:
+def _labelled_videos(run: StudyJob) -> set[Path]:
     """The videos of every question file in the settings of a user's own method, which may have read all of it.
 
     The built-in methods use the labels of their training clips alone.
@@ -48,5 +51,6 @@ def _labelled_videos(run: Piece) -> set[Path]:
             continue
         if key == "questions" or Path(value).suffix.lower() in SHEET_SUFFIXES:
             with suppress(S3TError):  # it is some other kind of table
-                videos |= {each.path.resolve() for each in benchmark_of_file(Path(value)).questions(value)}
+                questions = benchmark_of_file(Path(value)).questions(value)
+                videos.update(question.path.resolve() for question in questions)
     return videos

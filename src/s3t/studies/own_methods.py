@@ -21,10 +21,11 @@ def locate_methods(names: Iterable[str]) -> Json:
     script = None
     for name in sorted(set(names) - BUILT_IN):
         module = sys.modules[METHODS[name].__module__]
+        file = Path(getattr(module, "__file__", ""))
         if module.__spec__ is not None:
             modules.append(module.__spec__.name)
-        elif Path(file := getattr(module, "__file__", "")).is_file():
-            script = str(Path(file).resolve())
+        elif file.is_file():  # a script that was run by its path has no name to be imported by
+            script = str(file.resolve())
         else:
             raise S3TError(
                 f"Workers can't load the method '{name}', which is in no file. Put it in one, and import it."
@@ -40,7 +41,8 @@ def import_methods(location: Json) -> None:
     for module in location["modules"]:
         importlib.import_module(module)
     if location["script"]:
-        script = sys.modules[SCRIPT_IN_WORKER] = ModuleType(SCRIPT_IN_WORKER)
+        script = ModuleType(SCRIPT_IN_WORKER)
+        sys.modules[SCRIPT_IN_WORKER] = script
         script.__file__ = location["script"]
         try:
             SourceFileLoader(SCRIPT_IN_WORKER, location["script"]).exec_module(script)

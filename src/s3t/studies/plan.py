@@ -1,11 +1,13 @@
 """What a study's YAML file says, and the scales that it can run at."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field, model_validator
 
+from s3t.errors import S3TError
 from s3t.method.recipes import SHIPPED as RECIPES
 from s3t.method.recipes import announce_trust, find_yaml
 from s3t.method.settings import FrameCount
@@ -16,7 +18,7 @@ SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("shippe
 BASE = "Base"
 
 Figures = float | dict[str, float] | None
-"""The paper's: one for the first evaluation, or several by the name of an evaluation or a model."""
+"""The paper's scores: one for the first evaluation, or several by the name of an evaluation or a model."""
 
 
 @dataclass(frozen=True)
@@ -28,10 +30,14 @@ class Scale:
     steps: int | None = None
     seeds: int | None = None
     videos: int | None = None
-    """For an evaluation at over 24 frames, or on a real benchmark."""
+    """The most videos in an evaluation at over 24 frames, or on a real benchmark."""
 
 
-SCALES = {"smoke": Scale(2, 2, 2, 2, 2), "small": Scale(50, 100, 500, 2, 40), "paper": Scale(300, 100)}
+SCALES = {
+    "smoke": Scale(train_clips=2, test_clips=2, steps=2, seeds=2, videos=2),
+    "small": Scale(train_clips=50, test_clips=100, steps=500, seeds=2, videos=40),
+    "paper": Scale(train_clips=300, test_clips=100),
+}
 
 
 class StudyRow(Schema):
@@ -50,11 +56,11 @@ class StudyRow(Schema):
     naive: bool = False
     shown: bool = True
     evaluations: tuple[str, ...] = ()
-    """Only those of these names."""
+    """The names of the evaluations that score this row. By default, all do."""
     paper: Figures = None
 
 
-class Test(Schema):
+class EvaluationSpec(Schema):
     """An evaluation that the rows are scored on."""
 
     name: str
@@ -63,7 +69,7 @@ class Test(Schema):
     control: str | None = None
     tasks: tuple[str, ...] = ()
     preset: str = "default"
-    """Of generated clips, such as another look."""
+    """StateGen's preset for generated clips, such as another look."""
     is_stand_in: bool = False
     """The study sets it, where generated clips take a benchmark's place."""
     where: tuple[str, str] | None = None
@@ -73,10 +79,15 @@ class Test(Schema):
 
     @property
     def folder(self) -> str:
-        """Evaluations that differ only in how their records are used share it."""
-        preset = self.preset * (self.preset != "default")
-        parts = ["eval", self.benchmark, preset, *map(slug, self.tasks), str(self.frames), self.control]
-        return "-".join(filter(None, parts))
+        """The name of the records' folder. Evaluations that differ only in how records are used share it."""
+        parts = ["eval", self.benchmark]
+        if self.preset != "default":
+            parts.append(self.preset)
+        parts += [slug(task) for task in self.tasks]
+        parts.append(str(self.frames))
+        if self.control:
+            parts.append(self.control)
+        return "-".join(parts)
 
 
 class StudySpec(Schema):
@@ -86,12 +97,12 @@ class StudySpec(Schema):
     models: tuple[str, ...] = ()
     seeds: tuple[int, ...] = Field(default=(0,), min_length=1)
     rows: tuple[StudyRow, ...] = Field(min_length=1)
-    evaluations: tuple[Test, ...] = Field(min_length=1)
+    evaluations: tuple[EvaluationSpec, ...] = Field(min_length=1)
     axes: tuple[str, ...] = ()
     """Columns for VSTAT's axes, such as count."""
     train_clips: int | None = Field(default=None, ge=1)
     test_clips: int | None = Field(default=None, ge=1)
-    """Each is the most that is generated, whatever the scale."""
+    """This and `train_clips` cap how many clips are generated, whatever the scale."""
     training_columns: bool = False
     baseline_columns: bool = False
     budget_map: bool = False
@@ -99,42 +110,54 @@ class StudySpec(Schema):
     notes: tuple[str, ...] = ()
 
     @model_validator(mode="after")
-    def _rows_connect(self) -> Self:
-        earlier = {BASE}
+    def _check_rows(self) -> Self:
+        earlier: set[str] = set()
         for row in self.rows:
-            if row.name in earlier:
+            if row.name == BASE or row.name in earlier:
                 raise ValueError(f"the row name '{row.name}' is taken")
-            if unknown := [name for name in row.soup if name not in earlier - {BASE}]:
-                raise ValueError(f"the soup '{row.name}' names '{unknown[0]}', which is not a row above it")
+            for name in row.soup:
+                if name not in earlier:
+                    raise ValueError(f"the soup '{row.name}' names '{name}', which is not a row above it")
             earlier.add(row.name)
         return self
 
     @model_validator(mode="after")
-    def _evaluations_connect(self) -> Self:
-        if len({test.name for test in self.evaluations}) < len(self.evaluations):
+    def _check_evaluations(self) -> Self:
+        if len({spec.name for spec in self.evaluations}) < len(self.evaluations):
             raise ValueError("two evaluations have one name")
         for row in (StudyRow(name=BASE), *self.rows):
-            names = {test.name for test in self.tests_of(row)}
-            if row.shown and (unknown := [name for name in row.evaluations if name not in names]):
-                raise ValueError(f"the row '{row.name}' names '{unknown[0]}', which is not an evaluation here")
-            for test in self.tests_of(row):
-                if test.against and test.against not in names:
-                    raise ValueError(f"'{test.name}' is against '{test.against}', which '{row.name}' is not scored on")
+            specs = self.evaluations_of(row)
+            names = {spec.name for spec in specs}
+            for name in row.evaluations:
+                if row.shown and name not in names:
+                    raise ValueError(f"the row '{row.name}' names '{name}', which is not an evaluation here")
+            for spec in specs:
+                if spec.against and spec.against not in names:
+                    raise ValueError(f"'{spec.name}' is against '{spec.against}', which '{row.name}' is not scored on")
         return self
 
-    def tests_of(self, row: StudyRow) -> list[Test]:
-        """None for a row that is only a soup's ingredient."""
-        return [test for test in self.evaluations if row.shown and test.name in (row.evaluations or [test.name])]
+    def evaluations_of(self, row: StudyRow) -> list[EvaluationSpec]:
+        """The evaluations that score a row. A row that is only a soup's ingredient has none."""
+        if not row.shown:
+            return []
+        return [spec for spec in self.evaluations if not row.evaluations or spec.name in row.evaluations]
+
+    def choose_models(self, given: Sequence[str] | str) -> list[str]:
+        """The models that the user named, or else the file's own."""
+        if isinstance(given, str):
+            return [given]
+        if not given and not self.models:
+            raise S3TError("Name the model to study with --model.")
+        return list(given or self.models)
 
 
 def load_plan(source: StrPath) -> StudySpec:
-    """A shipped study by its name, or a file. Recipes are looked for beside it too."""
+    """Read a shipped study by its name, or a file. Its recipes may lie beside it."""
     path = find_yaml("study", source, SHIPPED)
     plan = StudySpec.checked(read_yaml(path))
+    rows = []
     for row in plan.rows:
         announce_trust(row.set, f"{path}, in the row '{row.name}',")
-    rows = [
-        row.model_copy(update={"recipe": str(find_yaml("recipe", row.recipe, RECIPES, path.parent))})
-        for row in plan.rows
-    ]
+        recipe = find_yaml("recipe", row.recipe, RECIPES, path.parent)
+        rows.append(row.model_copy(update={"recipe": str(recipe)}))
     return plan.model_copy(update={"rows": tuple(rows)})

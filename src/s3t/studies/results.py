@@ -1,40 +1,37 @@
 """A study's table, from its evaluations' records."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
 from statistics import fmean, stdev
 
 from s3t import log
-from s3t.evaluation.bootstrap import Difference
 from s3t.evaluation.comparison import Comparison, compare
 from s3t.evaluation.records import AXES, Evaluation, coverage, is_part
 from s3t.method.recipes import read_config
 from s3t.reports.page import report
 from s3t.reports.plots import budget_map, save_png
-from s3t.reports.tables import Cell, Table
+from s3t.reports.tables import Cell, ResultTable
 from s3t.storage.files import Json, write_json
 from s3t.storage.folders import lock_folder
 from s3t.storage.formats import Metrics, StudyTable
-from s3t.studies.layout import Graph, Inputs, Line, Study
+from s3t.studies.graph import Fingerprints, JobGraph, TableLine
+from s3t.studies.jobs import unfinished
 from s3t.studies.leaks import is_held_out
-from s3t.studies.pieces import unfinished
+from s3t.studies.options import Study
 from s3t.studies.plan import StudySpec
 
 FORMAT_VERSION = 1
-PAPERS = "Paper's figure"
-NOTES = (
+PAPER_COLUMN = "Paper's figure"
+COLUMNS_NOTE = (
     "Score is the mean over seeds, and Spread their standard deviation."
     " Δ is against the base, unless the evaluation names another, with a paired 95% interval that resamples videos."
 )
-PAPERS_NOTE = (
+PAPER_NOTE = (
     "Paper's figure is the paper's, not measured here: the real benchmark at full scale,"
     " on LLaVA-OneVision-2-8B unless the row names another model."
 )
-TRAINING = ("d_pos", "jsd", "grad_norm")
-
-
 PART_NOTE = (
     "A score on part of a benchmark can't be set beside the paper's figure for the whole, so that is left out there."
 )
@@ -44,56 +41,87 @@ LEAK_NOTE = (
     " videos. Score it on others."
 )
 COUNTS_NOTE = "Count MAE and bias are the mean absolute and the mean signed error of the numbers that could be read."
+TRAINING_METRICS = ("d_pos", "jsd", "grad_norm")
+
+
+@dataclass(frozen=True)
+class _ScoredLine:
+    line: TableLine
+    summary: Json
+    """The summary of the first seed's evaluation."""
+    comparison: Comparison
+    is_held_out: bool
 
 
 def write_stored_study(study: Json, inputs: Json) -> None:
-    """A study's last job."""
-    graph = Graph(Study.checked(study), Inputs.checked(inputs))
+    """Write the table as a study's last Slurm job. The parameters' names are keys of that job's stored spec."""
+    graph = JobGraph(Study.checked(study), Fingerprints.checked(inputs))
     with lock_folder(Path(graph.study.folder), "study", wait=True):
         write_study(graph)
 
 
-def write_study(graph: Graph) -> Table:
-    """The table in four formats, any map of frame budgets, and the page. Lines that aren't finished are named.
+def write_study(graph: JobGraph) -> ResultTable:
+    """Write the table in four formats, any map of frame budgets, and the page. Unfinished lines are named in a note.
 
     While any results that were finished once are refused, or wait to be checked, the last table stays as it is.
     """
-    plan, folder = graph.study.plan, Path(graph.study.folder)
-    waiting = unfinished(graph.pieces.values())
-    if (folder / "table.json").exists() and any(piece.has_result for piece in waiting):
+    folder = Path(graph.study.folder)
+    todo = unfinished(graph.jobs.values())
+    if (folder / "table.json").exists() and any(job.has_result for job in todo):
         log.warning("The table in %s is left as it was, since not all of its results could be confirmed.", folder)
         stored = StudyTable.read(folder / "table.json")
-        return Table(stored["title"], stored["header"], stored["rows"], stored["notes"])
-    load = cache(Evaluation.load)
-    todo = {piece.name for piece in waiting}
-    scored, rows, unscored = [], [], []
-    for line in graph.lines:
-        if any(piece.name in todo for piece in (*line.evaluations, *line.against)):
-            unscored.append(f"{line.row.name} on {line.test.name} (not finished)")
-            continue
-        seeds, against = ([load(piece.folder) for piece in side] for side in (line.evaluations, line.against))
-        if line.test.where and seeds[0].summary["skipped"] and not _has_group(seeds[0], *line.test.where):
-            unscored.append(f"{line.row.name} on {line.test.name} (all of its videos are missing)")
-            continue
-        scored.append((line, comparison := compare(against or seeds, seeds, where=line.test.where)))
-        rows.append(_cells(plan, line, seeds[0].summary, comparison))
-        if not all(is_held_out(graph, piece, load(piece.folder)) for piece in line.evaluations):
-            rows[-1]["Verdict"] = NOT_HELD_OUT
-    header = [name for name in next(iter(rows), {}) if any(row[name] is not None for row in rows)]
-    header = [name for name in header if name != "Model" or len(graph.study.models) > 1]
-    notes = [f"Models: {', '.join(graph.study.models)}.", *plan.notes, NOTES, *[PAPERS_NOTE] * (PAPERS in header)]
-    notes += [PART_NOTE] * any(_is_part_of_benchmark(load(line.evaluations[0].folder).summary) for line, _ in scored)
-    notes += [LEAK_NOTE] * any(row["Verdict"] == NOT_HELD_OUT for row in rows)
-    notes += [COUNTS_NOTE] * ("Count MAE" in header)
-    notes += [f"Without a score: {'; '.join(unscored)}."] * bool(unscored)
-    table = Table(plan.title, header, [[row[name] for name in header] for row in rows], notes)
+        return ResultTable(stored["title"], stored["header"], stored["rows"], stored["notes"])
+
+    scored, unscored = _score_lines(graph, {job.name for job in todo})
+    table = _make_table(graph.study, scored, unscored)
     table.save(folder / "table")
-    runs = [[piece.name for piece in line.runs] for line, _ in scored]
+    runs = [[job.name for job in each.line.runs] for each in scored]
     write_json(folder / "table.json", {"format_version": FORMAT_VERSION, **asdict(table), "runs": runs})
-    if plan.budget_map and (gains := _gains_by_budget(scored)):
+    if graph.study.plan.budget_map and (gains := _gains_by_budget(scored)):
         save_png(budget_map(gains), folder / "budget-map.png")
     report(folder)
     return table
+
+
+def _score_lines(graph: JobGraph, unfinished_jobs: set[str]) -> tuple[list[_ScoredLine], list[str]]:
+    """The lines that have a score, and a few words on each of the others."""
+    load = cache(Evaluation.load)  # every line needs the base's records
+    scored = []
+    unscored = []
+    for line in graph.lines:
+        title = f"{line.row.name} on {line.spec.name}"
+        if any(job.name in unfinished_jobs for job in (*line.evaluations, *line.against)):
+            unscored.append(f"{title} (not finished)")
+            continue
+        seeds = [load(job.folder) for job in line.evaluations]
+        summary = seeds[0].summary
+        if line.spec.where and summary["skipped"] and not _has_group(summary, *line.spec.where):
+            unscored.append(f"{title} (all of its videos are missing)")
+            continue
+        against = [load(job.folder) for job in line.against]
+        comparison = compare(against or seeds, seeds, where=line.spec.where)  # the base is compared with itself
+        held_out = all(is_held_out(graph, job, load(job.folder)) for job in line.evaluations)
+        scored.append(_ScoredLine(line, summary, comparison, held_out))
+    return scored, unscored
+
+
+def _make_table(study: Study, scored: Sequence[_ScoredLine], unscored: Sequence[str]) -> ResultTable:
+    rows = [_cells(study, each) for each in scored]
+    columns = rows[0] if rows else {}
+    header = [name for name in columns if any(row[name] is not None for row in rows)]
+
+    notes = [f"Models: {', '.join(study.models)}.", *study.plan.notes, COLUMNS_NOTE]
+    if PAPER_COLUMN in header:
+        notes.append(PAPER_NOTE)
+    if any(_is_part_of_benchmark(each.summary) for each in scored):
+        notes.append(PART_NOTE)
+    if not all(each.is_held_out for each in scored):
+        notes.append(LEAK_NOTE)
+    if "Count MAE" in header:
+        notes.append(COUNTS_NOTE)
+    if unscored:
+        notes.append(f"Without a score: {'; '.join(unscored)}.")
+    return ResultTable(study.plan.title, header, [[row[name] for name in header] for row in rows], notes)
 
 
 def _is_part_of_benchmark(summary: Json) -> bool:
@@ -101,64 +129,103 @@ def _is_part_of_benchmark(summary: Json) -> bool:
     return is_part(summary) and summary["benchmark"] != "stategen"
 
 
-def _has_group(evaluation: Evaluation, group: str, value: str) -> bool:
-    return value in evaluation.summary["groups"].get(group, {})
+def _has_group(summary: Json, group: str, value: str) -> bool:
+    return value in summary["groups"].get(group, {})
 
 
-def _gains_by_budget(scored: Sequence[tuple[Line, Comparison]]) -> dict[tuple[int, int], float]:
+def _gains_by_budget(scored: Sequence[_ScoredLine]) -> dict[tuple[int, int], float]:
+    """Δ by student and teacher frames, for the first model on the first evaluation."""
     gains = {}
-    for line, comparison in scored:
-        if line.runs and (line.model, line.test) == (scored[0][0].model, scored[0][0].test):
+    for each in scored:
+        line = each.line
+        first = scored[0].line
+        if line.runs and line.model == first.model and line.spec == first.spec:
             config = read_config(line.runs[0].folder)
-            gains[config["student_frames"], config.get("teacher_frames", 0)] = comparison.delta
+            gains[config["student_frames"], config.get("teacher_frames", 0)] = each.comparison.delta
     return gains
 
 
-def _cells(plan: StudySpec, line: Line, summary: Json, comparison: Comparison) -> dict[str, Cell]:
-    test, scores = line.test, comparison.seed_scores_b
-    axes = {axis.value: axis.score_b for axis in comparison.axes if axis.group in AXES}
-    against_base: dict[str, Cell] = {
-        "Δ": comparison.delta,
-        "Low": comparison.ci_low,
-        "High": comparison.ci_high,
-        "Verdict": comparison.verdict + " (drift to the common answer)" * comparison.prior.drift,
-    }
-    figures = line.row.paper if isinstance(line.row.paper, dict) else {plan.evaluations[0].name: line.row.paper}
-    by_model = figures.get(line.model) if test == plan.evaluations[0] else None
-    return {
-        "Model": line.model,
-        "Row": line.row.name + " (supervised)" * bool(summary.get("supervised") and line.row.name != "supervised"),
-        "Evaluation": test.name,
-        "Data": test.benchmark
-        + " as a stand-in" * test.is_stand_in
-        + (f" ({part})" if (part := coverage(summary)) else ""),
+def _cells(study: Study, scored: _ScoredLine) -> dict[str, Cell]:
+    """One line's cells by column. A column that is None in every line is left out of the table."""
+    line = scored.line
+    comparison = scored.comparison
+    seed_scores = comparison.seed_scores_b
+    axis_scores = {axis.value: axis.score_b for axis in comparison.axes if axis.group in AXES}
+    cells: dict[str, Cell] = {
+        "Model": line.model if len(study.models) > 1 else None,
+        "Row": _row_label(scored),
+        "Evaluation": line.spec.name,
+        "Data": _data_label(scored),
         "n": comparison.n,
-        "Seeds": len(scores) if line.against else None,
+        "Seeds": len(seed_scores) if line.against else None,
         "Score": comparison.score_b,
-        "Spread": stdev(scores) if len(scores) > 1 else None,
-        **(against_base if line.against else dict.fromkeys(against_base)),
-        **{axis.capitalize(): axes.get(axis) for axis in plan.axes},
+        "Spread": stdev(seed_scores) if len(seed_scores) > 1 else None,
+        "Δ": comparison.delta if line.against else None,
+        "Low": comparison.ci_low if line.against else None,
+        "High": comparison.ci_high if line.against else None,
+        "Verdict": _verdict(scored),
+        **{axis.capitalize(): axis_scores.get(axis) for axis in study.plan.axes},
         "Unparsed": round(comparison.unparsed_b),
         "Count MAE": comparison.counts_b["mean_absolute_error"],
         "Count bias": comparison.counts_b["bias"],
         "No-video baseline": comparison.no_video_baseline,
-        **(_baseline_cells(comparison.over_baseline) if plan.baseline_columns else {}),
-        **(_training_cells([run.folder for run in line.runs]) if plan.training_columns else {}),
-        PAPERS: None if _is_part_of_benchmark(summary) else figures.get(test.name, by_model),
     }
+    if study.plan.baseline_columns:
+        margin = comparison.over_baseline
+        cells |= {"Over baseline": margin.delta, "Its low": margin.ci_low, "Its high": margin.ci_high}
+    if study.plan.training_columns:
+        cells |= _training_cells([run.folder for run in line.runs])
+    cells[PAPER_COLUMN] = _papers_figure(study.plan, scored)
+    return cells
 
 
-def _baseline_cells(margin: Difference) -> dict[str, Cell]:
-    return {"Over baseline": margin.delta, "Its low": margin.ci_low, "Its high": margin.ci_high}
+def _row_label(scored: _ScoredLine) -> str:
+    name = scored.line.row.name
+    if scored.summary.get("supervised") and name != "supervised":
+        return f"{name} (supervised)"
+    return name
+
+
+def _data_label(scored: _ScoredLine) -> str:
+    label = scored.line.spec.benchmark
+    if scored.line.spec.is_stand_in:
+        label += " as a stand-in"
+    if part := coverage(scored.summary):
+        label += f" ({part})"
+    return label
+
+
+def _verdict(scored: _ScoredLine) -> str | None:
+    if not scored.is_held_out:
+        return NOT_HELD_OUT
+    if not scored.line.against:
+        return None
+    if scored.comparison.prior.drift:
+        return f"{scored.comparison.verdict} (drift to the common answer)"
+    return scored.comparison.verdict
+
+
+def _papers_figure(plan: StudySpec, scored: _ScoredLine) -> float | None:
+    if _is_part_of_benchmark(scored.summary):
+        return None
+    line = scored.line
+    figures = line.row.paper
+    # A lone figure, or one under a model's name, is for the first evaluation.
+    is_first = line.spec == plan.evaluations[0]
+    if not isinstance(figures, dict):
+        return figures if is_first else None
+    if line.spec.name in figures:
+        return figures[line.spec.name]
+    return figures.get(line.model) if is_first else None
 
 
 def _training_cells(runs: Sequence[Path]) -> dict[str, Cell]:
+    """Each metric's mean and maximum over a run's steps, averaged over the seeds."""
     histories = [Metrics.read_journal(run / "metrics.jsonl") for run in runs]
     cells: dict[str, Cell] = {}
-    for key in TRAINING:
-        series = [
-            values for history in histories if (values := [line[key] for line in history if line.get(key) is not None])
-        ]
-        for name, summarise in (("mean", fmean), ("max", max)):
-            cells[f"{key} {name}"] = fmean(summarise(values) for values in series) if series else None
+    for key in TRAINING_METRICS:
+        curves = [[line[key] for line in history if line.get(key) is not None] for history in histories]
+        curves = [curve for curve in curves if curve]
+        cells[f"{key} mean"] = fmean(map(fmean, curves)) if curves else None
+        cells[f"{key} max"] = fmean(map(max, curves)) if curves else None
     return cells

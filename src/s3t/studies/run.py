@@ -1,4 +1,4 @@
-"""`s3t study`: recipes × seeds × evaluations. Each piece resumes by itself, and all share the cache."""
+"""`s3t study`: recipes × seeds × evaluations. Each job resumes by itself, and all share the cache."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,19 +8,21 @@ from typing import Any
 from s3t import log
 from s3t.errors import S3TError
 from s3t.processes import Processes, world_size
-from s3t.reports.tables import Table
+from s3t.reports.tables import ResultTable
 from s3t.settings import ModelSettings
 from s3t.storage.files import StrPath
 from s3t.storage.folders import lock_folder, pin
-from s3t.studies.forecast import Forecast, forecast
-from s3t.studies.inputs import check_questions, take_stock
-from s3t.studies.layout import Graph, Inputs, Study
+from s3t.studies.fetching import fetch, fetch_model
+from s3t.studies.fingerprints import check_questions, take_fingerprints
+from s3t.studies.forecast import StudyForecast, forecast
+from s3t.studies.graph import Fingerprints, JobGraph
+from s3t.studies.inputs import find_inputs
+from s3t.studies.jobs import StudyJob, unfinished
+from s3t.studies.options import Study
 from s3t.studies.own_methods import locate_methods, refuse_study_in_worker
-from s3t.studies.pieces import Piece, unfinished
 from s3t.studies.results import write_study
-from s3t.studies.scheduling import in_slots, in_this_process, worker_slots
+from s3t.studies.scheduling import run_in_slots, run_in_this_process, worker_slots
 from s3t.studies.slurm import Slurm
-from s3t.studies.supplies import fetch, fetch_model, look_for
 
 
 def study(
@@ -37,43 +39,55 @@ def study(
     workers: int | None = None,
     slurm: Mapping[str, Any] | None = None,
     wait: bool = True,
-) -> Table:
+) -> ResultTable:
     """Run a shipped study or a YAML file, and write its table and report.
 
     `data` has benchmarks' folders by name, and real training clips under "footage". Below the `paper` scale,
     held-out StateGen clips stand in for a benchmark that isn't given. `settings` apply to every run.
 
-    The pieces run in this process, in `workers` processes, or as jobs with the `slurm` options. Without `wait`,
-    this returns once the jobs are submitted, with the table so far. If a piece fails, all that doesn't depend on it
+    The jobs run in this process, in `workers` processes, or on a cluster with the `slurm` options. Without `wait`,
+    this returns once the jobs are submitted, with the table so far. If a job fails, all that doesn't depend on it
     is done before an `S3TError` names it.
     """
     refuse_study_in_worker()
-    options = {"models": models, "scale": scale, "clips": clips, "data": data, "seeds": seeds, "settings": settings}
-    chosen = Study.of(plan, out, options | {"skip_missing": skip_missing})
-    cluster, folder = None if slurm is None else Slurm(slurm), Path(out)
-    is_queued = cluster is not None and not cluster.is_local
-    if world_size() > 1 and (cluster or workers is not None):
-        raise S3TError("--workers and --slurm start their own processes. Run them without a launcher.")
-    if (is_queued and workers is not None) or not (wait or is_queued):
-        raise S3TError("--slurm doesn't go with --workers, and --no-wait goes only with --slurm.")
-    if cluster:
-        cluster.check()
-    slots = [] if workers is None else worker_slots(workers, _model_settings(chosen))
+    chosen = Study.from_arguments(
+        plan,
+        out,
+        models=models,
+        scale=scale,
+        clips=clips,
+        data=data,
+        seeds=seeds,
+        settings=settings,
+        skip_missing=skip_missing,
+    )
+    folder = Path(out)
+    cluster = None if slurm is None else Slurm(slurm)
+    _check_how_to_run(cluster, workers, wait=wait)
+    slots = [] if workers is None else worker_slots(workers, _all_model_settings(chosen))
     processes = Processes(chosen.settings.get("device", "auto"))
-    own_methods = locate_methods(_method_names(chosen)) if cluster or slots else {}
-    graph = Graph(chosen, processes.on_main(lambda: _gather_supplies(chosen)), own_methods)
-    pieces = list(graph.pieces.values())
-    if cluster and is_queued:
-        table = _on_slurm(graph, cluster, wait=wait)
+
+    own_methods = {}
+    if cluster or slots:
+        own_methods = locate_methods(chosen.train_settings(row).method for row in chosen.trained_rows)
+    fingerprints = processes.on_main(lambda: _fetch_inputs(chosen))
+    graph = JobGraph(chosen, fingerprints, own_methods)
+    jobs = list(graph.jobs.values())
+
+    if cluster and not cluster.is_local:
+        table = _run_on_slurm(graph, cluster, wait=wait)
     else:
         with processes.lock_folder(folder, "study"):
             processes.on_main(lambda: _pin(chosen))
             if cluster:
                 slots = [cluster.local_slot(folder)] * (workers or 1)
-            in_slots(unfinished(pieces), slots) if slots else in_this_process(pieces, processes)
+            if slots:
+                run_in_slots(unfinished(jobs), slots)
+            else:
+                run_in_this_process(jobs, processes)
             table = processes.on_main(lambda: write_study(graph))
     if wait:
-        _raise_failures(unfinished(pieces), folder)
+        _raise_failures(unfinished(jobs), folder)
     return table
 
 
@@ -89,65 +103,92 @@ def dry_run_study(
     settings: Mapping[str, Any] | None = None,
     skip_missing: bool = False,
     slurm: Mapping[str, Any] | None = None,
-) -> Forecast:
+) -> StudyForecast:
     """What `study` would do with these arguments, what it would cost, and all that is missing."""
-    options = {"models": models, "scale": scale, "clips": clips, "data": data, "seeds": seeds, "settings": settings}
     with TemporaryDirectory() as empty:
-        chosen = Study.of(plan, out or empty, options | {"skip_missing": skip_missing})
-        return forecast(chosen, on_gpus_elsewhere=slurm is not None and _wants_gpu(chosen) and Slurm(slurm).has_gpus)
+        chosen = Study.from_arguments(
+            plan,
+            out or empty,
+            models=models,
+            scale=scale,
+            clips=clips,
+            data=data,
+            seeds=seeds,
+            settings=settings,
+            skip_missing=skip_missing,
+        )
+        on_cluster_gpus = slurm is not None and _wants_gpu(chosen) and Slurm(slurm).has_gpus
+        return forecast(chosen, on_gpus_elsewhere=on_cluster_gpus)
 
 
-def _model_settings(chosen: Study) -> list[ModelSettings]:
-    model = chosen.models[0]
-    return [chosen.model_settings(model), *(chosen.settings_of(row, model) for row in chosen.plan.rows if not row.soup)]
+def _check_how_to_run(cluster: Slurm | None, workers: int | None, *, wait: bool) -> None:
+    if world_size() > 1 and (cluster or workers is not None):
+        raise S3TError("--workers and --slurm start their own processes. Run them without a launcher.")
+    uses_queue = cluster is not None and not cluster.is_local
+    if (uses_queue and workers is not None) or (not uses_queue and not wait):
+        raise S3TError("--slurm doesn't go with --workers, and --no-wait goes only with --slurm.")
+    if cluster:
+        cluster.check()
 
 
-def _method_names(chosen: Study) -> list[str]:
-    return [chosen.settings_of(row, chosen.models[0]).method for row in chosen.plan.rows if not row.soup]
+def _all_model_settings(chosen: Study) -> list[ModelSettings]:
+    """The settings of the evaluations and of each row, any of which may name a device."""
+    of_rows = [chosen.train_settings(row) for row in chosen.trained_rows]
+    return [chosen.model_settings(chosen.models[0]), *of_rows]
 
 
 def _wants_gpu(chosen: Study) -> bool:
-    return any(each.device != "cpu" for each in _model_settings(chosen))
+    return any(settings.device != "cpu" for settings in _all_model_settings(chosen))
 
 
 def _pin(chosen: Study) -> None:
     pin(Path(chosen.folder), {"study": chosen.plan.title, "scale": chosen.scale})
 
 
-def _gather_supplies(chosen: Study) -> Inputs:
-    """Fetch here what the pieces need, since their nodes may have no network."""
-    (supplies := look_for(chosen)).check()
-    check_questions(chosen, supplies)
+def _fetch_inputs(chosen: Study) -> Fingerprints:
+    """Fetch here what the jobs need, since their nodes may have no network."""
+    inputs = find_inputs(chosen)
+    inputs.check()
+    check_questions(chosen, inputs)
     for model in chosen.models:
         fetch_model(model, chosen.model_settings(model).model_dump(exclude_unset=True))
-    if benchmarks := [name for name in supplies.to_fetch if name not in chosen.models]:
+    if benchmarks := [name for name in inputs.to_fetch if name not in chosen.models]:
         fetch(benchmarks)
-        (supplies := look_for(chosen)).check()
-    return take_stock(chosen, supplies)
+        inputs = find_inputs(chosen)  # only now does it show which videos the Hub lacks
+        inputs.check()
+    return take_fingerprints(chosen, inputs)
 
 
-def _on_slurm(graph: Graph, cluster: Slurm, *, wait: bool) -> Table:
-    """The folder isn't held while the jobs run, so that a second command can follow the same ones."""
-    chosen, folder = graph.study, Path(graph.study.folder)
+def _run_on_slurm(graph: JobGraph, cluster: Slurm, *, wait: bool) -> ResultTable:
+    """The folder isn't locked while the jobs run, so that a second command can follow the same ones."""
+    chosen = graph.study
+    folder = Path(chosen.folder)
     with lock_folder(folder, "study", wait=True):
         _pin(chosen)
-        if todo := unfinished(graph.pieces.values()):
-            arguments = {"study": chosen.model_dump(mode="json"), "inputs": graph.inputs.model_dump(mode="json")}
-            needs = tuple(piece.name for piece in todo)
-            last = Piece(chosen.folder, "table", "table", arguments, needs, own_methods=graph.own_methods)
-            cluster.submit([*todo, last], wants_gpu=_wants_gpu(chosen))
+        todo = unfinished(graph.jobs.values())
+        table_job = StudyJob(
+            study=chosen.folder,
+            name="table",
+            kind="table",
+            arguments={"study": chosen.model_dump(mode="json"), "inputs": graph.fingerprints.model_dump(mode="json")},
+            needs=tuple(job.name for job in todo),
+            own_methods=graph.own_methods,
+        )
+        if todo:
+            cluster.submit([*todo, table_job], wants_gpu=_wants_gpu(chosen))
     if todo and wait:
         log.info("Following the jobs. Ctrl-C cancels them; closing the terminal doesn't.")
-        cluster.wait(todo, last)
+        cluster.wait(todo, table_job)
     with lock_folder(folder, "study", wait=True):
         return write_study(graph)
 
 
-def _raise_failures(todo: Sequence[Piece], folder: Path) -> None:
-    names = {piece.name for piece in todo}
-    if failed := [piece for piece in todo if names.isdisjoint(piece.needs)]:
-        causes = "".join(f"\n\n{piece.name}: {piece.failure}\nLog: {piece.file('log')}" for piece in failed)
+def _raise_failures(todo: Sequence[StudyJob], folder: Path) -> None:
+    names = {job.name for job in todo}
+    failed = [job for job in todo if names.isdisjoint(job.needs)]  # the others never started
+    if failed:
+        causes = "".join(f"\n\n{job.name}: {job.failure}\nLog: {job.file('log')}" for job in failed)
         raise S3TError(
-            f"{len(failed)} of the study's pieces failed, and {len(todo) - len(failed)} that need them did not run."
+            f"{len(failed)} of the study's jobs failed, and {len(todo) - len(failed)} that need them did not run."
             f" The rest is in {folder / 'report.html'}. The same command tries them again.{causes}"
         )

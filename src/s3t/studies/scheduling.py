@@ -1,4 +1,4 @@
-"""Doing a study's pieces on this machine: in this process, or in workers. A failure stops only its dependants."""
+"""Doing a study's jobs on this machine: in this process, or in workers. A failure stops only its dependants."""
 
 import os
 import time
@@ -13,12 +13,14 @@ from s3t.errors import Interrupted, S3TError
 from s3t.processes import Processes
 from s3t.settings import ModelSettings
 from s3t.signals import deferred_signals
-from s3t.studies.pieces import Piece
+from s3t.studies.jobs import StudyJob
 from s3t.studies.worker import Worker
+
+POLL_SECONDS = 0.1
 
 
 class Handle(Protocol):
-    """A piece that is under way."""
+    """A job that is under way."""
 
     def done(self) -> bool:
         """Whether it has ended, well or not."""
@@ -27,80 +29,95 @@ class Handle(Protocol):
         """Ask it to save and end."""
 
 
-Slot = Callable[[Piece], Handle]
-"""Starts a piece. It is given one at a time."""
+Slot = Callable[[StudyJob], Handle]
+"""A place for one job at a time, such as a GPU. Calling it starts the job."""
 
 
-def in_this_process(pieces: Sequence[Piece], processes: Processes) -> None:
-    """One after another. Under a launcher the processes share each piece, and a failure ends them all."""
+def run_in_this_process(jobs: Sequence[StudyJob], processes: Processes) -> None:
+    """Run the jobs in order. Under a launcher the processes share each job, and a failure ends them all."""
     failed: set[str] = set()
-    for number, piece in enumerate(pieces, 1):
-        processes.on_main(piece.prepare)
-        if failed.intersection(piece.needs):
-            failed.add(piece.name)
+    for number, job in enumerate(jobs, 1):
+        processes.on_main(job.prepare)
+        if failed.intersection(job.needs):
+            failed.add(job.name)
             continue
-        log.info("[%d/%d] %s", number, len(pieces), piece.name)
+        log.info("[%d/%d] %s", number, len(jobs), job.name)
         try:
-            with piece.logged():
-                piece.perform() if piece.kind in ("run", "evaluation") else processes.on_main(piece.perform)
+            with job.logged():
+                if job.uses_model:
+                    job.perform()
+                else:
+                    processes.on_main(job.perform)
         except Exception:
             if processes.count > 1:
                 raise
-            log.warning("%s failed: %s", piece.name, piece.failure)
-            failed.add(piece.name)
+            log.warning("%s failed: %s", job.name, job.failure)
+            failed.add(job.name)
 
 
 def worker_slots(count: int, models: Sequence[ModelSettings]) -> list[Slot]:
-    """One for each GPU at most, where there are GPUs."""
+    """Slots for `count` workers. Where there are GPUs, each worker gets one to itself."""
     if count < 1:
         raise S3TError("--workers must be at least 1.")
-    gpus = 0 if all(each.device in ("cpu", "mps") for each in models) else torch.cuda.device_count()
-    if not gpus:
+    wants_gpu = any(settings.device not in ("cpu", "mps") for settings in models)
+    gpu_count = torch.cuda.device_count() if wants_gpu else 0
+    if not gpu_count:
         # Fewer threads would round differently, and so change the table. They must only not spin while they wait.
         return [partial(Worker, environment={"OMP_WAIT_POLICY": "PASSIVE"})] * count
-    if any(each.device_map or ":" in each.device for each in models):
+
+    if any(settings.device_map or ":" in settings.device for settings in models):
         raise S3TError("Each worker gets one GPU. Unset device_map and device, and choose with CUDA_VISIBLE_DEVICES.")
-    if count > gpus:
-        log.warning("There are %d GPUs, so there will be %d workers.", gpus, gpus)
+    if count > gpu_count:
+        log.warning("There are %d GPUs, so there will be %d workers.", gpu_count, gpu_count)
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    names = (visible.split(",") if visible else [str(number) for number in range(gpus)])[: min(count, gpus)]
-    threads = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // len(names)))}
-    return [partial(Worker, environment=threads | {"CUDA_VISIBLE_DEVICES": name.strip()}) for name in names]
+    gpus = visible.split(",") if visible else [str(index) for index in range(gpu_count)]
+    gpus = gpus[: min(count, gpu_count)]
+    threads = str(max(1, torch.get_num_threads() // len(gpus)))
+    return [
+        partial(Worker, environment={"OMP_NUM_THREADS": threads, "CUDA_VISIBLE_DEVICES": gpu.strip()}) for gpu in gpus
+    ]
 
 
-def in_slots(pieces: Sequence[Piece], slots: Sequence[Slot]) -> None:
-    """Start each piece once those that it needs are done. Runs go first, since they take longest."""
-    waiting = {piece.name: piece for piece in sorted(pieces, key=lambda piece: piece.kind != "run")}
-    running: dict[int, tuple[Piece, Handle]] = {}
-    unmet, ended = set(waiting), 0
-    for piece in pieces:
-        piece.prepare()
+def run_in_slots(jobs: Sequence[StudyJob], slots: Sequence[Slot]) -> None:
+    """Start each job once those that it needs are done. Runs go first, since they take longest."""
+    for job in jobs:
+        job.prepare()
+    waiting = sorted(jobs, key=lambda job: job.kind != "run")
+    running: dict[int, tuple[StudyJob, Handle]] = {}  # by the slot's index
+    not_done = {job.name for job in jobs}  # a job that fails stays here, so its dependants never start
+    ended = 0
     with deferred_signals() as signals:
         try:
             while not signals:
-                for slot, (piece, handle) in list(running.items()):
+                for index, (job, handle) in list(running.items()):
                     if handle.done():
-                        del running[slot]
-                        announce(piece, ended := ended + 1, len(pieces))
-                        unmet -= {piece.name} if piece.is_done else set()
-                ready = [piece for piece in waiting.values() if unmet.isdisjoint(piece.needs)]
-                for slot, piece in zip(sorted(set(range(len(slots))) - running.keys()), ready, strict=False):
-                    log.info("Started %s. Log: %s", piece.name, piece.file("log"))
-                    running[slot] = piece, slots[slot](waiting.pop(piece.name))
+                        del running[index]
+                        ended += 1
+                        announce_end(job, ended, len(jobs))
+                        if job.is_done:
+                            not_done.remove(job.name)
+
+                free = [index for index in range(len(slots)) if index not in running]
+                ready = [job for job in waiting if not_done.isdisjoint(job.needs)]
+                for index, job in zip(free, ready, strict=False):
+                    log.info("Started %s. Log: %s", job.name, job.file("log"))
+                    waiting.remove(job)
+                    handle = slots[index](job)
+                    running[index] = (job, handle)
+
                 if not running:
                     return
-                time.sleep(0.1)
+                time.sleep(POLL_SECONDS)
         finally:
             _stop([handle for _, handle in running.values()])
     raise Interrupted("Stopped, and every worker has ended. The same command resumes.", signals[0])
 
 
-def announce(piece: Piece, number: int, total: int) -> None:
-    """That a piece has ended, and how."""
-    if piece.is_done:
-        log.info("[%d/%d] Finished %s", number, total, piece.name)
+def announce_end(job: StudyJob, number: int, total: int) -> None:
+    if job.is_done:
+        log.info("[%d/%d] Finished %s", number, total, job.name)
     else:
-        log.warning("[%d/%d] Not finished: %s", number, total, piece.name)
+        log.warning("[%d/%d] Not finished: %s", number, total, job.name)
 
 
 def _stop(handles: Sequence[Handle]) -> None:
@@ -110,7 +127,7 @@ def _stop(handles: Sequence[Handle]) -> None:
         handle.cancel()
     try:
         while not all(handle.done() for handle in handles):
-            time.sleep(0.1)
+            time.sleep(POLL_SECONDS)
     finally:
         for handle in handles:
             if isinstance(handle, Worker):

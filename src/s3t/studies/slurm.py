@@ -1,6 +1,7 @@
-"""A study's pieces as Slurm jobs, through submitit. A job is known by its name, so the queue is the only record."""
+"""Running a study's jobs on Slurm, through submitit. A job is known by its name, so the queue is the only record."""
 
 import getpass
+import math
 import re
 import shlex
 import shutil
@@ -8,7 +9,6 @@ import signal
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -17,48 +17,64 @@ from s3t import log
 from s3t.errors import Interrupted, S3TError, first_line
 from s3t.signals import deferred_signals
 from s3t.storage.files import Json, digest
-from s3t.studies.pieces import JOBS, Piece
-from s3t.studies.scheduling import Slot, announce
+from s3t.studies.jobs import JOBS, StudyJob
+from s3t.studies.scheduling import POLL_SECONDS, Slot, announce_end
 from s3t.studies.worker import SlurmTask
 
-USUAL_MINUTES, MAX_TIMEOUTS, MAX_POLL_SECONDS = 240, 20, 15
-OTHER_NAMES = {"timeout_min": "time"}
-OURS = ("job_name", "dependency", "output", "error", "signal", "nodes", "ntasks", "ntasks_per_node", "array")
+DEFAULT_MINUTES = 240
+MAX_TIMEOUTS = 20  # how often submitit requeues a job that reaches its time limit
+MAX_SECONDS_BETWEEN_SQUEUES = 15
+RESERVED_OPTIONS = (
+    "job_name",
+    "dependency",
+    "output",
+    "error",
+    "signal",
+    "nodes",
+    "ntasks",
+    "ntasks_per_node",
+    "array",
+)
 
 
 class Slurm:
-    """`options` are sbatch's long options, submitit's `setup` and `signal_delay_s`, and `cluster=local`."""
+    """A cluster. Its `options` are sbatch's long ones, submitit's `setup` and `signal_delay_s`, and `cluster=local`."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         if find_spec("submitit") is None:
             raise S3TError("--slurm needs submitit. Install the `slurm` extra, or `pip install submitit`.")
-        named = {key.lstrip("-").replace("-", "_").removeprefix("slurm_"): str(value) for key, value in options.items()}
-        self.options = {OTHER_NAMES.get(key, key): value for key, value in named.items()}
+        self.options = {_option_name(key): str(value) for key, value in options.items()}
         self.is_local = self.options.get("cluster") == "local"
-        if self.options.get("cluster") in ("local", "slurm"):
+        if self.options.get("cluster") in ("local", "slurm"):  # these two are submitit's, and any other is sbatch's
             del self.options["cluster"]
         if "mem_gb" in self.options:
             self.options["mem"] = self.options.pop("mem_gb") + "G"
-        if taken := [key for key in self.options if key in OURS]:
-            raise S3TError(f"s3t sets the Slurm option '{taken[0]}' itself. Leave it out.")
-        self.minutes = _minutes(self.options.pop("time", str(USUAL_MINUTES)))
-        delay = self.options.pop("signal_delay_s", str(min(120, 20 * self.minutes)))
+        for key in self.options:
+            if key in RESERVED_OPTIONS:
+                raise S3TError(f"s3t sets the Slurm option '{key}' itself. Leave it out.")
+
+        self.minutes = _parse_minutes(self.options.pop("time", str(DEFAULT_MINUTES)))
+        # Slurm warns a job this long before its limit, so that it can save: two minutes, or a third of a short job.
+        default_delay = min(120, 60 * self.minutes // 3)
+        delay = self.options.pop("signal_delay_s", str(default_delay))
         if not delay.isdecimal():
             raise S3TError(f"signal_delay_s must be a whole number of seconds, not '{delay}'.")
         self.signal_delay = int(delay)
 
     def check(self) -> None:
-        """That there is a Slurm to submit to."""
+        """Raise if there is no Slurm to submit to."""
         if not self.is_local and not shutil.which("sbatch"):
             raise S3TError("There is no `sbatch` here. Run this on a login node, or use --workers on this machine.")
 
     @property
     def has_gpus(self) -> bool:
-        """Whether the partition has any. Away from the cluster, it is taken to."""
-        if self.is_local or not shutil.which("sinfo"):
-            return not self.is_local
+        """Whether the partition has GPUs. A dry run away from the cluster supposes that it has."""
+        if self.is_local:
+            return False
+        if not shutil.which("sinfo"):
+            return True
         partition = [f"--partition={self.options['partition']}"] if "partition" in self.options else []
-        return "gpu" in _ask("sinfo", "--noheader", "--format=%G", *partition)
+        return "gpu" in _run_command("sinfo", "--noheader", "--format=%G", *partition)
 
     def local_slot(self, study: Path) -> Slot:
         """submitit's local executor, for trying the jobs out where there is no Slurm."""
@@ -66,98 +82,131 @@ class Slurm:
 
         executor = LocalExecutor(study / JOBS / "slurm", max_num_timeout=MAX_TIMEOUTS)
         executor.update_parameters(timeout_min=self.minutes, signal_delay_s=self.signal_delay, stderr_to_stdout=True)
-        return lambda piece: executor.submit(SlurmTask(piece.file("json")))
+        return lambda job: executor.submit(SlurmTask(job.file("json")))
 
-    def submit(self, pieces: Sequence[Piece], *, wants_gpu: bool) -> None:
-        """Those that aren't in the queue. One that is there is kept, unless it waits for a job that has gone."""
-        queue, wants_gpu = _queue(), wants_gpu and self.has_gpus
-        jobs: dict[str, str] = {}
-        new: set[str] = set()
-        for piece in pieces:
-            job, is_outdated = queue.get(_job_name(piece)), not new.isdisjoint(piece.needs)
-            if job and not is_outdated:
-                jobs[piece.name] = job
-            elif is_outdated or piece.kind == "table" or not piece.is_done:  # it may have ended a moment ago
-                if job:
-                    _ask("scancel", job)
-                piece.prepare()
-                after = [jobs[name] for name in piece.needs if name in jobs]
-                jobs[piece.name] = self._submit(
-                    piece, after, wants_gpu=wants_gpu and piece.kind in ("run", "evaluation")
-                )
-                new.add(piece.name)
-        log.info("Submitted %d jobs. %d were in the queue already.", len(new), len(jobs) - len(new))
+    def submit(self, jobs: Sequence[StudyJob], *, wants_gpu: bool) -> None:
+        """Submit the jobs that aren't in the queue. One that is there stays, unless it waits for one that has gone."""
+        queue = _queue()
+        use_gpus = wants_gpu and self.has_gpus
+        slurm_ids: dict[str, str] = {}  # by the job's name
+        submitted: set[str] = set()
+        for job in jobs:
+            queued_id = queue.get(_slurm_name(job))
+            needs_a_new_job = not submitted.isdisjoint(job.needs)
+            if not needs_a_new_job:
+                if queued_id:
+                    slurm_ids[job.name] = queued_id
+                    continue
+                if job.kind != "table" and job.is_done:  # it ended a moment ago
+                    continue
 
-    def _submit(self, piece: Piece, after: list[str], *, wants_gpu: bool) -> str:
+            if queued_id:
+                _run_command("scancel", queued_id)
+            job.prepare()
+            dependencies = [slurm_ids[name] for name in job.needs if name in slurm_ids]
+            slurm_ids[job.name] = self._submit(job, dependencies, wants_gpu=use_gpus and job.uses_model)
+            submitted.add(job.name)
+        log.info("Submitted %d jobs. %d were in the queue already.", len(submitted), len(slurm_ids) - len(submitted))
+
+    def _submit(self, job: StudyJob, dependencies: list[str], *, wants_gpu: bool) -> str:
         from submitit import SlurmExecutor
 
         options: Json = {"requeue": True, "kill_on_invalid_dep": "yes", **self.options}
         if wants_gpu and not any(key.startswith(("gpus", "gres")) for key in options):
             options["gres"] = "gpu:1"
-        if after:  # the table is written even if something fails
-            options["dependency"] = ":".join(["afterany" if piece.kind == "table" else "afterok", *after])
+        if dependencies:
+            condition = "afterany" if job.kind == "table" else "afterok"  # the table is written even after a failure
+            options["dependency"] = ":".join([condition, *dependencies])
         setup = [options.pop("setup", "")]
         if "cpus_per_task" in options:  # in Slurm 22.05 and 23.02, srun doesn't inherit it from sbatch
             setup.append(f"export SRUN_CPUS_PER_TASK={shlex.quote(options['cpus_per_task'])}")
-        executor = SlurmExecutor(Path(piece.study, JOBS, "slurm"), max_num_timeout=MAX_TIMEOUTS)
+        executor = SlurmExecutor(Path(job.study, JOBS, "slurm"), max_num_timeout=MAX_TIMEOUTS)
         executor.update_parameters(
-            job_name=_job_name(piece),
+            job_name=_slurm_name(job),
             time=self.minutes,
             signal_delay_s=self.signal_delay,
             stderr_to_stdout=True,
             wckey=None,
             setup=setup,
-            additional_parameters={key: value == "true" or value for key, value in options.items()},
+            # submitit writes True as a flag without a value.
+            additional_parameters={key: True if value == "true" else value for key, value in options.items()},
         )
         try:
-            return str(executor.submit(SlurmTask(piece.file("json"))).job_id)
+            return str(executor.submit(SlurmTask(job.file("json"))).job_id)
         except Exception as error:
-            raise S3TError(f"Slurm refused the job for {piece.name}: {first_line(error)}. Check --slurm.") from None
+            raise S3TError(f"Slurm refused the job for {job.name}: {first_line(error)}. Check --slurm.") from None
 
-    def wait(self, pieces: Sequence[Piece], table: Piece) -> None:
-        """Until none is in the queue. Ctrl-C cancels them; if this process dies in any other way, they go on."""
-        left, pause = [*pieces, table], 0.5
+    def wait(self, jobs: Sequence[StudyJob], table_job: StudyJob) -> None:
+        """Wait until none of the jobs is in the queue. Ctrl-C cancels them; they outlive any other end of ours."""
+        left = [*jobs, table_job]
+        ended = 0
+        pause = 0.5
         with deferred_signals() as signals:
             while left and not signals:
-                next_look = time.monotonic() + (pause := min(MAX_POLL_SECONDS, 1.1 * pause))
+                pause = min(MAX_SECONDS_BETWEEN_SQUEUES, 1.1 * pause)
+                next_look = time.monotonic() + pause
                 while time.monotonic() < next_look and not signals:
-                    time.sleep(0.1)
-                with suppress(S3TError):  # a busy controller doesn't always answer
+                    time.sleep(POLL_SECONDS)
+                try:
                     queue = _queue()
-                    for piece in [piece for piece in left if _job_name(piece) not in queue]:
-                        left.remove(piece)
-                        if piece is not table:
-                            announce(piece, sum(each not in left for each in pieces), len(pieces))
+                except S3TError:  # a busy controller doesn't always answer
+                    continue
+                for job in list(left):
+                    if _slurm_name(job) in queue:
+                        continue
+                    left.remove(job)
+                    if job is not table_job:
+                        ended += 1
+                        announce_end(job, ended, len(jobs))
+
         if signal.SIGINT in signals:
             queue = _queue()
-            if jobs := [queue[name] for name in map(_job_name, reversed(left)) if name in queue]:
-                _ask("scancel", *jobs)
-            raise Interrupted(f"Cancelled {len(jobs)} jobs, which save first. The same command resumes.", signal.SIGINT)
+            # Dependants go first, so that none starts when the job before it is cancelled.
+            slurm_ids = [queue[name] for name in map(_slurm_name, reversed(left)) if name in queue]
+            if slurm_ids:
+                _run_command("scancel", *slurm_ids)
+            message = f"Cancelled {len(slurm_ids)} jobs, which save first. The same command resumes."
+            raise Interrupted(message, signal.SIGINT)
         if signals:
             raise Interrupted("The jobs go on. The same command follows them again.", signals[0])
 
 
-def _job_name(piece: Piece) -> str:
-    return f"s3t-{piece.kind}-{digest(piece.folder.resolve())[:12]}"
+def _option_name(key: str) -> str:
+    """One spelling for sbatch's `--cpus-per-task` and submitit's `slurm_cpus_per_task`."""
+    name = key.lstrip("-").replace("-", "_").removeprefix("slurm_")
+    return "time" if name == "timeout_min" else name
+
+
+def _slurm_name(job: StudyJob) -> str:
+    return f"s3t-{job.kind}-{digest(job.folder.resolve())[:12]}"
 
 
 def _queue() -> dict[str, str]:
-    """The ids of this user's jobs that haven't ended, by their names."""
-    lines = _ask("squeue", "--noheader", "--all", f"--user={getpass.getuser()}", "--format=%i %j").splitlines()
-    return {name: job for job, _, name in (line.strip().partition(" ") for line in lines)}
+    """The ids of this user's Slurm jobs that haven't ended, by their names."""
+    output = _run_command("squeue", "--noheader", "--all", f"--user={getpass.getuser()}", "--format=%i %j")
+    queue = {}
+    for line in output.splitlines():
+        slurm_id, _, name = line.strip().partition(" ")
+        queue[name] = slurm_id
+    return queue
 
 
-def _ask(*command: str) -> str:
+def _run_command(*command: str) -> str:
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
         raise S3TError(f"`{command[0]}` failed: {done.stderr.strip()}. Try again once Slurm answers.")
     return done.stdout
 
 
-def _minutes(text: str) -> int:
-    """From any of sbatch's forms of a time limit."""
-    if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?", text)) or not text.strip("0:-"):
+def _parse_minutes(text: str) -> int:
+    """Read any of sbatch's forms of a time limit: M, M:S, H:M:S, D-H, D-H:M or D-H:M:S."""
+    match = re.fullmatch(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?", text)
+    is_zero = not text.strip("0:-")
+    if not match or is_zero:
         raise S3TError(f"Can't read the time limit '{text}'. Write minutes, or as in 4:00:00 or 2-00:00:00.")
-    days, *parts = (int(part or 0) for part in match.groups())
-    hours, minutes, seconds = parts if match[1] or match[4] else (0, *parts[:2])
-    return (days * 24 + hours) * 60 + minutes + -(-seconds // 60)
+    days, *clock = (int(part or 0) for part in match.groups())
+    starts_with_hours = match[1] or match[4]
+    if not starts_with_hours:
+        clock = [0, *clock[:2]]
+    hours, minutes, seconds = clock
+    return (days * 24 + hours) * 60 + minutes + math.ceil(seconds / 60)

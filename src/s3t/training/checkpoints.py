@@ -16,13 +16,14 @@ from s3t.training.settings import TrainSettings
 from s3t.training.state import TrainState, state_of
 
 FORMAT_VERSION = 2
-STATE, OPTIMIZER = "state.json", "optimizer.safetensors"
+STATE = "state.json"
+OPTIMIZER = "optimizer.safetensors"
 
 
 def save_checkpoint(
     run: Path, state: TrainState, adapter: Adapter, optimizer: torch.optim.Optimizer, settings: TrainSettings
 ) -> None:
-    """The folder appears whole or not at all. Then `adapter/` is replaced, and old checkpoints are pruned."""
+    """Write a checkpoint, whole or not at all. Then replace `adapter/`, and prune old checkpoints."""
     moments = {
         f"{name}/{kind}": value.cpu()
         for name, parameter in adapter.tensors().items()
@@ -32,9 +33,10 @@ def save_checkpoint(
     with staged(checkpoint_path(run, state.step)) as draft:
         adapter.write(draft)
         (draft / OPTIMIZER).write_bytes(save(moments))
-        files = {path.name: file_digest(path) for path in sorted(draft.iterdir())}
-        kept = {"step": state.step, "method": state.method, "history_hash": state.history_hash}
-        content = {"state": kept, "files": files}
+        content = {
+            "state": {"step": state.step, "method": state.method, "history_hash": state.history_hash},
+            "files": {path.name: file_digest(path) for path in sorted(draft.iterdir())},
+        }
         write_json(draft / STATE, {"format_version": FORMAT_VERSION, "checksum": digest(content), **content})
     adapter.save(run / "adapter")
     for step in kept_steps(run)[: -settings.keep_last]:
@@ -43,10 +45,11 @@ def save_checkpoint(
 
 
 def latest_state(run: Path) -> TrainState | None:
-    """From the newest checkpoint that is whole. Damaged ones after it are renamed, as their steps come again."""
+    """The state in the newest intact checkpoint. Damaged ones after it are renamed, as their steps come again."""
     damaged = []
     for step in reversed(kept_steps(run)):
-        if (stored := _whole(checkpoint_path(run, step))) is None:
+        stored = _read_if_intact(checkpoint_path(run, step))
+        if stored is None:
             damaged.append(step)
             continue
         state = state_of(run, stored["state"], stored["format_version"])
@@ -58,31 +61,40 @@ def latest_state(run: Path) -> TrainState | None:
     return None
 
 
-def _whole(folder: Path) -> Json | None:
+def _read_if_intact(folder: Path) -> Json | None:
+    """A checkpoint's `state.json`, or None if that or any file that it lists is damaged."""
     try:
         stored = read_json(folder / STATE, max_bytes=2**40)  # version 1 grew with the run
     except S3TError:
         return None
-    if isinstance(stored, dict) and isinstance(stored.get("format_version"), int) and stored["format_version"] > 0:
-        check_version(stored, FORMAT_VERSION, folder)
+    version = stored.get("format_version") if isinstance(stored, dict) else None
+    if isinstance(version, int) and version > 0:
+        check_version(stored, FORMAT_VERSION, folder)  # a newer release's checkpoint isn't damaged, so this raises
     try:
         Checkpoint.check(stored, folder)
     except S3TError:
         return None
-    is_intact = stored["checksum"] == digest({key: stored[key] for key in ("state", "files")})
-    is_intact &= ("history" in stored["state"]) == (stored["format_version"] == 1)
-    files = stored["files"].items() if is_intact else ()
-    is_intact &= all((folder / name).is_file() and file_digest(folder / name) == good for name, good in files)
-    return stored if is_intact else None
+
+    if stored["checksum"] != digest({"state": stored["state"], "files": stored["files"]}):
+        return None
+    # The checksum leaves out the version. Only version 1 has the history in its state.
+    if ("history" in stored["state"]) != (version == 1):
+        return None
+    for name, expected in stored["files"].items():
+        if not (folder / name).is_file() or file_digest(folder / name) != expected:
+            return None
+    return dict(stored)
 
 
 @torch.no_grad()
 def restore(folder: Path, adapter: Adapter, optimizer: torch.optim.Optimizer) -> None:
     """Load a checkpoint's factors and Adam's moments in place."""
     saved = Adapter.load(folder).tensors()
-    positions = {name: position for position, name in enumerate(adapter.tensors())}
     for name, parameter in adapter.tensors().items():
         parameter.copy_(saved[name])
+
+    # The optimizer knows its parameters by position, and the file by name.
+    positions = {name: position for position, name in enumerate(adapter.tensors())}
     moments: dict[int, Json] = {}
     for key, value in load_file(folder / OPTIMIZER).items():
         name, _, kind = key.partition("/")

@@ -16,15 +16,15 @@ from s3t.backbones.loading import check_loadable, open_family, skeleton
 from s3t.engine.loading import uses_fast_path
 from s3t.engine.memory import Footprint, ViewFacts
 from s3t.errors import S3TError
-from s3t.method.base import Method
+from s3t.method.base import Method, Plan
 from s3t.method.turn import Turn
 from s3t.settings import ModelSettings
 from s3t.storage.cache import cap_bytes
 from s3t.storage.files import StrPath
 from s3t.storage.hub import commit_of, has_weights
+from s3t.training.folder import check_run_folder
 from s3t.training.heldout import HeldOut
 from s3t.training.preflight import checked_clips
-from s3t.training.run import check_run_folder
 from s3t.training.settings import TrainSettings
 from s3t.training.starting import earlier_adapter, trainable_parameters
 from s3t.video import Clip, View
@@ -66,7 +66,7 @@ def dry_run(
     method = resolved.new_method()
     pool = checked_clips(resolved, method)
     if resolved.eval_every:
-        HeldOut(resolved, {clip.source_digest for clip in pool})
+        HeldOut(resolved, {clip.source_digest for clip in pool})  # opening the questions checks them
     sizer = Sizer(resolved, choose_device(resolved))
     check_loadable(sizer.family)
     if out is not None:
@@ -78,22 +78,34 @@ class Sizer:
     """One model's shapes, for any number of estimates. `device` need not be in this machine."""
 
     def __init__(self, settings: ModelSettings, device: torch.device) -> None:
-        self.family, self.device = open_family(settings), device
-        is_elsewhere = device.type == "cuda" and not torch.cuda.is_available() and settings.dtype == "auto"
-        self.dtype = torch.bfloat16 if is_elsewhere else choose_dtype(settings, device, self.family.float16_fault)
-        self.shapes, self._describe = skeleton(self.family), cache(partial(_describe, self.family))
+        self.family = open_family(settings)
+        self.device = device
+        is_gpu_elsewhere = device.type == "cuda" and not torch.cuda.is_available()
+        if is_gpu_elsewhere and settings.dtype == "auto":
+            self.dtype = torch.bfloat16
+        else:
+            self.dtype = choose_dtype(settings, device, self.family.float16_fault)
+        self.shapes = skeleton(self.family)  # the model without its weights
+        self._describe = cache(partial(_describe, self.family))
 
     def run(self, settings: TrainSettings, method: Method[Any], pool: Sequence[Clip], clips: int) -> DryRun:
-        """For `clips` clips like the largest in `pool`."""
+        """Estimate a run on so many `clips`, each like the largest in `pool`."""
 
-        def plan_for(clip: Clip) -> Any:
-            return method.largest_plan(Turn(cast(Backbone, None), clip, settings))
+        def plan_for(clip: Clip) -> Plan:
+            return method.largest_plan(Turn(cast(Backbone, None), clip, settings))  # no model is loaded
 
-        most = max(len(view.indices) for _, view in plan_for(max(pool, key=lambda clip: clip.num_frames)).views)
-        plan = plan_for(max(pool, key=lambda clip: (min(clip.num_frames, most), clip.width * clip.height)))
+        # Frames beyond those that a view shows cost nothing, so among clips that have enough, resolution decides.
+        longest = max(pool, key=lambda clip: clip.num_frames)
+        most_frames = max(len(view.indices) for _, view in plan_for(longest).views)
+        largest = max(pool, key=lambda clip: (min(clip.num_frames, most_frames), clip.width * clip.height))
+        plan = plan_for(largest)
+
         trainable = trainable_parameters(self.family, self.shapes, method, earlier_adapter(settings.lora))
         footprint = self.footprint(plan.views, plan.question, clips, trainable)
-        kept = settings.keep_last + settings.steps // (settings.keep_every or settings.eval_every or 2**63)
+        checkpoints = settings.keep_last
+        if kept_every := settings.keep_every or settings.eval_every:
+            checkpoints += settings.steps // kept_every
+        adapter_bytes = 4 * footprint.trainable  # in float32
         return DryRun(
             clips=clips,
             device=self.device.type,
@@ -101,20 +113,21 @@ class Sizer:
             views=list(footprint.views),
             trainable=trainable,
             memory_gb={cause: size / 1e9 for cause, size in method.memory(footprint).items()},
-            cache_gb=method.cache_bytes(footprint) * settings.cache / 1e9,
+            cache_gb=method.cache_bytes(footprint) / 1e9 if settings.cache else 0.0,
             cache_cap_gb=cap_bytes() / 1e9,
             flops=method.flops(footprint, settings.steps),
-            disk_gb=4 * footprint.trainable * (1 + 3 * kept) / 1e9,  # a checkpoint has Adam's two moments too
+            disk_gb=adapter_bytes * (1 + 3 * checkpoints) / 1e9,  # a checkpoint has Adam's two moments too
             lacks_weights=not commit_of(self.family.folder) and not has_weights(self.family.folder),
         )
 
     def footprint(
         self, views: Sequence[tuple[str, View]], question: str, clips: int, trainable: Mapping[str, int]
     ) -> Footprint:
-        """Refuses a view that is over the model's context."""
+        """The sizes of these views in this model. A view that is over the model's context is refused."""
         facts = [self._describe(role, view, question) for role, view in views]
         context = getattr(self.family.config.get_text_config(), "max_position_embeddings", 2**31)
-        if (longest := max(view.tokens for view in facts)) >= context:
+        longest = max(view.tokens for view in facts)
+        if longest >= context:
             raise S3TError(f"A prompt takes {longest} tokens, over the context of {context}. Use fewer frames.")
         return Footprint(
             self.family,
@@ -133,6 +146,6 @@ def _describe(family: Family, role: str, view: View, question: str) -> ViewFacts
     with named_failure(f"The processor of '{family.settings.model}' fails on {view.clip.name}"):
         inputs = family.process(view, family.as_text(question))
     family.check_size(inputs)
-    ids = inputs["input_ids"][0]
-    visual = int(torch.isin(ids, torch.tensor(family.visual_ids)).sum())
-    return ViewFacts(role, view.indices, family.frame_size(inputs), visual, len(ids))
+    token_ids = inputs["input_ids"][0]  # [tokens]
+    visual_tokens = int(torch.isin(token_ids, torch.tensor(family.visual_ids)).sum())
+    return ViewFacts(role, view.indices, family.frame_size(inputs), visual_tokens, len(token_ids))

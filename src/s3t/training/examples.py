@@ -15,30 +15,33 @@ EXAMPLES = "examples.json"
 
 
 def has_examples(run: Path, step: int) -> bool:
-    """Whether they are of this step's adapter."""
+    """Whether the run's examples were made with this step's adapter."""
     return (run / EXAMPLES).exists() and Examples.read(run / EXAMPLES)["step"] == step
 
 
 def write_examples(run: Path, trainer: Trainer) -> None:
-    """For the clips of the first steps, with the base and with the adapter."""
-    model, method, settings = trainer.model, trainer.method, trainer.settings
+    """Ask about the clips of the first steps, with the base and with the adapter."""
+    model = trainer.model
+    settings = trainer.settings
 
     def reply(view: View, role: Role, question: str) -> str:
-        (tokens,) = decode_replies(model, [Request(model.prefill(view, role), question)], settings.max_answer_tokens)
+        request = Request(model.prefill(view, role), question)
+        (tokens,) = decode_replies(model, [request], settings.max_answer_tokens)
         return model.text(tokens)
 
     examples = []
-    for step in range(1, min(settings.examples, len(trainer.clips), trainer.state.step) + 1):
+    count = min(settings.examples, len(trainer.clips), trainer.state.step)
+    for step in range(1, count + 1):
         turn = trainer.turn(step)
-        plan = method.plan(turn)
+        plan = trainer.method.plan(turn)
         probe = plan.question
         views = [
             {
                 "role": role,
                 "frames": len(view.indices),
                 "strip": data_uri(strip(view, 96)),
-                "before": reply(view, Role.REFERENCE, probe),
-                "after": reply(view, Role.TEACHER, probe),
+                "before": reply(view, Role.REFERENCE, probe),  # without the adapter
+                "after": reply(view, Role.TEACHER, probe),  # with it, and without dropout
             }
             for role, view in plan.views
         ]

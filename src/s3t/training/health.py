@@ -17,8 +17,9 @@ def was_skipped(line: Json) -> bool:
 
 def symptoms(history: Sequence[Json], method: Method[Any]) -> list[str]:
     """The warnings that the run has earned by now."""
-    skipped = [line["step"] for line in history[-1:] if was_skipped(line)]
-    found = [f"Step {step} had a non-finite loss or gradient, and was left out." for step in skipped]
+    found = []
+    if history and was_skipped(history[-1]):
+        found.append(f"Step {history[-1]['step']} had a non-finite loss or gradient, and was left out.")
     return found + method.symptoms(history)
 
 

@@ -20,18 +20,24 @@ class HeldOut:
         self.benchmark = find_benchmark(settings.eval_benchmark)
         self.frames = settings.eval_frames or settings.student_frames
         self.videos = open_videos(self.benchmark.questions(settings.eval_data), skip_missing=settings.skip_bad)
-        self.skips = settings.skip_bad
+        self.skip_missing = settings.skip_bad
         asked = [(clip.digest, each.prompt, each.answer) for clip, questions in self.videos for each in questions]
         self.identity = digest(asked, self.frames)[:16]
         if seen := sum(clip.source_digest in trained_on for clip, _ in self.videos):
             log.warning("%d clips of eval_data are also trained on, so its scores are not held out.", seen)
 
     def score(self, model: Backbone, step: int, processes: Processes) -> Json:
-        """The score and the no-video baseline with the adapter as it is, from every process's share of the videos."""
-        share, limit = slice(processes.rank, None, processes.count), self.benchmark.max_new_tokens
-        mine = list(
-            answer(model, self.benchmark, self.videos, self.frames, limit, share=share, skip_missing=self.skips)
+        """Score the adapter as it is, beside the no-video baseline. Each process answers a shard of the videos."""
+        shard = slice(processes.rank, None, processes.count)
+        limit = self.benchmark.max_new_tokens
+        mine = answer(
+            model, self.benchmark, self.videos, self.frames, limit, shard=shard, skip_missing=self.skip_missing
         )
-        records = with_baseline([record for shard in processes.gather(mine) for record in shard])
-        means = {key: 100 * fmean(record[key] for record in records) for key in ("score", "baseline")}
-        return {"step": step, "n": len(records), **means, "data": self.identity}
+        records = with_baseline([record for of_process in processes.gather(list(mine)) for record in of_process])
+        return {
+            "step": step,
+            "n": len(records),
+            "score": 100 * fmean(record["score"] for record in records),
+            "baseline": 100 * fmean(record["baseline"] for record in records),
+            "data": self.identity,
+        }

@@ -1,5 +1,6 @@
 """Stepping, recording and saving until the run is done or told to stop."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from s3t import log
@@ -16,57 +17,64 @@ from s3t.training.tracking import trackers
 from s3t.training.trainer import Trainer
 from s3t.video import UnusableClip
 
-SHOWN = {"loss": "loss", "d_pos": "d_pos", "d_ref": "d_ref", "beta": "β"}
+STATUS_METRICS = {"loss": "loss", "d_pos": "d_pos", "d_ref": "d_ref", "beta": "β"}
 
 
 def run_steps(run: Path, trainer: Trainer, held_out: HeldOut | None) -> None:
-    """A signal lets the step finish and be saved, and then raises `Interrupted`."""
-    settings, state, processes = trainer.settings, trainer.state, trainer.processes
+    """Train to the run's last step. A signal lets the step finish and be saved, and then raises `Interrupted`."""
+    settings = trainer.settings
+    state = trainer.state
+    processes = trainer.processes
     warned: set[str] = set()
     with (
         trackers(run, settings, state.step, is_main=processes.is_main) as send,
         deferred_signals(may_repeat=processes.count > 1) as signals,
     ):
+        if held_out and state.step == 0:
+            _evaluate(run, trainer, held_out, send)
 
-        def evaluate() -> None:
-            if held_out and settings.eval_every and state.step % settings.eval_every == 0:
-                line = held_out.score(trainer.model, state.step, processes)
-                if state.held_out and state.held_out[-1].get("data", line["data"]) != line["data"]:
-                    log.warning(
-                        "The held-out questions or frames have changed, so step %d starts a new curve.", state.step
-                    )
-                state.held_out.append(line)
-                send({"step": state.step, "held_out_score": line["score"]})
-                if processes.is_main:
-                    write_lines(run / HELD_OUT, state.held_out)
-                    save_png(held_out_plot(state.held_out), run / "held_out.png")
-
-        if state.step == 0:
-            evaluate()
         steps = range(state.step + 1, settings.steps + 1)
         for step in track(steps, "Training", settings.steps, state.step, lambda: _status(state.history[-1])):
             try:
                 line = trainer.step()
             except UnusableClip:
-                processes.on_main(lambda: _save(run, trainer) if state.journalled < state.step else None)
+                if processes.on_main(lambda: state.journalled < state.step):  # only that process knows what is saved
+                    processes.on_main(lambda: _save(run, trainer))
                 raise
+
             send(line)
             if processes.is_main:
                 append_line(run / METRICS, line)
             for symptom in set(symptoms(state.history, trainer.method)) - warned:
                 log.warning(symptom)
                 warned.add(symptom)
-            evaluate()
-            stop = max(processes.gather(max(signals, default=0)))
-            if stop or step == settings.steps or step % settings.checkpoint_every == 0 or settings.keeps(step):
+            if held_out and settings.eval_every and step % settings.eval_every == 0:
+                _evaluate(run, trainer, held_out, send)
+
+            # If any process has had a signal, all stop at this step.
+            stop_signal = max(processes.gather(max(signals, default=0)))
+            is_due = step == settings.steps or step % settings.checkpoint_every == 0 or settings.keeps(step)
+            if stop_signal or is_due:
                 processes.on_main(lambda: _save(run, trainer))
             check_alive(state.history)
-            if stop:
-                raise Interrupted(f"Stopped and saved at step {step}. The same command resumes.", stop)
+            if stop_signal:
+                raise Interrupted(f"Stopped and saved at step {step}. The same command resumes.", stop_signal)
+
+
+def _evaluate(run: Path, trainer: Trainer, held_out: HeldOut, send: Callable[[Json], None]) -> None:
+    state = trainer.state
+    line = held_out.score(trainer.model, state.step, trainer.processes)
+    if state.held_out and state.held_out[-1].get("data", line["data"]) != line["data"]:
+        log.warning("The held-out questions or frames have changed, so step %d starts a new curve.", state.step)
+    state.held_out.append(line)
+    send({"step": state.step, "held_out_score": line["score"]})
+    if trainer.processes.is_main:
+        write_lines(run / HELD_OUT, state.held_out)
+        save_png(held_out_plot(state.held_out), run / "held_out.png")
 
 
 def _status(line: Json) -> str:
-    numbers = (f"{name} {line[key]:.3g}" for key, name in SHOWN.items() if line.get(key) is not None)
+    numbers = (f"{name} {line[key]:.3g}" for key, name in STATUS_METRICS.items() if line.get(key) is not None)
     return "  ".join([*numbers, f"answer {line['answer'][:80]!r}"])
 
 

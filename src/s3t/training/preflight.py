@@ -18,8 +18,9 @@ LONGEST_WHOLE_CLIP = 600  # in seconds. Twelve frames of it are nearly a minute 
 
 
 def check_launch(settings: TrainSettings) -> None:
-    """That the processes can share a step, and that the trackers are installed."""
-    if settings.clips_per_step % (processes := world_size()):
+    """Raise unless the processes can share a step equally, and the trackers are installed."""
+    processes = world_size()
+    if settings.clips_per_step % processes:
         raise S3TError(
             f"clips_per_step is {settings.clips_per_step}, which {processes} processes can't share equally."
             f" Pass --set clips_per_step={processes} (or a multiple), or start fewer processes."
@@ -46,7 +47,8 @@ def checked_clips(
 ) -> list[Clip]:
     """The clips that the method will train on, once they and the launch have passed every check."""
     check_launch(settings)
-    clips = method.choose_clips(None if settings.clips is None else load_pool(settings.clips, settings, index))
+    pool = None if settings.clips is None else load_pool(settings.clips, settings, index)
+    clips = method.choose_clips(pool)
     if checks_lengths and not takes_questions({"method": settings.method}):  # there the questions set the windows
         check_lengths(clips, settings)
     if groups := duplicates(clips):

@@ -3,7 +3,6 @@
 import inspect
 import json
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,52 +22,70 @@ def prepare(run: Path, trainer: Trainer, pinned: Json) -> dict[str, Any]:
 
     Call it before a checkpoint is restored, so that a note is the same whenever it is taken.
     """
-    work, processes = trainer.method.prepare, trainer.processes
-    if work is None:
+    take_note = trainer.method.prepare
+    if take_note is None:
         return {}
-    settings = {name: value for name, value in pinned.items() if name != "model" and (name, value) != ("prepare", None)}
-    key = digest(settings, pinned["model"])
-    lines = processes.on_main(lambda: [line for line in Note.read_journal(run / PREPARED) if _holds(line, key)])
-    processes.on_main(lambda: write_lines(run / PREPARED, lines))
-    done = {line["clip"] for line in lines}
+    processes = trainer.processes
+    journal = run / PREPARED
+    key = _key_of(pinned)
+    still_valid = processes.on_main(lambda: [line for line in Note.read_journal(journal) if _is_valid(line, key)])
+    processes.on_main(lambda: write_lines(journal, still_valid))
+
+    done = {line["clip"] for line in still_valid}
     todo = [clip for clip in trainer.clips if clip.name not in done]
-    rounds = range(0, len(todo), processes.count)
-    for start in track(rounds, "Preparing", len(rounds)):
-        mine = todo[start : start + processes.count][processes.rank : processes.rank + 1]
-        notes = [_line(key, clip.name, work(Turn(trainer.model, clip, trainer.settings))) for clip in mine]
-        for line in (line for shard in processes.gather(notes) for line in shard):
-            if processes.is_main:
-                append_line(run / PREPARED, line)
-    return processes.on_main(lambda: {line["clip"]: line["note"] for line in Note.read_journal(run / PREPARED)})
+    starts = range(0, len(todo), processes.count)
+    for start in track(starts, "Preparing", len(starts)):  # in each round, every process takes one clip
+        line = None
+        if start + processes.rank < len(todo):
+            clip = todo[start + processes.rank]
+            line = _line(key, clip.name, take_note(Turn(trainer.model, clip, trainer.settings)))
+        for gathered in processes.gather(line):
+            if gathered and processes.is_main:
+                append_line(journal, gathered)
+    return processes.on_main(lambda: {line["clip"]: line["note"] for line in Note.read_journal(journal)})
+
+
+def _key_of(pinned: Json) -> str:
+    settings = dict(pinned)
+    model = settings.pop("model")
+    if settings.get("prepare") is None:
+        settings.pop("prepare", None)  # so that the notes of runs from before this key stay valid
+    return digest(settings, model)
 
 
 def _line(key: str, clip: str, note: Any) -> Json:
-    note = json.loads(json.dumps(note))
+    note = json.loads(json.dumps(note))  # as it will be read back
     return {"key": key, "clip": clip, "note": note, "checksum": digest(clip, note)[:8]}
 
 
-def _holds(line: Json, key: str) -> bool:
+def _is_valid(line: Json, key: str) -> bool:
     """A note can be anything, so only its checksum shows damage. The first release wrote none."""
     checksum = _line(key, line["clip"], line["note"])["checksum"]
     return bool(line["key"] == key and line.get("checksum", checksum) == checksum)
 
 
 def identity_of(work: Callable[..., Any] | None) -> str | None:
-    """For a user's own function: its name, and a hash of its source and of the plain values bound to it.
+    """The fingerprint of a user's own function: its name, and a hash of its source and the plain values bound to it.
 
-    None for s3t's own, which the settings name.
+    It is None for s3t's own functions, which the settings name.
     """
-    bound: list[Any] = []
+    bound_values: list[Any] = []
     while isinstance(work, partial):
-        bound, work = [*bound, *work.args, *work.keywords.values()], work.func
+        bound_values += [*work.args, *work.keywords.values()]
+        work = work.func
     if work is None or getattr(work, "__module__", "").startswith("s3t."):
         return None
+
     function = work if inspect.isroutine(work) else type(work).__call__
-    source: object = [function.__code__.co_names, _plain(function.__code__.co_consts)]
-    with suppress(OSError):  # a function that was typed at a prompt has none
+    source: object
+    try:
         source = inspect.getsource(function)
-    bound += [*(function.__defaults__ or ()), *inspect.getclosurevars(function).nonlocals.values()]
-    return f"own:{getattr(work, '__name__', type(work).__name__)}:{digest(source, _plain(bound))[:8]}"
+    except OSError:  # a function that was typed at a prompt has none
+        source = [function.__code__.co_names, _plain(function.__code__.co_consts)]
+    bound_values += function.__defaults__ or ()
+    bound_values += inspect.getclosurevars(function).nonlocals.values()
+    name = getattr(work, "__name__", type(work).__name__)
+    return f"own:{name}:{digest(source, _plain(bound_values))[:8]}"
 
 
 def _plain(values: Any) -> list[object]:

@@ -1,7 +1,6 @@
 """Which clip each step gets, and planning steps ahead. Both follow from the seed, so nothing here needs saving."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import lru_cache
 from random import Random
 from typing import Any
@@ -13,13 +12,13 @@ from s3t.video import Clip
 
 
 def clip_at(clips: Sequence[Clip], seed: int, visit: int) -> Clip:
-    """Visits count from 0. Each epoch shows every clip once, in an order of its own."""
-    epoch, place = divmod(visit, len(clips))
-    return clips[_shuffled(len(clips), seed, epoch)[place]]
+    """The clip of a visit, counted from 0. Each epoch shows every clip once, in an order of its own."""
+    epoch, position = divmod(visit, len(clips))
+    return clips[_shuffled(len(clips), seed, epoch)[position]]
 
 
 def turn_seed(seed: int, step: int, slot: int) -> int:
-    """The same whichever process takes the slot."""
+    """The seed for one clip of a step. It is the same whichever process takes the slot."""
     return int(digest(seed, step, slot)[:15], 16)
 
 
@@ -33,6 +32,8 @@ class _NotYet(BaseException):
 
 
 class _EarlyTurn(Turn[Any]):
+    """A turn of the next step, which raises if a plan looks at what the present step will still change."""
+
     is_early = True
 
     def __getattribute__(self, name: str) -> Any:
@@ -42,11 +43,11 @@ class _EarlyTurn(Turn[Any]):
 
 
 def plan_early(method: Method[Any], turn: Turn[Any]) -> Plan | None:
-    """None if the plan must wait for its turn. So must one that fails, which then stops the step that it belongs to."""
+    """Plan the next step's turn, so that its frames can be prefetched. None if the plan must wait for its turn."""
     early = _EarlyTurn(**vars(turn))
     try:
-        with suppress(_NotYet, Exception):
-            return method.plan(early)
+        return method.plan(early)
+    except (_NotYet, Exception):  # a plan that fails is made again, and then stops the step that it belongs to
         return None
     finally:
-        vars(early)["is_early"] = False
+        vars(early)["is_early"] = False  # the plan may hold on to the turn, which is frozen

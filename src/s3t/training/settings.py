@@ -25,20 +25,22 @@ Trackers = Annotated[
 
 # A resumed run may change these. The model and the clips are held to their hashes instead of their names.
 FREE_ON_RESUME = {
-    *("steps", "checkpoint_every", "keep_last", "keep_every", "trackers", "examples", "recipe", "skip_bad"),
-    *("eval_every", "eval_data", "eval_benchmark", "eval_frames", "model", "revision", "clips", "dtype"),
-    *("trust_remote_code", "device", "device_map", "gradient_checkpointing", "cache", "fast_path"),
+    *("steps", "recipe", "skip_bad", "trackers", "examples"),
+    *("checkpoint_every", "keep_last", "keep_every"),
+    *("eval_every", "eval_data", "eval_benchmark", "eval_frames"),
+    *("model", "revision", "clips", "dtype", "trust_remote_code"),
+    *("device", "device_map", "gradient_checkpointing", "cache", "fast_path"),
 }
 
 
 class OptimizerSettings(Schema):
-    """AdamW's, with a rate that is constant unless it warms up or decays."""
+    """AdamW's settings. The learning rate is constant unless it warms up or decays."""
 
     lr: float = Field(default=1.5e-5, gt=0)
     weight_decay: float = Field(default=0.01, ge=0)
     grad_clip: float = Field(default=1.0, gt=0)
     half_life: int | None = Field(default=None, ge=1)
-    """Of the rate, in steps. It doesn't depend on the run's length, so a run can be extended."""
+    """The steps in which the rate halves. It doesn't depend on the run's length, so a run can be extended."""
     linear_decay: bool = False
     """Whether the rate falls in a line toward 0 at the run's last step."""
     warmup: int = Field(default=0, ge=0)
@@ -61,7 +63,9 @@ class OptimizerSettings(Schema):
             return self.lr
         if self.linear_decay:
             return self.lr * max(0, total_steps - steps_taken) / max(1, total_steps - decay_start)
-        return self.lr * math.pow(0.5, (steps_taken - decay_start) / (self.half_life or math.inf))
+        if self.half_life:
+            return self.lr * math.pow(0.5, (steps_taken - decay_start) / self.half_life)
+        return self.lr
 
 
 class TrainSettings(MethodSettings, PoolSettings, ModelSettings):
@@ -80,27 +84,27 @@ class TrainSettings(MethodSettings, PoolSettings, ModelSettings):
     eval_data: str | None = None
     eval_benchmark: str = "stategen"
     eval_frames: FrameCount | None = None
-    """The student's, unless given."""
+    """By default, `student_frames`."""
     examples: int = Field(default=2, ge=0)
     """Clips whose views and answers are kept for the report."""
     trackers: Trackers = ()
 
     @model_validator(mode="after")
-    def _is_possible(self) -> Self:
+    def _check_held_out(self) -> Self:
         if bool(self.eval_every) != bool(self.eval_data):
             raise ValueError("eval_every and eval_data go together. Set both, with held-out questions, or neither")
         return self
 
     @classmethod
     def resolve(cls, recipe: StrPath, overrides: Mapping[str, Any] | None, **given: object) -> Self:
-        """The recipe, then the overrides, then the arguments that aren't None."""
+        """Layer the recipe, then the overrides, then the arguments that aren't None."""
         loaded = load_recipe(recipe)
         arguments = {key: str(value) for key, value in given.items() if value is not None}
         return cls.build({"recipe": loaded.name}, loaded.settings, overrides or {}, arguments)
 
     @classmethod
     def checked(cls, values: Mapping[str, Any]) -> Self:
-        """Only the chosen method's settings are kept, and only its rules apply."""
+        """Validate with the chosen method's settings mixed in. Other methods' keys are dropped."""
         method = method_of(values)
         joined = _joined(method.Settings)
         return cast(Self, super(TrainSettings, joined).checked(without_other_methods(values, method)))
@@ -119,16 +123,17 @@ class TrainSettings(MethodSettings, PoolSettings, ModelSettings):
         return is_supervised(values) or has_question_file
 
     def of_model(self) -> ModelSettings:
-        """The model's own, for evaluating it as it was trained."""
+        """The model's settings alone, for evaluating it as it was trained."""
         return ModelSettings.build(self.model_dump(include=set(ModelSettings.model_fields), exclude_unset=True))
 
     def shareable(self) -> Json:
-        """All of them but `trust_remote_code`, which is for whoever runs the command to decide."""
+        """All settings but `trust_remote_code`, which is for whoever runs the command to decide."""
         return self.model_dump(mode="json", exclude={"trust_remote_code"})
 
     def pinned(self) -> Json:
         """The settings that a resumed run may not change."""
-        return self.model_dump(mode="json", exclude={*FREE_ON_RESUME, *method_of({"method": self.method}).movable})
+        method = method_of({"method": self.method})
+        return self.model_dump(mode="json", exclude={*FREE_ON_RESUME, *method.movable})
 
     def keeps(self, step: int) -> bool:
         """Whether this step's checkpoint stays when later ones come."""
@@ -137,5 +142,6 @@ class TrainSettings(MethodSettings, PoolSettings, ModelSettings):
 
 @cache
 def _joined(method_settings: type[MethodSettings]) -> type[TrainSettings]:
+    """A subclass of `TrainSettings` that has one method's settings too."""
     bases = (TrainSettings,) if method_settings is MethodSettings else (method_settings, TrainSettings)
     return type(TrainSettings.__name__, bases, {"__module__": __name__})

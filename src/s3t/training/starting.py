@@ -20,6 +20,7 @@ def layers_to_train(method: Method[Any], family: Family, model: nn.Module) -> di
     if not targets:
         return layers
 
+    # A target names a layer or its parent, as `q_proj` or `self_attn` do in `layers.0.self_attn.q_proj`.
     known = sorted({part for path in layers for part in path.split(".")[-2:] if not part.isdigit()})
     if unknown := sorted(targets.difference(known)):
         hint = suggestion(unknown[0], known)
@@ -33,7 +34,7 @@ def layers_to_train(method: Method[Any], family: Family, model: nn.Module) -> di
 
 
 def earlier_adapter(settings: LoraSettings) -> Adapter | None:
-    """The one that `lora.start_from` names, if any."""
+    """The adapter that `lora.start_from` names, if any."""
     if settings.start_from is None:
         return None
     try:
@@ -58,11 +59,11 @@ def inherited_origin(own: Json, earlier: Json) -> Json:
 def trainable_parameters(
     family: Family, model: nn.Module, method: Method[Any], start: Adapter | None
 ) -> dict[str, int]:
-    """By part of the model, of which the projector is all outside the blocks. Layers in `start` have its rank."""
+    """The LoRA parameters in each part of the model. All outside the blocks counts as the projector."""
     adapted = layers_to_train(method, family, model)
     if start:
         start.check_fits(model)
-    ranks = {name: factors.rank for name, factors in start.factors.items()} if start else {}
+    ranks = {name: factors.rank for name, factors in start.factors.items()} if start else {}  # else lora.rank
     parts = dict.fromkeys(family.lora_layers(model, vision=False), "language model")
     parts |= dict.fromkeys(family.lora_layers(model, vision=True), "vision blocks")
     counts = {"language model": 0, "vision blocks": 0, "projector": 0}

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from s3t import log
@@ -11,7 +11,9 @@ from s3t.errors import S3TError
 from s3t.storage.files import Json, digest, sync, write_lines
 from s3t.storage.formats import HeldOutScore, HistoryEntry, Metrics
 
-METRICS, HELD_OUT, HISTORY = "metrics.jsonl", "held_out.jsonl", ".history.jsonl"
+METRICS = "metrics.jsonl"
+HELD_OUT = "held_out.jsonl"
+HISTORY = ".history.jsonl"  # the metrics again, with each step's drafts
 
 Draft = tuple[str, str, list[int]]
 """A clip's name, a question, and the answer's tokens."""
@@ -22,11 +24,11 @@ class TrainState:
     """A checkpoint holds `method` and a hash of the history. The history itself is a journal beside the checkpoints."""
 
     method: Json = field(default_factory=dict)
-    """The method's own, such as β."""
+    """The method's own state, such as β."""
     history: list[Json] = field(default_factory=list)
     held_out: list[Json] = field(default_factory=list)
     drafts: dict[str, dict[str, list[int]]] = field(default_factory=dict)
-    """By clip and question. In bf16 a draft can tip a near tie, so an exact resume needs them."""
+    """The last answers by clip and question. In bf16 a draft can tip a near tie, so an exact resume needs them."""
     history_hash: str = ""
     _drafts_by_step: list[list[Draft]] = field(default_factory=list)
     journalled: int = 0
@@ -34,11 +36,11 @@ class TrainState:
 
     @property
     def step(self) -> int:
-        """How many have been taken."""
+        """The number of steps taken."""
         return len(self.history)
 
     def add(self, line: Json, drafts: Iterable[Draft] = ()) -> None:
-        """One more step."""
+        """Record one more step."""
         self.history.append(line)
         self.history_hash = digest(self.history_hash, line)
         self._drafts_by_step.append(list(drafts))
@@ -65,25 +67,47 @@ class TrainState:
 
 
 def state_of(run: Path, stored: Json, version: int) -> TrainState:
-    """From a checkpoint's `state`. Version 1 held the whole history itself."""
-    if version == 1:
-        history, held_out, drafts = (stored.pop(name) for name in ("history", "held_out", "drafts"))
-        state = TrainState(stored, held_out=held_out)
-        for line in history[:-1]:
-            state.add(line)
-        state.add(history[-1], [(clip, *each) for clip, own in drafts.items() for each in own.items()])
-        return replace(state, journalled=state.step)
+    """Rebuild the state from a checkpoint's `state` and the run's journals."""
+    state = _from_version_1(stored) if version == 1 else _from_journals(run, stored)
+    state.journalled = state.step
+    return state
+
+
+def _from_journals(run: Path, stored: Json) -> TrainState:
     held_out = [line for line in HeldOutScore.read_journal(run / HELD_OUT) if line["step"] <= stored["step"]]
-    for name, schema in ((HISTORY, HistoryEntry), (METRICS, Metrics)):
-        state = TrainState(stored["method"], held_out=held_out)
-        with suppress(S3TError):
-            for entry in schema.read_journal(run / name, stored["step"]):
-                state.add(*((entry["metrics"], entry["drafts"]) if name == HISTORY else (entry,)))
-        if state.history_hash == stored["history_hash"]:
-            if name != HISTORY:
-                log.warning("%s is damaged or missing, so the run's history is taken from %s.", run / HISTORY, name)
-            return replace(state, journalled=state.step)
+
+    state = TrainState(stored["method"], held_out=held_out)
+    with suppress(S3TError):
+        for entry in HistoryEntry.read_journal(run / HISTORY, stored["step"]):
+            state.add(entry["metrics"], entry["drafts"])
+    if state.history_hash == stored["history_hash"]:
+        return state
+
+    state = TrainState(stored["method"], held_out=held_out)
+    with suppress(S3TError):
+        for line in Metrics.read_journal(run / METRICS, stored["step"]):
+            state.add(line)
+    if state.history_hash == stored["history_hash"]:
+        log.warning("%s is damaged or missing, so the run's history is taken from %s.", run / HISTORY, METRICS)
+        return state
+
     raise S3TError(
         f"Neither {run / HISTORY} nor {METRICS} has the {stored['step']} steps behind the run's checkpoint."
         " Restore either from a copy. The adapter and the checkpoints are untouched."
     )
+
+
+def _from_version_1(stored: Json) -> TrainState:
+    """Version 1 held the whole history itself, beside the method's state."""
+    method = {key: value for key, value in stored.items() if key not in ("history", "held_out", "drafts")}
+    state = TrainState(method, held_out=stored["held_out"])
+    *earlier_lines, last_line = stored["history"]
+    for line in earlier_lines:
+        state.add(line)
+    drafts = [
+        (clip, question, tokens)
+        for clip, by_question in stored["drafts"].items()
+        for question, tokens in by_question.items()
+    ]
+    state.add(last_line, drafts)
+    return state

@@ -22,7 +22,7 @@ Send = Callable[[dict[str, float], int], None]
 
 
 def check_installed(settings: TrainSettings) -> None:
-    """Before any model is downloaded."""
+    """Raise if a tracker's library is missing. It is called before any model is downloaded."""
     for tracker in settings.trackers:
         if find_spec(tracker) is None:
             raise S3TError(
@@ -57,8 +57,9 @@ def trackers(
         except Exception as error:
             give_up(name, error)
 
+    names = settings.trackers if is_main else ()
     with ExitStack() as stack:
-        for name in settings.trackers if is_main else ():
+        for name in names:
             folder = run.resolve() / "trackers"
             folder.mkdir(exist_ok=True)
             tracker = TRACKERS[name](folder, settings, steps_taken)
@@ -78,7 +79,8 @@ def trackers(
 def _tensorboard(folder: Path, settings: TrainSettings, steps_taken: int) -> Iterator[Send]:
     from torch.utils.tensorboard import SummaryWriter
 
-    with SummaryWriter(str(folder / PROJECT), purge_step=steps_taken + 1 if steps_taken else None) as writer:
+    first_step_to_retake = steps_taken + 1 if steps_taken else None
+    with SummaryWriter(str(folder / PROJECT), purge_step=first_step_to_retake) as writer:
 
         def send(numbers: dict[str, float], step: int) -> None:
             for name, value in numbers.items():
@@ -89,9 +91,9 @@ def _tensorboard(folder: Path, settings: TrainSettings, steps_taken: int) -> Ite
 
 @contextmanager
 def _wandb(folder: Path, settings: TrainSettings, _: int) -> Iterator[Send]:
-    """Its own step can't go back, as a run's does after a kill, so the curves are drawn against ours."""
-    for place in ("CACHE", "DATA"):
-        os.environ.setdefault(f"WANDB_{place}_DIR", str(folder / "wandb" / place.lower()))
+    """W&B's own step can't go back, as a run's does after a kill, so the curves are drawn against ours."""
+    for kind in ("CACHE", "DATA"):
+        os.environ.setdefault(f"WANDB_{kind}_DIR", str(folder / "wandb" / kind.lower()))
     record = import_module("wandb").init(
         project=os.environ.get("WANDB_PROJECT", PROJECT),
         name=os.environ.get("WANDB_NAME", _run_name(folder)),
@@ -107,18 +109,21 @@ def _wandb(folder: Path, settings: TrainSettings, _: int) -> Iterator[Send]:
 
 @contextmanager
 def _mlflow(folder: Path, settings: TrainSettings, _: int) -> Iterator[Send]:
-    """To a database in the run's folder, unless MLFLOW_TRACKING_URI names a server."""
-    mlflow, server = import_module("mlflow"), os.environ.get("MLFLOW_TRACKING_URI")
+    """Log to a database in the run's folder, unless MLFLOW_TRACKING_URI names a server."""
+    mlflow = import_module("mlflow")
+    server = os.environ.get("MLFLOW_TRACKING_URI")
     client = mlflow.MlflowClient(server or f"sqlite:///{quote(str(folder / 'mlflow.db'))}")
 
     def start() -> str:
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME", PROJECT)
-        known, artifacts = client.get_experiment_by_name(name), None if server else (folder / "artifacts").as_uri()
-        experiment = known.experiment_id if known else client.create_experiment(name, artifacts)
-        run_id = str(client.create_run(experiment, run_name=_run_name(folder)).info.run_id)
-        client.log_batch(
-            run_id, params=[mlflow.entities.Param(k, str(v)[:500]) for k, v in settings.shareable().items()]
-        )
+        if experiment := client.get_experiment_by_name(name):
+            experiment_id = experiment.experiment_id
+        else:
+            artifacts = None if server else (folder / "artifacts").as_uri()
+            experiment_id = client.create_experiment(name, artifacts)
+        run_id = str(client.create_run(experiment_id, run_name=_run_name(folder)).info.run_id)
+        params = [mlflow.entities.Param(key, str(value)[:500]) for key, value in settings.shareable().items()]
+        client.log_batch(run_id, params=params)
         return run_id
 
     run_id = _kept_id(folder / f"mlflow-id-{digest(server)[:8]}", start)
@@ -127,8 +132,9 @@ def _mlflow(folder: Path, settings: TrainSettings, _: int) -> Iterator[Send]:
 
     def send(numbers: dict[str, float], step: int) -> None:
         """Steps that are taken again after a kill aren't stored twice."""
+        now_ms = int(1000 * time.time())
         new = {name: value for name, value in numbers.items() if (name, step) not in stored}
-        client.log_batch(run_id, [mlflow.entities.Metric(*each, int(1000 * time.time()), step) for each in new.items()])
+        client.log_batch(run_id, [mlflow.entities.Metric(name, value, now_ms, step) for name, value in new.items()])
 
     client.update_run(run_id, "RUNNING")
     status = "KILLED"

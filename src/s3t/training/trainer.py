@@ -34,10 +34,11 @@ class _Attempt:
     """One try at a step's gradients, over all processes."""
 
     reports: list[Json]
-    """One for each clip."""
+    """Each clip's outcome as plain values."""
     means: dict[str, float]
-    """Of the loss and the other measures."""
+    """The loss and the other measures, averaged over the clips."""
     norm: Tensor
+    """The gradients' total norm, on the device."""
     grad_norm: float
     """The same number, on the host."""
 
@@ -59,12 +60,16 @@ class Trainer:
         start: Adapter | None = None,
     ) -> None:
         """Layers that `start` has begin with its factors, at its rank. Those that the run doesn't train stay frozen."""
-        self.model, self.clips, self.settings = model, clips, settings
-        self.method, self.processes = method or settings.new_method(), processes or Processes()
+        self.model = model
+        self.clips = clips
+        self.settings = settings
+        self.method = method or settings.new_method()
+        self.processes = processes or Processes()
+        # A step has a slot for each of its clips, and these are this process's.
         self.slots = range(self.processes.rank, settings.clips_per_step, self.processes.count)
         self.state = TrainState(method=self.method.state)
         self.notes: Mapping[str, Any] = {}
-        self._planned: dict[int, Plan | None] = {}
+        self._early_plans: dict[int, Plan | None] = {}  # the next step's, by slot
 
         layers = layers_to_train(self.method, model.family, model.model)
         self.adapter = Adapter.new(layers, settings.model, settings.lora.rank, settings.lora.alpha, settings.seed)
@@ -84,7 +89,8 @@ class Trainer:
     def resume(self, state: TrainState) -> None:
         """Take up a checkpoint's state, the method's included."""
         self.method.state.update(state.method)
-        self.state, state.method = state, self.method.state
+        state.method = self.method.state  # one dictionary, so that a checkpoint sees the method's changes
+        self.state = state
 
     def begin(self, notes: Mapping[str, Any]) -> None:
         """Take what the preparation stage found, before the first step or the one that resumes."""
@@ -94,32 +100,46 @@ class Trainer:
     def turn(self, step: int, slot: int = 0) -> Turn[Any]:
         """The `slot`-th clip of a step, whichever process takes it."""
         settings = self.settings
-        clip = clip_at(self.clips, settings.seed, (step - 1) * settings.clips_per_step + slot)
-        seed, drafts = turn_seed(settings.seed, step, slot), self.state.drafts.get(clip.name, {})
+        visit = (step - 1) * settings.clips_per_step + slot
+        clip = clip_at(self.clips, settings.seed, visit)
+        seed = turn_seed(settings.seed, step, slot)
+        drafts = self.state.drafts.get(clip.name, {})
         return Turn(self.model, clip, settings, step, seed, self.state.history, self.notes, drafts)
 
     def step(self) -> Json:
-        """Returns the step's line of metrics. A step that isn't finite changes nothing."""
-        started, state, settings = time.perf_counter(), self.state, self.settings
-        step = state.step + 1
+        """Take one step, and return its line of metrics. A step that isn't finite leaves the weights as they are."""
+        started = time.perf_counter()
+        step = self.state.step + 1
         turns = self._on_every_process(lambda: self._plan(step))
-        if self.model.model.dtype == torch.float16:
-            attempt, scale = self._attempt_with_loss_scaling(step, turns)
-            scaling = {"loss_scale": scale}
-        else:
-            attempt, scaling = self._attempt(step, turns), {}
 
+        loss_scale = None
+        if self.model.model.dtype == torch.float16:
+            attempt, loss_scale = self._attempt_with_loss_scaling(step, turns)
+        else:
+            attempt = self._attempt(step, turns)
         if attempt.is_finite:
-            torch.nn.utils.clip_grads_with_norm_(self.parameters, settings.optimizer.grad_clip, attempt.norm)
-            self.optimizer.param_groups[0]["lr"] = settings.optimizer.lr_at(state.step, settings.steps)
-            with self.method.around_update():
-                self.optimizer.step()
+            self._update_weights(attempt.norm)
+
         numbers = attempt.means | self.method.after_step(attempt.means, was_taken=attempt.is_finite)
-        numbers |= {"grad_norm": attempt.grad_norm, **scaling}
-        with_drafts = [report for report in attempt.reports if report["question"] is not None]
-        drafts = [(report["clip"], report["question"], report["answer"]) for report in with_drafts]
-        state.add(self._line(attempt.reports, numbers, started), drafts)
-        return state.history[-1]
+        numbers["grad_norm"] = attempt.grad_norm
+        if loss_scale is not None:
+            numbers["loss_scale"] = loss_scale
+        line = self._line(attempt.reports, numbers, started)
+        # An answer is the draft for speculative decoding when its clip and question next come up.
+        drafts = [
+            (report["clip"], report["question"], report["answer"])
+            for report in attempt.reports
+            if report["question"] is not None
+        ]
+        self.state.add(line, drafts)
+        return line
+
+    def _update_weights(self, grad_norm: Tensor) -> None:
+        settings = self.settings
+        torch.nn.utils.clip_grads_with_norm_(self.parameters, settings.optimizer.grad_clip, grad_norm)
+        self.optimizer.param_groups[0]["lr"] = settings.optimizer.lr_at(self.state.step, settings.steps)
+        with self.method.around_update():
+            self.optimizer.step()
 
     def _attempt_with_loss_scaling(self, step: int, turns: Turns) -> tuple[_Attempt, float]:
         """A step whose gradients overflow is tried again at a lower scale, so no clip loses its turn."""
@@ -144,18 +164,20 @@ class Trainer:
         return _Attempt(reports, means, norm, grad_norm)
 
     def _on_every_process(self, work: Callable[[], list[T]]) -> list[T]:
-        """If a clip has gone bad, every process raises that, so that all can save and go on without it."""
-        results, bad = [], None
+        """Do `work`. If a clip has gone bad, every process raises that, so that all can save and go on without it."""
+        results = []
+        bad_clip = None
         try:
             results = work()
         except UnusableClip as error:
-            bad = error.path, error.cause
-        if bad := next(filter(None, self.processes.gather(bad)), None):
-            raise UnusableClip(*bad)
+            bad_clip = (error.path, error.cause)
+        for reported in self.processes.gather(bad_clip):
+            if reported:
+                raise UnusableClip(*reported)
         return results
 
     def _learn(self, step: int, turns: Turns, loss_scale: float) -> list[Outcome]:
-        """The gradients of this process's clips."""
+        """Compute the gradients of this process's clips, a second time if the engine asks for that."""
         with suppress(RedoStep):
             return self._backpropagate(step, turns, loss_scale)
         return self._backpropagate(step, turns, loss_scale)
@@ -170,17 +192,18 @@ class Trainer:
         return outcomes
 
     def _plan(self, step: int) -> list[tuple[Turn[Any], Plan]]:
-        """This step's turns with their plans. The engine is told of their views and seeds, and of the next step's."""
+        """Plan this step's turns. The engine prefetches their frames and dropout masks, and the next step's."""
         if not self.method.steps_read_clips:
-            self.model.prefetch_dropout([self.turn(each).seed for each in (step, step + 1)])
+            self.model.prefetch_dropout([self.turn(step).seed, self.turn(step + 1).seed])
             return []
         turns = {slot: self.turn(step, slot) for slot in self.slots}
-        upcoming = {slot: self.turn(step + 1, slot) for slot in self.slots if step < self.settings.steps}
-        self.model.prefetch_dropout([turn.seed for turn in (*turns.values(), *upcoming.values())])
+        is_last = step >= self.settings.steps
+        next_turns = {} if is_last else {slot: self.turn(step + 1, slot) for slot in self.slots}
+        self.model.prefetch_dropout([turn.seed for turn in (*turns.values(), *next_turns.values())])
 
-        planned = [(turn, self._planned.get(slot) or self.method.plan(turn)) for slot, turn in turns.items()]
-        self._planned = {slot: plan_early(self.method, turn) for slot, turn in upcoming.items()}
-        plans = [*(plan for _, plan in planned), *filter(None, self._planned.values())]
+        planned = [(turn, self._early_plans.get(slot) or self.method.plan(turn)) for slot, turn in turns.items()]
+        self._early_plans = {slot: plan_early(self.method, turn) for slot, turn in next_turns.items()}
+        plans = [plan for _, plan in planned] + [plan for plan in self._early_plans.values() if plan]
         self.model.prefetch([view for plan in plans for view in (*plan.teachers, plan.student)])
         return planned
 
@@ -195,8 +218,9 @@ class Trainer:
     def _reports(self, outcomes: Sequence[Outcome], norm: Tensor) -> tuple[list[Json], float]:
         """Every process's outcomes as plain values, by slot. Decoding aside, a step's one read from the device."""
         measures = [{**outcome.measures, "loss": outcome.loss} for outcome in outcomes]
-        tensors = [norm, *(value for each in measures for value in each.values())]
-        values = iter(torch.stack([each.detach().to(norm) for each in tensors]).tolist())
+        # All the scalars are stacked, copied to the host at once, and then handed out again in the same order.
+        scalars = [norm, *(value for of_clip in measures for value in of_clip.values())]
+        values = iter(torch.stack([scalar.detach().to(norm) for scalar in scalars]).tolist())
         grad_norm = next(values)
         mine = [
             {
@@ -208,15 +232,19 @@ class Trainer:
             }
             for outcome, names in zip(outcomes, measures, strict=True)
         ]
-        return [report for turn in zip(*self.processes.gather(mine), strict=True) for report in turn], grad_norm
+        by_process = self.processes.gather(mine)
+        by_slot = [report for one_from_each in zip(*by_process, strict=True) for report in one_from_each]
+        return by_slot, grad_norm
 
     def _line(self, reports: list[Json], numbers: Json, started: float) -> Json:
-        said = [{"clip": report["clip"], "answer": self.model.text(report["answer"])} for report in reports]
-        return {
+        answers = [{"clip": report["clip"], "answer": self.model.text(report["answer"])} for report in reports]
+        line = {
             "step": self.state.step + 1,
-            **said[0],
-            **{name: value if math.isfinite(value) else None for name, value in numbers.items()},
+            **answers[0],
+            **{name: value if math.isfinite(value) else None for name, value in numbers.items()},  # JSON has no NaN
             **reports[0]["facts"],
-            **({"batch": said} if len(said) > 1 else {}),
-            "seconds": round(time.perf_counter() - started, 3),
         }
+        if len(answers) > 1:
+            line["batch"] = answers
+        line["seconds"] = round(time.perf_counter() - started, 3)
+        return line

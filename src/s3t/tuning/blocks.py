@@ -29,9 +29,9 @@ class Block:
 
     @property
     def names(self) -> list[str]:
-        """Its videos as the question file names them, with its times if it has any."""
+        """The block's videos as the question file names them, with its times if it has any."""
         times = f"@{self.stretch[0]:g}-{self.stretch[1]:g}" if self.stretch else ""
-        return sorted({question.video + times for _, asked in self.videos for question in asked})
+        return sorted({question.video + times for _, questions in self.videos for question in questions})
 
 
 def _asked_stretch(window: tuple[Clip, list[Question]]) -> Stretch:
@@ -63,12 +63,16 @@ def cut_into_blocks(whole: Block, windows_in_a_block: int, gap: float) -> list[B
     block_end = 0.0
     for window in windows:
         start, end = _asked_stretch(window)
-        if groups[-1] and start >= block_end + gap - CLOCK_TOLERANCE and len(groups[-1]) >= windows_in_a_block:
-            groups.append([])
-        # A window inside the block costs no time, so a full block takes it too.
-        if len(groups[-1]) < windows_in_a_block or end <= block_end + CLOCK_TOLERANCE:
+        is_full = len(groups[-1]) >= windows_in_a_block
+        is_past_the_gap = start >= block_end + gap - CLOCK_TOLERANCE
+        is_inside = end <= block_end + CLOCK_TOLERANCE  # then it costs no time, so a full block takes it too
+        if is_full and is_past_the_gap:
+            groups.append([window])
+        elif not is_full or is_inside:
             groups[-1].append(window)
-            block_end = max(block_end, end)
+        else:
+            continue
+        block_end = max(block_end, end)
     return [Block(whole.recording, group, _extent(group)) for group in groups]
 
 
@@ -85,14 +89,15 @@ def windows_outside(clip: Clip, held_out: Sequence[Stretch], gap: float, seconds
     where = clip.whereabouts()
     start = where.get("start", 0.0)
     end = where.get("end", clip.duration)
-    closed = sorted((first - gap, last + gap) for first, last in held_out)
-    touched = [
-        (first, last) for first, last in closed if first + CLOCK_TOLERANCE < end and start < last - CLOCK_TOLERANCE
+    forbidden = sorted((first - gap, last + gap) for first, last in held_out)
+    overlapping = [
+        (first, last) for first, last in forbidden if first + CLOCK_TOLERANCE < end and start < last - CLOCK_TOLERANCE
     ]
-    if not touched and clip is not clip.recording:
+    if not overlapping and clip is not clip.recording:
         yield clip
         return
-    for first, last in [*touched, (end, end)]:
+    # Fill the time before each forbidden stretch with windows, and then jump over it. The clip's end is the last stop.
+    for first, last in [*overlapping, (end, end)]:
         while start + seconds <= min(first, end) + CLOCK_TOLERANCE:
             with suppress(UnusableClip):  # a pause in the recording has no frames
                 yield clip.recording.between(round(start, 6), round(start + seconds, 6))

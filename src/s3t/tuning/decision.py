@@ -44,7 +44,7 @@ class Rival:
         return self.lead.verdict == "gain"
 
     def to_json(self) -> Json:
-        """Its name and score, and the adapter's lead with its interval."""
+        """The rival's name and score, and the adapter's lead with its interval."""
         lead = {"delta": self.lead.delta, "ci_low": self.lead.ci_low, "ci_high": self.lead.ci_high}
         return {"name": self.name, "score": self.score, **lead}
 
@@ -79,11 +79,12 @@ def decide(
     `elsewhere` has the questions outside the test, with their answers.
     """
     base_scores = [record["score"] for record in base]
-    guessed = guesses(adapter, blind, elsewhere)
-    best = max(guessed, key=lambda name: sum(guessed[name]))
-    mixed = best_mix(adapter, [base_scores, guessed[best]])
+    scores_by_guess = guesses(adapter, blind, elsewhere)
+    best_guess = max(scores_by_guess, key=lambda name: sum(scores_by_guess[name]))
+    guess_scores = scores_by_guess[best_guess]
+    mixed = best_mix(adapter, [base_scores, guess_scores])
     return Decision(
         base=Rival.of("the base model", base_scores, adapter, resamples),
-        guess=Rival.of(best, guessed[best], adapter, resamples),
+        guess=Rival.of(best_guess, guess_scores, adapter, resamples),
         mix=Rival.of("the base model or a guess, whichever suits each kind of question", mixed, adapter, resamples),
     )

@@ -1,6 +1,6 @@
 """What `tune` says before it trains: the split, the cost, and the gain that it could detect."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,10 +9,10 @@ from s3t.backbones.loading import check_loadable
 from s3t.evaluation.bootstrap import SPOILED, detectable_gain
 from s3t.training.costs import Cost, duration, evaluation_cost, hours, run_cost, typical
 from s3t.training.estimate import Sizer
-from s3t.tuning.candidates import LABELLED_QUESTIONS, Run
+from s3t.tuning.candidates import LABELLED_QUESTIONS, RecipeRun
 from s3t.tuning.folder import write_training_questions
 from s3t.tuning.plan import TunePlan
-from s3t.tuning.split import Share, Split
+from s3t.tuning.split import Split, Splits
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class TuneForecast:
     """The split, and estimates of the whole cost."""
 
     lines: list[str]
-    """All of it in a few sentences."""
+    """The whole forecast in a few sentences."""
     hours: float
     memory_gb: float
     disk_gb: float
@@ -30,48 +30,72 @@ class TuneForecast:
 
 
 def forecast(plan: TunePlan) -> TuneForecast:
-    """No weights are downloaded."""
-    shares, candidates = plan.shares, len(plan.candidates)
-    model = plan.runs[0].settings.of_model()
-    sizer = Sizer(model, choose_device(model))
+    """Estimate a plan's cost, without downloading any weights."""
+    splits = plan.judge.splits
+    sizer = Sizer(plan.base, choose_device(plan.base))
     check_loadable(sizer.family)
-    cost = Cost()
-    lines = [] if shares.gap is None else [_about_blocks(shares, shares.gap, has_sheet=not plan.judging_states)]
-    if plan.judging_states:
-        lines.append("Judge by the base model's own timelines of the held-out windows, which are model-labelled.")
-    for run in plan.runs:
-        own_cost, line = _training(run, shares, sizer)
-        cost += own_cost
-        lines.append(line)
 
-    like = typical([clip for clip, _ in shares.test.videos])
-    # The base comes first and encodes the frames. The test has the choice, its two ends, and its blind answers.
-    evaluations = [(shares.validation, plan.frames, number > 0) for number in range(candidates + 1)]
-    evaluations += [(shares.test, plan.frames, number > 0) for number in range(3)] + [(shares.test, 1, True)]
-    for share, frames, is_cached in evaluations:
-        cost += evaluation_cost(sizer, like, frames, len(share.videos), len(share.questions), is_cached=is_cached)
-    time, basis = hours(cost.flops, sizer)
+    lines = []
+    if splits.gap is not None:
+        lines.append(_about_blocks(splits, splits.gap, has_sheet=not plan.judge.states))
+    if plan.judge.states:
+        lines.append("Judge by the base model's own timelines of the held-out windows, which are model-labelled.")
+    cost = Cost()
+    for run in plan.runs:
+        training_cost, line = _training(run, splits, sizer)
+        cost += training_cost
+        lines.append(line)
+    cost += _evaluations_cost(plan, sizer)
+
+    total_hours, basis = hours(cost.flops, sizer)
     disk_gb = cost.disk_gb + cost.cache_gb
+    candidates = len(plan.candidates)
     choose = f"Choose among {candidates} candidates" if candidates > 1 else "Score the one candidate"
     lines += [
-        f"{choose} on {_size(shares.validation, shares)}, at {plan.frames} frames.",
-        f"Test the choice, once, on {_size(shares.test, shares)}: against the base, against guesses without the"
+        f"{choose} on {_size(splits.validation, splits)}, at {plan.frames} frames.",
+        f"Test the choice, once, on {_size(splits.test, splits)}: against the base, against guesses without the"
         " video, and against itself on the two end frames.",
-        f"Estimated cost: {duration(time)}, {cost.memory_gb:.1f} GB of memory, {disk_gb:.1f} GB of disk.",
+        f"Estimated cost: {duration(total_hours)}, {cost.memory_gb:.1f} GB of memory, {disk_gb:.1f} GB of disk.",
         basis,
-        _detectable(shares),
+        _detectable(splits),
     ]
-    names = [share.names for share in (shares.labelled, shares.validation, shares.test)]
-    return TuneForecast(lines, time, cost.memory_gb, disk_gb, *names)
+    return TuneForecast(
+        lines=lines,
+        hours=total_hours,
+        memory_gb=cost.memory_gb,
+        disk_gb=disk_gb,
+        training_videos=splits.labelled.names,
+        validation_videos=splits.validation.names,
+        test_videos=splits.test.names,
+    )
 
 
-def _training(run: Run, shares: Split, sizer: Sizer) -> tuple[Cost, str]:
+def _evaluations_cost(plan: TunePlan, sizer: Sizer) -> Cost:
+    splits = plan.judge.splits
+    clip = typical(splits.test.clips)
+
+    def cost_on(split: Split, frames: int = plan.frames, *, is_cached: bool = True) -> Cost:
+        return evaluation_cost(sizer, clip, frames, len(split.videos), len(split.questions), is_cached=is_cached)
+
+    costs = [
+        cost_on(splits.validation, is_cached=False),  # the base comes first, and encodes the frames
+        *(cost_on(splits.validation) for _ in plan.candidates),
+        cost_on(splits.test, is_cached=False),  # the base
+        cost_on(splits.test),  # the choice
+        cost_on(splits.test),  # the choice on the two end frames
+        cost_on(splits.test, frames=1),  # the choice without video
+    ]
+    return sum(costs, Cost())
+
+
+def _training(run: RecipeRun, splits: Splits, sizer: Sizer) -> tuple[Cost, str]:
     with TemporaryDirectory() as scratch:
-        pool = shares.clips
+        pool = splits.clips
         if run.needs_labels:  # the method reads its questions, and the tune's folder must not be written yet
-            write_training_questions(questions := Path(scratch, LABELLED_QUESTIONS), shares)
-            run = replace(run, overrides=run.overrides | {"questions": str(questions)})
-            pool = [clip for clip, _ in shares.labelled.videos]
+            questions = Path(scratch, LABELLED_QUESTIONS)
+            write_training_questions(questions, splits)
+            run = run.with_overrides(questions=str(questions))
+            pool = splits.labelled.clips
         settings = run.settings
         method = settings.new_method()
         clips = method.choose_clips(pool)
@@ -80,25 +104,25 @@ def _training(run: Run, shares: Split, sizer: Sizer) -> tuple[Cost, str]:
     return cost, f"Train {settings.recipe}: {settings.steps} steps on {len(clips)} clips, {labels}."
 
 
-def _about_blocks(shares: Split, gap: float, *, has_sheet: bool) -> str:
-    blocks = sum(len(share.blocks) for share in (shares.labelled, shares.validation, shares.test))
-    left_out = f" That leaves out {shares.left_out} questions." if has_sheet else ""
+def _about_blocks(splits: Splits, gap: float, *, has_sheet: bool) -> str:
+    blocks = sum(len(split.blocks) for split in (splits.labelled, splits.validation, splits.test))
+    left_out = f" That leaves out {splits.left_out} questions." if has_sheet else ""
     return (
-        f"There are too few recordings ({len(shares.recordings)}) to hold out whole ones, so they are split into"
+        f"There are too few recordings ({len(splits.recordings)}) to hold out whole ones, so they are split into"
         f" {blocks} blocks of time, at least {gap:g} s apart.{left_out} The verdict"
         " will be about these recordings alone."
     )
 
 
-def _size(share: Share, shares: Split) -> str:
-    return f"{shares.count(share)} with {len(share.questions)} questions"
+def _size(split: Split, splits: Splits) -> str:
+    return f"{splits.count(split)} with {len(split.questions)} questions"
 
 
-def _detectable(shares: Split) -> str:
-    least = detectable_gain(len(shares.test.questions))
-    most = detectable_gain(len(shares.test.blocks))
+def _detectable(splits: Splits) -> str:
+    least = detectable_gain(len(splits.test.questions))  # if every question is independent
+    most = detectable_gain(len(splits.test.blocks))  # if all of a block's questions agree
     if least is None:
-        return f"So few test {shares.unit} can detect only an adapter that mends nearly every answer. Add more."
+        return f"So few test {splits.unit} can detect only an adapter that mends nearly every answer. Add more."
     line = (
         f"The test would detect a gain of {least} points about 80% of the time, if the adapter also spoils {SPOILED}%"
         " of the answers. If the base is no better than a guess, it takes at least half as much again."

@@ -1,6 +1,6 @@
 """What can be scored on the test questions without looking at their videos. An adapter must do better than that."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from s3t.evaluation.bootstrap import MIN_CLUSTERS
@@ -27,29 +27,37 @@ def guesses(adapter: Sequence[Json], blind: Sequence[Json], elsewhere: Sequence[
 
 
 def _by_wording(records: Sequence[Json], elsewhere: Sequence[Json]) -> Scores:
-    """Fitted outside the test, since on the test itself a question that is asked once would always be right."""
-    usual = {prompt: best_constant(own) for prompt, own in grouped(elsewhere, lambda each: each["prompt"]).items()}
-    return [
-        constant_credit(usual.get(record["prompt"]) or record["constant"], record["answer"], record["numeric"])
-        for record in records
-    ]
+    """The credit of each wording's commonest answer outside the test.
+
+    Fitted on the test itself, a question that is asked once would always be right.
+    """
+    by_prompt = grouped(elsewhere, lambda question: question["prompt"])
+    commonest = {prompt: best_constant(questions) for prompt, questions in by_prompt.items()}
+    return [_credit(commonest.get(record["prompt"]) or record["constant"], record) for record in records]
 
 
 def _from_other_videos(records: Sequence[Json]) -> Scores:
     """The mean credit of what the adapter said to the same question about the other test videos."""
-    said: dict[str, Counter[str]] = {}
-    said_here: dict[tuple[str, str], Counter[str]] = {}
+    by_prompt: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    by_prompt_and_video: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for record in records:
-        said.setdefault(record["prompt"], Counter())[record["prediction"] or ""] += 1
-        said_here.setdefault((record["prompt"], cluster_of(record)), Counter())[record["prediction"] or ""] += 1
+        prediction = record["prediction"] or ""
+        by_prompt[record["prompt"]][prediction] += 1
+        by_prompt_and_video[record["prompt"], cluster_of(record)][prediction] += 1
+
     scores = []
     for record in records:
-        others = said[record["prompt"]] - said_here[record["prompt"], cluster_of(record)]
-        credit = sum(
-            count * constant_credit(guess, record["answer"], record["numeric"]) for guess, count in others.items()
-        )
-        scores.append(credit / others.total() if others else record["baseline"])
+        on_other_videos = by_prompt[record["prompt"]] - by_prompt_and_video[record["prompt"], cluster_of(record)]
+        if on_other_videos:
+            credit = sum(count * _credit(guess, record) for guess, count in on_other_videos.items())
+            scores.append(credit / on_other_videos.total())
+        else:
+            scores.append(record["baseline"])
     return scores
+
+
+def _credit(guess: str, record: Json) -> float:
+    return constant_credit(guess, record["answer"], record["numeric"])
 
 
 def best_mix(records: Sequence[Json], rivals: Sequence[Scores]) -> Scores:
@@ -59,17 +67,17 @@ def best_mix(records: Sequence[Json], rivals: Sequence[Scores]) -> Scores:
     doesn't beat this. A kind is a wording that enough videos share, or else the rest of a task. Choosing on
     the test itself flatters the mix, which errs on the side of keeping the base.
     """
-    videos = {
+    video_counts = {
         prompt: len({cluster_of(record) for record in own})
         for prompt, own in grouped(records, lambda record: record["prompt"]).items()
     }
     kinds: dict[tuple[str, str | None], list[int]] = {}
-    for place, record in enumerate(records):
-        wording = record["prompt"] if videos[record["prompt"]] >= MIN_CLUSTERS else None
-        kinds.setdefault((record["task"], wording), []).append(place)
+    for index, record in enumerate(records):
+        wording = record["prompt"] if video_counts[record["prompt"]] >= MIN_CLUSTERS else None
+        kinds.setdefault((record["task"], wording), []).append(index)
     mixed = [0.0] * len(records)
-    for places in kinds.values():
-        best = max(rivals, key=lambda scores: sum(scores[place] for place in places))
-        for place in places:
-            mixed[place] = best[place]
+    for indices in kinds.values():
+        best = max(rivals, key=lambda scores: sum(scores[index] for index in indices))
+        for index in indices:
+            mixed[index] = best[index]
     return mixed

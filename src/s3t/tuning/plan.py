@@ -1,44 +1,108 @@
 """All that `tune` settles before it writes anything: the runs, the split, and how the questions are put."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from s3t.benchmarks import Benchmark, benchmark_of_file
 from s3t.benchmarks.custom import FIRST_LIMIT, Custom
-from s3t.benchmarks.videos import Videos, open_videos
+from s3t.benchmarks.videos import open_videos
 from s3t.errors import S3TError, listing
+from s3t.evaluation.arguments import check_counts
 from s3t.questions.question import ROOM_TO_FINISH
 from s3t.questions.sheet import SheetOptions
+from s3t.schema import merge
+from s3t.settings import ModelSettings
 from s3t.storage.files import Json, StrPath
+from s3t.tables.roles import Columns
 from s3t.timeline.states import State, read_states, states_digest
 from s3t.training.preflight import check_lengths
 from s3t.training.starting import earlier_adapter
-from s3t.tuning.candidates import Run, Soup, plan_runs, plan_soups
+from s3t.tuning.candidates import PlannedSoup, RecipeRun, plan_runs, plan_soups
 from s3t.tuning.folder import check_folder, experiment, predates_copies
-from s3t.tuning.judging import split_footage
-from s3t.tuning.split import Split, leaked_copies, split
-from s3t.video import Clip, PoolSettings, load_pool, uniform_grid
+from s3t.tuning.split import Splits, leaked_copies, make_splits
+from s3t.tuning.unlabelled import split_footage
+from s3t.video import PoolSettings, load_pool
 from s3t.video.copies import find_copies
 from s3t.video.pool import cut_into_windows
+
+RECIPES = ("paper", "paper-alternating")
+RECIPES_WITH_STATES = ("timeline",)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TuneRequest:
+    """The arguments of `tune` and `dry_run_tune`, as the caller gave them."""
+
+    model: StrPath
+    clips: StrPath
+    questions: StrPath | None
+    out: StrPath | None
+    states: StrPath | None
+    recipes: Sequence[StrPath] | str | None
+    steps: int | None
+    frames: int | None
+    settings: Mapping[str, Any] | None
+    max_new_tokens: int | None
+    columns: Columns | None
+    videos: StrPath | None
+
+    @property
+    def folder(self) -> Path:
+        if self.out is None:
+            raise S3TError("Name the folder for the work with `out`.")
+        return Path(self.out)
+
+    @property
+    def run_settings(self) -> Json:
+        """The settings that go over every recipe."""
+        named: Json = {"model": str(self.model)}
+        if self.steps is not None:
+            named["steps"] = self.steps
+        if self.states is not None:
+            named["states"] = str(self.states)
+        return merge(self.settings or {}, named)
+
+    @property
+    def pool_settings(self) -> PoolSettings:
+        settings = self.run_settings
+        return PoolSettings.build({key: settings[key] for key in PoolSettings.model_fields if key in settings})
+
+    @property
+    def recipe_list(self) -> Sequence[StrPath]:
+        if self.recipes is None:
+            return RECIPES_WITH_STATES if "states" in self.run_settings else RECIPES
+        return self.recipes.split(",") if isinstance(self.recipes, str) else self.recipes
+
+
+@dataclass(frozen=True)
+class Judge:
+    """The held-out questions that decide the verdict, and how they are put."""
+
+    benchmark: Benchmark
+    splits: Splits
+    max_new_tokens: int
+    completes_answers: bool = True
+    states: Sequence[State] = ()
+    """If there is no sheet, the states whose timelines judge. The splits' questions are blank until those are read."""
+    caveats: Sequence[str] = ()
+    """What the verdict must say about a folder that an earlier release began."""
 
 
 @dataclass(frozen=True)
 class TunePlan:
     """One experiment, checked against its folder."""
 
-    benchmark: Benchmark
-    runs: list[Run]
-    soups: dict[str, Soup]
-    shares: Split
+    folder: Path
+    runs: list[RecipeRun]
+    soups: dict[str, PlannedSoup]
     frames: int
-    max_new_tokens: int
-    completes_answers: bool
-    caveats: list[str]
-    """What the verdict must say about a folder that an earlier release began."""
-    judging_states: Sequence[State] = ()
-    """If there is no sheet, the states whose timelines judge. The split's questions are blank until those are read."""
+    judge: Judge
+
+    @property
+    def base(self) -> ModelSettings:
+        return self.runs[0].settings.of_model()
 
     @property
     def needs_labels(self) -> bool:
@@ -53,49 +117,62 @@ class TunePlan:
 
     @property
     def pinned(self) -> Json:
-        """The settings that its folder is held to."""
-        answering: Json = {"frames": self.frames} | (
-            {"max_new_tokens": self.max_new_tokens} if self.completes_answers else {}
-        )
-        if self.judging_states:
-            answering |= {"states": states_digest(self.judging_states), "judge": self.runs[0].settings.model}
-        return experiment(self.shares, list(self.candidates), answering, needs_labels=self.needs_labels)
+        """The settings that the folder is held to."""
+        asking: Json = {"frames": self.frames}
+        if self.judge.completes_answers:
+            asking["max_new_tokens"] = self.judge.max_new_tokens
+        if self.judge.states:
+            asking["states"] = states_digest(self.judge.states)
+            asking["judge"] = self.base.model
+        return experiment(self.judge.splits, list(self.candidates), asking, needs_labels=self.needs_labels)
 
 
-def plan_tune(
-    clips: StrPath,
-    questions: Path | None,
-    folder: Path,
-    *,
-    recipes: Sequence[StrPath],
-    settings: Mapping[str, Any],
-    frames: int | None,
-    max_new_tokens: int | None,
-    sheet: SheetOptions,
-) -> TunePlan:
+def plan_tune(request: TuneRequest) -> TunePlan:
     """Read and check every input, and split the footage. Nothing is written."""
-    runs, frames = plan_runs(recipes, folder, settings, frames)
-    uniform_grid(1, frames)
-    if max_new_tokens is not None and max_new_tokens < 1:
-        raise S3TError("--max-new-tokens must be at least 1.")
-    pool_settings = PoolSettings.build({key: settings[key] for key in PoolSettings.model_fields if key in settings})
+    folder = request.folder
+    settings = request.run_settings
+    runs, frames = plan_runs(request.recipe_list, folder, settings, request.frames)
+    check_counts(frames=frames, max_new_tokens=request.max_new_tokens)
     states = read_states(Path(settings["states"])) if "states" in settings else []
-    if questions is None:
-        shares = _split_without_a_sheet(load_pool(clips, pool_settings), states, runs, frames, pool_settings, sheet)
-        limit = max_new_tokens or ROOM_TO_FINISH
-        plan = TunePlan(Custom(), runs, plan_soups(runs, folder), shares, frames, limit, True, [], states)
-        check_folder(folder, plan.pinned)
-        return plan
 
-    benchmark = benchmark_of_file(questions).with_options(replace(sheet, skips_broken_rows=pool_settings.skip_bad))
-    videos = open_videos(benchmark.questions(questions), skip_missing=pool_settings.skip_bad)
-    # A list of clips has no --column or --videos.
-    is_sheet = bool(sheet.columns or sheet.videos) and Path(clips).resolve() == questions.resolve()
-    pool = _pool_of(videos, pool_settings) if is_sheet else load_pool(clips, pool_settings)
+    if request.questions is None:
+        judge = _judge_by_timelines(request, runs, states, frames)
+    else:
+        judge = _judge_by_sheet(request, runs, Path(request.questions))
+    for run in runs:
+        _check_start_is_unseen(run, judge.splits)
 
-    is_older = predates_copies(folder)
+    plan = TunePlan(folder, runs, plan_soups(runs, folder), frames, judge)
+    check_folder(folder, plan.pinned)
+    return plan
+
+
+def _judge_by_timelines(request: TuneRequest, runs: list[RecipeRun], states: list[State], frames: int) -> Judge:
+    pool_settings = request.pool_settings
+    pool = load_pool(request.clips, pool_settings)
+    if not states:
+        raise S3TError("Give --states FILE to teach and judge states, or --questions FILE to judge by your answers.")
+    if request.columns or request.videos or any(run.needs_labels for run in runs):
+        raise S3TError("--column, --videos or a supervised recipe needs a sheet. Add --questions FILE.")
+    splits = split_footage(pool, states, runs[0].settings.seed, frames, pool_settings.window)
+    check_lengths([*splits.clips, *splits.test.clips], pool_settings)
+    return Judge(Custom(), splits, request.max_new_tokens or ROOM_TO_FINISH, states=states)
+
+
+def _judge_by_sheet(request: TuneRequest, runs: list[RecipeRun], sheet: Path) -> Judge:
+    pool_settings = request.pool_settings
+    options = SheetOptions(request.columns, request.videos, skips_broken_rows=pool_settings.skip_bad)
+    benchmark = benchmark_of_file(sheet).with_options(options)
+    videos = open_videos(benchmark.questions(sheet), skip_missing=pool_settings.skip_bad)
+    # The sheet may be the list of clips too, but the reader of such lists knows no --column or --videos.
+    if (request.columns or request.videos) and Path(request.clips).resolve() == sheet.resolve():
+        pool = [window for clip, _ in videos for window in cut_into_windows(clip, pool_settings.window)]
+    else:
+        pool = load_pool(request.clips, pool_settings)
+
+    is_older = predates_copies(request.folder)  # then it keeps the split and the limit that it began with
     copies = find_copies([clip for clip, _ in videos], pool)
-    shares = split(
+    splits = make_splits(
         pool,
         videos,
         runs[0].settings.seed,
@@ -104,61 +181,38 @@ def plan_tune(
         window=pool_settings.window,
     )
     if not all(run.needs_labels for run in runs):
-        if not shares.clips:
-            raise S3TError(f"Every clip of {clips} is needed for choosing and testing. Add clips to train on.")
+        if not splits.clips:
+            raise S3TError(f"Every clip of {request.clips} is needed for choosing and testing. Add clips to train on.")
         if not is_older:
-            check_lengths(shares.clips, pool_settings)
+            check_lengths(splits.clips, pool_settings)
 
-    for run in runs:
-        _check_start_is_unseen(run, shares)
-
-    limit = max_new_tokens or ROOM_TO_FINISH
-    caveats = []
     if is_older:
-        limit = FIRST_LIMIT if isinstance(benchmark, Custom) else benchmark.max_new_tokens
-        if max_new_tokens not in (None, limit):
-            raise S3TError(f"{folder} was begun with a limit of {limit} new tokens. Keep that, or use another folder.")
-        caveats = _caveats(limit, leaked_copies(shares, copies))
-    plan = TunePlan(benchmark, runs, plan_soups(runs, folder), shares, frames, limit, not is_older, caveats)
-    check_folder(folder, plan.pinned)
-    return plan
+        return _older_judge(request, benchmark, splits, leaked_copies(splits, copies))
+    return Judge(benchmark, splits, request.max_new_tokens or ROOM_TO_FINISH)
 
 
-def _split_without_a_sheet(
-    pool: list[Clip], states: list[State], runs: list[Run], frames: int, settings: PoolSettings, sheet: SheetOptions
-) -> Split:
-    if not states:
-        raise S3TError("Give --states FILE to teach and judge states, or --questions FILE to judge by your answers.")
-    if sheet.columns or sheet.videos or any(run.needs_labels for run in runs):
-        raise S3TError("--column, --videos or a supervised recipe needs a sheet. Add --questions FILE.")
-    shares = split_footage(pool, states, runs[0].settings.seed, frames, settings.window)
-    check_lengths([*shares.clips, *(clip for clip, _ in shares.test.videos)], settings)
-    for run in runs:
-        _check_start_is_unseen(run, shares)
-    return shares
-
-
-def _check_start_is_unseen(run: Run, shares: Split) -> None:
-    """A run that starts from an adapter has seen what that one has."""
-    earlier = earlier_adapter(run.settings.lora)
-    seen = set(earlier.origin.get("clips", [])) if earlier else set()
-    held_out = [clip for share in (shares.validation, shares.test) for clip, _ in share.videos]
-    if leaked := sorted({clip.name for clip in held_out if clip.source_digest in seen}):
+def _older_judge(request: TuneRequest, benchmark: Benchmark, splits: Splits, leaks: int) -> Judge:
+    """Judge as the earlier release that began this folder did, and say so."""
+    limit = FIRST_LIMIT if isinstance(benchmark, Custom) else benchmark.max_new_tokens
+    if request.max_new_tokens not in (None, limit):
         raise S3TError(
-            "The adapter in lora.start_from was trained on videos that would choose or test the result. Ask the"
-            f" questions about other videos, or leave it out.{listing(leaked)}"
+            f"{request.folder} was begun with a limit of {limit} new tokens. Keep that, or use another folder."
         )
-
-
-def _pool_of(videos: Videos, settings: PoolSettings) -> list[Clip]:
-    return [window for clip, _ in videos for window in cut_into_windows(clip, settings.window)]
-
-
-def _caveats(limit: int, leaks: int) -> list[str]:
     caveats = [f"An earlier release began this folder, so replies were cut off at {limit} tokens, and not completed."]
     if leaks:
         caveats.append(
             f"Its split is not held out: {leaks} of the test videos have a copy among those for training or"
             " validation. Run `s3t tune` into a new folder before you act on this verdict."
         )
-    return caveats
+    return Judge(benchmark, splits, limit, completes_answers=False, caveats=caveats)
+
+
+def _check_start_is_unseen(run: RecipeRun, splits: Splits) -> None:
+    """A run that starts from an adapter has seen what that one has."""
+    earlier = earlier_adapter(run.settings.lora)
+    seen = set(earlier.origin.get("clips", [])) if earlier else set()
+    if leaked := sorted({clip.name for clip in splits.held_out_clips if clip.source_digest in seen}):
+        raise S3TError(
+            "The adapter in lora.start_from was trained on videos that would choose or test the result. Ask the"
+            f" questions about other videos, or leave it out.{listing(leaked)}"
+        )

@@ -1,6 +1,6 @@
-"""Sharing out footage between training, validation and the test.
+"""Splitting footage between training, validation and the test.
 
-A recording goes to one side whole, with its windows and its copies. Where there are too few recordings for that,
+A recording goes to one split whole, with its windows and its copies. Where there are too few recordings for that,
 they are cut into blocks of time with gaps between them.
 """
 
@@ -21,8 +21,8 @@ TEST_SHARE = 0.6  # of what training leaves. The verdict rests on the test video
 
 
 @dataclass(frozen=True)
-class Share:
-    """One side of the split: some recordings or blocks of time, with their questions."""
+class Split:
+    """The training, validation or test split: some recordings or blocks of time, with their questions."""
 
     blocks: Sequence[Block]
 
@@ -33,18 +33,22 @@ class Share:
         return sorted(videos, key=lambda video: video[1][0].index)
 
     @property
+    def clips(self) -> list[Clip]:
+        return [clip for clip, _ in self.videos]
+
+    @property
     def names(self) -> list[str]:
-        """Its videos as the question file names them. Blocks of time have `@START-END` after the name."""
+        """The videos as the question file names them. Blocks of time have `@START-END` after the name."""
         return sorted(name for block in self.blocks for name in block.names)
 
     @property
     def recordings(self) -> set[str]:
-        """The name that each of its recordings shares with its copies."""
+        """For each recording, the name that it shares with its copies."""
         return {block.recording for block in self.blocks}
 
     @property
     def questions(self) -> list[Question]:
-        """Its questions, marked so that the statistics count a recording's copies, or a block of time, as one."""
+        """The questions, marked so that the statistics count a recording's copies, or a block of time, as one."""
         questions = []
         for block in self.blocks:
             asked = [question for _, own in block.videos for question in own]
@@ -55,30 +59,34 @@ class Share:
 
 
 @dataclass(frozen=True)
-class Split:
-    """No footage of `validation` or `test` is anywhere else."""
+class Splits:
+    """All three splits. No footage of `validation` or `test` is anywhere else."""
 
     clips: list[Clip]
-    """For the recipes that use no labels."""
-    labelled: Share
+    """The training clips of the recipes that use no labels."""
+    labelled: Split
     """The only questions that a recipe may learn from."""
-    validation: Share
-    test: Share
+    validation: Split
+    test: Split
     gap: float | None = None
     """The seconds between blocks, if recordings were split by time."""
     left_out: int = 0
     """The number of questions that lie in a gap, or span too much of their recording."""
 
     @property
+    def held_out_clips(self) -> list[Clip]:
+        return [*self.validation.clips, *self.test.clips]
+
+    @property
     def unit(self) -> str:
-        """What the sides consist of, as a plural for messages."""
+        """What the splits consist of, as a plural for messages."""
         return "videos" if self.gap is None else "blocks of time"
 
-    def count(self, share: Share) -> str:
-        """The size of one side in words, such as "6 videos"."""
-        if len(share.blocks) == 1:
+    def count(self, split: Split) -> str:
+        """The size of one split in words, such as "6 videos"."""
+        if len(split.blocks) == 1:
             return "1 video" if self.gap is None else "1 block of time"
-        return f"{len(share.blocks)} {self.unit}"
+        return f"{len(split.blocks)} {self.unit}"
 
     @property
     def recordings(self) -> set[str]:
@@ -90,21 +98,24 @@ class TooFewVideos(S3TError):
     """The questions are about fewer recordings, or blocks of time, than a verdict needs."""
 
 
-def sizes(asked: int, wanted_for_training: int) -> tuple[int, int, int]:
+def sizes(recordings: int, wanted_for_training: int) -> tuple[int, int, int]:
     """How many of the recordings that have questions go to training, validation and the test."""
-    training = min(wanted_for_training, max(1, asked - MIN_CLUSTERS - 1))
-    test = max(MIN_CLUSTERS, round(TEST_SHARE * (asked - training)))
-    if asked - training - test < 1:
+    fewest_held_out = MIN_CLUSTERS + 1  # one of them to choose on
+    training = min(wanted_for_training, max(1, recordings - fewest_held_out))
+    test = max(MIN_CLUSTERS, round(TEST_SHARE * (recordings - training)))
+    validation = recordings - training - test
+    if validation < 1:
+        to_train_on = ", and 1 to train on" if training else ""
         raise TooFewVideos(
-            f"The questions are about {asked} different videos, and a verdict needs {training + 1 + MIN_CLUSTERS}:"
-            f" {MIN_CLUSTERS} to test on, 1 to choose on{', and 1 to train on' * training}. Copies of a recording"
+            f"The questions are about {recordings} different videos, and a verdict needs {training + fewest_held_out}:"
+            f" {MIN_CLUSTERS} to test on, 1 to choose on{to_train_on}. Copies of a recording"
             " count as one. Add questions on more videos; 50 or more tell far more. On long recordings, ask about many"
             " short windows, with the columns start and end."
         )
-    return training, asked - training - test, test
+    return training, validation, test
 
 
-def split(
+def make_splits(
     pool: Sequence[Clip],
     videos: Videos,
     seed: int,
@@ -113,7 +124,7 @@ def split(
     copies: Mapping[str, str] | None = None,
     window: float | None = None,
     training_share: float = TRAINING_SHARE,
-) -> Split:
+) -> Splits:
     """Split by recording if there are enough, and else by time.
 
     `copies` gives copies one name, by each recording's hash. `window` is the length of the pool's windows, if set.
@@ -150,58 +161,64 @@ class _Splitter:
             grouped.setdefault(self.recording_of(clip), []).append((clip, asked))
         return [Block(recording, videos) for recording, videos in grouped.items()]
 
-    def by_recording(self) -> Split:
+    def by_recording(self) -> Splits:
         labelled, validation, test = self.deal(self.recordings())
-        return Split(self.pool_without(Share([*validation.blocks, *test.blocks])), labelled, validation, test)
+        held_out = Split([*validation.blocks, *test.blocks])
+        return Splits(self.pool_without(held_out), labelled, validation, test)
 
-    def by_time(self, windows_in_a_block: int, window: float | None) -> Split:
+    def by_time(self, windows_in_a_block: int, window: float | None) -> Splits:
         usual = usual_window(self.videos)
         gap = max(MIN_GAP, usual)
         blocks = [block for whole in self.recordings() for block in cut_into_blocks(whole, windows_in_a_block, gap)]
         labelled, validation, test = self.deal(blocks)
 
         held_out = [*validation.blocks, *test.blocks]
-        clips = self.pool_without(Share(blocks))
+        # Training gets the recordings that have no questions, and whatever the others have far from a held-out block.
+        clips = self.pool_without(Split(blocks))
         for clip in self.pool:
             recording = self.recording_of(clip)
-            own = [block for block in blocks if block.recording == recording]
-            if own and own[0].stretch:
+            was_cut = any(block.recording == recording and block.stretch for block in blocks)
+            if was_cut:
                 stretches = [block.stretch for block in held_out if block.recording == recording and block.stretch]
                 clips += windows_outside(clip, stretches, gap, window or usual)
             elif recording in labelled.recordings:
                 clips.append(clip)
-        left_out = sum(len(asked) for _, asked in self.videos) - len(Share(blocks).questions)
-        return Split(clips, labelled, validation, test, gap, left_out)
+        left_out = sum(len(asked) for _, asked in self.videos) - len(Split(blocks).questions)
+        return Splits(clips, labelled, validation, test, gap, left_out)
 
-    def deal(self, blocks: Sequence[Block]) -> tuple[Share, Share, Share]:
-        """Training gets its share of the blocks, less any recordings that the pool has besides theirs."""
+    def deal(self, blocks: Sequence[Block]) -> tuple[Split, Split, Split]:
+        """Deal the blocks out to training, validation and the test, in an order that follows from the seed."""
 
-        def lot(block: Block) -> str:
+        def shuffle_key(block: Block) -> str:
             return digest(self.seed, block.recording, *(block.stretch or ()))
 
-        shuffled = sorted(blocks, key=lot)
-        in_pool = {self.recording_of(clip) for clip in self.pool}
+        shuffled = sorted(blocks, key=shuffle_key)
         wanted = max(1, math.floor(self.training_share * len(shuffled) + 1e-9))
         trainable = shuffled
         if not self.needs_labels:
-            wanted = max(0, wanted - len(in_pool.difference(block.recording for block in blocks)))
+            # Recordings without questions can be trained on too, and each frees one that has them for the test.
+            in_pool = {self.recording_of(clip) for clip in self.pool}
+            without_questions = in_pool.difference(block.recording for block in blocks)
+            wanted = max(0, wanted - len(without_questions))
             trainable = [block for block in shuffled if block.recording in in_pool]
-        training, _, test = sizes(len(shuffled), min(wanted, len(trainable)))
-        trained_on = {lot(block) for block in trainable[:training]}
-        rest = [block for block in shuffled if lot(block) not in trained_on]
-        return Share(trainable[:training]), Share(rest[test:]), Share(rest[:test])
 
-    def pool_without(self, share: Share) -> list[Clip]:
+        training_size, _, test_size = sizes(len(shuffled), min(wanted, len(trainable)))
+        training = trainable[:training_size]
+        taken = {shuffle_key(block) for block in training}
+        held_out = [block for block in shuffled if shuffle_key(block) not in taken]
+        return Split(training), Split(held_out[test_size:]), Split(held_out[:test_size])
+
+    def pool_without(self, split: Split) -> list[Clip]:
         """The pool's clips from other recordings. Paths count too, since a folder of frames hashes with its rate."""
-        recordings = share.recordings
-        paths = {clip.path.resolve() for clip, _ in share.videos}
+        recordings = split.recordings
+        paths = {clip.path.resolve() for clip in split.clips}
         return [
             clip for clip in self.pool if self.recording_of(clip) not in recordings and clip.path.resolve() not in paths
         ]
 
 
-def leaked_copies(shares: Split, copies: Mapping[str, str]) -> int:
-    """How many test recordings have a copy on another side. Only a split that was made without `copies` has any."""
-    elsewhere = [*shares.clips, *(clip for clip, _ in [*shares.labelled.videos, *shares.validation.videos])]
+def leaked_copies(splits: Splits, copies: Mapping[str, str]) -> int:
+    """How many test recordings have a copy in another split. Only a split that was made without `copies` has any."""
+    elsewhere = [*splits.clips, *splits.labelled.clips, *splits.validation.clips]
     names = {copies[clip.source_digest] for clip in elsewhere}
-    return sum(copies[recording] in names for recording in shares.test.recordings)
+    return sum(copies[recording] in names for recording in splits.test.recordings)

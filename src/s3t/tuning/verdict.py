@@ -8,7 +8,7 @@ from typing import Literal
 from s3t.evaluation.records import Evaluation
 from s3t.storage.files import Json
 from s3t.tuning.decision import Decision, Reason, Rival, choose, decide
-from s3t.tuning.split import Split
+from s3t.tuning.split import Splits
 
 FORMAT_VERSION = 2
 JUDGED_BY_ANSWERS = "the answers in the question file"
@@ -38,7 +38,7 @@ class Verdict:
     candidates: list[Json]
     base_on_validation: float
     training_videos: list[str]
-    """Those of the question file that are in neither of the next two."""
+    """The videos of the question file that are for neither validation nor the test."""
     validation_videos: list[str]
     test_videos: list[str]
     adapter: Path | None
@@ -53,7 +53,7 @@ class Verdict:
     two_ends: Json
 
     def to_json(self) -> Json:
-        """Without the two paths, so that the folder can move."""
+        """The fields without the two paths, so that the folder can move."""
         fields = {key: value for key, value in asdict(self).items() if key not in ("adapter", "report")}
         return {"format_version": FORMAT_VERSION} | fields
 
@@ -73,25 +73,34 @@ class Evidence:
 
 
 def verdict_of(
-    evidence: Evidence, split: Split, frames: int, out: Path, caveats: Sequence[str] = (), *, by_timelines: bool = False
+    evidence: Evidence,
+    splits: Splits,
+    frames: int,
+    out: Path,
+    caveats: Sequence[str] = (),
+    *,
+    by_timelines: bool = False,
 ) -> Verdict:
     """Apply the rule, and put its outcome into words. `caveats` are added to the notes."""
     records = evidence.adapter.records
     elsewhere = [
         {"prompt": question.prompt, "answer": question.answer, "numeric": question.numeric}
-        for question in [*split.labelled.questions, *split.validation.questions]
+        for question in [*splits.labelled.questions, *splits.validation.questions]
     ]
     decision = decide(records, evidence.base.records, evidence.blind.records, elsewhere)
     ends_scores = [record["score"] for record in evidence.ends.records]
     ends = Rival.of("the adapter on the two end frames alone", ends_scores, records)
     score = evidence.adapter.summary["score"]
     is_recommended = decision.reason == "gain"
+    notes = _notes(decision, ends, splits)
+    if by_timelines:
+        notes.append(ABOUT_TIMELINES)
     return Verdict(
         recommended="adapter" if is_recommended else "base",
         reason=decision.reason,
         judged_by=JUDGED_BY_TIMELINES if by_timelines else JUDGED_BY_ANSWERS,
-        sentence=_sentence(decision, score, split),
-        notes=[*_notes(decision, ends, split), *([ABOUT_TIMELINES] if by_timelines else []), *caveats],
+        sentence=_sentence(decision, score, splits),
+        notes=[*notes, *caveats],
         choice=choose(evidence.candidates),
         delta=decision.base.lead.delta,
         ci_low=decision.base.lead.ci_low,
@@ -106,10 +115,10 @@ def verdict_of(
         frames=frames,
         candidates=[{"name": name, "score": each} for name, each in evidence.candidates.items()],
         base_on_validation=evidence.base_on_validation,
-        split_by="recording" if split.gap is None else "time",
-        training_videos=split.labelled.names,
-        validation_videos=split.validation.names,
-        test_videos=split.test.names,
+        split_by="recording" if splits.gap is None else "time",
+        training_videos=splits.labelled.names,
+        validation_videos=splits.validation.names,
+        test_videos=splits.test.names,
         adapter=out / "adapter" if is_recommended else None,
         report=out / "report.html",
     )
@@ -119,10 +128,10 @@ def _lead(rival: Rival) -> str:
     return f"{rival.lead.delta:+.1f} points, 95% interval {rival.lead.ci_low:+.1f} to {rival.lead.ci_high:+.1f}"
 
 
-def _sentence(decision: Decision, score: float, split: Split) -> str:
+def _sentence(decision: Decision, score: float, splits: Splits) -> str:
     base = decision.base
     figures = (
-        f"{score:.1f} against the base model's {base.score:.1f} on {base.lead.clusters} test {split.unit}"
+        f"{score:.1f} against the base model's {base.score:.1f} on {base.lead.clusters} test {splits.unit}"
         f" ({_lead(base)})"
     )
     if decision.reason == "gain":
@@ -136,22 +145,22 @@ def _sentence(decision: Decision, score: float, split: Split) -> str:
     return f"Keep the base model: the best adapter scored {figures}, {why[decision.reason]}."
 
 
-def _notes(decision: Decision, ends: Rival, split: Split) -> list[str]:
+def _notes(decision: Decision, ends: Rival, splits: Splits) -> list[str]:
     guess, mix = decision.guess, decision.mix
     notes = [f"The best guess without the video, {guess.name}, scores {guess.score:.1f} (the adapter: {_lead(guess)})."]
     if decision.reason == "no_gain_over_mix":
         notes.append(f"Taking {mix.name}, scores {mix.score:.1f} (the adapter: {_lead(mix)}).")
     if decision.reason == "no_gain_over_base" and decision.base.lead.detectable:
         notes.append(
-            f"A gain of under {decision.base.lead.detectable:.0f} points could be missed with so few {split.unit}."
+            f"A gain of under {decision.base.lead.detectable:.0f} points could be missed with so few {splits.unit}."
         )
     notes.append(_about_the_middle(ends))
-    if split.gap is not None:
-        count = len(split.recordings)
+    if splits.gap is not None:
+        count = len(splits.recordings)
         these = "this recording" if count == 1 else f"these recordings ({count})"
         notes.append(
             f"The verdict is about {these}: the test is on other stretches of time in the same footage, at least"
-            f" {split.gap:g} s from any that was trained on. It doesn't show how the adapter does on other footage."
+            f" {splits.gap:g} s from any that was trained on. It doesn't show how the adapter does on other footage."
         )
     return notes
 

@@ -1,0 +1,68 @@
+"""An evaluation's folder: what it is pinned to, and the records that it holds so far.
+
+Each process appends to a shard of its own. At the end the shards are merged into `records.jsonl`.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from s3t.benchmarks import Benchmark, Question
+from s3t.evaluation.records import RECORDS, SUMMARY
+from s3t.storage.files import Json, digest, read_journal, write_lines
+from s3t.storage.folders import marker, pin
+from s3t.storage.formats import Reply
+
+SHARDS = "records.*.jsonl"
+
+
+def shard_path(folder: Path, rank: int) -> Path:
+    return folder / SHARDS.replace("*", str(rank))
+
+
+def question_identity(benchmark: Benchmark, questions: Sequence[Question]) -> Json:
+    """The pinned settings that hold a folder to these questions."""
+    rows = [benchmark.identify(question) for question in questions]
+    return {"benchmark": benchmark.name, "questions": digest(rows)[:16]}
+
+
+def has_records(folder: Path) -> bool:
+    return any(folder.glob("records*.jsonl"))
+
+
+def predates_completion(folder: Path) -> bool:
+    """Whether an evaluation was begun when replies had a lower limit, and answers were never completed."""
+    pinned = marker(folder).get("settings", {})
+    return has_records(folder) and "max_new_tokens" in pinned and "completes_answers" not in pinned
+
+
+def stored_records(folder: Path) -> dict[int, Json]:
+    """All records so far, by their question's index."""
+    files = [folder / RECORDS, *folder.glob(SHARDS)]
+    return {record["index"]: record for file in files for record in Reply.read_journal(file)}
+
+
+def resume(folder: Path, pinned: Json, *, skip_missing: bool) -> set[int]:
+    """Hold the folder to these settings, and return the indices of the questions that it has answers to.
+
+    Videos that were missing may have come since, and with `skip_missing` others may have gone. None may change.
+    """
+    has_started = has_records(folder)
+    videos_now = pinned["videos"]
+    videos_before = marker(folder).get("settings", {}).get("videos", {}) if has_started else {}
+
+    # First check the videos that the folder knows, leaving out any new ones.
+    to_check = {name: video_hash for name, video_hash in videos_now.items() if name in videos_before}
+    if not to_check:
+        to_check = videos_now
+    elif skip_missing:
+        to_check = videos_before | to_check
+    checked = pin(folder, pinned | {"videos": to_check}, defaults={"completes_answers": False}, started=has_started)
+
+    # Then add the new ones. They have no records yet, so the evaluation is unfinished again.
+    if videos_now.keys() - to_check.keys():
+        (folder / SUMMARY).unlink(missing_ok=True)
+        pin(folder, checked | {"videos": to_check | videos_now}, started=False)
+
+    for shard in folder.glob(SHARDS):
+        write_lines(shard, read_journal(shard))  # without the half line that a kill may leave
+    return set(stored_records(folder))

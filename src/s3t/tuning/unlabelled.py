@@ -1,0 +1,84 @@
+"""Splitting footage that has no questions yet. `judging.py` writes the questions on its held-out windows later."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from s3t.benchmarks import Question
+from s3t.errors import S3TError
+from s3t.evaluation.bootstrap import MIN_CLUSTERS
+from s3t.storage.files import digest
+from s3t.timeline.examples import examples_by_clip
+from s3t.timeline.questions import KINDS
+from s3t.timeline.states import State
+from s3t.timeline.teacher import span_of
+from s3t.tuning.split import Split, Splits, TooFewVideos, make_splits
+from s3t.video import Clip, uniform_grid
+from s3t.video.copies import find_copies
+from s3t.video.pool import cut_into_windows
+
+TRAINING_SHARE = 0.6
+# Each window takes as long to judge as a dozen steps do to train.
+MOST_VALIDATION_WINDOWS = 15
+MOST_TEST_WINDOWS = 60
+FEWEST_RECORDINGS = MIN_CLUSTERS + 2  # one more to choose on, and one to train on
+
+
+def split_footage(
+    pool: Sequence[Clip], states: Sequence[State], seed: int, frames: int, window: float | None
+) -> Splits:
+    """Split the pool. Each held-out window gets blank questions, as many as it may be asked."""
+    recordings = _recordings_without_examples(pool, states, seed)
+    if len(recordings) >= FEWEST_RECORDINGS:
+        most_held_out = MOST_VALIDATION_WINDOWS + MOST_TEST_WINDOWS
+        if (1 - TRAINING_SHARE) * len(recordings) > most_held_out:
+            recordings = recordings[:most_held_out]
+        may_be_held_out = set(recordings)
+        windows = [clip for clip in pool if clip.source_digest in may_be_held_out]
+    else:  # it takes blocks of time
+        if window is None:
+            window = float(frames)  # a frame for each second
+            pool = [part for clip in pool for part in cut_into_windows(clip, window)]
+        windows = list(pool)
+
+    questions_per_window = sum(1 for kind in KINDS for state in states if kind.held_out and state.kind in kind.states)
+    videos = [(clip, [_blank_question(clip, index)] * questions_per_window) for index, clip in enumerate(windows)]
+    copies = find_copies(windows, pool)
+    try:
+        splits = make_splits(
+            pool, videos, seed, needs_labels=False, copies=copies, window=window, training_share=TRAINING_SHARE
+        )
+    except TooFewVideos:
+        raise S3TError(
+            f"There is too little footage for a verdict. It takes {FEWEST_RECORDINGS} different recordings, or"
+            f" {2 * FEWEST_RECORDINGS} windows of {window or frames:g} s from fewer. Copies of a recording count as"
+            " one. Add footage, or pass a shorter --window. `s3t train --recipe timeline` trains without a verdict."
+        ) from None
+    return replace(
+        splits,
+        validation=_thinned(splits.validation, MOST_VALIDATION_WINDOWS),
+        test=_thinned(splits.test, MOST_TEST_WINDOWS),
+    )
+
+
+def _recordings_without_examples(pool: Sequence[Clip], states: Sequence[State], seed: int) -> list[str]:
+    """The hashes of the recordings in which the user has labelled no frame, shuffled by the seed."""
+    names = {name for by_clip in examples_by_clip(states, pool).values() for name in by_clip}
+    with_examples = {clip.source_digest for clip in pool if clip.name in names}
+    others = {clip.source_digest for clip in pool} - with_examples
+    return sorted(others, key=lambda recording: digest(seed, recording))
+
+
+def _blank_question(clip: Clip, index: int) -> Question:
+    span = None if clip is clip.recording else span_of(clip)
+    fps = clip.whereabouts().get("fps")
+    return Question(clip.recording.name, clip.path, "", "", "", "", span=span, fps=fps, index=index)
+
+
+def _thinned(split: Split, most_windows: int) -> Split:
+    """The same blocks, each with fewer windows."""
+    per_block = max(1, most_windows // len(split.blocks))
+    blocks = []
+    for block in split.blocks:
+        kept = [block.videos[index] for index in uniform_grid(len(block.videos), per_block)]
+        blocks.append(replace(block, videos=kept))
+    return Split(blocks)
