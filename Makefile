@@ -6,7 +6,7 @@ SIMULATED := $(BIN)/python -m tests.simulated_gpu
 # Neighbouring tests stay on one worker, so that a slow fixture is built once.
 PARALLEL := -n 2 --dist worksteal
 
-.PHONY: setup demo test test-gpu test-oldest lint bench
+.PHONY: setup demo test test-slow test-gpu test-oldest lint bench
 
 setup: $(READY)
 
@@ -20,8 +20,10 @@ demo: $(READY)
 	$(BIN)/s3t demo
 
 test: $(READY)
-	$(BIN)/pytest $(PARALLEL) -m 'not real and not slow and not gpu'
-	$(BIN)/pytest -m 'real and not gpu'
+	$(BIN)/pytest $(PARALLEL) -m 'not slow and not gpu'
+
+test-slow: $(READY)
+	$(BIN)/pytest $(PARALLEL) -m 'slow and not gpu'
 
 # On a real card if there is one, and else on a simulated T4, A100 and H100. Those have no network.
 test-gpu: $(READY)

@@ -96,6 +96,7 @@ def test_a_colour_that_fills_the_picture_is_not_a_blocked_view(seeing, track, tm
     assert values_of(found) == ["red", "blue", "red"]
 
 
+@pytest.mark.slow
 def test_still_frames_are_read_once_and_hide_nothing(seeing, track, tmp_path):
     small = film(tmp_path / "small.mp4", [("red", 10), ("blue", 2), ("red", 10)], side=512, lamp=4, noise=4)
     fade = [((200 - step, 30, 60 + step), 0.5) for step in range(140)]

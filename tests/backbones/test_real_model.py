@@ -17,7 +17,6 @@ from s3t.video import load_pool, uniform_view
 
 @pytest.mark.real
 def test_the_real_model_trains_and_agrees_with_stock_peft(tmp_path):
-    torch.set_num_threads(2)
     data = s3t.generate(tmp_path / "data", [1])
     settings = {"student_frames": 2, "teacher_frames": 3, "max_answer_tokens": 12, "optimizer.lr": 2e-4, "examples": 0}
     run = s3t.train(DEMO_MODEL, data, tmp_path / "run", steps=3, settings=settings)

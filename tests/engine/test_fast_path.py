@@ -104,6 +104,7 @@ def test_generated_code_equals_the_plain_path_under_dropout(checkpoint, clips, c
     assert all((ours - theirs).norm() <= 1e-3 * theirs.norm() for ours, theirs in zip(*outcomes, strict=True))
 
 
+@slow
 def test_varying_lengths_compile_nothing_more(compiler, checkpoint, clips, cold_cache, caplog):
     trainer = Case("internvl", checkpoint("internvl")).trainer(clips, FAST | {"lora.dropout": 0.1})
     model = trainer.model

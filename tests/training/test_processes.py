@@ -78,6 +78,7 @@ def test_the_process_group_is_gone_before_python_shuts_down(launched):
     assert printed.count("group gone") == 2
 
 
+@pytest.mark.slow
 def test_the_job_exits_when_one_rank_fails(model, generated, tmp_path):
     settings = QUICK | {"clips_per_step": 2, "device": "cpu"}
     (tmp_path / "job.py").write_text(f"""
@@ -94,6 +95,7 @@ s3t.train({str(model)!r}, {str(generated)!r}, {str(tmp_path / "run")!r}, setting
     assert len(metrics(tmp_path / "run")) == 1
 
 
+@pytest.mark.slow
 def test_a_process_may_work_alone_for_longer_than_a_collective_waits(tmp_path):
     (tmp_path / "job.py").write_text("""
 import datetime, time, torch

@@ -54,7 +54,12 @@ def start(model, generated, out, kill_at=0):
 
 
 @pytest.mark.parametrize(
-    "number", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGTERM, signal.SIGKILL]
+    "number",
+    [
+        pytest.param(signal.SIGINT, marks=pytest.mark.slow),
+        signal.SIGTERM,
+        pytest.param(signal.SIGKILL, marks=pytest.mark.slow),
+    ],
 )
 def test_a_signalled_run_resumes_bit_for_bit(number, model, generated, train, uninterrupted, tmp_path, cold_cache):
     run = tmp_path / "run"
