@@ -13,7 +13,7 @@ import s3t
 from s3t.benchmarks import find_benchmark
 from s3t.cli.common import say_table, settings_from
 from s3t.evaluation.records import Evaluation, grouped, with_baseline
-from s3t.evaluation.run import Job, answer_questions
+from s3t.evaluation.run import EvaluationJob, answer_questions
 from s3t.settings import DEMO_MODEL
 from s3t.stategen.pool import FIRST_TEST_SEED
 from s3t.stategen.tasks import TASKS
@@ -56,7 +56,7 @@ class Experiment:
             own = sorted((each for each in questions if int(each.path.stem) in seeds), key=lambda each: each.index)
             own = [replace(each, index=index) for index, each in enumerate(own)]
             folder = self.out / "scores" / name / who / str(first)
-            job = Job(STATEGEN, own, folder, skip_missing=False, allows_int16=True)  # as in `tune --states`
+            job = EvaluationJob(STATEGEN, own, folder, skip_missing=False, allows_int16=True)  # as in `tune --states`
             answer_questions(job, self.options.model, adapter, frames, control)
             records += Evaluation.load(job.out).records
         return with_baseline(records)

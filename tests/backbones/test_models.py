@@ -48,9 +48,9 @@ def test_thinking_is_switched_off_or_warned_of(ending, warnings, checkpoint, cli
 
 
 def test_a_model_that_opens_a_thought_by_itself_is_warned_of(backbone, caplog):
-    backbone.watched([backbone.tokens("Three.")])
+    backbone.warn_if_thinking([backbone.tokens("Three.")])
     assert "thinks" not in caplog.text
-    backbone.watched([backbone.tokens("<think>Let me count")])
+    backbone.warn_if_thinking([backbone.tokens("<think>Let me count")])
     assert "thinks before it answers" in caplog.text
 
 

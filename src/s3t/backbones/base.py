@@ -1,7 +1,8 @@
 """The protocol between a method and a model: show it views, then decode or score answers. `engine` implements it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
@@ -127,6 +128,12 @@ class Backbone(ABC):
     @abstractmethod
     def score_many(self, requests: Sequence[Request]) -> list[Tensor]:
         """For each request, the logits that predict its answer: tokens × vocabulary. A student's have gradients."""
+
+    @abstractmethod
+    def watching_inputs(
+        self, layers: Iterable[str], watch: Callable[[str, Tensor], None]
+    ) -> AbstractContextManager[None]:
+        """In this context, `watch` gets the path and the input of each of these linear layers whenever it runs."""
 
     def backward(self, loss: Tensor) -> None:
         """Add the loss's gradients to the adapter's. It raises `RedoStep` if the loss must be computed again."""

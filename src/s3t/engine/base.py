@@ -2,8 +2,9 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -101,6 +102,16 @@ class Engine(Backbone):
             self._log_view_size(reading)
         return readings
 
+    @contextmanager
+    def watching_inputs(self, layers: Iterable[str], watch: Callable[[str, Tensor], None]) -> Iterator[None]:
+        def hook(layer: str, _module: object, arguments: tuple[Tensor, ...]) -> None:
+            watch(layer, arguments[0])
+
+        with ExitStack() as hooks:
+            for layer in layers:
+                hooks.enter_context(self.model.get_submodule(layer).register_forward_pre_hook(partial(hook, layer)))
+            yield
+
     @abstractmethod
     def _make_readings(self, views: Sequence[View | None], role: Role, lora: Lora) -> list[Reading]: ...
 
@@ -142,12 +153,11 @@ class Engine(Backbone):
 
         return has_stop_string
 
-    def watched(self, answers: list[list[int]]) -> list[list[int]]:
-        """Return the answers as they are. The first time that one begins with a thought, warn."""
+    def warn_if_thinking(self, answers: list[list[int]]) -> None:
+        """Warn the first time that an answer begins with a thought."""
         if not self._has_warned_of_thinking and any(self._begins_with_thought(answer) for answer in answers):
             self._has_warned_of_thinking = True
             log.warning(THINKS, self.family.settings.model)
-        return answers
 
     def _begins_with_thought(self, answer: list[int]) -> bool:
         opening = self._prompt_end + self.tokenizer.decode(answer[:THOUGHT_TOKENS])  # the template may open it

@@ -46,7 +46,8 @@ class GeneralEngine(Engine):
         answers = []
         for request, sampling in zip(requests, samplings(temperature, seed, len(requests)), strict=True):
             answers.append(self._decode(request, max_tokens, has_stop_string, sampling))
-        return self.watched(answers)
+        self.warn_if_thinking(answers)
+        return answers
 
     def score_many(self, requests: Sequence[Request]) -> list[Tensor]:
         return [self._score(request) for request in requests]

@@ -1,6 +1,7 @@
 """The engine for supported families. A view is encoded once, prefilled once, and shared by every question about it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -36,10 +37,21 @@ class PackedEngine(PrefillEngine):
         seed: int = 0,
     ) -> list[list[int]]:
         answers = decoding.generate(self, requests, self._special_tokens, max_tokens, stop, temperature, seed)
-        return self.watched(answers)
+        self.warn_if_thinking(answers)
+        return answers
 
     def score_many(self, requests: Sequence[Request]) -> list[Tensor]:
         return scoring.score(self, requests, self._reference_cache)
+
+    @contextmanager
+    def watching_inputs(self, layers: Iterable[str], watch: Callable[[str, Tensor], None]) -> Iterator[None]:
+        usual_kernels = self.kernels
+        self.kernels = Kernels()  # compiled blocks and CUDA graphs call no hooks
+        try:
+            with super().watching_inputs(layers, watch):
+                yield
+        finally:
+            self.kernels = usual_kernels
 
     def backward(self, loss: Tensor) -> None:
         # The fast path may fail here, or may have failed since the forward pass.

@@ -12,7 +12,7 @@ from s3t.errors import S3TError
 from s3t.evaluation.arguments import check_counts
 from s3t.evaluation.records import Evaluation
 from s3t.evaluation.responses import stored_span
-from s3t.evaluation.run import Job, answer_questions
+from s3t.evaluation.run import EvaluationJob, answer_questions
 from s3t.processes import Processes
 from s3t.questions.sheet import SheetOptions
 from s3t.settings import Model, model_settings
@@ -57,7 +57,7 @@ def predict(
     if earlier:
         _check_none_is_lost(file, earlier, [_question_fields(question) for question in asked])
 
-    job = Job(benchmark, asked, file.with_name(f"{file.name}.unfinished"), skip_missing)
+    job = EvaluationJob(benchmark, asked, file.with_name(f"{file.name}.unfinished"), skip_missing)
     answer_questions(job, model, adapter, frames, max_new_tokens=max_new_tokens, adapter=loaded)
 
     def finish() -> list[Json]:

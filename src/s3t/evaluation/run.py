@@ -41,7 +41,7 @@ from s3t.video import Clip
 
 
 @dataclass(frozen=True)
-class Job:
+class EvaluationJob:
     """One evaluation to carry out: some of a benchmark's questions, and the folder for their records."""
 
     benchmark: Benchmark
@@ -101,7 +101,7 @@ def evaluate(
         "left_out": len(questions) - len(sample) + len(chosen.broken_rows),
         "published": chosen.published_size(tasks),
     }
-    job = Job(chosen, sample, Path(out), skip_missing, extent)
+    job = EvaluationJob(chosen, sample, Path(out), skip_missing, extent)
     if responses is None:
         answer_questions(job, model, adapter, frames, control, max_new_tokens, complete_answers, adapter=loaded)
     else:
@@ -122,7 +122,7 @@ def sample_videos(questions: list[Question], limit: int | None) -> list[Question
 
 @memory_advice()
 def answer_questions(
-    job: Job,
+    job: EvaluationJob,
     base: Model | None,
     adapter_source: StrPath | None,
     frames: int | None,
@@ -175,7 +175,7 @@ def answer_questions(
         processes.on_main(lambda: _finish(job, _all_records(job, resumed=done), facts))
 
 
-def _open_videos(job: Job, control: str | None) -> Sequence[tuple[Clip | None, list[Question]]]:
+def _open_videos(job: EvaluationJob, control: str | None) -> Sequence[tuple[Clip | None, list[Question]]]:
     # A blind evaluation needs no videos. But if some are skipped, it must skip the same ones as its counterpart.
     must_match_skips = job.skip_missing and any(question.path.exists() for question in job.questions)
     if control != "blind" or must_match_skips:
@@ -186,7 +186,7 @@ def _open_videos(job: Job, control: str | None) -> Sequence[tuple[Clip | None, l
     return [(None, questions) for questions in by_video.values()]
 
 
-def _count_trained_on(job: Job, setup: Setup, clips: Sequence[Clip]) -> int:
+def _count_trained_on(job: EvaluationJob, setup: Setup, clips: Sequence[Clip]) -> int:
     if job.is_held_out:
         return 0
     trained_on = {clip_hash for origin in setup.origins for clip_hash in origin.get("clips", [])}
@@ -196,7 +196,7 @@ def _count_trained_on(job: Job, setup: Setup, clips: Sequence[Clip]) -> int:
     return seen
 
 
-def _default_asking(job: Job, setup: Setup) -> Json:
+def _default_asking(job: EvaluationJob, setup: Setup) -> Json:
     """How questions are put unless the caller says otherwise. A folder keeps the defaults that it was begun with."""
     if predates_completion(job.out):
         pinned = marker(job.out)["settings"]
@@ -208,7 +208,7 @@ def _default_asking(job: Job, setup: Setup) -> Json:
     }
 
 
-def _all_records(job: Job, resumed: set[int]) -> list[Json]:
+def _all_records(job: EvaluationJob, resumed: set[int]) -> list[Json]:
     """The folder's records. The `resumed` ones are scored again, since another version may have extracted them."""
     records = stored_records(job.out)
     for question in job.questions:
@@ -219,7 +219,7 @@ def _all_records(job: Job, resumed: set[int]) -> list[Json]:
     return list(records.values())
 
 
-def _score_responses(job: Job, replies: dict[int, Response]) -> None:
+def _score_responses(job: EvaluationJob, replies: dict[int, Response]) -> None:
     answered = [question for question in job.questions if question.index in replies]
     paths = {question.path for question in answered}
     video_hashes = {path: file_digest(path) for path in paths if path.is_file()}
@@ -239,7 +239,7 @@ def _score_responses(job: Job, replies: dict[int, Response]) -> None:
         processes.on_main(lambda: _finish(job, records, facts))
 
 
-def _finish(job: Job, records: list[Json], facts: Json) -> None:
+def _finish(job: EvaluationJob, records: list[Json], facts: Json) -> None:
     """Write the records in order with their summary, and remove the shards."""
     if not records:
         raise S3TError("No video could be used, so there is nothing to score.")
@@ -264,7 +264,7 @@ def _finish(job: Job, records: list[Json], facts: Json) -> None:
         shard.unlink()
 
 
-def _count_read_differently(job: Job, records: list[Json]) -> int:
+def _count_read_differently(job: EvaluationJob, records: list[Json]) -> int:
     """How many replies our own reading would score otherwise than the benchmark's makers' scorer did."""
     if isinstance(job.benchmark, Custom):  # it was scored by our own reading
         return 0

@@ -5,7 +5,7 @@ from typing import Any
 
 from s3t import log
 from s3t.evaluation.records import Evaluation
-from s3t.evaluation.run import Job, answer_questions
+from s3t.evaluation.run import EvaluationJob, answer_questions
 from s3t.processes import Processes
 from s3t.storage.files import StrPath, slug
 from s3t.tables.roles import Columns
@@ -98,7 +98,7 @@ def _gather_evidence(plan: TunePlan, splits: Splits) -> Evidence:
 
     def score(split: Split, subfolder: str, adapter: str | None = None, control: str | None = None) -> Evaluation:
         log.info("Scoring %s", subfolder)
-        job = Job(
+        job = EvaluationJob(
             judge.benchmark,
             split.questions,
             plan.folder / subfolder,

@@ -2,26 +2,30 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from random import Random
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from s3t import log
-from s3t.backbones.base import Request, Role
-from s3t.engine.memory import QUESTION_TOKENS, Footprint
+from s3t.adapters.adapter import Adapter
+from s3t.backbones.base import Backbone, Request, Role
+from s3t.engine.memory import FP32_BYTES, QUESTION_TOKENS, Footprint
 from s3t.errors import NothingToTeach, listing
 from s3t.method.anchor import AnchoredMethod
 from s3t.method.base import Outcome, Plan
 from s3t.method.divergences import cross_entropy, kl
 from s3t.method.timeline.lessons import Course, Lesson
-from s3t.method.timeline.other_questions import other_question
+from s3t.method.timeline.other_prompts import base_replies, collage_view
 from s3t.method.timeline.prompts import dress
 from s3t.method.timeline.scenes import find_scenes
 from s3t.method.timeline.settings import TimelineSettings
+from s3t.method.timeline.whitening import DIRECTIONS, Whitener, fit_whiteners, whiten_new_factors, whitened_update
 from s3t.method.turn import Turn
 from s3t.storage.files import Json
 from s3t.timeline.examples import examples_by_clip
@@ -34,6 +38,8 @@ from s3t.video import Clip, View, uniform_view
 
 OPENING_TOKENS = 4  # of a reply to another question. They hold a closed question's answer, as in "Answer: B".
 WHOLE_REPLIES_EVERY = 10  # steps
+COLLAGE_SHARE = 0.7  # of the anchor's views. The rest are the lesson's own.
+WHITENING_VIEWS = 12
 TOKENS_PER_FRAME = 24  # of a trace, for estimates
 
 
@@ -44,6 +50,8 @@ class LessonPlan(Plan):
     state: State
     lesson: Lesson
     prompts: Sequence[str]
+    anchor_view: View | None
+    """What the other questions are about. Every second step has none, to save the base's pass."""
 
 
 class TimelineMethod(AnchoredMethod[TimelineSettings]):
@@ -56,7 +64,12 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
     allows_int16 = True
 
     examples: Examples
+    first_clip: Clip
+    """Collages have its size, so that each is encoded once."""
     courses: list[Course]
+    model: Backbone
+    adapter: Adapter
+    whiteners: dict[str, Whitener]
 
     @cached_property
     def states(self) -> list[State]:
@@ -77,6 +90,10 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
         """A hash of the states, so that their file may move."""
         return {"states_hash": states_digest(self.states)}
 
+    def attach(self, model: Backbone, adapter: Adapter) -> None:
+        self.model = model
+        self.adapter = adapter
+
     def requirements(self) -> Json:
         """Its adapters are used at the length that they know best, and their cards name the states."""
         return {"usual_frames": self.settings.student_frames, "traced_states": [state.name for state in self.states]}
@@ -87,6 +104,13 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
         return read_clip(BaseReader(turn.model), turn.clip, self.states, every, self.examples)
 
     def begin(self, clips: Sequence[Clip], notes: Mapping[str, Any], *, is_new: bool) -> None:
+        self._find_courses(clips, notes)
+        self.first_clip = clips[0]
+        self.whiteners = self._fit_whiteners(clips)
+        if is_new:
+            whiten_new_factors(self.adapter, self.whiteners)
+
+    def _find_courses(self, clips: Sequence[Clip], notes: Mapping[str, Any]) -> None:
         """Label the readings, say what was found, and refuse a state that never changes."""
         labels = label_clips(clips, notes, self.states)
         self.courses = [
@@ -110,18 +134,45 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
         for finding in findings.values():
             log.info("Found for %s", finding)
 
+    def _fit_whiteners(self, clips: Sequence[Clip]) -> dict[str, Whitener]:
+        """From the base's passes over other questions. They are the same at every start, so nothing is stored."""
+
+        def ask_other_questions() -> None:
+            rng = Random(0)
+            for index in range(WHITENING_VIEWS):
+                view = collage_view(self.first_clip, self.settings.student_frames, rng)
+                if index % 3 == 0:
+                    view = rng.choice(self.courses).lesson(rng.choice(clips).name, 1, rng).shots.view()
+                base_replies(self.model, view, self.states, self.settings.timeline.other_questions, OPENING_TOKENS, rng)
+
+        language_layers = self.model.family.lora_layers(self.model.model, vision=False)
+        trained = [
+            name for name, each in self.adapter.factors.items() if name in language_layers and each.a.requires_grad
+        ]
+        return fit_whiteners(self.model, trained, ask_other_questions)
+
     def plan(self, turn: Turn[TimelineSettings]) -> LessonPlan:
         rng = turn.random("lesson")
         course = rng.choice(self.courses)
         lesson = course.lesson(turn.clip.name, turn.step, rng)
         prompts = [dress(each.text, each.result, each.options, rng) for each in lesson.questions]
-        return LessonPlan(lesson.shots.view(), prompts[0], state=course.state, lesson=lesson, prompts=prompts)
+        view = lesson.shots.view()
+
+        anchor_view = None
+        if turn.step % 2 == 1:
+            anchor_view = view
+            if rng.random() < COLLAGE_SHARE:
+                anchor_view = collage_view(self.first_clip, self.settings.student_frames, rng)
+        return LessonPlan(view, prompts[0], state=course.state, lesson=lesson, prompts=prompts, anchor_view=anchor_view)
 
     def loss(self, turn: Turn[TimelineSettings], plan: Plan) -> Outcome:
         """The questions share one pass over the view."""
         assert isinstance(plan, LessonPlan), "the trainer passes on what `plan` returned"
         model, lesson = turn.model, plan.lesson
-        student, no_video = model.prefill_many([plan.student, None], Role.STUDENT, dropout_seed=turn.seed)
+        views = dict.fromkeys([plan.student, None, plan.anchor_view])  # the anchor's may be either of the others
+        readings = dict(zip(views, model.prefill_many(list(views), Role.STUDENT, turn.seed), strict=True))
+        student = readings[plan.student]
+        no_video = readings[None]
 
         in_full, *restated = lesson.questions
         trace = write_trace(plan.state, in_full, lesson.series, model.family.frame_names(plan.student))
@@ -131,9 +182,9 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
             Request(no_video, "", model.tokens(write_conclusion(*drill)), start=write_summary(*drill))
             for drill in lesson.drills
         ]
-        others = self._base_replies(turn, plan.student)
+        others = self._base_replies(turn, plan.anchor_view) if plan.anchor_view else []
 
-        requests = [*lessons, *(each._replace(reading=student) for each in others)]
+        requests = [*lessons, *(each._replace(reading=readings[plan.anchor_view]) for each in others)]
         logits = model.score_many(requests)  # each is tokens × vocabulary
         taught_logits, other_logits = logits[: len(lessons)], logits[len(lessons) :]
         taught_tokens = [token for each in lessons for token in each.answer]
@@ -154,19 +205,14 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
         return Outcome(loss, turn.clip, replies[0], measures, facts)
 
     def _base_replies(self, turn: Turn[TimelineSettings], view: View) -> list[Request]:
-        """New questions about other things, with the base's replies. Every second step has none, to save its pass."""
-        if turn.step % 2 == 0:
-            return []
-        rng = turn.random("others")
-        reference = turn.model.prefill(view, Role.REFERENCE)
-        count = self.settings.timeline.other_questions
-        questions = [Request(reference, other_question(self.states, rng)) for _ in range(count)]
-
         max_tokens = self.settings.max_answer_tokens
         if turn.step % WHOLE_REPLIES_EVERY != 1:
             max_tokens = min(max_tokens, OPENING_TOKENS)
-        replies = turn.model.decode_many(questions, max_tokens)
-        return [question._replace(answer=reply) for question, reply in zip(questions, replies, strict=True)]
+        count = self.settings.timeline.other_questions
+        return base_replies(turn.model, view, self.states, count, max_tokens, turn.random("others"))
+
+    def around_update(self) -> AbstractContextManager[None]:
+        return whitened_update(self.adapter, self.whiteners)
 
     def after_step(self, means: Mapping[str, float], *, was_taken: bool) -> Json:
         """β moves only in steps that have measured the drift."""
@@ -180,7 +226,8 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
         """Cross-entropy keeps a quarter as many copies of the logits as a divergence does."""
         text_tokens = self._text_tokens(footprint)
         with_logits = text_tokens // 8 + self.settings.timeline.other_questions * self.settings.max_answer_tokens
-        return footprint.step(with_logits, more_tokens=text_tokens - with_logits)
+        step = footprint.step(with_logits, more_tokens=text_tokens - with_logits)
+        return step | {"whitening": DIRECTIONS * FP32_BYTES * footprint.layer_input_size()}
 
     def cache_bytes(self, footprint: Footprint) -> float:
         """The teacher reads about twice as many frames as a view has."""

@@ -3,5 +3,5 @@ paper_row: "None: this project's own"
 method: timeline
 steps: 500
 lora: {dropout: 0}
-optimizer: {lr: 7.0e-4, warmup: 20, linear_decay: true}
+optimizer: {lr: 5.0e-4, warmup: 20, linear_decay: true}
 anchor: {beta: 0.4, eta: 0}
