@@ -19,7 +19,8 @@ from bench.timing import in_new_process
 from s3t.backbones.hardware import choose_device
 from s3t.cli.common import say_table, settings_from
 from s3t.settings import DEMO_MODEL, ModelSettings
-from s3t.storage.files import read_json, write_json
+from s3t.storage.files import write_json
+from s3t.storage.text import read_json
 from tests.simulated_gpu.card import IS_SIMULATED
 from tests.simulated_gpu.launch import ARCHITECTURES
 

@@ -18,7 +18,8 @@ from s3t.backbones.loading import open_family
 from s3t.cli.common import say_table
 from s3t.engine import dropout
 from s3t.engine.loading import assemble
-from s3t.storage.files import read_json, write_json
+from s3t.storage.files import write_json
+from s3t.storage.text import read_json
 from s3t.training.settings import TrainSettings
 from s3t.training.trainer import Trainer
 from s3t.video import load_pool

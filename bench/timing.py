@@ -8,7 +8,8 @@ from concurrent.futures import ProcessPoolExecutor
 
 import torch
 
-from s3t.storage.files import read_json, write_json
+from s3t.storage.files import write_json
+from s3t.storage.text import read_json
 
 # A GPU needs larger ones than other devices to reach its ceilings.
 MATRIX_SIDES = {"cuda": 8192}

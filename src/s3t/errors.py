@@ -1,5 +1,6 @@
 """Errors that a user can fix."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import TypeVar
@@ -55,3 +56,8 @@ def listing(items: Sequence[object], limit: int = 20) -> str:
 def printable(text: str) -> str:
     """Escape control characters, which could drive the terminal."""
     return "".join(char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in text)
+
+
+def markdown_text(text: str) -> str:
+    """Put a text on one line, and escape whatever Markdown would read as markup."""
+    return re.sub(r"([\\`*_\[\]<>|&$~#])", r"\\\1", " ".join(text.split()))

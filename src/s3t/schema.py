@@ -10,7 +10,8 @@ import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from s3t.errors import S3TError, suggestion
-from s3t.storage.files import MAX_NESTING, Json, read_text
+from s3t.storage.files import Json
+from s3t.storage.text import MAX_NESTING, read_text
 
 MAX_SETTINGS_BYTES = 2**20
 MAX_SETTINGS_VALUES = 20_000

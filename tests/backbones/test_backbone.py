@@ -15,7 +15,7 @@ from s3t.backbones.base import Role
 from s3t.engine.loading import load_engine
 from s3t.storage import hub
 from s3t.storage.cache import Cache
-from s3t.storage.files import digest
+from s3t.storage.hashes import digest
 from s3t.training.settings import TrainSettings
 from s3t.training.trainer import Trainer
 from s3t.video import open_clip, uniform_view

@@ -53,6 +53,32 @@ def test_log_probabilities_equal_stock_ones(asked):
         assert model.log_probabilities(reading, "Why?", " red", start).tolist() == pytest.approx(expected, abs=2e-3)
 
 
+def test_hidden_states_cover_the_text_and_end_in_its_logits(asked):
+    model, reading, _ = asked
+    requests = [Request(reading, "Why?", model.tokens("red")), Request(reading, "Why not?", model.tokens("a"))]
+    scored = model.score_with_hidden_states(requests)
+    for each, request, expected in zip(scored, requests, model.score_many(requests), strict=True):
+        torch.testing.assert_close(each.logits, expected, atol=1e-4, rtol=0)
+        predicting_rows = each.hidden[-len(request.answer) :]
+        torch.testing.assert_close(model.model.get_output_embeddings()(predicting_rows), expected, atol=1e-4, rtol=0)
+
+        prompt = model.process(reading.view, request.question)["input_ids"][0].tolist()
+        tokens_after_video = next(n for n, token in enumerate(reversed(prompt)) if token in model.family.visual_ids)
+        assert len(each.hidden) == tokens_after_video + len(request.answer) - 1
+
+
+def test_a_layers_inputs_are_watched_only_within_the_context(asked):
+    model, reading, _ = asked
+    layers = model.family.lora_layers(model.model, vision=False)
+    widths = {}
+    with model.watching_inputs(layers, lambda layer, inputs: widths.update({layer: inputs.shape[-1]})):
+        model.score(reading, "Where?", [9, 9])
+    assert layers and widths == {layer: model.model.get_submodule(layer).in_features for layer in layers}
+    widths.clear()
+    model.score(reading, "When?", [9, 9])
+    assert widths == {}
+
+
 def test_a_reply_goes_on_from_its_forced_start(asked):
     model, reading, stock_next = asked
     for start in ("A", "It is"):

@@ -44,6 +44,13 @@ MISTAKES = {
     "ask nowhere.mp4 Why? --model m": "there is no such file",
     "track nowhere.mp4 --model m --state Open? --out out": "there is no such file",
     "study nowhere.yaml --model m --out out": "nowhere.yaml is missing",
+    "study headline --model m --clips nowhere --out out": "nowhere is missing",
+    "train --model ./nowhere --clips . --out out": "not found as a folder",
+    "ask . Why? --adapter nowhere": "no adapter in nowhere",
+    "export nowhere --out out": "no adapter in nowhere",
+    "soup nowhere@5 --out out": "no checkpoint at step 5",
+    "eval --benchmark stategen --responses nowhere.jsonl --out out": "nowhere.jsonl is missing",
+    "demo --recipe papr": "'papr' is not one of",
     "compare nowhere nowhere": "not a finished evaluation",
     "report nowhere": "nowhere is not a folder",
 }

@@ -25,7 +25,7 @@ from s3t.engine.loading import load_engine
 from s3t.engine.passes import Pass
 from s3t.engine.vision_check import _RedThenBlue
 from s3t.storage.cache import Cache
-from s3t.storage.files import digest
+from s3t.storage.hashes import digest
 from s3t.video import View, uniform_view
 from tests.simulated_gpu.card import IS_SIMULATED
 

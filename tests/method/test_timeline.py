@@ -75,7 +75,8 @@ def test_every_row_is_what_its_frame_shows(teach, monkeypatch, caplog, cold_cach
         run = teach(steps=20, more={"timeline.real_share": 0.4, "optimizer.lr": 0.01, "optimizer.warmup": 0})
     assert "2 changes and 3 values (red, blue, green) in 3 clips. 2 of 24 frames are doubtful" in caplog.text
 
-    assert decodings == []
+    assert {clip.name for splice, *_ in decodings for clip, _ in splice.shots} == {"collages"}
+    collages = {frame for splice, *_ in decodings for _, frame in splice.shots}
 
     history = metrics(run)
     for plan, line in zip(plans, history, strict=True):
@@ -84,15 +85,16 @@ def test_every_row_is_what_its_frame_shows(teach, monkeypatch, caplog, cold_cach
         shown = [("red", "green", "blue")[channel] for channel in corners.argmax(1)]
         rows = [(f"00:{int(time):02d}", value) for time, value in zip(plan.student.times, shown, strict=True)]
         assert re.findall(r"^(\d\d:\d\d): (\w+)", line["answer"], re.MULTILINE) == rows
-        assert line["loss"] == pytest.approx(line["trace_loss"] + line["beta"] * (line["d_ref"] or 0))
+        drift = line["beta"] * (line["d_ref"] or 0) + 2 * (line["d_hidden"] or 0) + 60 * line["d_layers"]
+        assert line["loss"] == pytest.approx(line["trace_loss"] + drift)
     assert len({plan.student.times for plan in plans}) > 10 and len({line["frames"] for line in history}) > 1
     gaps = [sum(plan.student.position_gaps) + len(plan.student.times) for plan in plans]
     assert 2 * SMALL["student_frames"] <= max(gaps) <= 3 * SMALL["student_frames"]
-    assert history[0]["d_ref"] < 1e-5 < history[-2]["d_ref"]
+    assert all(history[0][key] < 1e-6 < history[-2][key] for key in ("d_ref", "d_hidden", "d_layers"))
     assert history[-1]["trace_loss"] < 0.8 * history[0]["trace_loss"]
     notes = {line["clip"]: line["note"] for line in lines(run / "prepared.jsonl")}
     read = {(clip, sample["picture"]["same_as"]) for clip, note in notes.items() for sample in note["samples"]}
-    assert len(encodings) == len(read) + 2  # two more check that the model sees
+    assert len(encodings) == len(read) + len(collages) + 2  # two more check that the model sees
 
 
 def test_frames_are_named_by_different_seconds_where_the_clips_are_long_enough():

@@ -18,7 +18,7 @@ from s3t.stategen.pool import PRESETS
 from s3t.stategen.questions import questions_for
 from s3t.stategen.sampling import sample_scene
 from s3t.stategen.scene import PALETTE, RADIUS, SIZES, SceneSettings, read_log
-from s3t.storage.files import digest
+from s3t.storage.hashes import digest
 from s3t.video import open_clip
 
 DEFAULT = SceneSettings()

@@ -18,12 +18,12 @@ from torch import Tensor, nn
 from s3t.adapters.cards import CARD, adapter_card, was_edited
 from s3t.adapters.fitting import has_weight, present_name
 from s3t.adapters.full_weights import SIDE_FILES, parameter_name, read_added_tokens, read_side_files, replace_weights
+from s3t.adapters.paths import CONFIG
 from s3t.errors import S3TError, listing
 from s3t.storage.files import Json, staged_folder, write_json, write_text
 from s3t.storage.formats import AdapterConfig, AdapterOrigin
 
 FORMAT_VERSION = 1
-CONFIG = "adapter_config.json"
 WEIGHTS = "adapter_model.safetensors"
 ORIGIN = "s3t_adapter.json"
 # PEFT's keys: for a LoRA factor, for its copy of the base's output layer, and for a fully trained weight

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import yaml
 
-from s3t.storage.files import Json, digest, markdown_text
+from s3t.errors import markdown_text
+from s3t.storage.files import Json
+from s3t.storage.hashes import digest
 
 CARD = "README.md"
 SEAL = "<!-- Written by s3t. Once edited, it is left alone. {} -->\n"

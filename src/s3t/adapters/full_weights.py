@@ -13,7 +13,7 @@ from torch import Tensor
 
 from s3t.adapters.fitting import present_name
 from s3t.errors import S3TError, first_line, listing
-from s3t.storage.files import read_json
+from s3t.storage.text import read_json
 
 WEIGHT_ENDINGS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
 SIDE_FILES = ("non_lora_state_dict.bin", "non_lora_trainables.bin", "mm_projector.bin", "vit.safetensors")

@@ -26,9 +26,10 @@ from s3t.reports.timelines import event_plot
 from s3t.settings import Model, model_settings
 from s3t.stategen.logs import scene_of
 from s3t.stategen.scene import log_path
-from s3t.storage.files import Json, StrPath, append_line, write_json, write_lines
+from s3t.storage.files import Json, StrPath, write_json
 from s3t.storage.folders import lock_folder, pin
 from s3t.storage.formats import EventScores
+from s3t.storage.journals import append_line, write_lines
 from s3t.video import Clip, PoolSettings, load_pool, uniform_view
 
 FORMAT_VERSION = 1

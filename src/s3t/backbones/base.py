@@ -70,6 +70,15 @@ class Choice(NamedTuple):
     """Spellings are followed only while they are likelier than this, which saves work where there are many."""
 
 
+class Scored(NamedTuple):
+    """What one pass over a request gives."""
+
+    logits: Tensor
+    """Those that predict the answer: answer tokens × vocabulary."""
+    hidden: Tensor
+    """After the final norm, for each token that follows the video, apart from the last: tokens × hidden_size."""
+
+
 class Backbone(ABC):
     """A video LLM. Hand the `_many` methods all the work that is known, and the engine shares passes among it."""
 
@@ -128,6 +137,10 @@ class Backbone(ABC):
     @abstractmethod
     def score_many(self, requests: Sequence[Request]) -> list[Tensor]:
         """For each request, the logits that predict its answer: tokens × vocabulary. A student's have gradients."""
+
+    @abstractmethod
+    def score_with_hidden_states(self, requests: Sequence[Request]) -> list[Scored]:
+        """As `score_many`, with the last hidden states over each question and answer. No earlier result is reused."""
 
     @abstractmethod
     def watching_inputs(

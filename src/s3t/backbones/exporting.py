@@ -23,9 +23,10 @@ from s3t.backbones.identity import weights_digest
 from s3t.backbones.loading import fetch, load_model, open_family
 from s3t.errors import S3TError
 from s3t.settings import Model
-from s3t.storage.files import Json, StrPath, follow_umask, read_json, staged_folder, write_json, write_text
+from s3t.storage.files import Json, StrPath, follow_umask, staged_folder, write_json, write_text
 from s3t.storage.folders import check_output_folder, lock_folder
 from s3t.storage.hub import SETTINGS_FILES
+from s3t.storage.text import read_json
 
 WARN_BELOW = 0.9  # of the update that survives rounding
 DTYPES = {"F32": torch.float32, "BF16": torch.bfloat16, "F16": torch.float16}

@@ -12,7 +12,7 @@ import torch
 from s3t.backbones.family import Family
 from s3t.backbones.pixels import PatchGrid
 from s3t.storage.cache import Cache
-from s3t.storage.files import digest, file_digest
+from s3t.storage.hashes import digest, file_digest
 from s3t.storage.hub import SETTINGS_FILES, WEIGHT_FILES
 from s3t.video.clip import READER_VERSION
 

@@ -12,7 +12,7 @@ from s3t.benchmarks.vetbench import VetBench
 from s3t.benchmarks.vstat import StateGen, Vstat
 from s3t.errors import S3TError, choose
 from s3t.questions.question import Question
-from s3t.storage.files import read_json
+from s3t.storage.text import read_json
 
 __all__ = ["BENCHMARKS", "Benchmark", "Question", "benchmark_of_file", "find_benchmark"]
 

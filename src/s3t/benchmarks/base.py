@@ -11,8 +11,9 @@ from s3t.errors import S3TError, suggestion
 from s3t.questions.question import Question
 from s3t.questions.sheet import SheetOptions
 from s3t.storage.datasets import download_dataset, is_fetched
-from s3t.storage.files import Json, StrPath, read_json
+from s3t.storage.files import Json, StrPath
 from s3t.storage.folders import cache_dir
+from s3t.storage.text import read_json
 
 
 class Benchmark(ABC):

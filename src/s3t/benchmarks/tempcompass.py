@@ -10,7 +10,8 @@ from s3t.benchmarks.base import Benchmark, each_row, first_existing, first_match
 from s3t.errors import S3TError
 from s3t.questions.question import LETTERS, Question
 from s3t.questions.replies import chosen_letter
-from s3t.storage.files import Json, read_json
+from s3t.storage.files import Json
+from s3t.storage.text import read_json
 from s3t.tables.reading import read_parquet
 
 BEST_OPTION = "\nPlease directly give the best option:"

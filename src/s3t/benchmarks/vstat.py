@@ -12,7 +12,8 @@ from s3t.questions.question import Question
 from s3t.questions.vstat import mean_relative_accuracy, prompt_for
 from s3t.stategen.questions import FORMAT_VERSION
 from s3t.stategen.tasks import TASKS
-from s3t.storage.files import Json, check_version, read_json
+from s3t.storage.files import Json
+from s3t.storage.text import check_version, read_json
 from s3t.video.finding import locate
 
 SUBSET = "youtube cumulative-state"

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import s3t
+from s3t.cli import early
 from s3t.cli.common import ModelOrBase, Set, Trust, model_from, say, say_table, settings_from
 from s3t.errors import S3TError
 
@@ -23,6 +24,7 @@ def soup(
     """Average adapters' updates into one adapter."""
     if select_on and strength is not None:
         raise S3TError("--select-on picks the strength, so it can't go with --strength. Drop one.")
+    early.check_adapters(*adapters)
     if select_on:
         base = model_from(model, adapters[0], settings_from(assignments, trust_remote_code=trust_remote_code))
         facts = s3t.select_soup(adapters, out, select_on, model=base, naive=naive).origin["soup"]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from s3t.cli import early
 from s3t.errors import S3TError, printable
 
 if TYPE_CHECKING:
@@ -65,6 +66,8 @@ def model_from(model: str | None, adapter: str | None, values: dict[str, Any]) -
     """
     from s3t.settings import ModelSettings
 
+    early.check_adapters(adapter)
+    early.check_model(model)
     if model is not None:
         return ModelSettings.build(values, {"model": model})
     if not values:

@@ -18,10 +18,33 @@ def check_recipe(recipe: str, model: str | None, settings: Mapping[str, Any]) ->
     from s3t.schema import merge
     from s3t.settings import ModelSettings
 
+    check_model(model)
     values = merge(load_recipe(recipe).settings, settings)
     if model is not None:
         values["model"] = model
     ModelSettings.checked({key: value for key, value in values.items() if key in ModelSettings.model_fields})
+
+
+def check_adapters(*adapters: str | None) -> None:
+    from s3t.adapters.paths import find_adapter
+
+    for adapter in filter(None, adapters):
+        find_adapter(adapter)
+
+
+def check_model(model: str | None) -> None:
+    """A name that begins as a path does can't be a hub id, so the Hub's client refuses it without a request."""
+    if model and model.startswith(("/", ".", "~")) and not Path(model).expanduser().exists():
+        from s3t.storage.hub import model_folder
+
+        model_folder(model)
+
+
+def check_file(path: Path | None) -> None:
+    if path is not None and not path.exists():
+        from s3t.storage.text import read_text
+
+        read_text(path)
 
 
 def check_clips(clips: str | None) -> None:

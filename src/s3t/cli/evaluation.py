@@ -44,6 +44,7 @@ def evaluate(
     columns = columns_from(column)
     check_answer_source(has_model=bool(model or adapter), has_responses=responses is not None, control=control)
     early.check_benchmark(benchmark, data)
+    early.check_file(responses)
     evaluation = s3t.evaluate(
         benchmark,
         data,

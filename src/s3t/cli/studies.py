@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -55,6 +55,7 @@ def tune(
     }
     for recipe in options["recipes"] or []:
         early.check_recipe(recipe, model, options["settings"])
+    early.check_model(model)
     early.check_states(states)
     early.check_sheet(questions)
     early.check_clips(clips)
@@ -77,7 +78,7 @@ def demo(
     out: Annotated[Path, Option(metavar="DIR", help="The same command resumes it.")] = Path("s3t-demo"),
     model: Annotated[str | None, Option(metavar="M", help="By default, SmolVLM2-256M.")] = None,
     steps: Annotated[int | None, Option(min=1)] = None,
-    recipe: Annotated[str, Option(metavar="NAME", help="timeline, or paper for a few steps of that.")] = "timeline",
+    recipe: Annotated[Literal["timeline", "paper"], Option(help="paper takes only a few steps.")] = "timeline",
     assignments: Set = None,
     trust_remote_code: Trust = False,
 ) -> None:
@@ -142,6 +143,7 @@ def study(
             raise S3TError(f"These must be put right first:{listing(found.missing, 100)}")
         return
     assert out is not None
+    early.check_clips(clips)  # a dry run lists all that is missing instead
     table = s3t.study(plan, out, workers=workers, wait=not no_wait, **options)
     if table.rows:
         say_table(table.header, table.rows)

@@ -19,7 +19,7 @@ from torch import Tensor
 from s3t.backbones.family import Family
 from s3t.engine.devices import pinned, to_model, with_model_dtype
 from s3t.storage.cache import Cache, Tensors
-from s3t.storage.files import digest
+from s3t.storage.hashes import digest
 from s3t.video import View
 from s3t.video.edits import blanked
 

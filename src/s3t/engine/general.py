@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import GenerationConfig
 
-from s3t.backbones.base import Reading, Request, Role
+from s3t.backbones.base import Reading, Request, Role, Scored
 from s3t.engine.base import NAN_LOGITS, Engine
 from s3t.engine.devices import to_model
 from s3t.engine.hf_modules import with_checkpointing, with_lora, wrap_forwards
@@ -50,7 +51,22 @@ class GeneralEngine(Engine):
         return answers
 
     def score_many(self, requests: Sequence[Request]) -> list[Tensor]:
-        return [self._score(request) for request in requests]
+        logits = []
+        for request in requests:
+            _, output = self._forward(request)
+            logits.append(output.logits[0, -len(request.answer) :])
+        return logits
+
+    def score_with_hidden_states(self, requests: Sequence[Request]) -> list[Scored]:
+        scored = []
+        for request in requests:
+            token_ids, output = self._forward(request, output_hidden_states=True)
+            visual_rows = [row for row, token in enumerate(token_ids.tolist()) if token in self.family.visual_ids]
+            text_start = max(visual_rows, default=-1) + 1
+            logits = output.logits[0, -len(request.answer) :]
+            hidden = output.hidden_states[-1][0, text_start:]  # transformers gives the last ones after the norm
+            scored.append(Scored(logits, hidden.to(logits.device)))
+        return scored
 
     def _make_readings(self, views: Sequence[View | None], role: Role, lora: Lora) -> list[Reading]:
         return [self._make_reading(view, role, lora) for view in views]
@@ -105,7 +121,8 @@ class GeneralEngine(Engine):
             )
         return list(output[0, prompt_length:].tolist())
 
-    def _score(self, request: Request) -> Tensor:
+    def _forward(self, request: Request, **options: bool) -> tuple[Tensor, Any]:
+        """One pass over the prompt and the answer. It returns their token ids, and the model's output."""
         inputs, lora = self._inputs(request)
         answer = request.answer
         self.token_budget(inputs["input_ids"].shape[1], needed=len(answer))
@@ -119,8 +136,8 @@ class GeneralEngine(Engine):
             with_lora(self.model, lora.deltas),
             wrap_forwards(checkpointed_blocks, with_checkpointing),
         ):
-            logits: Tensor = self.model(**inputs, use_cache=False, logits_to_keep=len(answer)).logits
-        return logits[0, -len(answer) :]
+            output = self.model(**inputs, use_cache=False, logits_to_keep=len(answer), **options)
+        return inputs["input_ids"][0], output
 
 
 def _without_dropout(lora: Lora) -> LoraDeltas:

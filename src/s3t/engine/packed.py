@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from s3t.backbones.base import Request
+from s3t.backbones.base import Request, Scored
 from s3t.backbones.family import Family
 from s3t.engine import decoding, scoring
 from s3t.engine.kernels import Kernels
@@ -42,6 +42,9 @@ class PackedEngine(PrefillEngine):
 
     def score_many(self, requests: Sequence[Request]) -> list[Tensor]:
         return scoring.score(self, requests, self._reference_cache)
+
+    def score_with_hidden_states(self, requests: Sequence[Request]) -> list[Scored]:
+        return scoring.score_with_hidden_states(self, requests)
 
     @contextmanager
     def watching_inputs(self, layers: Iterable[str], watch: Callable[[str, Tensor], None]) -> Iterator[None]:

@@ -34,7 +34,8 @@ from s3t.engine.passes import Pass, PassOutput, PromptGroup, VideoInputs
 from s3t.engine.vision import Vision
 from s3t.errors import S3TError
 from s3t.storage.cache import Cache, Tensors
-from s3t.storage.files import Json, digest
+from s3t.storage.files import Json
+from s3t.storage.hashes import digest
 from s3t.video import View
 
 TEXTS_PER_PASS = 16

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from s3t.errors import S3TError
-from s3t.storage.files import digest
+from s3t.storage.hashes import digest
 
 LOW_32_BITS = 2**32 - 1
 MIXERS = (0x21F0AAAD, 0x735A2D97)  # odd, and under 2³¹, so that a product with 32 bits fits in an int64

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from s3t.backbones.base import Request, Role
+from s3t.backbones.base import Request, Role, Scored
 from s3t.engine.prefill import PrefillEngine, Text
 
 MAX_REFERENCE_BYTES = 256 * 2**20  # 640 answers of an 8B model
@@ -40,6 +40,23 @@ def score(engine: PrefillEngine, requests: Sequence[Request], reference_cache: "
             logits.update(zip(batch, batch_logits.split(answer_lengths), strict=True))
 
     return [logits[index] for index in range(len(requests))]
+
+
+def score_with_hidden_states(engine: PrefillEngine, requests: Sequence[Request]) -> list[Scored]:
+    """Each request's logits, and the normed hidden states of its whole text."""
+    texts = [engine.text_of(request) for request in requests]
+    scored: dict[int, Scored] = {}  # by the index of the request
+
+    for batch in engine.batches(texts, range(len(texts))):
+        answer_lengths = [len(requests[index].answer) for index in batch]
+        prefix = texts[batch[0]].prefix
+        with torch.set_grad_enabled(prefix.role is Role.STUDENT):
+            output = engine.run([texts[index] for index in batch])
+            logits = engine.language.logits(output.last_rows(answer_lengths), prefix.lora)
+            for index, own_logits, hidden in zip(batch, logits.split(answer_lengths), output.hidden, strict=True):
+                scored[index] = Scored(own_logits, engine.language.norm(hidden).to(logits.device))
+
+    return [scored[index] for index in range(len(requests))]
 
 
 def _answer_hidden_states(

@@ -8,9 +8,11 @@ from pathlib import Path
 
 from s3t.benchmarks import Benchmark, Question
 from s3t.evaluation.records import RECORDS, SUMMARY
-from s3t.storage.files import Json, digest, read_journal, write_lines
+from s3t.storage.files import Json
 from s3t.storage.folders import marker, pin
 from s3t.storage.formats import Reply
+from s3t.storage.hashes import digest
+from s3t.storage.journals import read_journal, write_lines
 
 SHARDS = "records.*.jsonl"
 

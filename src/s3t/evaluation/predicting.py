@@ -16,7 +16,9 @@ from s3t.evaluation.run import EvaluationJob, answer_questions
 from s3t.processes import Processes
 from s3t.questions.sheet import SheetOptions
 from s3t.settings import Model, model_settings
-from s3t.storage.files import Json, StrPath, digest, file_digest, read_journal, remove, write_lines
+from s3t.storage.files import Json, StrPath, remove
+from s3t.storage.hashes import digest, file_digest
+from s3t.storage.journals import read_journal, write_lines
 from s3t.tables.roles import Columns
 
 # A file is known as `predict`'s own by its lines' fields. Earlier releases wrote only the required ones.

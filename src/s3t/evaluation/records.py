@@ -13,9 +13,10 @@ from typing import Self, TypeVar
 from s3t.errors import S3TError
 from s3t.questions.sheet import MAX_GROUP_VALUES
 from s3t.questions.vstat import TOLERANCES, mean_relative_accuracy
-from s3t.storage.files import Json, StrPath, parse_json_lines, read_text
+from s3t.storage.files import Json, StrPath
 from s3t.storage.folders import marker
 from s3t.storage.formats import Record, Summary
+from s3t.storage.text import parse_json_lines, read_text
 
 FORMAT_VERSION = 1
 RECORDS = "records.jsonl"

@@ -34,8 +34,10 @@ from s3t.processes import Processes
 from s3t.progress import track
 from s3t.questions.sheet import SheetOptions
 from s3t.settings import Model
-from s3t.storage.files import Json, StrPath, append_line, digest, file_digest, write_json, write_lines
+from s3t.storage.files import Json, StrPath, write_json
 from s3t.storage.folders import marker, pin
+from s3t.storage.hashes import digest, file_digest
+from s3t.storage.journals import append_line, write_lines
 from s3t.tables.roles import Columns
 from s3t.video import Clip
 

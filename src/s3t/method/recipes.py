@@ -9,8 +9,9 @@ from pydantic import TypeAdapter, ValidationError
 from s3t import log
 from s3t.errors import S3TError, choose
 from s3t.schema import merge, read_yaml
-from s3t.storage.files import Json, StrPath, check_version
+from s3t.storage.files import Json, StrPath
 from s3t.storage.formats import RunConfig
+from s3t.storage.text import check_version
 
 FORMAT_VERSION = 1
 RETIRED = ("ledger", "ledger-true-counts")

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from s3t.errors import S3TError
 from s3t.questions.question import Question
-from s3t.storage.files import check_version, read_journal, write_lines
+from s3t.storage.journals import read_journal, write_lines
+from s3t.storage.text import check_version
 
 FORMAT_VERSION = 1
 HEAD = {"format": "s3t questions", "format_version": FORMAT_VERSION}

@@ -17,8 +17,9 @@ from s3t.reports.finding import VERDICT, find_results
 from s3t.reports.plots import Interval, as_uri, curve, held_out_plot, intervals, overlaid
 from s3t.reports.scores import Strips, score_section
 from s3t.reports.tables import shown
-from s3t.storage.files import Json, StrPath, digest, write_text
+from s3t.storage.files import Json, StrPath, write_text
 from s3t.storage.formats import AdapterOrigin, Examples, HeldOutScore, Metrics, StoredVerdict, StudyTable
+from s3t.storage.hashes import digest
 
 CURVES = {
     "loss": "loss",

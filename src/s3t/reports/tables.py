@@ -5,7 +5,8 @@ import io
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from s3t.storage.files import markdown_text, write_text
+from s3t.errors import markdown_text
+from s3t.storage.files import write_text
 
 Cell = str | int | float | None
 

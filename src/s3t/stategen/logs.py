@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from s3t.errors import S3TError
 from s3t.stategen.scene import Scene, log_path, read_log
-from s3t.storage.files import digest
+from s3t.storage.hashes import digest
 from s3t.video import Clip
 
 

@@ -14,7 +14,8 @@ from pydantic import Field, field_serializer, model_validator
 
 from s3t.errors import S3TError
 from s3t.schema import Schema
-from s3t.storage.files import Json, check_version, read_json
+from s3t.storage.files import Json
+from s3t.storage.text import check_version, read_json
 
 FORMAT_VERSION = 1
 COMMENT = "s3t StateGen"  # in each clip's metadata, so that it is recognised without its log

@@ -9,7 +9,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from s3t.errors import S3TError
-from s3t.storage.files import Json, check_version, read_journal, read_json
+from s3t.storage.files import Json
+from s3t.storage.journals import read_journal
+from s3t.storage.text import check_version, read_json
 
 Count = Annotated[int, Field(ge=0)]
 Positive = Annotated[int, Field(ge=1)]

@@ -9,8 +9,8 @@ from pathlib import Path
 from s3t.backbones.loading import open_family
 from s3t.benchmarks import find_benchmark
 from s3t.evaluation.folder import has_records, predates_completion, question_identity
-from s3t.storage.files import digest
 from s3t.storage.folders import check_pinned
+from s3t.storage.hashes import digest
 from s3t.studies.graph import Fingerprints, JobGraph
 from s3t.studies.inputs import StudyInputs
 from s3t.studies.options import Study

@@ -16,7 +16,8 @@ from s3t.errors import S3TError
 from s3t.settings import ModelSettings
 from s3t.stategen.pool import generate
 from s3t.storage.cache import cap_bytes
-from s3t.storage.files import Json, read_journal
+from s3t.storage.files import Json
+from s3t.storage.journals import read_journal
 from s3t.studies.graph import JobGraph
 from s3t.studies.inputs import StudyInputs, collect_errors, find_inputs
 from s3t.studies.jobs import StudyJob

@@ -11,7 +11,8 @@ from s3t.errors import S3TError
 from s3t.method.recipes import load_recipe
 from s3t.schema import Schema
 from s3t.stategen.pool import FIRST_TEST_SEED
-from s3t.storage.files import Json, digest, slug
+from s3t.storage.files import Json
+from s3t.storage.hashes import digest, slug
 from s3t.studies.jobs import StudyJob
 from s3t.studies.options import TRAIN_CLIPS, Study
 from s3t.studies.plan import BASE, SCALES, EvaluationSpec, StudyRow

@@ -14,7 +14,8 @@ from typing import NamedTuple, Self
 
 import s3t
 from s3t.errors import S3TError
-from s3t.storage.files import Json, read_json, write_json, write_text
+from s3t.storage.files import Json, write_json, write_text
+from s3t.storage.text import read_json
 
 JOBS = "_jobs"
 

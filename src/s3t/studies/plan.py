@@ -12,7 +12,8 @@ from s3t.method.recipes import SHIPPED as RECIPES
 from s3t.method.recipes import announce_trust, find_yaml
 from s3t.method.settings import FrameCount
 from s3t.schema import Schema, read_yaml
-from s3t.storage.files import StrPath, slug
+from s3t.storage.files import StrPath
+from s3t.storage.hashes import slug
 
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("shipped/*.yaml"))}
 BASE = "Base"

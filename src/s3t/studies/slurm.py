@@ -16,7 +16,8 @@ from typing import Any
 from s3t import log
 from s3t.errors import Interrupted, S3TError, first_line
 from s3t.signals import deferred_signals
-from s3t.storage.files import Json, digest
+from s3t.storage.files import Json
+from s3t.storage.hashes import digest
 from s3t.studies.jobs import JOBS, StudyJob
 from s3t.studies.scheduling import POLL_SECONDS, Slot, announce_end
 from s3t.studies.worker import SlurmTask

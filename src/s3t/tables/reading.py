@@ -13,7 +13,8 @@ from typing import Any
 
 from s3t import log
 from s3t.errors import S3TError
-from s3t.storage.files import MAX_TEXT_BYTES, Json, parse_json, parse_json_lines, read_text
+from s3t.storage.files import Json
+from s3t.storage.text import MAX_TEXT_BYTES, parse_json, parse_json_lines, read_text
 from s3t.tables.nesting import flatten
 
 SEPARATORS = ",;\t|"

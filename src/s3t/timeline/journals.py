@@ -14,8 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from s3t.errors import S3TError
-from s3t.storage.files import Json, parse_json
+from s3t.storage.files import Json
 from s3t.storage.formats import FramePicture, FrameReading, Stored
+from s3t.storage.text import parse_json
 from s3t.timeline.pictures import GRID, Picture
 
 Probabilities = NDArray[np.float32]

@@ -14,7 +14,7 @@ from s3t.backbones.loading import identify
 from s3t.engine.base import NAN_LOGITS
 from s3t.engine.loading import load_engine
 from s3t.errors import S3TError
-from s3t.storage.files import digest
+from s3t.storage.hashes import digest
 from s3t.timeline.states import Kind, State
 from s3t.video import Clip, View
 from s3t.video.clip import READER_VERSION

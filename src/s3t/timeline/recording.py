@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from s3t.storage.files import digest
+from s3t.storage.hashes import digest
 from s3t.timeline.journals import PictureJournal, Probabilities, ReadingJournal
 from s3t.timeline.pictures import Picture, Thumbnail, describe, look_the_same, thumbnail_of
 from s3t.timeline.reader import Reader

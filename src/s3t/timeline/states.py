@@ -13,7 +13,7 @@ from pydantic import BeforeValidator, Field
 
 from s3t.errors import S3TError, suggestion
 from s3t.schema import Schema, read_yaml_as_text
-from s3t.storage.files import digest
+from s3t.storage.hashes import digest
 from s3t.tables.times import seconds
 
 UNKNOWN = "unknown"

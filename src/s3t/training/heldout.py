@@ -9,7 +9,8 @@ from s3t.benchmarks.videos import open_videos
 from s3t.evaluation.answering import answer
 from s3t.evaluation.records import with_baseline
 from s3t.processes import Processes
-from s3t.storage.files import Json, digest
+from s3t.storage.files import Json
+from s3t.storage.hashes import digest
 from s3t.training.settings import TrainSettings
 
 

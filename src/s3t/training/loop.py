@@ -8,7 +8,8 @@ from s3t.errors import Interrupted, S3TError
 from s3t.progress import track
 from s3t.reports.plots import held_out_plot, save_png
 from s3t.signals import deferred_signals
-from s3t.storage.files import Json, append_line, write_lines
+from s3t.storage.files import Json
+from s3t.storage.journals import append_line, write_lines
 from s3t.training.checkpoints import save_checkpoint
 from s3t.training.health import check_alive, symptoms
 from s3t.training.heldout import HeldOut

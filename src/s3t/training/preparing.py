@@ -9,8 +9,10 @@ from typing import Any
 
 from s3t.method.turn import Turn
 from s3t.progress import track
-from s3t.storage.files import Json, append_line, digest, write_lines
+from s3t.storage.files import Json
 from s3t.storage.formats import Note
+from s3t.storage.hashes import digest
+from s3t.storage.journals import append_line, write_lines
 from s3t.training.trainer import Trainer
 
 PREPARED = "prepared.jsonl"

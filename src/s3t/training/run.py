@@ -8,8 +8,8 @@ from typing import Any
 
 from s3t import log
 from s3t.adapters.adapter import Adapter
-from s3t.adapters.locating import checkpoint_path
 from s3t.adapters.needs import INPUT_SETTINGS, settings_mismatches
+from s3t.adapters.paths import checkpoint_path
 from s3t.backbones.hardware import memory_advice
 from s3t.backbones.loading import fetch, identify, pin_model
 from s3t.engine.loading import load_engine

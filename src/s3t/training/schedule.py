@@ -7,7 +7,7 @@ from typing import Any
 
 from s3t.method.base import Method, Plan
 from s3t.method.turn import Turn
-from s3t.storage.files import digest
+from s3t.storage.hashes import digest
 from s3t.video import Clip
 
 

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from s3t import log
 from s3t.errors import S3TError
-from s3t.storage.files import Json, digest, sync, write_lines
+from s3t.storage.files import Json, sync
 from s3t.storage.formats import HeldOutScore, HistoryEntry, Metrics
+from s3t.storage.hashes import digest
+from s3t.storage.journals import write_lines
 
 METRICS = "metrics.jsonl"
 HELD_OUT = "held_out.jsonl"

@@ -14,7 +14,9 @@ from urllib.parse import quote
 
 from s3t import log
 from s3t.errors import S3TError, first_line
-from s3t.storage.files import Json, digest, read_text, write_text
+from s3t.storage.files import Json, write_text
+from s3t.storage.hashes import digest
+from s3t.storage.text import read_text
 from s3t.training.settings import TrainSettings
 
 PROJECT = "s3t"

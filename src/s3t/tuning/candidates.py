@@ -13,7 +13,8 @@ from s3t.errors import S3TError
 from s3t.method.recipes import load_recipe
 from s3t.method.registry import method_of, takes_questions
 from s3t.schema import merge
-from s3t.storage.files import Json, StrPath, slug
+from s3t.storage.files import Json, StrPath
+from s3t.storage.hashes import slug
 from s3t.training.preflight import check_launch
 from s3t.training.settings import TrainSettings
 

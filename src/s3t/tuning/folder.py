@@ -5,15 +5,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from s3t.adapters.adapter import CONFIG, ORIGIN, WEIGHTS, Adapter
+from s3t.adapters.adapter import ORIGIN, WEIGHTS, Adapter
 from s3t.adapters.cards import CARD, was_edited
 from s3t.adapters.locating import load_adapter
+from s3t.adapters.paths import CONFIG
 from s3t.errors import S3TError
 from s3t.questions.prepared import write_prepared
 from s3t.reports.finding import VERDICT
 from s3t.reports.page import report
-from s3t.storage.files import Json, digest, write_json
+from s3t.storage.files import Json, write_json
 from s3t.storage.folders import check_output_folder, check_pinned, differences, marker, pin
+from s3t.storage.hashes import digest
 from s3t.tuning.candidates import CLIPS, LABELLED_CLIPS, LABELLED_QUESTIONS
 from s3t.tuning.judging import QUESTIONS, READINGS
 from s3t.tuning.split import Split, Splits

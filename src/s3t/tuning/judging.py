@@ -15,8 +15,9 @@ from s3t.progress import track
 from s3t.questions.prepared import read_prepared, write_prepared
 from s3t.questions.sheet import worded
 from s3t.settings import ModelSettings
-from s3t.storage.files import Json, append_line, write_lines
+from s3t.storage.files import Json
 from s3t.storage.formats import WindowReading
+from s3t.storage.journals import append_line, write_lines
 from s3t.timeline.examples import examples_by_clip
 from s3t.timeline.questions import KINDS
 from s3t.timeline.questions.drawing import TimelineQuestion, draw_question

@@ -7,7 +7,8 @@ from s3t import log
 from s3t.evaluation.records import Evaluation
 from s3t.evaluation.run import EvaluationJob, answer_questions
 from s3t.processes import Processes
-from s3t.storage.files import StrPath, slug
+from s3t.storage.files import StrPath
+from s3t.storage.hashes import slug
 from s3t.tables.roles import Columns
 from s3t.training.run import train_with
 from s3t.tuning.decision import choose

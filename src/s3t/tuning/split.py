@@ -12,7 +12,7 @@ from s3t.benchmarks import Question
 from s3t.benchmarks.videos import Videos
 from s3t.errors import S3TError
 from s3t.evaluation.bootstrap import MIN_CLUSTERS
-from s3t.storage.files import digest
+from s3t.storage.hashes import digest
 from s3t.tuning.blocks import MIN_GAP, Block, cut_into_blocks, short_windows, usual_window, windows_outside
 from s3t.video import Clip
 

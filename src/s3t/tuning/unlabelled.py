@@ -6,7 +6,7 @@ from dataclasses import replace
 from s3t.benchmarks import Question
 from s3t.errors import S3TError
 from s3t.evaluation.bootstrap import MIN_CLUSTERS
-from s3t.storage.files import digest
+from s3t.storage.hashes import digest
 from s3t.timeline.examples import examples_by_clip
 from s3t.timeline.questions import KINDS
 from s3t.timeline.states import State

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from s3t import log
 from s3t.errors import S3TError
-from s3t.storage.files import digest
+from s3t.storage.hashes import digest
 from s3t.video.stamps import stamp
 
 Frames = NDArray[np.uint8]

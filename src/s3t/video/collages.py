@@ -10,7 +10,7 @@ from random import Random
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
-from s3t.storage.files import digest
+from s3t.storage.hashes import digest
 from s3t.video.clip import Clip, DerivedClip, Frames
 
 MOST_SHAPES = 200

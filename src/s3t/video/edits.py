@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from s3t.storage.files import digest
+from s3t.storage.hashes import digest
 from s3t.video.clip import Clip, DerivedClip, Frames, UnusableClip
 from s3t.video.view import MAX_SIDE, View
 

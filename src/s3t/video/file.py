@@ -17,7 +17,7 @@ import av
 from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
-from s3t.storage.files import file_digest
+from s3t.storage.hashes import file_digest
 from s3t.video.clip import Frames, StoredClip, UnusableClip, check_resolution
 from s3t.video.containers import defect
 from s3t.video.packets import FrameIndex, frame_times, late_frames, list_packets

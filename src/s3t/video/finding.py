@@ -10,8 +10,9 @@ from itertools import islice
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from s3t.storage.files import digest, staged
+from s3t.storage.files import staged
 from s3t.storage.folders import cache_dir
+from s3t.storage.hashes import digest
 from s3t.video.folder import is_picture
 
 LATER_SUFFIXES = {

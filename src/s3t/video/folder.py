@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from s3t import log
-from s3t.storage.files import digest, file_digest
+from s3t.storage.hashes import digest, file_digest
 from s3t.video.clip import Frames, StoredClip, UnusableClip, check_resolution
 
 PICTURE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"}

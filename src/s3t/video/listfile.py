@@ -8,7 +8,8 @@ from pathlib import Path
 
 from s3t import log
 from s3t.errors import S3TError
-from s3t.storage.files import read_text, write_lines
+from s3t.storage.journals import write_lines
+from s3t.storage.text import read_text
 from s3t.tables.reading import WORKBOOKS, Row, find_header, is_json
 from s3t.tables.roles import NAMES, Table, column_key
 from s3t.tables.times import TIME, window

@@ -14,7 +14,8 @@ from s3t import log
 from s3t.errors import S3TError, listing
 from s3t.progress import track
 from s3t.schema import Schema
-from s3t.storage.files import StrPath, digest
+from s3t.storage.files import StrPath
+from s3t.storage.hashes import digest
 from s3t.video.clip import CLOCK_TOLERANCE, READER_VERSION, Clip, UnusableClip
 from s3t.video.file import VideoFile
 from s3t.video.finding import is_video, walk

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from s3t.errors import S3TError
-from s3t.storage.files import Json, read_json, write_text
+from s3t.storage.files import Json, write_text
 from s3t.storage.formats import Positive, Stored
+from s3t.storage.text import read_json
 from s3t.video.clip import CHANGED, Clip, Frames, UnusableClip
 
 FORMAT_VERSION = 1

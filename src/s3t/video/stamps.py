@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from s3t.storage.files import digest
+from s3t.storage.hashes import digest
 
 
 def stamp(path: Path) -> str:

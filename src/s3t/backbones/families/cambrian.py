@@ -16,8 +16,8 @@ from s3t.backbones.models.cambrian import TOWER, CambrianQwenForCausalLM
 from s3t.errors import S3TError
 from s3t.settings import ModelSettings
 from s3t.storage.cache import Tensors
-from s3t.storage.files import read_json
 from s3t.storage.hub import model_folder
+from s3t.storage.text import read_json
 from s3t.video import Frames, View
 
 PLACEHOLDER = "<image>"

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from s3t.backbones.family import Family, blocks_up_to
 from s3t.storage.cache import Tensors
-from s3t.storage.files import read_json
+from s3t.storage.text import read_json
 from s3t.video import View
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from s3t.method.distillation.settings import DistillationSettings, Turn
-from s3t.storage.files import digest
+from s3t.storage.hashes import digest
 
 OPENING = (
     "This is a short video of colored balls moving on a background."

@@ -15,7 +15,8 @@ from s3t.method.base import Method, Outcome, Parts, Plan
 from s3t.method.divergences import cross_entropy
 from s3t.method.settings import MethodSettings
 from s3t.method.turn import Turn
-from s3t.storage.files import Json, digest
+from s3t.storage.files import Json
+from s3t.storage.hashes import digest
 from s3t.video import Clip, uniform_view
 
 ANSWER_TOKENS = 4  # for the estimate: answers are letters, numbers or a word

@@ -19,13 +19,15 @@ from s3t.engine.memory import FP32_BYTES, QUESTION_TOKENS, Footprint
 from s3t.errors import NothingToTeach, listing
 from s3t.method.anchor import AnchoredMethod
 from s3t.method.base import Outcome, Plan
-from s3t.method.divergences import cross_entropy, kl
+from s3t.method.divergences import cross_entropy
+from s3t.method.timeline.calibration import Calibration, calibrate
+from s3t.method.timeline.drift import hidden_drift, layer_drift, reply_drift
 from s3t.method.timeline.lessons import Course, Lesson
 from s3t.method.timeline.other_prompts import base_replies, collage_view
 from s3t.method.timeline.prompts import dress
 from s3t.method.timeline.scenes import find_scenes
 from s3t.method.timeline.settings import TimelineSettings
-from s3t.method.timeline.whitening import DIRECTIONS, Whitener, fit_whiteners, whiten_new_factors, whitened_update
+from s3t.method.timeline.whitening import DIRECTIONS, whiten_new_factors, whitened_update
 from s3t.method.turn import Turn
 from s3t.storage.files import Json
 from s3t.timeline.examples import examples_by_clip
@@ -39,7 +41,7 @@ from s3t.video import Clip, View, uniform_view
 OPENING_TOKENS = 4  # of a reply to another question. They hold a closed question's answer, as in "Answer: B".
 WHOLE_REPLIES_EVERY = 10  # steps
 COLLAGE_SHARE = 0.7  # of the anchor's views. The rest are the lesson's own.
-WHITENING_VIEWS = 12
+CALIBRATION_VIEWS = 12
 TOKENS_PER_FRAME = 24  # of a trace, for estimates
 
 
@@ -55,7 +57,7 @@ class LessonPlan(Plan):
 
 
 class TimelineMethod(AnchoredMethod[TimelineSettings]):
-    """Cross-entropy on traces and their answers, plus β times the drift from the base on other questions."""
+    """Cross-entropy on traces and their answers, plus three measures of the drift from the base: see `drift.py`."""
 
     Settings = TimelineSettings
     title = "self-distillation from its own frame-by-frame timelines"
@@ -69,7 +71,7 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
     courses: list[Course]
     model: Backbone
     adapter: Adapter
-    whiteners: dict[str, Whitener]
+    calibration: Calibration
 
     @cached_property
     def states(self) -> list[State]:
@@ -106,9 +108,9 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
     def begin(self, clips: Sequence[Clip], notes: Mapping[str, Any], *, is_new: bool) -> None:
         self._find_courses(clips, notes)
         self.first_clip = clips[0]
-        self.whiteners = self._fit_whiteners(clips)
+        self.calibration = self._calibrate(clips)
         if is_new:
-            whiten_new_factors(self.adapter, self.whiteners)
+            whiten_new_factors(self.adapter, self.calibration.whiteners)
 
     def _find_courses(self, clips: Sequence[Clip], notes: Mapping[str, Any]) -> None:
         """Label the readings, say what was found, and refuse a state that never changes."""
@@ -134,22 +136,23 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
         for finding in findings.values():
             log.info("Found for %s", finding)
 
-    def _fit_whiteners(self, clips: Sequence[Clip]) -> dict[str, Whitener]:
+    def _calibrate(self, clips: Sequence[Clip]) -> Calibration:
         """From the base's passes over other questions. They are the same at every start, so nothing is stored."""
 
         def ask_other_questions() -> None:
             rng = Random(0)
-            for index in range(WHITENING_VIEWS):
+            for index in range(CALIBRATION_VIEWS):
                 view = collage_view(self.first_clip, self.settings.student_frames, rng)
                 if index % 3 == 0:
                     view = rng.choice(self.courses).lesson(rng.choice(clips).name, 1, rng).shots.view()
+                self.model.prefetch([view])  # which finds the features of frames that were read, and decodes none
                 base_replies(self.model, view, self.states, self.settings.timeline.other_questions, OPENING_TOKENS, rng)
 
         language_layers = self.model.family.lora_layers(self.model.model, vision=False)
         trained = [
             name for name, each in self.adapter.factors.items() if name in language_layers and each.a.requires_grad
         ]
-        return fit_whiteners(self.model, trained, ask_other_questions)
+        return calibrate(self.model, trained, ask_other_questions)
 
     def plan(self, turn: Turn[TimelineSettings]) -> LessonPlan:
         rng = turn.random("lesson")
@@ -185,19 +188,28 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
         others = self._base_replies(turn, plan.anchor_view) if plan.anchor_view else []
 
         requests = [*lessons, *(each._replace(reading=readings[plan.anchor_view]) for each in others)]
-        logits = model.score_many(requests)  # each is tokens × vocabulary
-        taught_logits, other_logits = logits[: len(lessons)], logits[len(lessons) :]
+        scored = model.score_with_hidden_states(requests)
+        taught_logits = [each.logits for each in scored[: len(lessons)]]  # each is tokens × vocabulary
         taught_tokens = [token for each in lessons for token in each.answer]
-        loss = trace_loss = cross_entropy(torch.cat(taught_logits), taught_tokens)
-        d_ref = torch.full_like(loss, torch.nan)
+        trace_loss = cross_entropy(torch.cat(taught_logits), taught_tokens)
+
+        weights = self.settings.timeline
+        d_layers = layer_drift(self.adapter, self.calibration).to(trace_loss.device)
+        loss = trace_loss + weights.layer_anchor * d_layers
+        d_ref = d_hidden = torch.full_like(loss, torch.nan)
         if others:
-            d_ref = kl(torch.cat(model.score_many(others)), torch.cat(other_logits))
-            loss = trace_loss + self.beta * d_ref
+            of_base = model.score_with_hidden_states(others)
+            of_student = scored[len(lessons) :]
+            d_ref = reply_drift(of_base, of_student)
+            d_hidden = hidden_drift(of_base, of_student)
+            loss = loss + self.beta * d_ref + weights.hidden_anchor * d_hidden
 
         is_exact = torch.stack([_is_exact(own, each.answer) for own, each in zip(taught_logits, lessons, strict=True)])
         measures = {
             "trace_loss": trace_loss.detach(),
             "d_ref": d_ref.detach(),
+            "d_hidden": d_hidden.detach(),
+            "d_layers": d_layers.detach(),
             "trace_exact": is_exact[0],
             "drills_exact": is_exact[len(replies) :].mean(),
         }
@@ -212,7 +224,7 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
         return base_replies(turn.model, view, self.states, count, max_tokens, turn.random("others"))
 
     def around_update(self) -> AbstractContextManager[None]:
-        return whitened_update(self.adapter, self.whiteners)
+        return whitened_update(self.adapter, self.calibration.whiteners)
 
     def after_step(self, means: Mapping[str, float], *, was_taken: bool) -> Json:
         """β moves only in steps that have measured the drift."""

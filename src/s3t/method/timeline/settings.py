@@ -19,6 +19,10 @@ class LessonSettings(Schema):
     """Conclusions that are drawn from a written order of values, with no video."""
     other_questions: int = Field(default=8, ge=1, le=64)
     """About anything else, on which the student is held to the base at every second step."""
+    hidden_anchor: float = Field(default=2, ge=0)
+    """The weight of `d_hidden`, the relative change of the last hidden states over those questions."""
+    layer_anchor: float = Field(default=60, ge=0)
+    """The weight of `d_layers`, the relative change of each adapted layer's output on ordinary inputs."""
     real_share: float = Field(default=0.2, ge=0, le=1)
     """Of the views. The rest are splices."""
     growth_steps: int = Field(default=100, ge=0)

@@ -5,8 +5,8 @@ changes the model for every token at once. With P = (covariance of ordinary inpu
 Adam train Ã. A step then changes the layer least where ordinary prompts use it most. What is stored is a plain A.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
@@ -15,10 +15,8 @@ import torch
 from torch import Tensor
 
 from s3t.adapters.adapter import Adapter
-from s3t.backbones.base import Backbone
 
 DIRECTIONS = 256  # the strongest ones, which are scaled down to the level of the next
-ROWS_PER_PASS = 128  # of a layer's input, kept as its sample
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +25,8 @@ class Whitener:
 
     directions: Tensor  # U: in_features × directions
     removed: Tensor  # the share of each direction that is taken away
+    level: float
+    """The root mean square of the inputs along the strongest direction that is left as it is."""
     gain: float = 1
 
     @classmethod
@@ -41,42 +41,22 @@ class Whitener:
         removed = 1 - singular_values[count] / singular_values[:count]
         directions = directions[:, :count].contiguous()
 
-        whitened = cls(directions, removed)(rows)
+        level = singular_values[count].item() / math.sqrt(len(rows))
+
+        whitened = cls(directions, removed, level)(rows)
         gain = rows.norm(dim=1).median() / whitened.norm(dim=1).median()
-        return cls(directions, removed, gain.item())
+        return cls(directions, removed, level, gain.item())
 
     def __call__(self, rows: Tensor) -> Tensor:
         """Multiply rows × in_features by P."""
         weights = (rows @ self.directions) * self.removed  # rows × directions
         return torch.addmm(rows, weights, self.directions.T, beta=self.gain, alpha=-self.gain)
 
-
-def fit_whiteners(model: Backbone, layers: Iterable[str], run_prompts: Callable[[], object]) -> dict[str, Whitener]:
-    """A whitener for each layer, from its inputs during `run_prompts`. Layers that read one input share theirs."""
-    samples: dict[str, list[Tensor]] = defaultdict(list)
-    first_reader: dict[str, str] = {}  # of each layer's input: q_proj for k_proj and v_proj
-    last_inputs: Tensor | None = None
-    last_layer = ""
-
-    def keep_sample(layer: str, inputs: Tensor) -> None:
-        nonlocal last_inputs, last_layer
-        if inputs is not last_inputs:
-            last_inputs = inputs
-            last_layer = layer
-            rows = inputs.flatten(0, -2)
-            chosen = torch.linspace(0, len(rows) - 1, min(len(rows), ROWS_PER_PASS)).round().long()
-            samples[layer].append(rows[chosen.to(rows.device)].cpu())
-        first_reader[layer] = last_layer
-
-    with model.watching_inputs(layers, keep_sample):
-        run_prompts()
-
-    assert model.adapter is not None
-    whiteners = {}
-    for layer in dict.fromkeys(first_reader.values()):
-        like = model.adapter.factors[layer].a
-        whiteners[layer] = Whitener.fit(torch.cat(samples.pop(layer)).to(like))
-    return {layer: whiteners[reader] for layer, reader in first_reader.items()}
+    def covariance_after(self, a: Tensor) -> Tensor:
+        """The second moments of A·x over ordinary inputs x: rank × rank. `a` is rank × in_features."""
+        along = a @ self.directions  # rank × directions
+        excess = (1 - self.removed) ** -2 - 1  # of each direction's mean square, over that of the rest
+        return self.level**2 * torch.addmm(a @ a.T, along * excess, along.T)
 
 
 @torch.no_grad()

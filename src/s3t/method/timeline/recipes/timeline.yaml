@@ -4,4 +4,4 @@ method: timeline
 steps: 500
 lora: {dropout: 0}
 optimizer: {lr: 5.0e-4, warmup: 20, linear_decay: true}
-anchor: {beta: 0.4, eta: 0}
+anchor: {beta: 0.05, eta: 0}
