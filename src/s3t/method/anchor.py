@@ -65,7 +65,8 @@ class AnchoredMethod(Method[A]):
 
     def symptoms(self, history: Sequence[Json]) -> list[str]:
         """β at its lower bound is normal, and at its upper bound is not."""
-        anchor, recent = self.settings.anchor, history[-WINDOW:]
+        anchor = self.settings.anchor
+        recent = history[-WINDOW:]
         if anchor.eta and len(recent) == WINDOW and all(line["beta"] >= anchor.beta_max for line in recent):
             return ["β is saturated: the anchor can't hold d_ref at κ. Lower optimizer.lr or raise anchor.beta_max."]
         return []

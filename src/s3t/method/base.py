@@ -163,7 +163,8 @@ class Method(ABC, Generic[S]):
 
     def flops(self, footprint: Footprint, steps: int) -> float:
         """A whole run's, for estimates of time. The student's view counts three times: forward, back and reference."""
-        visits, views = steps * self.settings.clips_per_step, footprint.views
+        visits = steps * self.settings.clips_per_step
+        views = footprint.views
         encodings = 2 * visits if footprint.trains_vision else min(visits, footprint.clips)
         passes = sum(footprint.pass_flops(view.tokens) for view in (views[0], views[0], *views))
         return visits * passes + encodings * sum(view.frames for view in views) * footprint.frame_flops()

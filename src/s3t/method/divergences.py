@@ -26,7 +26,8 @@ def jsd(p_logits: Tensor, q_logits: Tensor) -> Tensor:
     if p_logits.shape != q_logits.shape or not p_logits.numel():
         shapes = f"{tuple(p_logits.shape)} and {tuple(q_logits.shape)}"
         raise S3TError(f"jsd needs two tokens × vocabulary tensors of one shape, not {shapes}.")
-    log_p, log_q = log_probabilities(p_logits), log_probabilities(q_logits)
+    log_p = log_probabilities(p_logits)
+    log_q = log_probabilities(q_logits)
     # log(p / m) = log 2 + log sigmoid(log p - log q). In this form equal inputs give exactly 0, and no gradient.
     ratio = log_p - log_q
     share = logsigmoid(ratio)
@@ -36,7 +37,8 @@ def jsd(p_logits: Tensor, q_logits: Tensor) -> Tensor:
 
 def kl(p_logits: Tensor, q_logits: Tensor) -> Tensor:
     """KL(p ‖ q) in bits."""
-    log_p, log_q = log_probabilities(p_logits), log_probabilities(q_logits)
+    log_p = log_probabilities(p_logits)
+    log_q = log_probabilities(q_logits)
     return (log_p.exp() * (log_p - log_q)).sum(-1).mean() / LOG_2
 
 

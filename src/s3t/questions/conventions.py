@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from s3t.questions.options import Options
 
@@ -20,7 +21,7 @@ class Key:
     is_typed_as_index: bool = False
     """Whether it is a JSON number among options that are strings."""
 
-    @property
+    @cached_property
     def number(self) -> int | None:
         """The answer, if it could be an option's number."""
         match = re.fullmatch(r"(\d{1,2})(?:[.,]0+)?", self.answer)
@@ -41,20 +42,25 @@ class Convention:
     def __init__(self, keys: Sequence[Key], *, is_named_as_index: bool) -> None:
         numeric = [key for key in keys if key.number is not None]
         self._has_other_answers = len(numeric) < len(keys)
-        as_text = sum(map(_names_an_option, numeric))
-        as_number = {first: sum(bool(key.by_number(first)) for key in numeric) for first in (0, 1)}
-        most = max(as_number.values())
-        best = [first for first, count in as_number.items() if count == most]
+        fit_as_text = sum(map(_names_an_option, numeric))
+        fit_by_first_index = {first: sum(bool(key.by_number(first)) for key in numeric) for first in (0, 1)}
+        fit_as_number = max(fit_by_first_index.values())
+        best_firsts = [first for first, count in fit_by_first_index.items() if count == fit_as_number]
 
         self.first_indices: list[int] = []
         """What the options count from. Empty if answers are texts, and both 0 and 1 if the sheet doesn't show."""
         self._is_unclear = False
-        if is_named_as_index or (most > as_text and most >= LEAST_SHARE * len(numeric)):
-            declared = numeric[0].options.first_index if numeric else None
-            self.first_indices = [declared] if declared in best and declared is not None else best
-        elif most == as_text >= ROWS_THAT_RULE_OUT_CHANCE and all(key.is_typed_as_index for key in numeric):
-            agree = any(all(key.by_number(first) == key.by_text() for key in numeric) for first in best)
-            self._is_unclear = not agree
+        """Whether the answers fit as well either way, and would then mean different options."""
+
+        numbers_fit_best = fit_as_number > fit_as_text and fit_as_number >= LEAST_SHARE * len(numeric)
+        both_fit = fit_as_number == fit_as_text >= ROWS_THAT_RULE_OUT_CHANCE
+        if is_named_as_index or numbers_fit_best:
+            self.first_indices = best_firsts
+            declared = numeric[0].options.first_index if numeric else None  # by options such as {"1": "red"}
+            if declared is not None and declared in best_firsts:
+                self.first_indices = [declared]
+        elif both_fit and all(key.is_typed_as_index for key in numeric):
+            self._is_unclear = not any(_readings_agree(numeric, first) for first in best_firsts)
 
     def letter(self, key: Key) -> str:
         """The right option's letter in the prompt. Raises `ValueError`."""
@@ -74,6 +80,10 @@ class Convention:
         if letter is None:
             raise ValueError(f"the answer '{key.answer}' is neither one of the choices nor the letter of one")
         return letter
+
+
+def _readings_agree(keys: Sequence[Key], first_index: int) -> bool:
+    return all(key.by_number(first_index) == key.by_text() for key in keys)
 
 
 def _names_an_option(key: Key) -> bool:

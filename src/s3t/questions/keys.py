@@ -66,5 +66,8 @@ def _number(key: str, asked: str, asked_for: str) -> str | None:
         return stated_number(key) if len(numbers(key)) == 1 else None
     # "2 cups" is a count if the question names the cups, and otherwise the noun is a part of the answer.
     counted = re.fullmatch(rf"({NUMBER}) (\w+)", words(key))
-    is_count = counted and re.search(rf"\b(count|number of)\b.* {re.escape(counted[2])}", asked)
-    return number(counted[1]) if counted and is_count else None
+    if not counted:
+        return None
+    amount, noun = counted.groups()
+    asks_for_a_count = re.search(rf"\b(count|number of)\b.* {re.escape(noun)}", asked)
+    return number(amount) if asks_for_a_count else None

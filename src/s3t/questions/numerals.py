@@ -16,18 +16,23 @@ SCALES = {"dozen": 12, "hundred": 100, "thousand": 1000, "million": 10**6, "十"
 PARTS = {"half": 2, "third": 3, "quarter": 4, "fourth": 4, "fifth": 5, "tenth": 10}
 ALONE = {"none": 0, "once": 1, "twice": 2, "thrice": 3}
 
-_DIGIT = "|".join(UNITS.split()[:10])
-_SMALL = rf"(?:(?:{TENS.replace(' ', '|')})(?:[- ](?:{_DIGIT}))?|{'|'.join(reversed(UNITS.split()))})\b"
+# Patterns, each built from those above it. Repeats are bounded, so that a long reply takes linear time.
+_DIGIT_WORD = "|".join(UNITS.split()[:10])
+_UNDER_TWENTY = "|".join(reversed(UNITS.split()))  # "sixteen" is tried before "six"
+_UNDER_HUNDRED = rf"(?:(?:{TENS.replace(' ', '|')})(?:[- ](?:{_DIGIT_WORD}))?|{_UNDER_TWENTY})\b"  # forty-two
 _SCALE = r"(?:dozen|hundred|thousand|million)\b"
-_DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d{1,30}(?!\d))(?:\.\d{1,30})?|\.\d{1,30}"
-_WHOLE = rf"(?:{_DIGITS}|{_SMALL}|a(?= {_SCALE}))(?: {_SCALE}(?:(?: and)? {_SMALL})?){{0,4}}"
-_PART = rf"(?:\d{{1,9}} ?[/⁄] ?[1-9]\d{{0,8}}(?![/\d])|(?:(?:{_SMALL}|a)[- ](?:{'|'.join(PARTS)})s?|half)\b)"
-_CHINESE = "(?![百千万])(?:[一二两三四五六七八九]?[十百千万]零?){1,6}[一二三四五六七八九]?|[零〇一二两三四五六七八九]"
-NUMBER = (
-    rf"(?:(?<![a-z\d.])(?:-|minus |negative )?"
-    rf"(?:{_PART}|{_WHOLE}(?: point(?: (?:{_DIGIT})\b)+|(?: and)? {_PART})?|(?:{'|'.join(ALONE)})\b)"
-    rf"|(?<![第每这那哪])负?(?!一[共起些样直定下般开])(?:{_CHINESE}))"
-)
+_DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d{1,30}(?!\d))(?:\.\d{1,30})?|\.\d{1,30}"  # 1,200 or 3.5 or .5
+_SCALED = rf"(?: {_SCALE}(?:(?: and)? {_UNDER_HUNDRED})?){{0,4}}"  # … hundred and six
+_WHOLE = rf"(?:{_DIGITS}|{_UNDER_HUNDRED}|a(?= {_SCALE})){_SCALED}"
+_FRACTION_IN_DIGITS = r"\d{1,9} ?[/⁄] ?[1-9]\d{0,8}(?![/\d])"  # 3/4, but not the date 3/4/2020
+_FRACTION_IN_WORDS = rf"(?:(?:{_UNDER_HUNDRED}|a)[- ](?:{'|'.join(PARTS)})s?|half)\b"  # two thirds
+_FRACTION = rf"(?:{_FRACTION_IN_DIGITS}|{_FRACTION_IN_WORDS})"
+_AFTER_WHOLE = rf"(?: point(?: (?:{_DIGIT_WORD})\b)+|(?: and)? {_FRACTION})"  # … point five, … and a half
+_UNSIGNED = rf"(?:{_FRACTION}|{_WHOLE}{_AFTER_WHOLE}?|(?:{'|'.join(ALONE)})\b)"
+_ENGLISH = rf"(?<![a-z\d.])(?:-|minus |negative )?{_UNSIGNED}"
+_NUMERALS = "(?![百千万])(?:[一二两三四五六七八九]?[十百千万]零?){1,6}[一二三四五六七八九]?|[零〇一二两三四五六七八九]"
+_CHINESE = rf"(?<![第每这那哪])负?(?!一[共起些样直定下般开])(?:{_NUMERALS})"  # not an ordinal, nor a word like 一共
+NUMBER = rf"(?:{_ENGLISH}|{_CHINESE})"
 
 
 def number(text: str) -> str | None:
@@ -35,24 +40,42 @@ def number(text: str) -> str | None:
     text = text.strip().lower().removeprefix("+")
     if not re.fullmatch(NUMBER, text):
         return None
-    size = re.sub(r"^(-|minus |negative |负)", "", text)
-    value = _value(size)
+    unsigned = re.sub(r"^(-|minus |negative |负)", "", text)
+    value = _value(unsigned)
     digits = f"{Decimal(value.numerator) / value.denominator:f}"
-    return "-" * (size != text and value != 0) + digits
+    is_negative = unsigned != text and value != 0
+    return f"-{digits}" if is_negative else digits
 
 
 def _value(text: str) -> Fraction:
-    if part := re.search(rf"(?:\A| and | )({_PART})\Z", text):
-        above, _, below = re.sub(r" ?[/⁄] ?|[- ](?=[a-z]+\Z)", "/", part[1]).rpartition("/")
-        share = _value(above or "1") / (int(below) if below.isdecimal() else PARTS[below.removesuffix("s")])
-        return share + _value(text[: part.start()])
-    whole, _, decimals = text.partition(" point ")
-    total = group = digit = Fraction(0)
-    for token in re.findall(r"[\d.]+|[a-z]+|[^\s-]", whole.replace(",", "").replace(" and ", " ")):
-        if token not in SCALES:
-            digit += ALONE[token] if token in ALONE else VALUES[token] if token in VALUES else Fraction(token)
-        elif token in ("thousand", "million", "万"):
-            total, group, digit = total + (group + digit) * SCALES[token], Fraction(0), Fraction(0)
+    if fraction := re.search(rf"(?:\A| and | )({_FRACTION})\Z", text):
+        return _value(text[: fraction.start()]) + _fraction_value(fraction[1])
+    whole, _, decimal_words = text.partition(" point ")
+    decimals = "".join(str(VALUES[word]) for word in decimal_words.split())
+    return _whole_value(whole) + Fraction(f"0.{decimals}0")
+
+
+def _fraction_value(text: str) -> Fraction:
+    with_slash = re.sub(r" ?[/⁄] ?|[- ](?=[a-z]+\Z)", "/", text)  # "two thirds" becomes "two/thirds"
+    above, _, below = with_slash.rpartition("/")
+    denominator = int(below) if below.isdecimal() else PARTS[below.removesuffix("s")]
+    return _value(above or "1") / denominator
+
+
+def _whole_value(text: str) -> Fraction:
+    """At the end of "two thousand three hundred and four", the three sums are 2000, 300 and 4."""
+    thousands = hundreds = units = Fraction(0)
+    for token in re.findall(r"[\d.]+|[a-z]+|[^\s-]", text.replace(",", "").replace(" and ", " ")):
+        if token in ("thousand", "million", "万"):
+            thousands += (hundreds + units) * SCALES[token]
+            hundreds = units = Fraction(0)
+        elif token in SCALES:
+            hundreds += (units or 1) * SCALES[token]
+            units = Fraction(0)
+        elif token in ALONE:
+            units += ALONE[token]
+        elif token in VALUES:
+            units += VALUES[token]
         else:
-            group, digit = group + (digit or 1) * SCALES[token], Fraction(0)
-    return total + group + digit + Fraction("0." + "".join(str(VALUES[word]) for word in decimals.split()) + "0")
+            units += Fraction(token)
+    return thousands + hundreds + units

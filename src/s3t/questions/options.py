@@ -14,6 +14,7 @@ from s3t.questions.question import LETTERS
 from s3t.questions.text import words
 from s3t.storage.files import Json
 
+MAX_INLINE_OPTION = 1000  # characters
 LABEL_WORD = "(?:Option|Choice|Caption|Sentence|Statement|Description)"
 LABELLED = re.compile(rf"(?:{LABEL_WORD} )?\(?([A-Za-z])[.):]\s+(.+)", re.DOTALL)
 INLINE_LABEL = re.compile(
@@ -24,7 +25,10 @@ INLINE_LABEL = re.compile(
     r")\s*"
 )
 ANSWER_LABEL = re.compile(
-    rf"(?:(?i:{LABEL_WORD}) \(?([A-Za-z1-9])|[A-Z][a-z]+ ([A-J])(?=:)|\(?([A-Za-z]))(?:[.)]?\Z|[.):]\s)"
+    rf"(?:(?i:{LABEL_WORD}) \(?([A-Za-z1-9])"  # Option 1
+    r"|[A-Z][a-z]+ ([A-J])(?=:)"  # Clip A:
+    r"|\(?([A-Za-z]))"  # (A) or A
+    r"(?:[.)]?\Z|[.):]\s)"  # and then nothing, or a mark and the option's text
 )
 QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 
@@ -51,8 +55,10 @@ class Options:
             by_text = [letter for letter, text in self.by_letter.items() if meaning(text) == meaning(answer)]
         label = ANSWER_LABEL.match(answer)
         letter = _letter_of(label) if label else ""
-        by_label = [letter] if letter in self.by_letter and (len(answer) <= 3 or not by_text) else []
-        readings = sorted({*by_text, *by_label})
+        is_bare_label = len(answer) <= len("(A)")
+        readings = by_text
+        if letter in self.by_letter and (is_bare_label or not by_text):  # "A. Smith" may be an option's whole text
+            readings = sorted({letter, *by_text})
         if len({self.by_letter[each] for each in readings}) > 1:
             raise ValueError(f"the answer '{answer}' could mean option {' or '.join(readings)}; reword the options")
         return self._in_prompt(readings[0]) if readings else None
@@ -105,10 +111,16 @@ def _are_meant(inline: dict[str, str], question: str, answer: str) -> bool:
 
 def seems_to_hold_options(name: str, cell: object, answer: str) -> bool:
     """For a cell whose column has no role, in a row that has no options."""
-    is_list = len(cell) > 1 if isinstance(cell, list | dict) else bool(re.match(r"\[.*\]$|[^|]*\|", str(cell)))
-    holds_the_answer = re.fullmatch("[A-Ja-j]", answer) or (isinstance(cell, list) and answer in cell)
+    if isinstance(cell, list | dict):
+        is_list = len(cell) > 1
+    else:
+        is_list = bool(re.match(r"\[.*\]$|[^|]*\|", str(cell)))
+    answer_is_a_letter = re.fullmatch("[A-Ja-j]", answer)
+    holds_the_answer = isinstance(cell, list) and answer in cell
+    if is_list and (answer_is_a_letter or holds_the_answer):
+        return True
     is_named_so = re.search("option|choice|candidate|distractor", name) and not re.search("(type|count|id)s?$", name)
-    return bool((is_list and holds_the_answer) or (is_named_so and (is_list or "distr" in name)))
+    return bool(is_named_so) and (is_list or "distractor" in name)
 
 
 def _inline(text: str) -> tuple[str, dict[str, str]]:
@@ -116,15 +128,23 @@ def _inline(text: str) -> tuple[str, dict[str, str]]:
     labels: list[re.Match[str]] = []
     for label in INLINE_LABEL.finditer(text):
         letter = _letter_of(label)
-        if letter == LETTERS[len(labels)] or (letter == "A" and len(labels) == 1):
-            labels[LETTERS.index(letter) :] = [label]
+        if letter == LETTERS[len(labels)]:
+            labels.append(label)
+        elif letter == "A" and len(labels) == 1:  # the first A was a part of the question
+            labels = [label]
     if len(labels) < 2:
         return text, {}
-    last, _, instruction = text[labels[-1].end() :].partition("\n")
-    found = [*(text[one.end() : other.start()] for one, other in pairwise(labels)), last]
+
     stem = re.sub(r"(?i)\b(options|choices):\s*\Z", "", text[: labels[0].start()]).strip()
-    texts = (re.sub(r"[\s,;|]*(\bor)?\s*\Z", "", each.strip()[-1000:]) for each in found)
+    between_labels = [text[one.end() : other.start()] for one, other in pairwise(labels)]
+    last_option, _, instruction = text[labels[-1].end() :].partition("\n")
+    texts = [_without_joiner(each) for each in (*between_labels, last_option)]
     return f"{stem}\n{instruction}".strip(), dict(zip(LETTERS, texts, strict=False))
+
+
+def _without_joiner(option: str) -> str:
+    """Without the comma or the "or" that led to the next option."""
+    return re.sub(r"[\s,;|]*(\bor)?\s*\Z", "", option.strip()[-MAX_INLINE_OPTION:])
 
 
 def _from_cell(cell: object) -> Options | None:
@@ -132,50 +152,69 @@ def _from_cell(cell: object) -> Options | None:
         cell = _parsed(cell)
     if isinstance(cell, dict):
         return _keyed(cell)
-    if isinstance(cell, list):  # of objects, as in [{"choice_id": 0, "choice": "red"}]
-        cell = [each.get("choice", each.get("text", each)) if isinstance(each, dict) else each for each in cell]
+    if isinstance(cell, list):
+        cell = [_option_in(each) for each in cell]
     if not isinstance(cell, list | tuple) or any(isinstance(each, list | dict) for each in cell):
         raise ValueError(f"choices needs 2 to {len(LETTERS)} options as plain text, separated by |")
     texts = ["" if each is None else str(each).strip() for each in cell]
     labels = [LABELLED.fullmatch(text) for text in texts if text]
     lettered = {label[1].upper(): label[2] for label in labels if label}
-    if len(lettered) == len(labels) and set(lettered) <= set(LETTERS[: len(texts) + 1]):
+    each_has_its_own_letter = len(lettered) == len(labels)
+    if each_has_its_own_letter and set(lettered) <= set(LETTERS[: len(texts) + 1]):
         return _lettered(lettered.items())
     if len(texts) > len(LETTERS):
         raise ValueError(f"choices needs 2 to {len(LETTERS)} options, separated by |")
     return _lettered(zip(LETTERS, texts, strict=False))
 
 
+def _option_in(item: object) -> object:
+    """A list's item may be an object, as in {"choice_id": 0, "choice": "red"}."""
+    if isinstance(item, dict):
+        return item.get("choice", item.get("text", item))
+    return item
+
+
 def _parsed(text: str) -> object:
     """A list as JSON, Python or NumPy writes it, or as people do."""
-    if text[0] + text[-1] in ("[]", "{}", "()"):
+    brackets = text[0] + text[-1]
+    if brackets in ("[]", "{}", "()"):
         with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
-            if text[0] == "[" and not QUOTED.sub("", text[1:-1]).strip():  # NumPy's has no commas
-                return [ast.literal_eval(each) for each in QUOTED.findall(text)]
-            with suppress(ValueError):
-                return json.loads(text)
-            return ast.literal_eval(text)
-    if text[0] + text[-1] == "[]":
+            return _literal(text)
+    if brackets == "[]":  # without quotes, as in [red, green] or NumPy's [1 2]
         text = re.sub(r"(?<=[\d.])\s+(?=[-\d])", ",", text[1:-1].strip())
     stem, inline = _inline(text)
     if inline and not stem and "|" not in text:
         return inline
-    return text.split(next((mark for mark in "|\n;" if mark in text), ","))
+    separator = next((mark for mark in "|\n;" if mark in text), ",")
+    return text.split(separator)
+
+
+def _literal(text: str) -> object:
+    between_strings = QUOTED.sub("", text[1:-1]).strip()
+    if text[0] == "[" and not between_strings:  # NumPy writes no commas
+        return [ast.literal_eval(each) for each in QUOTED.findall(text)]
+    with suppress(ValueError):
+        return json.loads(text)
+    return ast.literal_eval(text)
 
 
 def _keyed(cell: Json) -> Options | None:
     """Options that are keyed by letters or numbers, in any order."""
     keys = [re.sub(r"(?i)^(option|choice)|[\W_]", "", str(key)).upper() for key in cell]
-    if len(set(keys)) == len(keys) and all(key.isdecimal() and int(key) < len(LETTERS) for key in keys):
-        first = min(1, *map(int, keys))
-        return _lettered(zip((LETTERS[int(key) - first] for key in keys), cell.values(), strict=True), first)
-    if len(set(keys)) == len(keys) and all(len(key) == 1 and key in LETTERS for key in keys):
+    are_distinct = len(set(keys)) == len(keys)
+    if are_distinct and all(key.isdecimal() and int(key) < len(LETTERS) for key in keys):
+        first_index = min(1, *map(int, keys))
+        letters = [LETTERS[int(key) - first_index] for key in keys]
+        return _lettered(zip(letters, cell.values(), strict=True), first_index)
+    if are_distinct and all(len(key) == 1 and key in LETTERS for key in keys):
         return _lettered(zip(keys, cell.values(), strict=True))
     return _from_cell(list(cell.values()))
 
 
 def _lettered(pairs: Iterable[tuple[str, object]], first_index: int | None = None) -> Options | None:
-    texts = {key: str(text).strip() for key, text in sorted(pairs, key=lambda pair: pair[0]) if text is not None}
+    """From each option's letter and text. Empty ones are dropped, and so are labels that repeat the letters."""
+    in_order = sorted(pairs, key=lambda pair: pair[0])
+    texts = {key: str(text).strip() for key, text in in_order if text is not None}
     kept = {key: text for key, text in texts.items() if text}
     if not kept:
         return None  # an open question

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from s3t.errors import S3TError
 from s3t.questions.question import Question
+from s3t.storage.files import Json
 from s3t.storage.journals import read_journal, write_lines
 from s3t.storage.text import check_version
 
@@ -18,19 +19,20 @@ HEAD = {"format": "s3t questions", "format_version": FORMAT_VERSION}
 
 def write_prepared(path: Path, questions: Sequence[Question]) -> None:
     """Write JSON Lines with a sheet's usual columns, and the rest of each question under `parsed`."""
-    rows = []
-    for question in questions:
-        start, end = question.span or (None, None)
-        parsed = {
-            key: value for key, value in asdict(question).items() if key not in ("path", "text", "answer", "span")
-        }
-        rows.append(
-            HEAD
-            | {"video": os.path.relpath(question.path.resolve(), path.parent.resolve())}
-            | {"question": question.text, "answer": question.answer}
-            | {"start": start, "end": None if end == math.inf else end, "parsed": parsed}
-        )
-    write_lines(path, rows)
+    write_lines(path, [_as_row(question, path.parent.resolve()) for question in questions])
+
+
+def _as_row(question: Question, folder: Path) -> Json:
+    start, end = question.span or (None, None)
+    in_columns = ("path", "text", "answer", "span")
+    return HEAD | {
+        "video": os.path.relpath(question.path.resolve(), folder),
+        "question": question.text,
+        "answer": question.answer,
+        "start": start,
+        "end": None if end == math.inf else end,
+        "parsed": {key: value for key, value in asdict(question).items() if key not in in_columns},
+    }
 
 
 def is_prepared(path: Path) -> bool:

@@ -25,6 +25,7 @@ NEVER_GROUPS = ("id", "index", KEY)
 MAX_GROUP_VALUES = 50  # a column with more is an identifier or a note
 INDEX_COLUMNS = {"answer_index", "answer_idx", "answer_id", "correct_choice"}
 MEDIA_TAG = r"<(?:video|image)>\s*"  # where a training set puts the video in its prompt
+LONE_SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can hold one, and UTF-8 can't
 WANTED = {"number": "a single number", "yes or no": "yes or no", "text": "a word or a short phrase"}
 
 
@@ -60,11 +61,13 @@ def read_sheet(path: Path, options: SheetOptions) -> tuple[list[Question], list[
     sheet.check_no_options_are_overlooked(parsed)
     if parsed:
         log.info("%s", sheet.describe([each.blank for each in parsed.values()]))
-    for name, found in list(sheet.finder.found_elsewhere.items())[:1]:
-        log.info("Found %d videos by searching, such as '%s' at %s.", len(sheet.finder.found_elsewhere), name, found)
+    if searched := sheet.finder.found_elsewhere:
+        name, found = next(iter(searched.items()))
+        log.info("Found %d videos by searching, such as '%s' at %s.", len(searched), name, found)
 
     is_named_as_index = any(table.role_of.get(key) == "answer" for key in INDEX_COLUMNS)
-    convention = Convention([each.key for each in parsed.values() if each.key], is_named_as_index=is_named_as_index)
+    keys = [each.key for each in parsed.values() if each.key]
+    convention = Convention(keys, is_named_as_index=is_named_as_index)
     questions = []
     for index, row in parsed.items():
         try:
@@ -89,14 +92,16 @@ def worded(question: Question, text: str, choices: tuple[str, ...], answer: str)
 
 def _question(row: _Parsed, convention: Convention, index: int) -> Question:
     answer = convention.letter(row.key) if row.key else row.answer
-    question = worded(row.blank, row.text, row.options.texts if row.options else (), answer)
+    choices = row.options.texts if row.options else ()
+    question = worded(row.blank, row.text, choices, answer)
     is_numbered = bool(row.options and row.options.is_numbered_in_text)
-    return replace(question, index=index, task=question.groups.get("task", question.form), is_numbered=is_numbered)
+    task = question.groups.get("task", question.form)
+    return replace(question, index=index, task=task, is_numbered=is_numbered)
 
 
 class _Sheet:
     def __init__(self, path: Path, options: SheetOptions) -> None:
-        self.required = ["video", *(["answer"] if options.needs_answers else []), "question"]
+        self.required = ["video", "answer", "question"] if options.needs_answers else ["video", "question"]
         self.table = table = Table(path, ROLES, self.required, options.columns)
         self.windows = windows.find_window(table)
         self._refuse_doubtful_windows()
@@ -118,7 +123,8 @@ class _Sheet:
         for role in self.required:
             if f"<{role}>" not in row.cells:
                 raise ValueError(f"'{role}' is empty or missing. Fill it in, or pass --column {role}=NAME")
-        text, written_answer = row.cells["<question>"], row.cells.get("<answer>", "")
+        text = row.cells["<question>"]
+        written_answer = row.cells.get("<answer>", "")
         if isinstance(written_answer, list) and len(written_answer) == 1:
             (written_answer,) = written_answer
         if isinstance(text, list | dict) or isinstance(written_answer, list | dict):
@@ -129,51 +135,67 @@ class _Sheet:
         cell = row.cells.get("<choices>") or self._option_cells(row)
         text, options = find_options(text, cell, answer)
         if not options:
-            row.unambiguous("<answer>")
+            row.unambiguous("<answer>")  # refuses a number such as 1,200
         is_typed = type(written_answer) is int and isinstance(cell, list) and isinstance(cell[0], str)
         key = Key(answer, options, is_typed) if options and answer else None
 
-        groups = {name: row.cells[name] for name in self.group_keys if name in row.cells}
-        groups |= {"task": row.cells["<task>"]} if "<task>" in row.cells else {}
-        groups = {name: str(value) for name, value in groups.items() if not isinstance(value, list | dict | bytes)}
+        groups = self._groups(row)
         clip = entry_of(row, self.windows, self.finder)
-        if re.search(
-            "[\ud800-\udfff]",
-            " ".join([text, answer, clip.name, *(options.texts if options else ()), *groups, *groups.values()]),
-        ):
+        choices = options.texts if options else ()
+        if LONE_SURROGATE.search(" ".join([text, answer, clip.name, *choices, *groups, *groups.values()])):
             raise ValueError("it holds half of an emoji or a rare letter. Retype it")
-        row_id = str(row.cells[self.id_key]) if self.id_key else None
+
         blank = Question(
-            clip.name, clip.path, "", "", "", "", span=clip.span, fps=clip.fps, groups=groups, row_id=row_id
+            video=clip.name,
+            path=clip.path,
+            text="",
+            prompt="",
+            answer="",
+            task="",
+            span=clip.span,
+            fps=clip.fps,
+            groups=groups,
+            row_id=str(row.cells[self.id_key]) if self.id_key else None,
         )
         return _Parsed(blank, text, options, answer, key)
+
+    def _groups(self, row: Row) -> dict[str, str]:
+        """The cells by which scores may be broken down."""
+        cells = {key: row.cells[key] for key in self.group_keys if key in row.cells}
+        if "<task>" in row.cells:
+            cells["task"] = row.cells["<task>"]
+        return {key: str(cell) for key, cell in cells.items() if not isinstance(cell, list | dict | bytes)}
 
     def check_no_options_are_overlooked(self, parsed: dict[int, _Parsed]) -> None:
         """Refuse a column without a role that looks like options in most of the open questions that fill it."""
         filled: Counter[str] = Counter()
         suspect: Counter[str] = Counter()
         for index, row in parsed.items():
+            if row.options:
+                continue
             cells = self.table.rows[index].cells
-            for key in cells.keys() & self.free_keys if not row.options else ():
+            for key in cells.keys() & self.free_keys:
                 filled[key] += 1
                 suspect[key] += seems_to_hold_options(key, cells[key], row.answer)
-        for key in (key for key in self.free_keys if suspect[key] > filled[key] / 2):
-            raise S3TError(
-                f"{self.table.path}: '{self.table.names[key]}' seems to hold options. Put them all in a column called"
-                " choices, or pass --column choices=NAME or --column group=NAME."
-            )
+        for key in self.free_keys:
+            if suspect[key] > filled[key] / 2:
+                raise S3TError(
+                    f"{self.table.path}: '{self.table.names[key]}' seems to hold options. Put them all in a column"
+                    " called choices, or pass --column choices=NAME or --column group=NAME."
+                )
 
     def describe(self, questions: list[Question]) -> str:
         """Say which column was taken for which role, and which were left unused."""
         by_role = defaultdict(list)
         for key, name in self.table.names.items():
             role = self.table.role_of.get(key) or self.window_roles.get(key, "group")
-            if (
-                role == "group"
-                and not 0 < len({each.groups.get(key) for each in questions} - {None}) <= MAX_GROUP_VALUES
-            ):
-                role = "unused"
-            by_role["choices" if role == "option" else role].append(f"'{name}'")
+            if role == "option":
+                role = "choices"
+            elif role == "group":
+                values = {each.groups[key] for each in questions if key in each.groups}
+                if not values or len(values) > MAX_GROUP_VALUES:
+                    role = "unused"
+            by_role[role].append(f"'{name}'")
         unused = ", ".join(by_role.pop("unused", ["none"]))
         taken = "; ".join(f"{role} = {', '.join(names)}" for role, names in by_role.items())
         return f"Columns of {self.table.path.name}: {taken}. Unused: {unused}."
@@ -188,7 +210,8 @@ class _Sheet:
         return {label[2]: row.cells.get(label[0]) for label in labels if label}
 
     def _is_unique(self, key: str) -> bool:
-        return len({str(row.cells[key]) for row in self.table.rows if key in row.cells}) == len(self.table.rows)
+        values = {str(row.cells[key]) for row in self.table.rows if key in row.cells}
+        return len(values) == len(self.table.rows)
 
     def _refuse_doubtful_windows(self) -> None:
         if quoted := " and ".join(f"'{column.written}'" for column in self.windows.doubtful):

@@ -88,7 +88,9 @@ def curve(history: Sequence[Json], key: str, title: str) -> Figure:
     figure, axes = panel(4, 2.5)
     steps, values = _measured(history, key)
     window = len(steps) // WINDOWS_PER_RUN
-    axes.plot(steps, values, ".-" if len(steps) < 60 else "-", color=colour(0), alpha=0.3 if window > 1 else 1, lw=1)
+    style = ".-" if len(steps) < 60 else "-"
+    opacity = 0.3 if window > 1 else 1  # under the moving average
+    axes.plot(steps, values, style, color=colour(0), alpha=opacity, lw=1)
     if window > 1:
         axes.plot(steps[window - 1 :], _moving_average(values, window), color=colour(0))
     axes.set(title=title, xlabel="step", ylim=(0, None))

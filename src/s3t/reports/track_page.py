@@ -63,7 +63,8 @@ def write_track_page(path: Path, tracked: Sequence[Tracked], failed: Mapping[str
 
 
 def _section(tracked: Tracked) -> Json:
-    timeline, samples = tracked.timeline, tracked.samples
+    timeline = tracked.timeline
+    samples = tracked.samples
     length = samples.end - samples.start
 
     def percent(time: float) -> float:

@@ -59,8 +59,9 @@ def parse_json(text: str, source: object) -> Any:
         raise S3TError(f"{source} is not valid JSON: {error}.") from None
     level = [value]  # all the values at one depth
     for _ in range(MAX_NESTING + 1):
-        containers = (item for item in level if isinstance(item, dict | list))
-        level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
+        in_objects = [child for item in level if isinstance(item, dict) for child in item.values()]
+        in_lists = [child for item in level if isinstance(item, list) for child in item]
+        level = in_objects + in_lists
     if level:
         raise too_deep
     return value

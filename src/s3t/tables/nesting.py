@@ -12,6 +12,7 @@ USERS = ("user", "human")
 ASSISTANTS = ("assistant", "gpt")
 
 IsRow = Callable[[Iterable[str]], bool]
+"""Whether an object with these field names is a row."""
 
 
 def flatten(document: Any, is_row: IsRow, has_role: Callable[[Iterable[str]], object]) -> Iterator[Json]:
@@ -25,28 +26,44 @@ def flatten(document: Any, is_row: IsRow, has_role: Callable[[Iterable[str]], ob
 def _rows(node: Any, is_row: IsRow, inherited: Json) -> Iterator[Json]:
     if isinstance(node, list):
         for item in node:
-            yield from _rows(item, is_row, inherited) if isinstance(item, dict) else [inherited | {"video": item}]
+            if isinstance(item, dict):
+                yield from _rows(item, is_row, inherited)
+            else:  # a list of files
+                yield inherited | {"video": item}
     elif not isinstance(node, dict):
         yield {"video": node}
     elif field := _conversation_field(node):
-        yield from _exchanges(node[field], inherited | {name: node[name] for name in node if name != field})
+        other_fields = {name: value for name, value in node.items() if name != field}
+        yield from _exchanges(node[field], inherited | other_fields)
     elif children := _children(node, is_row):
-        own = inherited | {name: value for name, value in node.items() if name not in children}
-        depth = sum(name.startswith(KEY) for name in own)
-        for key, child in children.items():
-            is_a_field_name = len(children) == 1 and re.fullmatch("[A-Za-z_ ]+", key)  # such as "questions"
-            key_cell = {} if is_a_field_name else {f"{KEY}_{depth + 1}" if depth else KEY: key}
-            yield from _rows(child, is_row, own | key_cell)
+        other_fields = {name: value for name, value in node.items() if name not in children}
+        yield from _rows_of_children(children, is_row, inherited | other_fields)
     else:
         yield inherited | node
 
 
+def _rows_of_children(children: Json, is_row: IsRow, inherited: Json) -> Iterator[Json]:
+    """A child's key becomes a cell of its rows, since it may be their id or their video."""
+    keys_so_far = sum(name.startswith(KEY) for name in inherited)
+    key_column = f"{KEY}_{keys_so_far + 1}" if keys_so_far else KEY
+    for key, child in children.items():
+        is_a_field_name = len(children) == 1 and re.fullmatch("[A-Za-z_ ]+", key)  # such as "questions"
+        key_cell = {} if is_a_field_name else {key_column: key}
+        yield from _rows(child, is_row, inherited | key_cell)
+
+
+def _is_list_of_objects(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+
+
 def _is_nested(value: Any) -> bool:
-    return isinstance(value, dict) or (isinstance(value, list) and any(isinstance(each, dict) for each in value[:1]))
+    return isinstance(value, dict) or _is_list_of_objects(value)
 
 
 def _is_a_row(node: Json, is_row: IsRow) -> bool:
-    return bool(_conversation_field(node)) or is_row(name for name, value in node.items() if not _is_nested(value))
+    if _conversation_field(node):
+        return True
+    return is_row(name for name, value in node.items() if not _is_nested(value))
 
 
 def _holds_rows(value: Any, is_row: IsRow) -> bool:
@@ -71,13 +88,15 @@ def _children(node: Json, is_row: IsRow) -> Json:
 
 
 def _conversation_field(node: Json) -> str | None:
-    return next((name for name in CONVERSATIONS if isinstance(node.get(name), list) and _is_nested(node[name])), None)
+    return next((name for name in CONVERSATIONS if _is_list_of_objects(node.get(name))), None)
 
 
 def _exchanges(turns: list[Any], shared: Json) -> list[Json]:
     """A row for each of the user's turns, with the assistant's next one as its answer."""
     rows: list[Json] = []
-    for turn in (turn for turn in turns if isinstance(turn, dict)):
+    for turn in turns:
+        if not isinstance(turn, dict):
+            continue
         speaker = turn.get("role", turn.get("from"))
         content = turn.get("content", turn.get("value", ""))
         if isinstance(content, list):  # of parts, such as {"type": "video", "video": "a.mp4"}

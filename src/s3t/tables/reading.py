@@ -39,46 +39,64 @@ class Row:
     def unambiguous(self, name: str) -> Any:
         """The cell. Raises `ValueError` for a number that one country would read as a thousand times another's."""
         cell = self.cells.get(name)
-        marks = ",." if self.separator == ";" else ","
-        if isinstance(cell, str) and (match := re.fullmatch(rf"([-+]?[1-9]\d{{0,2}})([{marks}])(\d{{3}})", cell)):
-            kind = "comma" if match[2] == "," else "point"
+        if not isinstance(cell, str):
+            return cell
+        marks = ",." if self.separator == ";" else ","  # semicolons are a sign of a country with decimal commas
+        match = re.fullmatch(rf"([-+]?[1-9]\d{{0,2}})([{marks}])(\d{{3}})", cell)
+        if match:
+            before, mark, after = match.groups()
+            kind = "comma" if mark == "," else "point"
             raise ValueError(
-                f"'{cell}' could have a decimal {kind} or a thousands separator. Write {match[1]}{match[3]}, or {cell}0"
+                f"'{cell}' could have a decimal {kind} or a thousands separator. Write {before}{after}, or {cell}0"
             )
         return cell
 
 
 def read_rows(path: Path, roles_named: RolesNamed, row_role: str) -> list[Row]:
     """The table's rows. In nested JSON, a row is an object that has a field for `row_role`."""
+    rows = list(islice(_rows_in_any_format(path, roles_named, row_role), MAX_ROWS + 1))
+    _check_size(path, rows=len(rows))
+    return rows
+
+
+def _rows_in_any_format(path: Path, roles_named: RolesNamed, row_role: str) -> Iterator[Row]:
     suffix = path.suffix.lower()
     if suffix in (".xls", ".ods", ".numbers"):
         raise S3TError(f"{path} is in a spreadsheet's own format. Save it as xlsx or CSV.")
     if suffix in WORKBOOKS:
-        rows = _under_header(_workbook_lines(path), roles_named)
-    elif suffix != ".parquet" and not is_json(path, text := read_text(path)):
-        rows = _csv_rows(text, path, roles_named)
-    else:
-        documents = [("", read_parquet(path))] if suffix == ".parquet" else _json_documents(text, path)
-        objects = (
-            (line, cells)
-            for line, document in documents
-            for cells in flatten(document, lambda names: row_role in roles_named(names), roles_named)
-        )
-        rows = (Row(line or f"row {number}", cells) for number, (line, cells) in enumerate(objects, 1))
-    found = list(islice(rows, MAX_ROWS + 1))
-    _check_size(path, rows=len(found))
-    return found
+        return _under_header(_workbook_lines(path), roles_named)
+    if suffix == ".parquet":
+        return _nested_rows([("", read_parquet(path))], roles_named, row_role)
+    text = read_text(path)
+    if is_json(path, text):
+        return _nested_rows(_json_documents(text, path), roles_named, row_role)
+    return _csv_rows(text, path, roles_named)
+
+
+def _nested_rows(documents: Iterable[tuple[str, Any]], roles_named: RolesNamed, row_role: str) -> Iterator[Row]:
+    """A row's place is its document's line, or else its own number."""
+
+    def is_row(names: Iterable[str]) -> bool:
+        return row_role in roles_named(names)
+
+    number = 0
+    for line, document in documents:
+        for cells in flatten(document, is_row, roles_named):
+            number += 1
+            yield Row(line or f"row {number}", cells)
 
 
 def is_json(path: Path, text: str) -> bool:
     """Whether the file is JSON, by its ending or by how its text begins."""
-    return path.suffix.lower() in (".json", ".jsonl", ".ndjson") or bool(re.match(r'\s*(\[\s*)?\{\s*"', text))
+    opens_an_object = bool(re.match(r'\s*(\[\s*)?\{\s*"', text))
+    return opens_an_object or path.suffix.lower() in (".json", ".jsonl", ".ndjson")
 
 
 def find_header(text: str, roles_named: RolesNamed) -> tuple[int, str, set[str]]:
     """The first line that names the most roles: how many lines are above it, its separator, and those roles."""
     candidates = []
-    for above, line in enumerate(text.split("\n", MAX_ROWS_ABOVE_HEADER)[:MAX_ROWS_ABOVE_HEADER]):
+    top_lines = text.split("\n", MAX_ROWS_ABOVE_HEADER)[:MAX_ROWS_ABOVE_HEADER]
+    for above, line in enumerate(top_lines):
         for separator in sorted(SEPARATORS, key=line.count, reverse=True):
             names = [name.strip(" \"'") for name in line.split(separator)]
             candidates.append((above, separator, roles_named(names)))
@@ -149,7 +167,9 @@ def _as_shown(cell: Any) -> Any:
     """A spreadsheet takes a typed 1:05 for hours and minutes. It still shows 1:05, which is what a CSV would have."""
     if isinstance(cell.value, datetime.time) and "s" not in cell.number_format:
         return f"{cell.value.hour}:{cell.value.minute:02d}"
-    return str(cell.value) if isinstance(cell.value, datetime.time | datetime.timedelta | datetime.date) else cell.value
+    if isinstance(cell.value, datetime.time | datetime.timedelta | datetime.date):
+        return str(cell.value)
+    return cell.value
 
 
 def _csv_rows(text: str, path: Path, roles_named: RolesNamed) -> Iterator[Row]:
@@ -175,23 +195,36 @@ def _csv_rows(text: str, path: Path, roles_named: RolesNamed) -> Iterator[Row]:
 def _looks_like_a_row(line: str, separator: str, columns: int) -> bool:
     """Whether a line inside a cell has a row's separators, and a file's name."""
     cells = line.split(separator)
-    return len(cells) >= max(2, columns - 1) and any(re.search(r"\w\.[A-Za-z]\w{1,3}\Z", cell) for cell in cells)
+    names_a_file = any(re.search(r"\w\.[A-Za-z]\w{1,3}\Z", cell) for cell in cells)
+    return names_a_file and len(cells) >= max(2, columns - 1)
 
 
 def _under_header(
     lines: Iterator[tuple[int, Sequence[Any]]], roles_named: RolesNamed, separator: str = ""
 ) -> Iterator[Row]:
+    """The header is the first of the top lines that names the most roles."""
+
+    def count_roles(line: tuple[int, Sequence[Any]]) -> int:
+        _, cells = line
+        return len(roles_named(map(str, cells)))
+
     top = list(islice(lines, MAX_ROWS_ABOVE_HEADER))
-    header_number, header = max(top, key=lambda line: len(roles_named(map(str, line[1]))), default=(0, []))
+    header_number, header = max(top, key=count_roles, default=(0, []))
     names = ["" if name is None else str(name).strip() for name in header]
     for number, cells in chain(top, lines):
-        if number <= header_number or cells == header:
+        if number > header_number and cells != header:  # files that were joined repeat their header
+            yield _named_cells(f"row {number}", names, cells, separator)
+
+
+def _named_cells(place: str, names: Sequence[str], cells: Sequence[Any], separator: str) -> Row:
+    by_name = dict.fromkeys(filter(None, names))
+    problem = ""
+    for name, cell in zip(names, cells, strict=False):
+        if not name or cell in (None, ""):
             continue
-        row, problem = dict.fromkeys(filter(None, names)), ""
-        for name, cell in zip(names, cells, strict=False):
-            if name and cell not in (None, ""):
-                problem = problem if row[name] in (None, cell) else f"two columns are called '{name}'. Rename one"
-                row[name] = cell
-        if separator and any(cell.strip() for cell in cells[len(names) :]):
-            problem = f"it has more cells than the header. Quote any text that holds {separator!r}"
-        yield Row(f"row {number}", row, separator, problem)
+        if by_name[name] not in (None, cell):
+            problem = f"two columns are called '{name}'. Rename one"
+        by_name[name] = cell
+    if separator and any(cell.strip() for cell in cells[len(names) :]):
+        problem = f"it has more cells than the header. Quote any text that holds {separator!r}"
+    return Row(place, by_name, separator, problem)

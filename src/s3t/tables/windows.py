@@ -72,7 +72,8 @@ class Column:
             raise ValueError(f"'{self.written}' counts frames. Give the window in seconds")
         units = [SECONDS_IN_UNIT[word] for word in self.words if word in SECONDS_IN_UNIT]
         is_bare_number = not re.search("[:s]", str(cell))
-        return round(seconds(cell) * (units[0] if units and is_bare_number else 1), 9)
+        unit = units[0] if units and is_bare_number else 1
+        return round(seconds(cell) * unit, 9)
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,8 @@ class WindowColumns:
 
 def find_window(table: Table) -> WindowColumns:
     """Look among the columns that have a window's role already, and then among those that have none."""
-    named, others = {}, []
+    named = {}
+    others = []
     for key, name in table.names.items():
         role = table.role_of.get(key)
         if key in ("id", "index") or (role and role not in ROLES):
@@ -126,7 +128,8 @@ def find_window(table: Table) -> WindowColumns:
 
 
 def _is_whole(by_role: Mapping[str, Column]) -> bool:
-    return "window" in by_role or ("start" in by_role and ("end" in by_role or "duration" in by_role))
+    has_end = "end" in by_role or "duration" in by_role
+    return "window" in by_role or ("start" in by_role and has_end)
 
 
 def _certain_role(column: Column) -> str | None:
@@ -143,7 +146,9 @@ def _by_their_names(timed: Sequence[Column], named: Mapping[str, Column]) -> dic
     has_onset = any(column.own_words == ["onset"] for column in (*timed, *named.values()))
     fitting: dict[str, list[Column]] = {}
     for column in timed:
-        role = "end" if has_onset and column.own_words == ["offset"] else _certain_role(column)
+        role = _certain_role(column)
+        if has_onset and column.own_words == ["offset"]:
+            role = "end"  # alone, an offset is where a window starts
         if role and role not in named:
             fitting.setdefault(role, []).append(column)
     if "end" in fitting or "end" in named:

@@ -171,7 +171,8 @@ def _shows_the_subject(state: State, scores: Scores, run: Run, neighbour: Run) -
 
     Hiding it gives a lower count, a "no", or a guess among the options.
     """
-    amount, neighbours_amount = state.amounts[run.value], state.amounts[neighbour.value]
+    amount = state.amounts[run.value]
+    neighbours_amount = state.amounts[neighbour.value]
     if amount != neighbours_amount:
         return amount > neighbours_amount and _swing(scores, neighbour, run) >= SWING_WHILE_PASSING
     lead, neighbours_lead = (np.median(_leads(scores[each.samples])) for each in (run, neighbour))

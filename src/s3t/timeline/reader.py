@@ -57,7 +57,8 @@ class Reader(ABC):
             yield self._read_batch(frames[batch], views[batch], wanted)
 
     def _read_batch(self, frames: list[int], views: list[View], wanted: Mapping[int, Sequence[State]]) -> Readings:
-        asked, choices = [], []
+        asked = []
+        choices = []
         for frame, shown in zip(frames, self.model.prefill_many(views, self.role), strict=True):
             for state in wanted[frame]:
                 negligible = NEGLIGIBLE_FOR_COUNTS if state.kind is Kind.COUNT else 0

@@ -142,7 +142,8 @@ class Recording:
                 continue
             own = thumbnail(frame)
             if source is None or not look_the_same(own, theirs := thumbnail(source)):
-                source, theirs = frame, own
+                source = frame
+                theirs = own
             self._latest_source = source, theirs
             new[frame] = describe(own, same_as=source)
         self._pictures.add(new)

@@ -41,7 +41,8 @@ def write_head(state: State, question: TimelineQuestion) -> str:
 def write_rows(series: Series, frame_names: Sequence[str]) -> str:
     """A line for each frame, which is the same for every question."""
     rows = []
-    changes, previous = -1, None
+    changes = -1
+    previous = None
     for name, value in zip(frame_names, series.values, strict=True):
         if value == previous:
             rows.append(f"{name}: {value} (same)\n")

@@ -47,7 +47,9 @@ def judge_visibility(pictures: Sequence[Picture], every: float) -> Visibility:
     usual = np.median(cells_of(spread_out), axis=0)
     usual_detail = np.median([picture.detail for picture in spread_out])
 
-    is_unlike_usual, changed_since_last, foreign_shares = [], [], []
+    is_unlike_usual = []
+    changed_since_last = []
+    foreign_shares = []
     for start in range(0, len(pictures), SAMPLES_AT_ONCE):
         cells = cells_of(pictures[start : start + SAMPLES_AT_ONCE])
         previous = np.concatenate([cells_of([pictures[max(0, start - 1)]]), cells[:-1]])
@@ -107,9 +109,11 @@ def differs_in_place(pictures: Sequence[Picture], others: Sequence[Picture]) -> 
     Then some spot differs in every one of them, and mostly has a colour that the scene has. What passes covers
     other spots in each, and many more of them.
     """
-    cells, other_cells = cells_of(pictures), cells_of(others)
+    cells = cells_of(pictures)
+    other_cells = cells_of(others)
     is_different = differences(other_cells[None], cells[:, None]).min(axis=1) > CHANGED_LEVELS  # pictures × cells
-    always, sometimes = is_different.all(axis=0), is_different.any(axis=0)
+    always = is_different.all(axis=0)
+    sometimes = is_different.any(axis=0)
     usual = np.median(other_cells, axis=0)
     is_familiar = np.mean([~_is_foreign(usual, own) for own in cells], axis=0) >= 0.5
     return bool((always & is_familiar).any() and always.sum() <= LASTING_SHARE * sometimes.sum())

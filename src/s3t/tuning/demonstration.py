@@ -63,7 +63,8 @@ def demo(
 def _teach_timelines(folder: Path, model: ModelSettings, steps: int | None) -> Demo:
     log.info("1/3 Making %d clips of a lamp that changes colour", LAMP_CLIPS)
     footage = generate(folder / "footage", range(LAMP_CLIPS), preset="lamp", settings=LAMP_SCENES)
-    clips, states = footage / "clips", footage / STATES
+    clips = footage / "clips"
+    states = footage / STATES
 
     log.info("2/3 Reading the first clips, a frame at a time")
     first_clips = sorted(clips.glob("*.mp4"))[:SHOWN_TIMELINES]

@@ -146,7 +146,8 @@ def _sentence(decision: Decision, score: float, splits: Splits) -> str:
 
 
 def _notes(decision: Decision, ends: Rival, splits: Splits) -> list[str]:
-    guess, mix = decision.guess, decision.mix
+    guess = decision.guess
+    mix = decision.mix
     notes = [f"The best guess without the video, {guess.name}, scores {guess.score:.1f} (the adapter: {_lead(guess)})."]
     if decision.reason == "no_gain_over_mix":
         notes.append(f"Taking {mix.name}, scores {mix.score:.1f} (the adapter: {_lead(mix)}).")

@@ -15,14 +15,16 @@ def change_scores(model: Backbone, clip: Clip, settings: DistillationSettings) -
     grid = uniform_grid(clip.num_frames, settings.detector.frames)
     size = settings.detector.window
     probe = state_probe(settings)
-    readings, scores = [], []
+    readings = []
+    scores = []
     answer: list[int] = []
     for start in range(len(grid) - size + 1):
         # Every window is told the same times, so that only its pictures differ.
         window = View.of(clip, grid[start : start + size]).evenly_timed()
         readings.append(model.prefill(window, Role.REFERENCE))
         if start >= size:
-            before, after = readings.pop(0), readings[-1]
+            before = readings.pop(0)
+            after = readings[-1]
             answer = model.decode(before, probe, settings.max_answer_tokens, draft=answer)
             gap = jsd(model.score(before, probe, answer), model.score(after, probe, answer))
             scores.append(((grid[start - 1] + grid[start]) // 2, gap.item()))

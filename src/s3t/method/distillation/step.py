@@ -11,7 +11,8 @@ from s3t.method.divergences import OBJECTIVES, jsd, mixture
 
 def distill(parts: Algorithm, turn: Turn, plan: Plan, beta: float) -> Outcome:
     """The student's own answer, scored by the teacher on the dense view and by the base on the sparse one."""
-    model, probe = turn.model, plan.question
+    model = turn.model
+    probe = plan.question
 
     teachers = model.prefill_many(plan.teachers, Role.TEACHER)
     reference = model.prefill(plan.student, Role.REFERENCE)

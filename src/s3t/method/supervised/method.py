@@ -77,7 +77,8 @@ class Supervised(Method[SupervisedSettings]):
 
     def loss(self, turn: Turn[SupervisedSettings], plan: Plan) -> Outcome:
         """In nats, averaged over the answers' tokens, end tokens included."""
-        model, limit = turn.model, self.settings.max_answer_tokens
+        model = turn.model
+        limit = self.settings.max_answer_tokens
         reading = model.prefill(plan.student, Role.STUDENT, dropout_seed=turn.seed)
         requests = [Request(reading, each.prompt, model.tokens(each.answer)[:limit]) for each in self._asked(turn)]
         answers = [token for request in requests for token in request.answer]

@@ -171,7 +171,8 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
     def loss(self, turn: Turn[TimelineSettings], plan: Plan) -> Outcome:
         """The questions share one pass over the view."""
         assert isinstance(plan, LessonPlan), "the trainer passes on what `plan` returned"
-        model, lesson = turn.model, plan.lesson
+        model = turn.model
+        lesson = plan.lesson
         views = dict.fromkeys([plan.student, None, plan.anchor_view])  # the anchor's may be either of the others
         readings = dict(zip(views, model.prefill_many(list(views), Role.STUDENT, turn.seed), strict=True))
         student = readings[plan.student]

@@ -21,7 +21,8 @@ class PhraseReader(Reader):
         self.expected = expected
 
     def value_in(self, passage: str) -> str | None:
-        expected, said = self.expected, words(passage)
+        expected = self.expected
+        said = words(passage)
         stated = re.sub(SUBJECT_AND_VERB, "", said)
         if expected and expected in (said, stated, re.sub(PREPOSITION, "", stated)):
             return expected

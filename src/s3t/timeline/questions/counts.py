@@ -14,7 +14,8 @@ def total_step(series: Series, direction: int) -> int:
 
 def add_up(series: Series, direction: int) -> list[str]:
     """Each change with its size, and the total so far."""
-    steps, total = [], 0
+    steps = []
+    total = 0
     for old, new in pairwise(series.order):
         difference = int(new) - int(old)
         counted = max(0, direction * difference)

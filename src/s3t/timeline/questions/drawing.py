@@ -96,5 +96,6 @@ def _another_order(series: Series, rng: Random) -> str:
     middle_length = max(0, len(series.order) - 2 + rng.randint(-1, 2))
     values = rng.choices(series.possible, k=middle_length + 2)
     if rng.random() < 0.8:
-        values[0], values[-1] = series.values[0], series.values[-1]
+        values[0] = series.values[0]
+        values[-1] = series.values[-1]
     return ", ".join(value for value, _ in groupby(values))

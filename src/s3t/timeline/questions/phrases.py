@@ -140,12 +140,14 @@ class Phrases:
         parts = self._parts
         is_yes = value.casefold() == "yes"
         if "visitor" in parts:
-            verb, visitor = parts["verb"].lower(), parts["visitor"]
+            verb = parts["verb"].lower()
+            visitor = parts["visitor"]
             what = visitor if is_yes else "no " + re.sub(r"^(?:an?|any|some) ", "", visitor)
             visitors = [visitor] if is_yes and verb == "is" else []
             return {"is_{}": [f"there {verb} {what}"], "ask_{}": [f"{verb} there {what}"], "visitor": visitors}
 
-        word, holders = value, self._slots["it"]
+        word = value
+        holders = self._slots["it"]
         if "predicate" in parts:
             word = parts["predicate"] if is_yes else f"not {parts['predicate']}"
             holders = self._slots["subject"]
