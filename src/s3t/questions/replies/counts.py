@@ -9,31 +9,34 @@ from s3t.questions.replies.rules import Reader
 from s3t.questions.text import numbers, plain, stems
 
 UNIT = r"(?:frames?|s|sec|seconds?|minutes?)\b"
+# Numbers that are struck out before the count is looked for
 NOT_COUNTS = (
     r"(?m)^\d+[.)] ",  # an item of a list
-    r"(?<!\d)\d+:\d\d(?::\d\d)?(?:\.\d+)?",
-    r"(?<![\d.])\d+ to \d+\b",
-    r"(?<!\d)\d+(?:st|nd|rd|th)\b",
-    r"\b(?:each|this|that|the|no|which|every|another|any|other)(?: (?!is\b|are\b|only\b)\w+)? ones?\b",
-    rf"\b(?:step|frame|second|t ?=|#) ?{NUMBER}",
-    rf"\b(?:(?:out of|among|(?<=\d )of)|(?:of|among) (?:the|all)|these|those) {NUMBER}",
-    rf"\b(?:at|after|in|within|over|across|during)(?: the| these| all| about)? {NUMBER}[ -]?{UNIT}",
-    r"\b(?:in|since|from|to|after|before) (?:the )?(?:19|20)\d\ds?\b",
-    r"\bat once\b|\bonce (?:the|a|it|he|she|they)\b",
-    r"第[\d一二三四五六七八九十百]+|(?<!\d)\d+ ?[秒帧]",
+    r"(?<!\d)\d+:\d\d(?::\d\d)?(?:\.\d+)?",  # 0:12
+    r"(?<![\d.])\d+ to \d+\b",  # 3 to 5
+    r"(?<!\d)\d+(?:st|nd|rd|th)\b",  # 2nd
+    r"\b(?:each|this|that|the|no|which|every|another|any|other)(?: (?!is\b|are\b|only\b)\w+)? ones?\b",  # the red one
+    rf"\b(?:step|frame|second|t ?=|#) ?{NUMBER}",  # frame 7
+    rf"\b(?:(?:out of|among|(?<=\d )of)|(?:of|among) (?:the|all)|these|those) {NUMBER}",  # out of five
+    rf"\b(?:at|after|in|within|over|across|during)(?: the| these| all| about)? {NUMBER}[ -]?{UNIT}",  # after 3 seconds
+    r"\b(?:in|since|from|to|after|before) (?:the )?(?:19|20)\d\ds?\b",  # in 2019
+    r"\bat once\b|\bonce (?:the|a|it|he|she|they)\b",  # once the door opens
+    r"第[\d一二三四五六七八九十百]+|(?<!\d)\d+ ?[秒帧]",  # an ordinal or a time in Chinese
 )
+# A bound or an unfinished sum, which gives no count: "more than 3", "3 or fewer", "is x + 2"
 BOUND = (
     rf"\b(?:\w+ than|at least|at most|(?:are|were) (?:over|under)|up to) {NUMBER}"
     rf"|{NUMBER}\S* or (?:more|fewer|less)|\bis [a-z (/)\d]{{1,30}}[a-z)] [-+] \d+\W*\Z|half of|至少|超过"
 )
+# "3." or "3, since…", but not "3, maybe 4"
 OPENS_WITH_A_NUMBER = rf"({NUMBER})(?:[.!:]?\s*\Z|[.!:]\s|\s*[\n(]|, (?!(?:or |and |maybe )?{NUMBER}))"
-# What a sentence with several numbers comes to
+# What a sentence with several numbers comes to: "a total of 5", "the number of cups is 5", "5 cups are left"
 RESULTS = (
     rf"(?:total(?: of| is)?:? |= ?|一共有?|总共有?|\b(?:left with|leaves|leaving|resulting in) )({NUMBER})",
     rf"\b(?:number|count|total|remaining)\b[^,]* (?:is|are):? ({NUMBER})",
     rf"(?:\A|,)[^\d,]*?({NUMBER}) (?:of (?:them|these)|(?:[a-z]+ ){{0,3}}(?:left|remain\w*|in total|in all))\b",
 )
-NOTHING = (
+NOTHING = (  # Ways to say 0, as in "there are no cups"
     r"\b(?:there (?:are|is|were|was)|leaves|has|have) no\b(?! more| other)(?= (?:\w+ ){0,2}(?:\w+s|people|one)\b)"
     r"|\Ano \w+ (?:are )?left|\Anever\W*\Z"
 )
@@ -62,8 +65,10 @@ class CountReader(Reader):
 
         # What follows in brackets or after a colon only breaks the count down: "9 balls (7 red, 2 blue)".
         headline = re.split(r"[(:]|, (?:namely|which|including)\b", text)[0]
-        if len(found := set(numbers(affirmed(headline)))) == 1 and "\n" not in text:
-            return found.pop()
+        in_headline = set(numbers(affirmed(headline)))
+        if len(in_headline) == 1 and "\n" not in text:
+            return in_headline.pop()
+
         text = affirmed(re.sub(r"\([^()]*\)", " ", text))
         found = set(numbers(text))
         if len(found) > 1:
@@ -76,8 +81,10 @@ class CountReader(Reader):
         """Those that repeat the question's words, from the last. A first sentence often only sets the scene."""
         asked = re.split(r"(?i)(?=how many)", self.question)[-1]
         wanted = set(stems(asked)) - QUESTION_WORDS
+        if not wanted or self.gives_up(all_sentences[-1]):
+            return []
         echoes = [each for each in all_sentences if len(wanted.intersection(stems(each))) >= LEAST_ECHO * len(wanted)]
-        return echoes[::-1] if wanted and not self.gives_up(all_sentences[-1]) else []
+        return echoes[::-1]
 
     def _without_the_questions_numbers(self, text: str) -> str:
         """Drop "gate 2" where the question has those very words, and any bound on one of the question's numbers."""
@@ -92,7 +99,7 @@ class CountReader(Reader):
 def _result(text: str) -> str | None:
     """The last of several numbers, if the words around it make it their outcome."""
     for pattern in RESULTS:
-        for result in list(re.finditer(pattern, text))[-1:]:
-            if not numbers(text[result.end() :]):
-                return number(result[1])
+        matches = list(re.finditer(pattern, text))
+        if matches and not numbers(text[matches[-1].end() :]):
+            return number(matches[-1][1])
     return None

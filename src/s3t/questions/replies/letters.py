@@ -15,7 +15,7 @@ MARK = "\N{OBJECT REPLACEMENT CHARACTER}"  # stands before the lower-case letter
 LABEL_WORD = r"(?i:option|choice|caption|sentence|statement|description|answer)"
 # A bare capital is a label only after words like these. "Jug A" and "vitamin C" are names.
 BEFORE_A_LABEL = rf"(?:\A|[,:(\[\"']|[选是为]|\b(?:{LABEL_WORD}s?|(?i:is|be|s|choose|pick|select|with|say|so)))\s*\(?"
-IS_ENGLISH = rf"A (?!is\b|or\b|and\b|fits\b)[a-z{MARK}]|I[ ']"
+IS_ENGLISH = rf"A (?!is\b|or\b|and\b|fits\b)[a-z{MARK}]|I[ ']"  # "A cup" and "I think" are no labels
 BETWEEN_WORDS = rf"\W+(?:(?:{'|'.join(FILLERS)})\W+)*"
 LONGEST_REWORDING = 30  # words
 ORDINALS = ("first", "second", "third", "fourth", "fifth")
@@ -45,17 +45,17 @@ class OptionReader(Reader):
             return alone[1]
         if quoted := self.quoted_option(text):
             return quoted
-        opening = re.match(
-            rf"""(?i:\W*({letter})\W*\Z)|["'(\[]?({letter}|(?i:{letter})(?=[.)\]]))(?:[.):\],\n]|\s-)""", text
-        )
+        alone_in_any_case = rf"(?i:\W*({letter})\W*\Z)"  # b
+        before_a_mark = rf"""["'(\[]?({letter}|(?i:{letter})(?=[.)\]]))(?:[.):\],\n]|\s-)"""  # (B) or B: or b.
+        opening = re.match(f"{alone_in_any_case}|{before_a_mark}", text)
         if opening is None:
             return None
+
         rest = text[opening.end() :]
-        names_another = re.match(rf"\W*(?:or|and)\W+{letter}\b", rest) or re.match(
-            rf"\W*{letter}\)?, ?\(?{letter}\b(?! [a-z])", text
-        )
+        has_alternative = re.match(rf"\W*(?:or|and)\W+{letter}\b", rest)  # (A) or (B)
+        opens_a_series = re.match(rf"\W*{letter}\)?, ?\(?{letter}\b(?! [a-z])", text)  # A, B
         is_rejected = re.match(r"\W*is (?:wrong|not|incorrect)", rest)
-        if names_another or is_rejected or self._is_a_list(text):
+        if has_alternative or opens_a_series or is_rejected or self._is_a_list(text):
             return None
         return (opening[1] or opening[2]).upper()
 
@@ -87,10 +87,14 @@ class OptionReader(Reader):
         """Turn "option 2" and "second option" into "option B"."""
         for ordinal, letter in zip(ORDINALS, self.choices, strict=False):
             text = re.sub(rf"\b{ordinal} (option|choice|caption)\b", rf"\1 {letter}", text)
-        before = rf"{LABEL_WORD} |\A\W*(?=\d(?:[.):]|\W*\Z))" if self.is_numbered else "(?i:option|choice) "
-        return re.sub(
-            rf"({before})([1-9])\b(?!\.\d)", lambda found: found[1] + ascii_uppercase[int(found[2]) - 1], text
-        )
+        before = "(?i:option|choice) "
+        if self.is_numbered:  # then "caption 2" is a label too, and so is an opening "2."
+            before = rf"{LABEL_WORD} |\A\W*(?=\d(?:[.):]|\W*\Z))"
+
+        def lettered(found: re.Match[str]) -> str:
+            return found[1] + ascii_uppercase[int(found[2]) - 1]
+
+        return re.sub(rf"({before})([1-9])\b(?!\.\d)", lettered, text)
 
     def _with_marks(self, text: str) -> str:
         """Each option's text is replaced by a mark, since it may hold a "not" or a comma."""
@@ -120,7 +124,8 @@ class OptionReader(Reader):
     def _marks_in(self, text: str) -> set[str]:
         """Where the options are numbers, one that a later number follows was only a step on the way."""
         are_numbers = all(choice[:1].isdigit() for choice in self.choices.values())
-        if are_numbers and set(numbers(text.rpartition(MARK)[2])) - set(numbers(self.question)):
+        _, _, after_last_mark = text.rpartition(MARK)
+        if are_numbers and set(numbers(after_last_mark)) - set(numbers(self.question)):
             return set()
         return {mark.upper() for mark in re.findall(f"{MARK}([a-z])", text)}
 

@@ -27,6 +27,7 @@ class PhraseReader(Reader):
         if expected and expected in (said, stated, re.sub(PREPOSITION, "", stated)):
             return expected
 
+        # A longer text that holds the expected words may or may not mean them, so it is left unread.
         spaced = " " if expected.isascii() else ""  # Chinese has no spaces between its words
         holds_expected = expected and f"{spaced}{expected}{spaced}" in f" {said} "
         is_short = 0 < len(stated.split()) <= max(LONGEST_PHRASE, len(expected.split()) + 1)

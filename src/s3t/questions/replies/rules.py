@@ -17,14 +17,15 @@ SPECIAL_TOKEN = r"</?s>|<\|\w+\|>|<end_of_\w+>|</(?:final_)?answer>"
 
 # Tags and boxes are rewritten as "Answer: …", so that one rule finds every stated answer.
 MARKED_ANSWERS = (
-    r"(?is)<(?:final_)?answer>((?:(?!<(?:final_)?answer>).){0,1000}?)(?:</(?:final_)?answer>|\Z)",
-    r"(?s)<\|begin_of_box\|>(.{0,500}?)<\|end_of_box\|>",
-    r"\\boxed\s*\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}",
-    r"""(?i)["'](?:final_)?answer["']\s*:\s*("[^"]*"|'[^']*'|[^,}\n]+)""",
+    r"(?is)<(?:final_)?answer>((?:(?!<(?:final_)?answer>).){0,1000}?)(?:</(?:final_)?answer>|\Z)",  # <answer>4</answer>
+    r"(?s)<\|begin_of_box\|>(.{0,500}?)<\|end_of_box\|>",  # GLM's box
+    r"\\boxed\s*\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}",  # \boxed{4}, with braces up to three deep
+    r"""(?i)["'](?:final_)?answer["']\s*:\s*("[^"]*"|'[^']*'|[^,}\n]+)""",  # "answer": 4, in JSON
 )
 IS = r"(?: (?:is|would be|should be|must be)\b[ :]*| ?[:=])"
 SAYS_ANSWER = (
-    rf"(?i)\banswer(?: (?:to|for|here)\b[^.:\n]{{0,60}}?)?{IS}"
+    rf"(?i)\banswer(?: (?:to|for|here)\b[^.:\n]{{0,60}}?)?{IS}"  # the answer to this is
+    # the best option is
     rf"|\b(?:correct|best|closest|final|most \w+)(?: \w+)? (?:option|choice|match|caption|description|sentence|value)"
     rf"(?: [^.:\n]{{0,80}}?)??{IS}"
     r"|(?:答案|正确选项)(?:是|为|应该是|:):?"
@@ -39,12 +40,14 @@ TAKES_BACK = (
 )
 REPHRASES = (
     r"(?i)\b(?:actually|i mean|(?<!'m )(?<!am )sorry)\b"
-    r"|(?<=[.,] )no, (?=(?:it is |it's )?(?:\d|(?-i:[A-E])\b))|其实"
+    r"|(?<=[.,] )no, (?=(?:it is |it's )?(?:\d|(?-i:[A-E])\b))|其实"  # 2. No, it is 3
 )
 
 # These keep the time linear in a reply that loops.
 MOST_PASSAGES = 8
 LONGEST_PASSAGE = 2000
+
+SHORT = 200  # characters: about a sentence
 
 
 class Reader(ABC):
@@ -86,7 +89,7 @@ def read(reply: str, reader: Reader) -> str | None:
 
     # 2. It corrects itself, as in "2, actually 3".
     *earlier, corrected = re.split(REPHRASES, text)
-    if earlier and len(text) < 200 and (value := reader.value_in(corrected.lstrip(" ,.:;!"))):
+    if earlier and len(text) < SHORT and (value := reader.value_in(corrected.lstrip(" ,.:;!"))):
         return value
 
     # 3. It opens with the value, or has it on a last line of its own.
@@ -99,8 +102,10 @@ def read(reply: str, reader: Reader) -> str | None:
     conclusions = [sentence for sentence in parts if re.search(CONCLUDES, sentence)]
     if conclusions and (value := reader.value_in(conclusions[-1][:LONGEST_PASSAGE])):
         return value
-    ends_with_another_number = conclusions[-1:] == parts[-1:] and numbers(parts[-1][:LONGEST_PASSAGE])
-    if ends_with_another_number or any(map(reader.gives_up, [parts[0], *conclusions[-1:]])):
+    ends_with_its_conclusion = bool(conclusions) and conclusions[-1] == parts[-1]
+    if ends_with_its_conclusion and numbers(parts[-1][:LONGEST_PASSAGE]):
+        return None  # it comes to a number that isn't a possible answer
+    if reader.gives_up(parts[0]) or (conclusions and reader.gives_up(conclusions[-1])):
         return None
 
     # 5. One sentence answers the question, and the others give reasons.
@@ -118,7 +123,9 @@ def read(reply: str, reader: Reader) -> str | None:
 def _final_text(reply: str) -> str:
     """The reply without its reasoning, its markup, and whatever it takes back."""
     text = re.split(CLOSES_THOUGHT, reply)[-1]
-    text = re.split(OPENS_THOUGHT, text if text.strip() else reply)[0]  # a thought that never ends has no answer
+    if not text.strip():
+        text = reply
+    text = re.split(OPENS_THOUGHT, text)[0]  # a thought that never ends has no answer
     for mark in MARKED_ANSWERS:
         text = re.sub(mark, lambda found: " Answer: " + found[1].strip("\"' \n") + "\n", text)
     text = plain(re.sub(SPECIAL_TOKEN, "", text)).replace("\r", "")
@@ -130,20 +137,23 @@ def _final_text(reply: str) -> str:
 
 def _stated_answers(text: str) -> Iterator[str]:
     """The sentence after each "the answer is", from the last to the first."""
-    for cue in reversed(list(re.finditer(SAYS_ANSWER, text))[-MOST_PASSAGES:]):
-        lead_in = clauses(text[max(0, cue.start() - 200) : cue.start()])[-1]
+    cues = list(re.finditer(SAYS_ANSWER, text))
+    for cue in reversed(cues[-MOST_PASSAGES:]):
+        lead_in = clauses(text[max(0, cue.start() - SHORT) : cue.start()])[-1]
         rest = text[cue.end() : cue.end() + LONGEST_PASSAGE]
         if re.search(GIVES_UP, lead_in) or not rest.strip():
             continue
         statement, *after = sentences(rest)
-        if after and re.match(REPHRASES, after[0]) and len(after[0]) < 60:
+        is_corrected_next = after and re.match(REPHRASES, after[0]) and len(after[0]) < 60  # "Actually, 3."
+        if is_corrected_next:
             yield re.split(REPHRASES, after[0])[-1].lstrip(" ,")
         yield from reversed([each.lstrip(" ,") for each in re.split(REPHRASES, statement)])
 
 
 def _closing_value(text: str, reader: Reader) -> str | None:
     """The value that opens the last line, unless that line only ends a list."""
-    *lines, last = [line.strip() for line in text.split("\n") if line.strip()][-2:]
-    if not lines or reader.opening_value(lines[0]):
+    lines = [line.strip() for line in text.split("\n") if line.strip()]
+    if len(lines) < 2 or reader.opening_value(lines[-2]):
         return None
-    return reader.opening_value(last) if len(last) < 200 else None
+    last = lines[-1]
+    return reader.opening_value(last) if len(last) < SHORT else None

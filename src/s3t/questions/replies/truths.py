@@ -39,7 +39,7 @@ class YesOrNoReader(Reader):
         if not asked or re.search(NEGATION, self.question):
             return None
         positive, negations = re.subn(NEGATION, " ", clause)
-        said = iter(stems(positive))
+        said = iter(stems(positive))  # each `in` below goes on from where the last one stopped
         repeats_it_in_order = all(word in said for word in asked)
         if not repeats_it_in_order or re.search(HEDGE, clause) or re.search(GIVES_UP, clause):
             return None
@@ -48,4 +48,7 @@ class YesOrNoReader(Reader):
 
 def _said_in(clause: str) -> str | None:
     said = words(clause)
-    return next((answer for answer, form in FORMS.items() if re.fullmatch(f"{LEAD_IN}(?:{form}){SUBJECT}", said)), None)
+    for answer, form in FORMS.items():
+        if re.fullmatch(f"{LEAD_IN}(?:{form}){SUBJECT}", said):
+            return answer
+    return None
