@@ -29,6 +29,7 @@ from s3t.method.timeline.scenes import find_scenes
 from s3t.method.timeline.settings import TimelineSettings
 from s3t.method.timeline.whitening import DIRECTIONS, whiten_new_factors, whitened_update
 from s3t.method.turn import Turn
+from s3t.progress import track
 from s3t.storage.files import Json
 from s3t.timeline.examples import examples_by_clip
 from s3t.timeline.questions.phrases import phrases_of
@@ -141,7 +142,7 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
 
         def ask_other_questions() -> None:
             rng = Random(0)
-            for index in range(CALIBRATION_VIEWS):
+            for index in track(range(CALIBRATION_VIEWS), "Calibrating the anchor", CALIBRATION_VIEWS):
                 view = collage_view(self.first_clip, self.settings.student_frames, rng)
                 if index % 3 == 0:
                     view = rng.choice(self.courses).lesson(rng.choice(clips).name, 1, rng).shots.view()
