@@ -15,6 +15,8 @@ from pages import Page, skip_drawing
 import s3t
 from s3t.adapters.locating import load_adapter
 from s3t.benchmarks import find_benchmark
+from s3t.tuning.decision import Rival
+from s3t.tuning.verdict import _about_the_middle
 
 OPTIONS = {"recipes": "supervised", "frames": 3, "max_new_tokens": 4}
 SETTINGS = QUICK | {"student_frames": 3, "optimizer.lr": 0.003, "keep_every": 1000}
@@ -80,6 +82,16 @@ def test_an_adapter_that_sees_better_is_recommended(tuned):
     for folder in ("adapter", "merged"):
         card = (out / folder / "README.md").read_text()
         assert all(words in card for words in (verdict.sentence, "supervised, 150 steps", "3 frames"))
+
+
+@pytest.mark.parametrize(
+    ("with_all_frames", "said"),
+    [([1] * 20, "helps"), ([1] * 2 + [0] * 18, "may help, but"), ([0] * 20, "adds nothing")],
+)
+def test_a_lead_over_the_two_ends_is_worded_by_its_interval(with_all_frames, said):
+    records = [{"score": score, "video": f"{index}.mp4"} for index, score in enumerate(with_all_frames)]
+    ends = Rival.of("the two ends", [0] * 20, records)
+    assert _about_the_middle(ends).startswith(f"The middle of the video {said}")
 
 
 def test_the_verdict_says_when_the_middle_adds_nothing(tuned):

@@ -82,7 +82,7 @@ def demo(
     assignments: Set = None,
     trust_remote_code: Trust = False,
 ) -> None:
-    """From made footage to a verdict, in half an hour."""
+    """From made footage to a verdict, without labels."""
     from s3t.settings import DEMO_MODEL, ModelSettings
 
     values = settings_from(assignments, model=model, trust_remote_code=trust_remote_code)

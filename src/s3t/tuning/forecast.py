@@ -115,7 +115,9 @@ def _about_blocks(splits: Splits, gap: float, *, has_sheet: bool) -> str:
 
 
 def _size(split: Split, splits: Splits) -> str:
-    return f"{splits.count(split)} with {len(split.questions)} questions"
+    are_still_to_be_written = not any(question.text for question in split.questions)
+    at_most = "up to " if are_still_to_be_written else ""
+    return f"{splits.count(split)} with {at_most}{len(split.questions)} questions"
 
 
 def _detectable(splits: Splits) -> str:

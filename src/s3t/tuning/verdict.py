@@ -170,4 +170,6 @@ def _about_the_middle(ends: Rival) -> str:
     figures = f"on the two end frames alone, the adapter scores {ends.score:.1f} (with all frames: {_lead(ends)})"
     if ends.is_beaten:
         return f"The middle of the video helps: {figures}."
+    if ends.lead.delta > 0:
+        return f"The middle of the video may help, but this test can't tell that from luck: {figures}."
     return f"The middle of the video adds nothing that this test can show: {figures}."
