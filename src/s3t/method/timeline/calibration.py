@@ -31,10 +31,10 @@ def calibrate(model: Backbone, layers: Iterable[str], run_prompts: Callable[[], 
     output_sizes = {}
     for readers, sample in _sample_inputs(model, layers, run_prompts).items():
         a = model.adapter.factors[readers[0]].a
-        rows = sample.to(a.device)  # tokens × in_features
-        whitener = Whitener.fit(rows.to(a.dtype))
+        whitener = Whitener.fit(sample.to(a.dtype)).to(a.device)
+        rows = sample[::OUTPUT_SAMPLE_STRIDE].contiguous().to(a.device)  # tokens × in_features
         for layer in readers:
-            outputs = model.model.get_submodule(layer)(rows[::OUTPUT_SAMPLE_STRIDE].contiguous())
+            outputs = model.model.get_submodule(layer)(rows)
             whiteners[layer] = whitener
             output_sizes[layer] = outputs.float().square().sum(1).median().item()
     return Calibration(whiteners, output_sizes)

@@ -8,7 +8,7 @@ Adam train Ã. A step then changes the layer least where ordinary prompts use it
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -31,10 +31,10 @@ class Whitener:
 
     @classmethod
     def fit(cls, rows: Tensor) -> Self:
-        """From a sample of inputs, tokens × in_features. A typical row keeps its length."""
+        """From a sample of inputs on the CPU, tokens × in_features. A typical row keeps its length."""
         count = min(DIRECTIONS, min(rows.shape) // 2)
-        with torch.random.fork_rng([rows.device] if rows.is_cuda else []):
-            torch.manual_seed(0)  # the SVD is a randomised one
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)  # the SVD is randomised, and each device must get the same one
             _, singular_values, directions = torch.svd_lowrank(rows, q=count + 1)
         # A sample with few distinct rows has singular values of about 0, which would leave nothing.
         singular_values = singular_values.clamp(min=1e-4 * singular_values[0])
@@ -46,6 +46,9 @@ class Whitener:
         whitened = cls(directions, removed, level)(rows)
         gain = rows.norm(dim=1).median() / whitened.norm(dim=1).median()
         return cls(directions, removed, level, gain.item())
+
+    def to(self, device: torch.device) -> Self:
+        return replace(self, directions=self.directions.to(device), removed=self.removed.to(device))
 
     def __call__(self, rows: Tensor) -> Tensor:
         """Multiply rows × in_features by P."""
