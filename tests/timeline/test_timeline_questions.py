@@ -188,6 +188,13 @@ def test_stategens_answers_are_those_that_eight_frames_give(look):
     assert len(checked) == (12 if look == "balls" else 10)
 
 
+def test_clear_scenes_have_as_many_changes_as_were_asked_for(tmp_path):
+    settings = ClearSettings(look="lamp", min_events=2, max_events=3)
+    assert {len(sample_clear_scene(seed, settings).stretches) - 1 for seed in range(20)} == {2, 3}
+    with pytest.raises(s3t.S3TError, match="min_events is over the 1 that"):
+        s3t.generate(tmp_path, range(1), preset="lamp", settings={"frames": 16, "min_events": 2})
+
+
 def test_a_clear_clip_shows_its_log(cli, tmp_path):
     cli("generate", tmp_path, "--preset", "lamp", "--seeds", "0-1", "--set", "size=64")
     scene = ClearScene.checked(json.loads((tmp_path / "logs/000000.json").read_text()))

@@ -51,7 +51,7 @@ def generate(
     if not wanted or wanted[0] < 0:
         raise S3TError("Give at least one seed, and none below 0.")
     with lock_folder(Path(out), "StateGen") as folder:
-        pin(folder, scene_settings.model_dump(), defaults=SceneSettings.defaults())
+        pin(folder, scene_settings.model_dump(), defaults=scene_settings.defaults())
 
         def write(seed: int) -> None:
             scene = _sample(seed, scene_settings)

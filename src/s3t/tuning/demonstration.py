@@ -22,7 +22,7 @@ from s3t.tuning.verdict import Verdict
 
 # Sized for half an hour on two cores: six seconds of a lamp, seen at six frames.
 LAMP_CLIPS = 14
-LAMP_SCENES = {"frames": 36, "max_events": 3}
+LAMP_SCENES = {"frames": 36, "min_events": 2, "max_events": 3}  # with fewer changes, the two ends tell all
 TIMELINE_STEPS = 150
 TIMELINE_SETTINGS = {"student_frames": 6, "timeline.growth_steps": 50, "examples": 1}
 SHOWN_TIMELINES = 2

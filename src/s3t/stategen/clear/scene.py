@@ -4,9 +4,9 @@ from bisect import bisect_right
 from dataclasses import dataclass
 from itertools import accumulate
 from random import Random
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from s3t.schema import Schema
 from s3t.storage.files import Json
@@ -46,9 +46,21 @@ class ClearSettings(Schema):
     size: int = Field(default=384, ge=64, le=2048, multiple_of=2)
     fps: int = Field(default=6, ge=1, le=120)
     frames: int = Field(default=48, ge=2, le=100_000)
+    min_events: int = Field(default=0, ge=0)
     max_events: int = Field(default=4, ge=0, le=1000)
     event_gap: int = Field(default=8, ge=1)
     """The fewest frames that a value lasts."""
+
+    @property
+    def most_changes(self) -> int:
+        changes_that_fit = max(0, self.frames // self.event_gap - 1)
+        return min(self.max_events, changes_that_fit)
+
+    @model_validator(mode="after")
+    def _has_room_for_the_changes(self) -> Self:
+        if self.min_events > self.most_changes:
+            raise ValueError(f"min_events is over the {self.most_changes} that max_events, frames and event_gap allow")
+        return self
 
 
 class Stretch(Schema):
@@ -82,10 +94,9 @@ class ClearScene(Schema):
 
 
 def sample_clear_scene(seed: int, settings: ClearSettings) -> ClearScene:
-    """Every number of changes that fits in the clip is equally likely."""
+    """Every number of changes that the settings allow is equally likely."""
     rng = Random(f"{seed} {settings.look}")
-    changes_that_fit = max(0, settings.frames // settings.event_gap - 1)
-    changes = rng.randint(0, min(settings.max_events, changes_that_fit))
+    changes = rng.randint(settings.min_events, settings.most_changes)
 
     # Each stretch has the shortest length, and a random share of the frames that are left.
     spare = max(0, settings.frames - (changes + 1) * settings.event_gap)
