@@ -24,6 +24,7 @@ FRAMES = 8
 LONG_SCENES = {"frames": 96, "max_events": 8, "event_gap": 8}  # sixteen seconds, for sixteen frames
 CLIPS_PER_FOLDER = 6
 STATEGEN = find_benchmark("stategen")
+FIRST_OTHER_SEED = FIRST_TEST_SEED + 600  # the anchor was designed after a look at lower ones
 PARTS = ("main", "long", "other")
 
 
@@ -41,18 +42,18 @@ class Experiment:
             self.options.model, data / "clips", self.run, recipe="timeline", seed=self.options.seed, settings=settings
         )
 
-    def test_set(self, name, preset, settings=None, tasks=()):
-        seeds = range(FIRST_TEST_SEED, FIRST_TEST_SEED + self.options.clips)
+    def test_set(self, name, preset, settings=None, tasks=(), first_seed=FIRST_TEST_SEED):
+        seeds = range(first_seed, first_seed + self.options.clips)
         folder = s3t.generate(self.out / name, seeds, preset=preset, settings=settings)
-        return name, [each for each in STATEGEN.questions(folder) if not tasks or each.task in tasks]
+        return name, first_seed, [each for each in STATEGEN.questions(folder) if not tasks or each.task in tasks]
 
     def records(self, test_set, adapter, frames=FRAMES, control=None):
         """A few clips go into each folder, so that more clips leave the finished ones as they are."""
-        name, questions = test_set
+        name, first_seed, questions = test_set
         who = "-".join(filter(None, [self.name if adapter else "base", control]))
         records = []
         for first in range(0, self.options.clips, CLIPS_PER_FOLDER):
-            seeds = range(FIRST_TEST_SEED + first, FIRST_TEST_SEED + first + CLIPS_PER_FOLDER)
+            seeds = range(first_seed + first, first_seed + first + CLIPS_PER_FOLDER)
             own = sorted((each for each in questions if int(each.path.stem) in seeds), key=lambda each: each.index)
             own = [replace(each, index=index) for index, each in enumerate(own)]
             folder = self.out / "scores" / name / who / str(first)
@@ -82,7 +83,7 @@ class Experiment:
 
     def other(self):
         tasks = [name for name, task in TASKS.items() if not task.cumulative]
-        test_set = self.test_set("other-videos", "default", tasks=tasks)
+        test_set = self.test_set("other-videos", "default", tasks=tasks, first_seed=FIRST_OTHER_SEED)
         adapter, base = (self.records(test_set, each) for each in (self.run, None))
         traces = sum("trace" in each for each in adapter)
         return [lead(f"Other questions, over the base ({traces} traces)", adapter, [each["score"] for each in base])]

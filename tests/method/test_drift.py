@@ -7,7 +7,7 @@ import torch
 from s3t.adapters.adapter import Adapter, Factors
 from s3t.backbones.base import Role, Scored
 from s3t.method.timeline.calibration import Calibration, calibrate
-from s3t.method.timeline.drift import hidden_drift, layer_drift
+from s3t.method.timeline.drift import hidden_drift, layer_drift, reply_drift, tie_drift
 from s3t.method.timeline.whitening import Whitener, whiten_new_factors, whitened_update
 from s3t.video import uniform_view
 from s3t.video.collages import Collages
@@ -78,6 +78,16 @@ def test_hidden_drift_weighs_every_token_alike():
     base = [Scored(None, torch.tensor([[3.0, 4.0]])), Scored(None, torch.tensor([[100.0, 0], [0, 1]]))]
     student = [Scored(None, torch.tensor([[3.0, 9.0]])), Scored(None, torch.tensor([[50.0, 0], [0, 1]]))]
     assert hidden_drift(base, student) == pytest.approx((1 + 0.25 + 0) / 3)
+
+
+def test_tie_drift_minds_a_turned_answer_where_the_kl_minds_only_its_size():
+    def drifts(base, student):
+        pair = [[Scored(torch.tensor([logits]), None)] for logits in (base, student)]
+        return reply_drift(*pair), tie_drift(*pair)
+
+    turned_kl, turned_ties = drifts([0.1, 0.0], [0.0, 0.1])
+    kept_kl, kept_ties = drifts([3.0, 0.0], [2.0, 0.0])
+    assert turned_kl < kept_kl / 3 and turned_ties > 10 * kept_ties
 
 
 def test_layers_that_read_one_input_share_a_whitener(backbone, clips):

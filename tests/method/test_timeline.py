@@ -27,6 +27,7 @@ from s3t.video.edits import Splice
 STATES = "- name: the color of the lamp\n  question: What color is the lamp?\n  options: [red, blue, green]\n"
 SMALL = {"dtype": "float32", "student_frames": 4, "max_answer_tokens": 3, "examples": 0, "lora.rank": 4}
 SMALL |= {"timeline.questions": 2, "timeline.drills": 1, "timeline.other_questions": 1, "timeline.growth_steps": 0}
+SMALL |= {"timeline.lettered_questions": 2}
 STORIES = [
     [("red", 2), ("blue", 2)],
     [("green", 1), ("covered", 1), ("green", 1), ("red", 1)],
@@ -86,11 +87,14 @@ def test_every_row_is_what_its_frame_shows(teach, monkeypatch, caplog, cold_cach
         rows = [(f"00:{int(time):02d}", value) for time, value in zip(plan.student.times, shown, strict=True)]
         assert re.findall(r"^(\d\d:\d\d): (\w+)", line["answer"], re.MULTILINE) == rows
         drift = line["beta"] * (line["d_ref"] or 0) + 2 * (line["d_hidden"] or 0) + 60 * line["d_layers"]
-        assert line["loss"] == pytest.approx(line["trace_loss"] + drift)
+        assert line["loss"] == pytest.approx(line["trace_loss"] + drift + (line["d_ties"] or 0))
+    assert [plan.anchor_view is not None for plan in plans] == [True, False] * 9 + [True, True]
+    assert len(plans[18].anchor_view.times) == SMALL["student_frames"] and plans[19].anchor_view == plans[19].student
     assert len({plan.student.times for plan in plans}) > 10 and len({line["frames"] for line in history}) > 1
     gaps = [sum(plan.student.position_gaps) + len(plan.student.times) for plan in plans]
     assert 2 * SMALL["student_frames"] <= max(gaps) <= 3 * SMALL["student_frames"]
     assert all(history[0][key] < 1e-6 < history[-2][key] for key in ("d_ref", "d_hidden", "d_layers"))
+    assert [line["step"] for line in history if line["d_ties"]] == [19, 20]
     assert history[-1]["trace_loss"] < 0.8 * history[0]["trace_loss"]
     notes = {line["clip"]: line["note"] for line in lines(run / "prepared.jsonl")}
     read = {(clip, sample["picture"]["same_as"]) for clip, note in notes.items() for sample in note["samples"]}

@@ -29,6 +29,8 @@ class Turn(Generic[S]):
     """What the preparation stage found for each clip, by name."""
     drafts: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """This clip's last answer to each probe."""
+    total_steps: int = 1
+    """The run's length."""
 
     def random(self, purpose: str = "") -> Random:
         """A generator that is the same whenever this turn is taken again. Each purpose has its own."""

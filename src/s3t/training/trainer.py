@@ -104,7 +104,7 @@ class Trainer:
         clip = clip_at(self.clips, settings.seed, visit)
         seed = turn_seed(settings.seed, step, slot)
         drafts = self.state.drafts.get(clip.name, {})
-        return Turn(self.model, clip, settings, step, seed, self.state.history, self.notes, drafts)
+        return Turn(self.model, clip, settings, step, seed, self.state.history, self.notes, drafts, settings.steps)
 
     def step(self) -> Json:
         """Take one step, and return its line of metrics. A step that isn't finite leaves the weights as they are."""

@@ -1,8 +1,8 @@
-"""Three measures of how far the student has moved from the base on prompts that aren't about the states.
+"""Four measures of how far the student has moved from the base on prompts that aren't about the states.
 
 A divergence between replies alone is a poor anchor. It sees a few tokens a step, so its gradient is mostly noise, and a
-weight that holds the drift drowns the lessons. It is kept small, to stop traces where none belongs. The other two
-measures see far more of the model at each step, and do most of the holding.
+weight that holds the drift drowns the lessons. It is kept small, to stop traces where none belongs. `d_hidden` and
+`d_layers` see far more of the model at each step, and do most of the holding. `d_ties` is for the last steps alone.
 """
 
 from collections.abc import Sequence
@@ -12,8 +12,10 @@ from torch import Tensor
 
 from s3t.adapters.adapter import Adapter
 from s3t.backbones.base import Scored
-from s3t.method.divergences import kl
+from s3t.method.divergences import jsd, kl
 from s3t.method.timeline.calibration import Calibration
+
+TIE_TEMPERATURE = 0.25
 
 
 def reply_drift(of_base: Sequence[Scored], of_student: Sequence[Scored]) -> Tensor:
@@ -21,6 +23,17 @@ def reply_drift(of_base: Sequence[Scored], of_student: Sequence[Scored]) -> Tens
     base_logits = torch.cat([each.logits for each in of_base])
     student_logits = torch.cat([each.logits for each in of_student])
     return kl(base_logits, student_logits)
+
+
+def tie_drift(of_base: Sequence[Scored], of_student: Sequence[Scored]) -> Tensor:
+    """`d_ties`: the JSD between sharpened distributions, averaged over the tokens of the base's replies.
+
+    Where the base is torn between options, a drift too small for `d_ref` to see turns its greedy answer. The JSD is
+    bounded, so that a rare reply which is far off doesn't drown those.
+    """
+    base_logits = torch.cat([each.logits for each in of_base]).float()
+    student_logits = torch.cat([each.logits for each in of_student]).float()
+    return jsd(base_logits / TIE_TEMPERATURE, student_logits / TIE_TEMPERATURE)
 
 
 def hidden_drift(of_base: Sequence[Scored], of_student: Sequence[Scored]) -> Tensor:

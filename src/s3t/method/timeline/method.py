@@ -21,9 +21,10 @@ from s3t.method.anchor import AnchoredMethod
 from s3t.method.base import Outcome, Plan
 from s3t.method.divergences import cross_entropy
 from s3t.method.timeline.calibration import Calibration, calibrate
-from s3t.method.timeline.drift import hidden_drift, layer_drift, reply_drift
+from s3t.method.timeline.drift import hidden_drift, layer_drift, reply_drift, tie_drift
 from s3t.method.timeline.lessons import Course, Lesson
 from s3t.method.timeline.other_prompts import base_replies, collage_view
+from s3t.method.timeline.other_questions import lettered_question, other_question
 from s3t.method.timeline.prompts import dress
 from s3t.method.timeline.scenes import find_scenes
 from s3t.method.timeline.settings import TimelineSettings
@@ -41,7 +42,7 @@ from s3t.video import Clip, View, uniform_view
 
 OPENING_TOKENS = 4  # of a reply to another question. They hold a closed question's answer, as in "Answer: B".
 WHOLE_REPLIES_EVERY = 10  # steps
-COLLAGE_SHARE = 0.7  # of the anchor's views. The rest are the lesson's own.
+COLLAGE_SHARE = 0.7  # of the anchor's views before the settling. The rest are the lesson's own.
 CALIBRATION_VIEWS = 12
 TOKENS_PER_FRAME = 24  # of a trace, for estimates
 
@@ -54,11 +55,11 @@ class LessonPlan(Plan):
     lesson: Lesson
     prompts: Sequence[str]
     anchor_view: View | None
-    """What the other questions are about. Every second step has none, to save the base's pass."""
+    """What the other questions are about. Before the settling, every second step has none, to save time."""
 
 
 class TimelineMethod(AnchoredMethod[TimelineSettings]):
-    """Cross-entropy on traces and their answers, plus three measures of the drift from the base: see `drift.py`."""
+    """Cross-entropy on traces and their answers, plus four measures of the drift from the base: see `drift.py`."""
 
     Settings = TimelineSettings
     title = "self-distillation from its own frame-by-frame timelines"
@@ -147,7 +148,7 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
                 if index % 3 == 0:
                     view = rng.choice(self.courses).lesson(rng.choice(clips).name, 1, rng).shots.view()
                 self.model.prefetch([view])  # which finds the features of frames that were read, and decodes none
-                base_replies(self.model, view, self.states, self.settings.timeline.other_questions, OPENING_TOKENS, rng)
+                base_replies(self.model, view, self._other_prompts(rng), OPENING_TOKENS)
 
         language_layers = self.model.family.lora_layers(self.model.model, vision=False)
         trained = [
@@ -162,12 +163,22 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
         prompts = [dress(each.text, each.result, each.options, rng) for each in lesson.questions]
         view = lesson.shots.view()
 
-        anchor_view = None
-        if turn.step % 2 == 1:
-            anchor_view = view
-            if rng.random() < COLLAGE_SHARE:
-                anchor_view = collage_view(self.first_clip, self.settings.student_frames, rng)
+        anchor_view = self._anchor_view(turn, view, rng)
         return LessonPlan(view, prompts[0], state=course.state, lesson=lesson, prompts=prompts, anchor_view=anchor_view)
+
+    def _anchor_view(self, turn: Turn[TimelineSettings], lesson_view: View, rng: Random) -> View | None:
+        frames = self.settings.student_frames
+        is_odd = turn.step % 2 == 1
+        if self._is_settling(turn):
+            return collage_view(self.first_clip, frames, rng, is_short=False) if is_odd else lesson_view
+        if not is_odd:
+            return None
+        return collage_view(self.first_clip, frames, rng) if rng.random() < COLLAGE_SHARE else lesson_view
+
+    def _is_settling(self, turn: Turn[TimelineSettings]) -> bool:
+        """In the last steps the lessons are learned, so an exact anchor no longer holds them back."""
+        steps_left = turn.total_steps - turn.step
+        return steps_left < round(self.settings.timeline.settling_share * turn.total_steps)
 
     def loss(self, turn: Turn[TimelineSettings], plan: Plan) -> Outcome:
         """The questions share one pass over the view."""
@@ -198,19 +209,24 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
         weights = self.settings.timeline
         d_layers = layer_drift(self.adapter, self.calibration).to(trace_loss.device)
         loss = trace_loss + weights.layer_anchor * d_layers
-        d_ref = d_hidden = torch.full_like(loss, torch.nan)
+        d_ref = d_hidden = d_ties = torch.full_like(loss, torch.nan)
         if others:
             of_base = model.score_with_hidden_states(others)
             of_student = scored[len(lessons) :]
             d_ref = reply_drift(of_base, of_student)
             d_hidden = hidden_drift(of_base, of_student)
             loss = loss + self.beta * d_ref + weights.hidden_anchor * d_hidden
+            if self._is_settling(turn):
+                lettered = slice(weights.other_questions, None)
+                d_ties = tie_drift(of_base[lettered], of_student[lettered])
+                loss = loss + weights.tie_anchor * d_ties
 
         is_exact = torch.stack([_is_exact(own, each.answer) for own, each in zip(taught_logits, lessons, strict=True)])
         measures = {
             "trace_loss": trace_loss.detach(),
             "d_ref": d_ref.detach(),
             "d_hidden": d_hidden.detach(),
+            "d_ties": d_ties.detach(),
             "d_layers": d_layers.detach(),
             "trace_exact": is_exact[0],
             "drills_exact": is_exact[len(replies) :].mean(),
@@ -222,8 +238,15 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
         max_tokens = self.settings.max_answer_tokens
         if turn.step % WHOLE_REPLIES_EVERY != 1:
             max_tokens = min(max_tokens, OPENING_TOKENS)
-        count = self.settings.timeline.other_questions
-        return base_replies(turn.model, view, self.states, count, max_tokens, turn.random("others"))
+        rng = turn.random("others")
+        prompts = self._other_prompts(rng)
+        if self._is_settling(turn):
+            max_tokens = min(max_tokens, OPENING_TOKENS)
+            prompts += [lettered_question(self.states, rng) for _ in range(self.settings.timeline.lettered_questions)]
+        return base_replies(turn.model, view, prompts, max_tokens)
+
+    def _other_prompts(self, rng: Random) -> list[str]:
+        return [other_question(self.states, rng) for _ in range(self.settings.timeline.other_questions)]
 
     def around_update(self) -> AbstractContextManager[None]:
         return whitened_update(self.adapter, self.calibration.whiteners)
@@ -240,7 +263,7 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
         """Cross-entropy keeps a quarter as many copies of the logits as a divergence does."""
         text_tokens = self._text_tokens(footprint)
         with_logits = text_tokens // 8 + self.settings.timeline.other_questions * self.settings.max_answer_tokens
-        step = footprint.step(with_logits, more_tokens=text_tokens - with_logits)
+        step = footprint.step(with_logits, more_tokens=text_tokens - with_logits + self._settling_tokens(footprint))
         return step | {"whitening": DIRECTIONS * FP32_BYTES * footprint.layer_input_size()}
 
     def cache_bytes(self, footprint: Footprint) -> float:
@@ -252,6 +275,8 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
         view_tokens = footprint.student.tokens
         student = 2 * footprint.pass_flops(view_tokens + self._text_tokens(footprint))
         step = student + footprint.pass_flops(view_tokens) / 2
+        settling = 3 * footprint.pass_flops(self._settling_tokens(footprint))  # through the reference too
+        step += self.settings.timeline.settling_share * settling
         frames_read = 2 * footprint.clips * footprint.student.frames
         reading = footprint.frame_flops() + footprint.pass_flops(3 * QUESTION_TOKENS * len(self.states))
         return steps * self.settings.clips_per_step * step + frames_read * reading
@@ -262,6 +287,10 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
         trace = TOKENS_PER_FRAME * footprint.student.frames
         texts = lessons.questions + lessons.drills + lessons.other_questions
         return trace + texts * QUESTION_TOKENS
+
+    def _settling_tokens(self, footprint: Footprint) -> int:
+        """The most that a settling step adds: a view of collages, and the lettered questions."""
+        return footprint.student.tokens + self.settings.timeline.lettered_questions * QUESTION_TOKENS
 
 
 def _is_exact(logits: Tensor, answer: Sequence[int]) -> Tensor:

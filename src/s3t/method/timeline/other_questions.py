@@ -4,7 +4,7 @@ The student stays like the base only near what it is asked here, so templates an
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from random import Random
 from string import Formatter
 
@@ -74,10 +74,24 @@ FOR_A_CHOICE = {
 
 def other_question(states: Sequence[State], rng: Random) -> str:
     """Draw a whole prompt about something other than the states."""
-    draws = {_choice: 35, _number: 20, _about_a_decoy: 20, _open_ended: 12, _yes_or_no: 7, _about_the_subject: 6}
+    draws: dict[Callable[[Sequence[State], Random], str | None], int] = {
+        _choice: 35,
+        _number: 20,
+        _about_a_decoy: 20,
+        _open_ended: 12,
+        _yes_or_no: 7,
+        _about_the_subject: 6,
+    }
     while True:
         (draw,) = rng.choices(list(draws), list(draws.values()))
         if prompt := draw(states, rng):
+            return prompt
+
+
+def lettered_question(states: Sequence[State], rng: Random) -> str:
+    """Draw one that has lettered options. A weak model is nearly torn between them, so a small drift turns it."""
+    while True:
+        if prompt := _choice(states, rng, option_counts=(3, 4, 4, 4)):
             return prompt
 
 
@@ -95,9 +109,9 @@ def _yes_or_no(states: Sequence[State], rng: Random) -> str | None:
     return _prompt(rng.choice(FOR_YES_OR_NO), Result.YES_OR_NO, options, states, rng)
 
 
-def _choice(states: Sequence[State], rng: Random) -> str | None:
+def _choice(states: Sequence[State], rng: Random, option_counts: Sequence[int] = (0, 2, 3, 4, 4, 4)) -> str | None:
     template = rng.choice(list(FOR_A_CHOICE))
-    options = rng.sample(vocabulary.WORDS[FOR_A_CHOICE[template]], rng.choice([0, 2, 3, 4, 4, 4]))
+    options = rng.sample(vocabulary.WORDS[FOR_A_CHOICE[template]], rng.choice(option_counts))
     return _prompt(template, Result.VALUE, options, states, rng)
 
 

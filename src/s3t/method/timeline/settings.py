@@ -23,6 +23,12 @@ class LessonSettings(Schema):
     """The weight of `d_hidden`, the relative change of the last hidden states over those questions."""
     layer_anchor: float = Field(default=60, ge=0)
     """The weight of `d_layers`, the relative change of each adapted layer's output on ordinary inputs."""
+    settling_share: float = Field(default=0.1, ge=0, le=1)
+    """Of the steps, at the end. Each of them is anchored, on a full-length view, and adds lettered questions."""
+    lettered_questions: int = Field(default=12, ge=1, le=64)
+    """In a settling step."""
+    tie_anchor: float = Field(default=1, ge=0)
+    """The weight of `d_ties`, the drift between options that the base finds about as likely."""
     real_share: float = Field(default=0.2, ge=0, le=1)
     """Of the views. The rest are splices."""
     growth_steps: int = Field(default=100, ge=0)
