@@ -24,7 +24,7 @@ FRAMES = 8
 LONG_SCENES = {"frames": 96, "max_events": 8, "event_gap": 8}  # sixteen seconds, for sixteen frames
 CLIPS_PER_FOLDER = 6
 STATEGEN = find_benchmark("stategen")
-FIRST_OTHER_SEED = FIRST_TEST_SEED + 600  # the anchor was designed after a look at lower ones
+FIRST_OTHER_SEED = FIRST_TEST_SEED + 700  # the anchor was designed after a look at lower ones
 PARTS = ("main", "long", "other")
 
 

@@ -27,7 +27,7 @@ from s3t.video.edits import Splice
 STATES = "- name: the color of the lamp\n  question: What color is the lamp?\n  options: [red, blue, green]\n"
 SMALL = {"dtype": "float32", "student_frames": 4, "max_answer_tokens": 3, "examples": 0, "lora.rank": 4}
 SMALL |= {"timeline.questions": 2, "timeline.drills": 1, "timeline.other_questions": 1, "timeline.growth_steps": 0}
-SMALL |= {"timeline.lettered_questions": 2}
+SMALL |= {"timeline.closed_questions": 2}
 STORIES = [
     [("red", 2), ("blue", 2)],
     [("green", 1), ("covered", 1), ("green", 1), ("red", 1)],

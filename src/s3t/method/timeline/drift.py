@@ -28,7 +28,7 @@ def reply_drift(of_base: Sequence[Scored], of_student: Sequence[Scored]) -> Tens
 def tie_drift(of_base: Sequence[Scored], of_student: Sequence[Scored]) -> Tensor:
     """`d_ties`: the JSD between sharpened distributions, averaged over the tokens of the base's replies.
 
-    Where the base is torn between options, a drift too small for `d_ref` to see turns its greedy answer. The JSD is
+    Where the base is torn between answers, a drift too small for `d_ref` to see turns its greedy answer. The JSD is
     bounded, so that a rare reply which is far off doesn't drown those.
     """
     base_logits = torch.cat([each.logits for each in of_base]).float()

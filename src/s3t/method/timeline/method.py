@@ -24,7 +24,7 @@ from s3t.method.timeline.calibration import Calibration, calibrate
 from s3t.method.timeline.drift import hidden_drift, layer_drift, reply_drift, tie_drift
 from s3t.method.timeline.lessons import Course, Lesson
 from s3t.method.timeline.other_prompts import base_replies, collage_view
-from s3t.method.timeline.other_questions import lettered_question, other_question
+from s3t.method.timeline.other_questions import closed_question, other_question
 from s3t.method.timeline.prompts import dress
 from s3t.method.timeline.scenes import find_scenes
 from s3t.method.timeline.settings import TimelineSettings
@@ -217,8 +217,8 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
             d_hidden = hidden_drift(of_base, of_student)
             loss = loss + self.beta * d_ref + weights.hidden_anchor * d_hidden
             if self._is_settling(turn):
-                lettered = slice(weights.other_questions, None)
-                d_ties = tie_drift(of_base[lettered], of_student[lettered])
+                closed = slice(weights.other_questions, None)
+                d_ties = tie_drift(of_base[closed], of_student[closed])
                 loss = loss + weights.tie_anchor * d_ties
 
         is_exact = torch.stack([_is_exact(own, each.answer) for own, each in zip(taught_logits, lessons, strict=True)])
@@ -242,7 +242,7 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
         prompts = self._other_prompts(rng)
         if self._is_settling(turn):
             max_tokens = min(max_tokens, OPENING_TOKENS)
-            prompts += [lettered_question(self.states, rng) for _ in range(self.settings.timeline.lettered_questions)]
+            prompts += [closed_question(self.states, rng) for _ in range(self.settings.timeline.closed_questions)]
         return base_replies(turn.model, view, prompts, max_tokens)
 
     def _other_prompts(self, rng: Random) -> list[str]:
@@ -289,8 +289,8 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
         return trace + texts * QUESTION_TOKENS
 
     def _settling_tokens(self, footprint: Footprint) -> int:
-        """The most that a settling step adds: a view of collages, and the lettered questions."""
-        return footprint.student.tokens + self.settings.timeline.lettered_questions * QUESTION_TOKENS
+        """The most that a settling step adds: a view of collages, and the closed questions."""
+        return footprint.student.tokens + self.settings.timeline.closed_questions * QUESTION_TOKENS
 
 
 def _is_exact(logits: Tensor, answer: Sequence[int]) -> Tensor:

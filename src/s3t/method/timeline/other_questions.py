@@ -17,6 +17,7 @@ from s3t.timeline.questions.kind import Result, Series
 from s3t.timeline.questions.phrases import Phrases
 from s3t.timeline.states import State, make_state
 
+NUMBER_SHARE = 0.3  # of the closed questions
 OPEN_ENDED = [
     *("Describe the video.", "Describe this video in detail.", "What is shown?", "What is happening?"),
     *("Write a short caption.", "Summarize the clip in one sentence.", "What can you see?", "Describe the setting."),
@@ -88,10 +89,12 @@ def other_question(states: Sequence[State], rng: Random) -> str:
             return prompt
 
 
-def lettered_question(states: Sequence[State], rng: Random) -> str:
-    """Draw one that has lettered options. A weak model is nearly torn between them, so a small drift turns it."""
+def closed_question(states: Sequence[State], rng: Random) -> str:
+    """Draw one that asks for a letter or a number. A weak model is nearly torn between those, so a drift turns it."""
+    wants_a_number = rng.random() < NUMBER_SHARE
     while True:
-        if prompt := _choice(states, rng, option_counts=(3, 4, 4, 4)):
+        prompt = _number(states, rng) if wants_a_number else _choice(states, rng, option_counts=(3, 4, 4, 4))
+        if prompt:
             return prompt
 
 

@@ -24,11 +24,11 @@ class LessonSettings(Schema):
     layer_anchor: float = Field(default=60, ge=0)
     """The weight of `d_layers`, the relative change of each adapted layer's output on ordinary inputs."""
     settling_share: float = Field(default=0.1, ge=0, le=1)
-    """Of the steps, at the end. Each of them is anchored, on a full-length view, and adds lettered questions."""
-    lettered_questions: int = Field(default=12, ge=1, le=64)
-    """In a settling step."""
+    """Of the steps, at the end. Each of them is anchored, on a full-length view, and adds closed questions."""
+    closed_questions: int = Field(default=16, ge=1, le=64)
+    """In a settling step. Each asks for a letter or a number."""
     tie_anchor: float = Field(default=1, ge=0)
-    """The weight of `d_ties`, the drift between options that the base finds about as likely."""
+    """The weight of `d_ties`, the drift between answers that the base finds about as likely."""
     real_share: float = Field(default=0.2, ge=0, le=1)
     """Of the views. The rest are splices."""
     growth_steps: int = Field(default=100, ge=0)
