@@ -16,6 +16,8 @@ from s3t.video.clip import Frames
 
 UNSPECIFIED = 2  # FFmpeg's code, for a transfer function or for primaries
 SCALING = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+ALL_CORES = 0  # as FFmpeg's thread count
+PIXELS_WORTH_THREADS = 1280 * 720  # a smaller frame is converted before the threads of a busy machine would wake
 _LOG_LEVEL_LOCK = threading.Lock()
 
 
@@ -58,7 +60,9 @@ class Display:
         """Convert a frame to RGB at this displayed size, the right way up: height × width × 3."""
         stored_size = (height, width) if self.transposed else (width, height)
         frame.color_trc = frame.color_primaries = UNSPECIFIED  # neither is converted, and swscale refuses some
-        picture = scaler.reformat(_cropped(frame, self.crop), *stored_size, "rgb24", interpolation=SCALING).to_ndarray()
+        threads = ALL_CORES if frame.width * frame.height >= PIXELS_WORTH_THREADS else 1
+        rgb = scaler.reformat(_cropped(frame, self.crop), *stored_size, "rgb24", interpolation=SCALING, threads=threads)
+        picture = rgb.to_ndarray()
         if self.transposed:
             picture = picture.swapaxes(0, 1)
         if self.upside_down:
