@@ -38,6 +38,10 @@ def pytest_collection_finish():
 
 
 def pytest_runtest_setup(item):
+    # The same goes for what earlier tests imported. Frozen cycles are never freed, which would fill a card.
+    if DEVICE.type == "cpu":
+        gc.collect()
+        gc.freeze()
     if item.get_closest_marker("gpu") and DEVICE.type != "cuda":
         pytest.skip("needs a CUDA card: `make test-gpu` simulates one")
 
