@@ -1,6 +1,6 @@
 """The recipe `timeline` on StateGen's clear scenes: training without labels, and scores against the scenes' logs.
 
-The same command resumes, and a larger --clips adds to the test.
+The same command resumes, and a larger --clips adds to the test. `--recipe supervised` trains on the logs' answers.
 """
 
 import argparse
@@ -33,14 +33,19 @@ class Experiment:
         self.options = options
         self.out = options.out
         self.name = f"{options.look}-seed-{options.seed}"
+        if options.recipe != "timeline":
+            self.name += f"-{options.recipe}"
         self.run = options.adapter or self.out / self.name
 
     def train(self):
-        data = s3t.generate(self.out / f"{self.options.look}-train", range(TRAINING_CLIPS), preset=self.options.look)
-        settings = {"states": data / "states.yaml", "examples": 0} | settings_from(self.options.set)
-        s3t.train(
-            self.options.model, data / "clips", self.run, recipe="timeline", seed=self.options.seed, settings=settings
-        )
+        options = self.options
+        data = s3t.generate(self.out / f"{options.look}-train", range(TRAINING_CLIPS), preset=options.look)
+        by_recipe = {
+            "timeline": {"states": data / "states.yaml"},
+            "supervised": {"questions": str(data / "questions.json"), "student_frames": FRAMES},
+        }
+        settings = by_recipe[options.recipe] | {"examples": 0} | settings_from(options.set)
+        s3t.train(options.model, data / "clips", self.run, recipe=options.recipe, seed=options.seed, settings=settings)
 
     def test_set(self, name, preset, settings=None, tasks=(), first_seed=FIRST_TEST_SEED):
         seeds = range(first_seed, first_seed + self.options.clips)
@@ -108,13 +113,14 @@ def exactly_right(title, records):
 def main():
     parser = argparse.ArgumentParser(prog="python -m bench.timeline", description=__doc__)
     parser.add_argument("look", choices=["lamp", "balls"])
+    parser.add_argument("--recipe", choices=["timeline", "supervised"], default="timeline")
     parser.add_argument("--out", type=Path, default=Path("bench-timeline"))
     parser.add_argument("--model", default=DEMO_MODEL)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--clips", type=int, default=24, choices=range(6, 601, 6), metavar="N", help="a multiple of 6")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--adapter", help="score this one, and train nothing")
-    parser.add_argument("--set", action="append", metavar="KEY=VALUE", help="over the recipe `timeline`")
+    parser.add_argument("--set", action="append", metavar="KEY=VALUE", help="over the recipe")
     options = parser.parse_args()
 
     experiment = Experiment(options)
