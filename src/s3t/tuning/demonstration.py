@@ -22,9 +22,10 @@ from s3t.tuning.verdict import Verdict
 
 # Sized for half an hour on two cores: six seconds of a lamp, seen at six frames.
 LAMP_CLIPS = 14
-LAMP_SCENES = {"frames": 36, "min_events": 2, "max_events": 3}  # with fewer changes, the two ends tell all
+LAMP_SCENES = {"frames": 36, "max_events": 3}
 TIMELINE_STEPS = 150
 TIMELINE_SETTINGS = {"student_frames": 6, "timeline.growth_steps": 50, "examples": 1}
+TIMELINE_SETTINGS |= {"timeline.settling_share": 0}  # so short a run is still learning at its end
 SHOWN_TIMELINES = 2
 
 # Sized for ten minutes
