@@ -23,7 +23,8 @@ from s3t.tuning.verdict import Verdict
 # Sized for half an hour on two cores: six seconds of a lamp, seen at six frames.
 LAMP_CLIPS = 14
 LAMP_SCENES = {"frames": 36, "max_events": 3}
-TIMELINE_STEPS = 150
+TIMELINE_STEPS = 250  # most traces come out exactly right only after about 200
+TIMELINE_STEPS_WITHOUT_BF16 = 150
 TIMELINE_SETTINGS = {"student_frames": 6, "timeline.growth_steps": 50, "examples": 1}
 TIMELINE_SETTINGS |= {"timeline.settling_share": 0}  # so short a run is still learning at its end
 SHOWN_TIMELINES = 2
@@ -61,7 +62,13 @@ def demo(
             return _run_the_paper(folder, model, steps)
 
 
+def _is_slow(model: ModelSettings) -> bool:
+    return choose_device(model).type == "cpu" and not cpu_has_bf16()
+
+
 def _teach_timelines(folder: Path, model: ModelSettings, steps: int | None) -> Demo:
+    if steps is None:
+        steps = TIMELINE_STEPS_WITHOUT_BF16 if _is_slow(model) else TIMELINE_STEPS
     log.info("1/3 Making %d clips of a lamp that changes colour", LAMP_CLIPS)
     footage = generate(folder / "footage", range(LAMP_CLIPS), preset="lamp", settings=LAMP_SCENES)
     clips = footage / "clips"
@@ -79,14 +86,13 @@ def _teach_timelines(folder: Path, model: ModelSettings, steps: int | None) -> D
     log.info("3/3 Teaching the model to find them in one pass, and testing it on other clips")
     tuned = folder / "tuned"
     settings = TIMELINE_SETTINGS | model.model_dump(exclude_unset=True)
-    verdict = tune(model.model, clips, out=tuned, states=states, steps=steps or TIMELINE_STEPS, settings=settings)
+    verdict = tune(model.model, clips, out=tuned, states=states, steps=steps, settings=settings)
     return Demo(report(tuned, folder), compare(tuned / "test/base", tuned / "test/choice"), verdict)
 
 
 def _run_the_paper(folder: Path, model: ModelSettings, steps: int | None) -> Demo:
     if steps is None:
-        is_slow = choose_device(model).type == "cpu" and not cpu_has_bf16()
-        steps = PAPER_STEPS_WITHOUT_BF16 if is_slow else PAPER_STEPS
+        steps = PAPER_STEPS_WITHOUT_BF16 if _is_slow(model) else PAPER_STEPS
     log.info("1/3 Generating %d training clips and %d held-out ones", PAPER_CLIPS, MIN_CLUSTERS)
     clips = generate(folder / "train-clips", range(PAPER_CLIPS)) / "clips"
     questions = generate(folder / "test-clips", range(FIRST_TEST_SEED, FIRST_TEST_SEED + MIN_CLUSTERS))
