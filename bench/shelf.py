@@ -11,9 +11,9 @@ from pathlib import Path
 import yaml
 
 import s3t
-from bench.timeline import mean_score
-from s3t.cli.common import say_table, settings_from
-from s3t.evaluation.records import grouped, with_baseline
+from bench.timeline import FRAMES, say_scores_by_task
+from s3t.cli.common import settings_from
+from s3t.evaluation.records import with_baseline
 from s3t.settings import DEMO_MODEL
 
 STATES = [{"name": "the number of bottles", "question": "How many bottles are there?"}]
@@ -64,14 +64,11 @@ def main():
     write_sheet(sheet, video)
     evaluations = [
         s3t.evaluate("custom", sheet, out / "adapter", adapter=out / "run"),
-        s3t.evaluate("custom", sheet, out / "base", model=options.model, frames=8),
+        s3t.evaluate("custom", sheet, out / "base", model=options.model, frames=FRAMES),
         s3t.evaluate("custom", sheet, out / "ends", adapter=out / "run", control="ends"),
     ]
     adapter, base, ends = (with_baseline(each.records) for each in evaluations)
-    guess = [each | {"score": each["baseline"]} for each in adapter]
-    columns = [grouped(each, lambda record: record["task"]) | {"all": each} for each in (adapter, base, guess, ends)]
-    rows = [[task, len(own), *(mean_score(each[task]) for each in columns)] for task, own in columns[0].items()]
-    say_table(["Task", "n", "Adapter", "Base", "No-video guess", "Two ends"], rows)
+    say_scores_by_task(adapter, base, ends)
 
 
 if __name__ == "__main__":

@@ -72,14 +72,12 @@ class Experiment:
         adapter = self.records(test_set, self.run)
         base = self.records(test_set, None)
         ends = self.records(test_set, self.run, control="ends")
-        by_task = [grouped(each, lambda record: record["task"]) for each in (adapter, base, ends)]
-        rows = [[task, len(own), *(mean_score(each[task]) for each in by_task)] for task, own in by_task[0].items()]
-        say_table(["Task", "n", "Adapter", "Base", "Two ends"], rows)
+        say_scores_by_task(adapter, base, ends)
         return [
             lead("Over the base", adapter, [each["score"] for each in base]),
             lead("Over the no-video guess", adapter, [each["baseline"] for each in adapter]),
             lead("Over itself on the two ends", adapter, [each["score"] for each in ends]),
-            exactly_right("How many changes", by_task[0]["changes"]),
+            exactly_right("How many changes", by_task(adapter)["changes"]),
         ]
 
     def long(self):
@@ -92,6 +90,17 @@ class Experiment:
         adapter, base = (self.records(test_set, each) for each in (self.run, None))
         traces = sum("trace" in each for each in adapter)
         return [lead(f"Other questions, over the base ({traces} traces)", adapter, [each["score"] for each in base])]
+
+
+def by_task(records):
+    return grouped(records, lambda record: record["task"]) | {"all": records}
+
+
+def say_scores_by_task(adapter, base, ends):
+    guess = [each | {"score": each["baseline"]} for each in adapter]
+    columns = [by_task(records) for records in (adapter, base, guess, ends)]
+    rows = [[task, len(own), *(mean_score(column[task]) for column in columns)] for task, own in columns[0].items()]
+    say_table(["Task", "n", "Adapter", "Base", "No-video guess", "Two ends"], rows)
 
 
 def mean_score(records):

@@ -104,6 +104,34 @@ def test_checkpoints_and_trained_on_clips(evaluate, run, generated, tmp_path, ca
         evaluate(tmp_path / "none", adapter=f"{run}@3")
 
 
+def test_only_windows_that_share_a_frame_with_the_training_count_as_trained_on(train, run, clips, tmp_path):
+    video = clips[0].path
+
+    def train_on(name, *windows, steps=1, settings=None):
+        listed = tmp_path / f"{name}.txt"
+        listed.write_text("".join(f"{video}, {start}, {end}\n" for start, end in windows))
+        return train(tmp_path / name, steps, settings, clips=listed)
+
+    def trained_on(adapter):
+        out = tmp_path / f"scores-of-{adapter.name}"
+        return s3t.evaluate("custom", sheet, out, adapter=adapter, frames=2, max_new_tokens=1).summary[
+            "clips_trained_on"
+        ]
+
+    sheet = tmp_path / "questions.csv"
+    rows = [f"{video},{start},{end},What is it?,cup" for start, end in [(2.5, 3.5), (3, 4), (4, 5), (6, 7)]]
+    sheet.write_text("\n".join(["video,start,end,question,answer", *rows]))
+
+    early = train_on("early", (0, 2), (1, 3))
+    late = train_on("late", (5, 8))
+    train_on("late", (5, 8), steps=2)  # resumed, so its clips come from the run's index
+    continued = train_on("continued", (5, 8), settings={"lora.start_from": str(early)})
+    s3t.soup([early, late], tmp_path / "soup")
+    s3t.soup([early, run], tmp_path / "with-whole")
+    adapters = [early, late, continued, tmp_path / "soup", tmp_path / "with-whole"]
+    assert [trained_on(adapter) for adapter in adapters] == [1, 1, 2, 2, 4]
+
+
 def test_the_adapter_is_loaded_once_and_each_reply_is_read_once(cli, run, clips, tmp_path, monkeypatch):
     (tmp_path / "q.csv").write_text(f"video,question,answer\n{clips[0].path},What is it?,cup")
     loads = []

@@ -14,7 +14,7 @@ import s3t
 from s3t.benchmarks import Question
 from s3t.evaluation.responses import Response
 from s3t.method.timeline.lessons import Course
-from s3t.method.timeline.other_questions import other_question
+from s3t.method.timeline.other_questions import closed_question, other_question
 from s3t.method.timeline.scenes import Scene
 from s3t.method.timeline.settings import TimelineSettings
 from s3t.stategen.clear.scene import SUBJECTS, ClearScene, ClearSettings, sample_clear_scene
@@ -157,6 +157,14 @@ def test_other_questions_are_never_about_the_states():
     prompts = [other_question([car, background], rng).casefold() for _ in range(1000)]
     about_them = r"colou?r (of|is) the (car|background)\b|(car|background)('s)? colou?r|the car (change|is red)"
     assert len(set(prompts)) > 500 and [prompt for prompt in prompts if re.search(about_them, prompt)] == []
+
+
+def test_closed_questions_ask_for_numbers_and_for_choices():
+    lamp = make_state(SUBJECTS["lamp"].state)
+    rng = Random(0)
+    prompts = [closed_question([lamp], rng) for _ in range(300)]
+    for_a_number = [prompt for prompt in prompts if re.search("how many|count the|the number of", prompt.casefold())]
+    assert 0.2 < len(for_a_number) / len(prompts) < 0.4
 
 
 @pytest.mark.parametrize("look", SUBJECTS)

@@ -161,6 +161,7 @@ class AdapterOrigin(Stored):
     weights: str = ""
     revision: str | None = None
     clips: list[str] = []
+    windows: dict[str, list[Annotated[list[Count], Field(min_length=2, max_length=2)]]] = {}
     recipe: str = ""
     method: str = ""
     step: Count = 0

@@ -23,7 +23,7 @@ from s3t.storage.cache import cap_bytes
 from s3t.storage.files import StrPath
 from s3t.storage.hub import commit_of, has_weights
 from s3t.training.folder import check_run_folder
-from s3t.training.heldout import HeldOut
+from s3t.training.heldout import HeldOut, training_footage
 from s3t.training.preflight import checked_clips
 from s3t.training.settings import TrainSettings
 from s3t.training.starting import earlier_adapter, trainable_parameters
@@ -66,7 +66,7 @@ def dry_run(
     method = resolved.new_method()
     pool = checked_clips(resolved, method)
     if resolved.eval_every:
-        HeldOut(resolved, {clip.source_digest for clip in pool})  # opening the questions checks them
+        HeldOut(resolved, training_footage(pool, resolved))  # opening the questions checks them
     sizer = Sizer(resolved, choose_device(resolved))
     check_loadable(sizer.family)
     if out is not None:

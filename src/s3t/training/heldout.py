@@ -1,5 +1,6 @@
 """Scores on held-out questions during training."""
 
+from collections.abc import Sequence
 from statistics import fmean
 
 from s3t import log
@@ -12,19 +13,28 @@ from s3t.processes import Processes
 from s3t.storage.files import Json
 from s3t.storage.hashes import digest
 from s3t.training.settings import TrainSettings
+from s3t.video.clip import Clip
+from s3t.video.footage import Footage
+
+
+def training_footage(clips: Sequence[Clip], settings: TrainSettings) -> Footage:
+    """What a run on these clips may see."""
+    if settings.supervised:  # its questions choose their own windows of these recordings
+        return Footage(whole=frozenset(clip.source_digest for clip in clips), windows={})
+    return Footage.of(clips)
 
 
 class HeldOut:
     """The questions of `eval_data`, opened once for the whole run."""
 
-    def __init__(self, settings: TrainSettings, trained_on: set[str]) -> None:
+    def __init__(self, settings: TrainSettings, trained_on: Footage) -> None:
         self.benchmark = find_benchmark(settings.eval_benchmark)
         self.frames = settings.eval_frames or settings.student_frames
         self.videos = open_videos(self.benchmark.questions(settings.eval_data), skip_missing=settings.skip_bad)
         self.skip_missing = settings.skip_bad
         asked = [(clip.digest, each.prompt, each.answer) for clip, questions in self.videos for each in questions]
         self.identity = digest(asked, self.frames)[:16]
-        if seen := sum(clip.source_digest in trained_on for clip, _ in self.videos):
+        if seen := sum(trained_on.shares_a_frame_with(clip) for clip, _ in self.videos):
             log.warning("%d clips of eval_data are also trained on, so its scores are not held out.", seen)
 
     def score(self, model: Backbone, step: int, processes: Processes) -> Json:

@@ -22,7 +22,7 @@ from s3t.storage.files import Json, StrPath
 from s3t.training.checkpoints import restore
 from s3t.training.examples import has_examples, write_examples
 from s3t.training.folder import first_clips, has_work, open_run, pin_inputs, state_to_resume, still_in_run
-from s3t.training.heldout import HeldOut
+from s3t.training.heldout import HeldOut, training_footage
 from s3t.training.loop import run_steps
 from s3t.training.preflight import checked_clips
 from s3t.training.preparing import prepare
@@ -30,6 +30,7 @@ from s3t.training.settings import TrainSettings
 from s3t.training.starting import earlier_adapter, inherited_origin, trainable_parameters
 from s3t.training.trainer import Trainer
 from s3t.video import Clip, UnusableClip
+from s3t.video.footage import Footage
 from s3t.video.remembering import ClipIndex
 
 CLIP_INDEX = ".clips.json"
@@ -103,7 +104,7 @@ def _train(
     # Check the folder against the settings and the clips, before any download.
     began_with = first_clips(run)
     clips = still_in_run(clips, began_with, skip_bad=settings.skip_bad)
-    trained_on = {clip.source_digest for clip in clips}
+    trained_on = training_footage(clips, settings)
     held_out = HeldOut(settings, trained_on) if settings.eval_every else None
     processes.on_main(lambda: pin_inputs(run, settings, method, clips))
     processes.on_main(lambda: index.save(run / CLIP_INDEX))
@@ -123,7 +124,7 @@ def _train(
     if saved and any(name.endswith(family.unadapted) for name in saved.factors):
         family.unadapted = ()  # it was begun on the general path, which adapts them all
     if saved and len(clips) < len(began_with):  # it was trained on those that have gone too
-        trained_on.update(saved.origin.get("clips", []))
+        trained_on = Footage.in_origins(trained_on.as_origin(), saved.origin)
     start = None
     if settings.lora.start_from:
         # A checkpoint has all that came from lora.start_from, so that adapter may be gone by now.
@@ -146,7 +147,7 @@ def _train(
     processes.on_main(lambda: write_examples(run, trainer))
 
 
-def _record_origin(trainer: Trainer, identity: Json, trained_on: set[str], start: Adapter | None) -> None:
+def _record_origin(trainer: Trainer, identity: Json, trained_on: Footage, start: Adapter | None) -> None:
     """Note in the adapter what it is trained on, for its model card and for the checks where it is used."""
     adapter = trainer.adapter
     settings = trainer.settings
@@ -157,7 +158,7 @@ def _record_origin(trainer: Trainer, identity: Json, trained_on: set[str], start
         "method": trainer.method.title,
         "supervised": settings.supervised,
         "revision": trainer.model.facts["revision"],
-        "clips": sorted(trained_on),
+        **trained_on.as_origin(),
         "data": _data_name(trainer.clips),
         "student_frames": settings.student_frames,
         **{key: identity[key] for key in ("weights", *INPUT_SETTINGS)},

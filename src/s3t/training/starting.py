@@ -11,6 +11,7 @@ from s3t.errors import S3TError, suggestion
 from s3t.method.base import Method
 from s3t.method.settings import LoraSettings
 from s3t.storage.files import Json
+from s3t.video.footage import Footage
 
 
 def layers_to_train(method: Method[Any], family: Family, model: nn.Module) -> dict[str, nn.Linear]:
@@ -47,8 +48,7 @@ def earlier_adapter(settings: LoraSettings) -> Adapter | None:
 
 def inherited_origin(own: Json, earlier: Json) -> Json:
     """A run's adapter has seen all that the earlier one has: its clips, and any labels."""
-    clips = sorted({*own["clips"], *earlier.get("clips", [])})
-    origin = own | {"clips": clips}
+    origin = own | Footage.in_origins(own, earlier).as_origin()
     if earlier.get("supervised"):
         origin["supervised"] = True
     elif "supervised" not in earlier and not own["supervised"]:

@@ -60,6 +60,11 @@ class Clip(ABC):
         return self.digest
 
     @property
+    def first_frame(self) -> int:
+        """The number of this clip's first frame in the whole recording."""
+        return 0
+
+    @property
     def recording(self) -> "Clip":
         """The whole recording, if this clip is a part of one, and otherwise the clip itself."""
         return self
@@ -182,6 +187,10 @@ class Span(DerivedClip):
     @property
     def source_digest(self) -> str:
         return self.source.source_digest
+
+    @property
+    def first_frame(self) -> int:
+        return self.source.first_frame + self.first
 
     @property
     def recording(self) -> Clip:

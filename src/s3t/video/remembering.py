@@ -14,13 +14,14 @@ from s3t.storage.text import read_json
 from s3t.video.clip import CHANGED, Clip, Frames, UnusableClip
 
 FORMAT_VERSION = 1
-FACTS = ("name", "digest", "source_digest", "num_frames", "duration", "width", "height", "comment")
+FACTS = ("name", "digest", "source_digest", "first_frame", "num_frames", "duration", "width", "height", "comment")
 
 
 class _Facts(Stored):
     name: str
     digest: str
     source_digest: str
+    first_frame: int | None = None
     num_frames: Positive
     duration: float
     width: Positive
@@ -86,6 +87,12 @@ class _Remembered(Clip):
     @property
     def source_digest(self) -> str:
         return str(self._facts["source_digest"])
+
+    @property
+    def first_frame(self) -> int:
+        if "first_frame" not in self._facts:
+            return self._opened().first_frame
+        return int(self._facts["first_frame"])
 
     @property
     def recording(self) -> Clip:
