@@ -19,7 +19,8 @@ from bench.literal import generate
 from s3t.adapters.adapter import Adapter
 from s3t.backbones.base import Request, Role
 from s3t.backbones.families import FAMILIES
-from s3t.engine.decoding import NO_TOKEN, Decoder, speculate
+from s3t.engine import decoding
+from s3t.engine.decoding import NO_TOKEN, Decoder, final_loop, speculate
 from s3t.engine.dropout import Dropout
 from s3t.engine.encoding import Encoding
 from s3t.engine.general import GeneralEngine
@@ -114,6 +115,31 @@ def test_long_answers_that_end_apart_equal_stock_generation(either, model, clips
     cut = [each[: each.index(end) + 1] if end in each else each for each in answers]
     assert either.decode_many([Request(reading, each) for each in questions], 90) == cut
     assert len(set(map(len, cut))) > 2
+
+
+def test_a_loop_is_continued_from_where_it_stands():
+    assert final_loop([9, 9, *[1, 2, 3] * 22, 1]) == [2, 3, 1]
+    assert not final_loop([1, 2, 3] * 21)  # too short to tell
+    assert not final_loop([*[1, 2, 3] * 30, 4])
+
+
+def test_a_loop_runs_to_the_limit_without_a_step_for_each_token(plain, clips, monkeypatch):
+    plain.model.lm_head.bias = torch.nn.Parameter(99.0 * (torch.arange(len(plain.tokenizer)) == 40).to(DEVICE))
+    steps = count_calls(monkeypatch, Decoder, "step")
+    assert plain.decode(plain.prefill(uniform_view(clips[0], 2)), "Why?", 400) == [40] * 400
+    assert len(steps) < 64
+
+
+@on_either_path
+def test_a_loop_that_the_model_leaves_changes_no_answer(shared, fast, clips, monkeypatch):
+    either = shared(fast)
+    reading = either.prefill(uniform_view(clips[0], 2))
+    requests = [Request(reading, f"Why{' so' * count}?") for count in range(8)]
+    expected = either.decode_many(requests, 40)
+
+    monkeypatch.setattr(decoding, "LOOP_TOKENS", 2)  # any token that comes twice now looks like a loop
+    assert any(final_loop(answer[:end]) and answer[end] != answer[end - 1] for answer in expected for end in range(40))
+    assert either.decode_many(requests, 40) == expected
 
 
 def test_a_placeholder_is_never_generated(either, clips):

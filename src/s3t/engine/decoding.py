@@ -23,6 +23,9 @@ this clip got last time, and from the answer so far.
 An answer ends at an end token, at a stop string or at its limit. The buffers hold a fixed number of new tokens, since
 a limit may be thousands and most answers are short. An answer that fills them goes on in a new round with larger ones.
 
+A weak model often falls into a loop, and repeats it up to the limit. The decoder doesn't wait for such an answer. The
+next round takes more of the loop for its draft, and one pass verifies that.
+
 A choice is the argmax of the logits, without the banned tokens. Sampling adds seeded Gumbel noise before the argmax,
 so it works with speculation too. A step changes no shape and reads nothing back to the host, which lets
 `cuda/graphs.py` capture it, as it is, in a CUDA graph.
@@ -31,7 +34,7 @@ so it works with speculation too. A step changes no shape and reads nothing back
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import repeat
+from itertools import cycle, islice, repeat
 from typing import NamedTuple, Self
 
 import torch
@@ -53,10 +56,12 @@ from s3t.engine.sampling import Sampling, samplings, with_noise
 from s3t.errors import S3TError
 
 FIRST_TOKEN_BUDGET = 64  # new tokens for each answer in the first round
-TOKEN_BUDGET_GROWTH = 4  # from one round to the next
+TOKEN_BUDGET_GROWTH = 2  # from one round to the next
 EAGER_STEP_TOKENS = 12  # in a step that speculates outside a CUDA graph
 LOOKUP_TOKENS = 128  # of the draft and the answer so far, in which speculative tokens are looked up
 LONGEST_MATCH = 4  # tokens that such a lookup compares
+LOOP_TOKENS = 64  # an answer is in a loop if its last so many tokens are one stretch, at least twice over
+LOOP_DRAFT_TOKENS = 128  # of a loop, that one pass verifies
 NO_TOKEN = -1
 MASKED = -30_000.0  # the bias on a key that can't be seen. Unlike -inf, it gives no NaN where all are masked.
 
@@ -90,11 +95,11 @@ class Answer:
         return has_ended or len(self.tokens) >= self.max_tokens or self.has_stop_string(self.tokens)
 
     def draft_to_verify(self) -> Sequence[int]:
-        """The speculative tokens of the next pass. Only the first round has any."""
-        if self.tokens:
-            return ()
+        """The speculative tokens of the next pass: at first the request's draft, and later any loop's next turns."""
+        draft = list(islice(cycle(final_loop(self.tokens)), LOOP_DRAFT_TOKENS)) if self.tokens else self.draft
+        tokens_left = self.max_tokens - len(self.tokens)
         # Nothing is predicted from the last token. Without it, this is the very text that scoring the draft would run.
-        return self.draft[: self.max_tokens][:-1]
+        return draft[:tokens_left][:-1]
 
     def text(self) -> Text:
         """What the next pass runs after the video."""
@@ -132,6 +137,16 @@ class Continuation:
     sampling: Sampling | None = None
     """None means greedy. Answers that are decoded together have one temperature."""
     has_stop_string: Callable[[Sequence[int]], bool] = lambda _: False
+
+
+def final_loop(tokens: Sequence[int]) -> Sequence[int]:
+    """The stretch that the last LOOP_TOKENS tokens repeat, as it would come next. It is empty if they don't."""
+    if len(tokens) >= LOOP_TOKENS:
+        tail = tokens[-LOOP_TOKENS:]
+        for period in range(1, LOOP_TOKENS // 2 + 1):
+            if tail[period:] == tail[:-period]:
+                return tail[-period:]
+    return ()
 
 
 def generate(
@@ -179,7 +194,7 @@ def _run_round(
 def _verify_drafts(
     engine: PrefillEngine, answers: Sequence[Answer], special_tokens: SpecialTokens, token_budget: int
 ) -> dict[Answer, Continuation]:
-    """Give each answer at least one more token. Returns where a decoder takes over those that aren't finished."""
+    """Give each answer at least one more token. Returns where a decoder takes over those that need one."""
     texts = [answer.text() for answer in answers]
     # There is a choice after the last known token, and one after each token of the draft.
     choice_counts = [1 + len(answer.draft_to_verify()) for answer in answers]
@@ -208,6 +223,8 @@ def _verify_drafts(
         if answer.is_finished:
             if is_first_round and len(answer.tokens) == len(answer_logits):  # so the pass has scored this very answer
                 prefix.decoded_logits = {(text.tokens, len(answer.tokens)): answer_logits}
+            continue
+        if final_loop(answer.tokens):  # the next round's pass is quicker at that than a decoder
             continue
 
         # The newest token hasn't been run yet. The rows from there on belong to the rejected part of the draft.
@@ -357,7 +374,7 @@ class Decoder:
 
     @torch.no_grad()
     def decode(self, rows: Sequence[Continuation], special_tokens: SpecialTokens) -> list[list[int]]:
-        """Each row's new tokens."""
+        """Each row's new tokens, once every row has ended, filled its slots or fallen into a loop."""
         self.load(rows, special_tokens)
         for steps in self.sync_intervals():
             for _ in range(steps):
@@ -369,7 +386,8 @@ class Decoder:
             all_finished = True
             for row, (generated, limit, *tokens) in zip(rows, progress.tolist(), strict=False):  # without the padding
                 new_tokens.append(tokens[:generated])
-                if generated < limit and not row.has_stop_string([*row.answer, *new_tokens[-1]]):
+                answer = [*row.answer, *new_tokens[-1]]
+                if generated < limit and not row.has_stop_string(answer) and not final_loop(answer):
                     all_finished = False
             if all_finished:
                 break

@@ -23,7 +23,7 @@ from s3t.tuning.verdict import Verdict
 # Sized for half an hour on two cores: six seconds of a lamp, seen at six frames.
 LAMP_CLIPS = 14
 LAMP_SCENES = {"frames": 36, "max_events": 3}
-TIMELINE_STEPS = 250  # most traces come out exactly right only after about 200
+TIMELINE_STEPS = 200  # most traces come out exactly right only after about 150
 TIMELINE_STEPS_WITHOUT_BF16 = 150
 TIMELINE_SETTINGS = {"student_frames": 6, "timeline.growth_steps": 50, "examples": 1}
 TIMELINE_SETTINGS |= {"timeline.settling_share": 0}  # so short a run is still learning at its end
