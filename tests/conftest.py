@@ -29,6 +29,14 @@ SMALL_SCENES = {"size": 64, "frames": 96, "min_events": 3, "max_events": 5}
 QUICK = {"dtype": "float32", "student_frames": 4, "teacher_frames": 8, "max_answer_tokens": 6, "examples": 0}
 QUICK |= {"lora.rank": 4, "optimizer.lr": 1e-3}
 QUICK_FLAGS = [word for key, value in QUICK.items() for word in ("--set", f"{key}={value}")]
+# `make test` keeps a family for each kind of engine and of positions, and any new one. These are left to `test-slow`.
+SLOW_FAMILIES = ["gemma4", "glm4v", "cambrian_qwen", "molmo2", "llava_onevision", "qwen2_5_vl", *tiny.VARIANTS]
+
+
+def pytest_itemcollected(item):
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    if any(isinstance(value, str) and value in SLOW_FAMILIES for value in parameters):
+        item.add_marker(pytest.mark.slow)
 
 
 def pytest_collection_finish():

@@ -106,6 +106,7 @@ def test_selection_takes_the_lowest_count_error(cli, run, generated, held_out, t
     assert len(Adapter.load(tmp_path).origin["soup"]["count_errors"]) == 7
 
 
+@pytest.mark.slow
 def test_an_export_loads_alone_and_offline(run, model, tmp_path):
     result = s3t.export(run, tmp_path / "merged")
     merged, base = stock(result.folder), stock(model)

@@ -51,6 +51,7 @@ def test_a_step_equals_the_literal_twins(case, clips, vision):
     assert_equals_the_twin(case, clips, vision)
 
 
+@pytest.mark.slow
 @pytest.mark.one_card
 @pytest.mark.parametrize(
     ("family", "vision", "fast_path"),
@@ -62,13 +63,7 @@ def test_with_dropout_a_step_equals_pefts_under_the_same_masks(family, vision, f
     assert bool(model.joins) == fast_path and not getattr(model.kernels, "has_failed", False)
 
 
-WITH_GLM4V_BLOCKS = ("glm46v", "glmga")
-
-
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=pytest.mark.slow) if name in WITH_GLM4V_BLOCKS else name for name in tiny.VARIANTS],
-)
+@pytest.mark.parametrize("name", tiny.VARIANTS)
 def test_a_variant_equals_the_literal_twin_and_batches(name, checkpoint, clips):
     case = Case(name, checkpoint(name))
     model = assert_equals_the_twin(case, clips, name != "gemma4_unified").model

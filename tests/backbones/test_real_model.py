@@ -29,11 +29,12 @@ def test_the_real_model_trains_and_agrees_with_stock_peft(tmp_path):
     ours.use(load_adapter(run))
     logits = ours.score(ours.prefill(uniform_view(clip, 2)), PROBE, [0])
     base = AutoModelForImageTextToText.from_pretrained(DEMO_MODEL, dtype=torch.float32)
-    stock, inputs = (
-        PeftModel.from_pretrained(base, run / "adapter"),
-        stock_inputs(AutoProcessor.from_pretrained(DEMO_MODEL), clip, 2, PROBE),
-    )
+    stock = PeftModel.from_pretrained(base, run / "adapter")
+    inputs = dict(stock_inputs(AutoProcessor.from_pretrained(DEMO_MODEL), clip, 2, PROBE))
     with torch.no_grad():
-        adapted = stock(**inputs).logits[0, -1:]
+        output = stock(**inputs)
+        adapted = output.logits[0, -1:]
+        # The adapter leaves the vision encoder alone, so the base can take the same features.
+        inputs = {"input_ids": inputs["input_ids"], "image_hidden_states": output.image_hidden_states}
         with stock.disable_adapter():
             assert 5 * s3t.jsd(logits, adapted) < s3t.jsd(logits, stock(**inputs).logits[0, -1:])

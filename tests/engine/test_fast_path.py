@@ -56,30 +56,24 @@ def assert_stayed_fast(model, caplog):
     assert (model.kernels.name, model.kernels.has_failed) == ("fast", False), caplog.text
 
 
-def packed_families(quick):
+def packed_families(quick=()):
     """Every family that has a fast path. All but the `quick` ones are marked slow."""
     names = [name for name in tiny.FAMILIES if name != "llava_next_video"]
     return [pytest.param(name, marks=[] if name in quick else slow) for name in names]
 
 
-# The quick ones have the kinds of block and of positions that InternVL, in the next test, lacks.
-@pytest.mark.parametrize("family", packed_families(quick=["smolvlm", "qwen3_vl", "qwen3_5", "gemma4", "glm4v"]))
+@pytest.mark.parametrize("family", packed_families(quick=["smolvlm", "qwen3_vl", "qwen3_5"]))
 @pytest.mark.parametrize("vision", [False, pytest.param(True, marks=slow)], ids=["frozen", "vision"])
 def test_joined_passes_and_fixed_buffers_equal_the_literal_twin(family, vision, checkpoint, clips, caplog):
     assert_stayed_fast(assert_equals_the_twin(Case(family, checkpoint(family)), clips, vision, FAST).model, caplog)
 
 
+@slow
 @pytest.mark.parametrize(
-    ("family", "vision"),
-    [("internvl", True), pytest.param("qwen3_5", False, marks=slow)]
-    + [
-        pytest.param(name, True, marks=slow)
-        for name in ("qwen3_vl", "gemma4", "glm4v", "llava_onevision2", "cambrian_qwen")
-    ],
+    "family", ["internvl", "qwen3_5", "qwen3_vl", "gemma4", "glm4v", "llava_onevision2", "cambrian_qwen"]
 )
-def test_compiled_blocks_equal_the_literal_twin_with_no_graph_break(
-    family, vision, compiler, checkpoint, clips, caplog
-):
+def test_compiled_blocks_equal_the_literal_twin_with_no_graph_break(family, compiler, checkpoint, clips, caplog):
+    vision = family != "qwen3_5"
     assert_stayed_fast(assert_equals_the_twin(Case(family, checkpoint(family)), clips, vision, FAST).model, caplog)
     assert len(compiler) >= 8 and not counters["graph_break"]
 
@@ -121,7 +115,7 @@ def test_varying_lengths_compile_nothing_more(compiler, checkpoint, clips, cold_
     assert after_one_step == 1 + 3 * 2 + 2 <= len(compiler) <= after_one_step + 1
 
 
-@pytest.mark.parametrize("family", packed_families(quick=["llava_onevision2"]))
+@pytest.mark.parametrize("family", packed_families())
 def test_videos_of_any_shape_compile_nothing_more(family, compiler, checkpoint, caplog, monkeypatch):
     monkeypatch.setitem(llava_onevision2.MAX_PIXELS, "video", 112 * 112)
     model = load_engine(Case(family, checkpoint(family)).settings(FAST | {"cache": False, "max_pixels": None}))
@@ -203,6 +197,7 @@ def test_operations_at_the_depth_of_the_8b(clips, tmp_path, monkeypatch):
     assert (step.count < 11_000, token.count < 3000) == (True, True), (step.count, token.count)
 
 
+@slow
 @pytest.mark.parametrize("fault", ["compiler", "kernel", "kernel, after its trial", "result", "decoding"])
 def test_a_fast_path_that_fails_says_so_once_and_steps_aside(fault, compiler, train, tmp_path, monkeypatch, caplog):
     def broken(*_):
@@ -229,7 +224,8 @@ def test_a_fast_path_that_fails_says_so_once_and_steps_aside(fault, compiler, tr
     assert_about_equal(found, expected)
 
 
-@pytest.mark.parametrize("where", ["compiling the decoder", pytest.param("the backward pass", marks=slow)])
+@slow
+@pytest.mark.parametrize("where", ["compiling the decoder", "the backward pass"])
 def test_a_failure_after_the_students_pass_redoes_the_step(where, compiler, train, tmp_path, monkeypatch, caplog):
     """Under gradient checkpointing, the backward pass would run the blocks again on another path."""
     students_passes = count_calls(monkeypatch, FastKernels, "backward")

@@ -103,6 +103,7 @@ def test_supervised_is_the_cross_entropy_of_each_answer_asked_alone(train, model
     assert (line["loss"], line["questions"]) == (pytest.approx(fmean(losses), rel=1e-3), 3)
 
 
+@pytest.mark.slow
 def test_supervised_learns_its_answers_and_says_that_it_saw_them(cli, model, sheet, tmp_path):
     flags = ["--set", f"questions={sheet}", *QUICK_FLAGS, "--set", "optimizer.lr=0.003", "--set", "examples=1"]
     printed = cli(
@@ -150,6 +151,7 @@ def test_a_run_without_its_inputs_is_refused(cli, tmp_path, flags, words):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_the_method_in_the_docs_trains_from_its_own_file(model, generated, tmp_path):
     (example,) = [
         each for each in re.findall(r"```python\n(.*?)```", doc("extending.md"), re.DOTALL) if "register" in each

@@ -260,6 +260,7 @@ def test_tune_judges_by_timelines_without_a_sheet(cli, model, footage, tmp_path,
     assert asked == [] and json.loads((out / "verdict.json").read_text()) == verdict
 
 
+@pytest.mark.slow
 def test_tune_holds_out_blocks_of_one_long_recording(model, footage, tmp_path, monkeypatch):
     script_replies(monkeypatch, lambda _: "2")
     video = film(tmp_path / "long.mp4", [("red", 1.5), ("blue", 1.5), ("green", 1)] * 12)
@@ -290,6 +291,7 @@ def test_tune_says_what_it_lacks(cli, model, footage, tmp_path):
     assert not (tmp_path / "tuned").exists()
 
 
+@pytest.mark.slow
 def test_the_demo_shows_timelines_and_ends_in_a_verdict(cli, model, tmp_path, monkeypatch):
     def read_the_lamp(_, choices):
         pictures = [choice.reading.view.frames()[0].astype(int) for choice in choices]

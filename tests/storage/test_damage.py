@@ -130,6 +130,7 @@ def damage(path, rng):
 SEEDS = range(int(os.environ.get("S3T_TEST_DAMAGE", "8")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", [SEEDS[:2], pytest.param(SEEDS[2:], marks=pytest.mark.slow)], ids=["first", "rest"])
 @pytest.mark.parametrize("name", READERS)
 def test_seeded_damage_never_gives_a_traceback(name, seeds, fresh):

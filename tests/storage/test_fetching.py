@@ -49,6 +49,7 @@ def hub(model, tmp_path, cold_cache, monkeypatch):
     server.server_close()
 
 
+@pytest.mark.slow
 def test_a_fetched_study_runs_offline_and_says_what_it_left_out(cli, hub, generated, tmp_path, monkeypatch):
     printed = cli("fetch", tmp_path / "plan.yaml")
     assert all(words in printed.err for words in ("2 of vstat's 3 videos are missing", "download_youtube.py"))

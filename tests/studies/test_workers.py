@@ -76,6 +76,7 @@ def block(study):
     return folder
 
 
+@pytest.mark.slow
 def test_a_failure_stops_only_its_dependants_and_a_worker_gives_the_same_table(study, tmp_path):
     blocked = block(tmp_path / "two")
     with pytest.raises(

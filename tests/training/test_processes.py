@@ -52,6 +52,7 @@ def launched(model, generated, tmp_path_factory):
     return folder, done.stdout
 
 
+@pytest.mark.slow
 def test_two_processes_match_one(launched, train, tmp_path):
     folder, _ = launched
     one = train(tmp_path, 3, BATCHED)
@@ -64,6 +65,7 @@ def test_two_processes_match_one(launched, train, tmp_path):
         assert (tensor - load(weights(two))[name]).norm() < 1e-3 * tensor.norm()
 
 
+@pytest.mark.slow
 def test_evaluation_shards_lose_and_repeat_nothing(launched, model, generated, tmp_path):
     folder, printed = launched
     assert printed.count("Records:") == 1
@@ -72,6 +74,7 @@ def test_evaluation_shards_lose_and_repeat_nothing(launched, model, generated, t
     assert lines(folder / "scores/records.jsonl") == one.records
 
 
+@pytest.mark.slow
 def test_the_process_group_is_gone_before_python_shuts_down(launched):
     """While it lives, its threads can abort a job that has finished."""
     _, printed = launched

@@ -53,14 +53,8 @@ def start(model, generated, out, kill_at=0):
     return subprocess.Popen([sys.executable, "-c", script, *map(str, command)], stderr=subprocess.PIPE, text=True)
 
 
-@pytest.mark.parametrize(
-    "number",
-    [
-        pytest.param(signal.SIGINT, marks=pytest.mark.slow),
-        signal.SIGTERM,
-        pytest.param(signal.SIGKILL, marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signalled_run_resumes_bit_for_bit(number, model, generated, train, uninterrupted, tmp_path, cold_cache):
     run = tmp_path / "run"
     process = start(model, generated, run)
@@ -82,6 +76,7 @@ def test_a_signalled_run_resumes_bit_for_bit(number, model, generated, train, un
     assert outcome(train(run, STEPS, ADAPTIVE)) == uninterrupted
 
 
+@pytest.mark.slow
 def test_a_kill_inside_a_checkpoint(model, generated, train, uninterrupted, tmp_path):
     assert start(model, generated, tmp_path, kill_at=6).wait(120) == -signal.SIGKILL
     assert list(tmp_path.glob("checkpoints/.partial-*"))

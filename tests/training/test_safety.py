@@ -49,6 +49,7 @@ def engines(request, checkpoint):
     return [load_engine(s3t.ModelSettings(**options, cache=cache)) for cache in (True, False)]
 
 
+@pytest.mark.slow
 @settings(suppress_health_check=[HealthCheck.too_slow], max_examples=30)
 @given(st.data())
 def test_any_adapters_in_any_order_give_the_results_of_no_cache(engines, clips, data):
@@ -174,6 +175,7 @@ for moment in range(100):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="kills a fork")
+@pytest.mark.slow
 def test_a_soup_that_is_killed_at_any_moment_is_the_old_one_or_the_new(run, tmp_path):
     subprocess.run([sys.executable, "-c", KILLED_SOUP, tmp_path / "out", run], check=True)
     old, new = (s3t.soup([run] * count, tmp_path / str(count), strength=count) for count in (1, 2))
