@@ -125,11 +125,19 @@ def test_only_windows_that_share_a_frame_with_the_training_count_as_trained_on(t
     early = train_on("early", (0, 2), (1, 3))
     late = train_on("late", (5, 8))
     train_on("late", (5, 8), steps=2)  # resumed, so its clips come from the run's index
+
+    older = train_on("older", (5, 8))
+    index = json.loads((older / ".clips.json").read_text())
+    for [facts] in index["entries"].values():
+        del facts["first_frame"]  # as the last release wrote it
+    (older / ".clips.json").write_text(json.dumps(index))
+    train_on("older", (5, 8), steps=2)
+
     continued = train_on("continued", (5, 8), settings={"lora.start_from": str(early)})
     s3t.soup([early, late], tmp_path / "soup")
     s3t.soup([early, run], tmp_path / "with-whole")
-    adapters = [early, late, continued, tmp_path / "soup", tmp_path / "with-whole"]
-    assert [trained_on(adapter) for adapter in adapters] == [1, 1, 2, 2, 4]
+    adapters = [early, late, older, continued, tmp_path / "soup", tmp_path / "with-whole"]
+    assert [trained_on(adapter) for adapter in adapters] == [1, 1, 1, 2, 2, 4]
 
 
 def test_the_adapter_is_loaded_once_and_each_reply_is_read_once(cli, run, clips, tmp_path, monkeypatch):
