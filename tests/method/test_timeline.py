@@ -133,6 +133,14 @@ def test_the_teacher_is_the_base_and_a_resumed_run_reads_nothing_again(teach, fo
         teach("parts", 5, constant | {"states": moved})
 
 
+def test_the_reports_example_is_a_whole_clip_while_lessons_are_still_short(teach):
+    run = teach(steps=1, more={"examples": 1, "timeline.growth_steps": 100})
+    assert metrics(run)[0]["frames"] == 2
+    [example] = json.loads((run / "examples.json").read_text())["examples"]
+    assert [view["frames"] for view in example["views"]] == [4]
+    assert re.fullmatch(r"How many times does the .*colou?r.* change\?", example["probe"])
+
+
 def test_footage_without_a_change_is_refused(teach, tmp_path):
     for colour in ("red", "blue"):
         film(tmp_path / f"still/{colour}.mp4", [(colour, 3)])

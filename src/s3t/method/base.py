@@ -149,6 +149,10 @@ class Method(ABC, Generic[S]):
         """Warnings that the metrics so far call for. Each is shown once."""
         return []
 
+    def example_plan(self, turn: Turn[S]) -> Plan:
+        """The views and the question that the report shows, with the replies before and after training."""
+        return self.plan(turn)
+
     def largest_plan(self, turn: Turn[S]) -> Plan:
         """For the dry run, where there is no model and nothing has been prepared."""
         return self.plan(turn)

@@ -33,7 +33,7 @@ def write_examples(run: Path, trainer: Trainer) -> None:
     count = min(settings.examples, len(trainer.clips), trainer.state.step)
     for step in range(1, count + 1):
         turn = trainer.turn(step)
-        plan = trainer.method.plan(turn)
+        plan = trainer.method.example_plan(turn)
         probe = plan.question
         views = [
             {
