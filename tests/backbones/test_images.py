@@ -40,7 +40,8 @@ def first_logits(model, views):
 def stock_image_inputs(case, model, view):
     if case.name in tiny.WRITERS:  # these have no stock processor
         return model.process(view, "Why?")
-    processor = AutoProcessor.from_pretrained(case.folder)
+    # Before torchvision 0.27, SmolVLM2's images would go through PIL. Ours are resized as its video frames are.
+    processor = AutoProcessor.from_pretrained(case.folder, backend="torchvision")
     messages = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "Why?"}]}]
     text = processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
     options = ONE_TILE.get(case.name, {})
