@@ -33,7 +33,7 @@ from s3t.method.turn import Turn
 from s3t.progress import track
 from s3t.storage.files import Json
 from s3t.timeline.examples import examples_by_clip
-from s3t.timeline.questions.phrases import Phrases, phrases_of
+from s3t.timeline.questions.phrases import phrases_of
 from s3t.timeline.reader import BaseReader
 from s3t.timeline.states import State, read_states, states_digest
 from s3t.timeline.teacher import Examples, label_clips, read_clip, sample_interval
@@ -258,9 +258,10 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
     def example_plan(self, turn: Turn[TimelineSettings]) -> Plan:
         """The whole clip, as the adapter will see it in use. The first lessons are too short to show any tracking."""
         rng = turn.random("example")
-        phrases = Phrases(rng.choice(self.states))
-        question = phrases.fill("How many times does {name} change?", targets=(), rng=rng)
-        assert question, "every state has a name"
+        course = rng.choice(self.courses)
+        question = course.phrases.fill("How many times does {name} change?", targets=(), rng=rng)
+        if question is None:  # the name that was drawn fits another state too
+            question = course.state.question
         return Plan(uniform_view(turn.clip, self.settings.student_frames), question)
 
     def largest_plan(self, turn: Turn[TimelineSettings]) -> Plan:
