@@ -6,7 +6,7 @@ SIMULATED := $(BIN)/python -m tests.simulated_gpu
 # Neighbouring tests stay on one worker, so that a slow fixture is built once.
 PARALLEL := -n 2 --dist worksteal
 
-.PHONY: setup demo test test-slow test-gpu test-oldest lint bench
+.PHONY: setup demo test test-slow test-browser test-gpu test-oldest lint bench
 
 setup: $(READY)
 
@@ -20,10 +20,14 @@ demo: $(READY)
 	$(BIN)/s3t demo
 
 test: $(READY)
-	$(BIN)/pytest $(PARALLEL) -m 'not slow and not gpu'
+	$(BIN)/pytest $(PARALLEL) -m 'not slow and not gpu and not browser'
 
 test-slow: $(READY)
 	$(BIN)/pytest $(PARALLEL) -m 'slow and not gpu'
+
+# It needs Chromium on the PATH.
+test-browser: $(READY)
+	$(BIN)/pytest -m browser
 
 # On a real card if there is one, and else on a simulated T4, A100 and H100. Those have no network.
 test-gpu: $(READY)
@@ -41,7 +45,7 @@ test-oldest:
 	$(PYTHON) -m venv $(OLDEST)
 	sed -n '/^dependencies/,/^dev/s/.*"\([^"]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml > $(OLDEST)/bounds.txt
 	$(OLDEST)/bin/python -m pip install --constraint $(OLDEST)/bounds.txt --editable '.[dev]'
-	$(OLDEST)/bin/pytest $(PARALLEL) -m 'not real' $(ARGS)
+	$(OLDEST)/bin/pytest $(PARALLEL) -m 'not real and not browser' $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

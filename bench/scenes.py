@@ -61,6 +61,29 @@ def write_mostly_still(folder, seconds, scale=1.0, fps=FPS):
     return path
 
 
+def write_shuffled(folder, video, seconds):
+    """Random stretches of a real recording, one after another, under drifting light and with fresh noise."""
+    path = Path(folder) / f"shuffled-{Path(video).stem}-{seconds}.mp4"
+    if path.exists():
+        return path
+    with av.open(str(video)) as container:
+        fps = round(container.streams.video[0].guessed_rate)
+        source = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+    random = np.random.default_rng(0)
+    noise = random.integers(0, 5, (7, *source[0].shape), np.uint8)
+
+    def pictures():
+        for number in range(seconds * fps):
+            if number % (30 * fps) == 0:
+                first = random.integers(len(source))
+            light = 0.9 + 0.1 * np.sin(number / fps / 200)
+            picture = source[(first + number % (30 * fps)) % len(source)]
+            yield cv2.addWeighted(picture, light, noise[number % len(noise)], 1, 0)
+
+    write_video(path, pictures(), fps)
+    return path
+
+
 def draw_log(random, values, seconds):
     log = [(0.0, str(random.choice(values)))]
     while (time := round(log[-1][0] + random.uniform(3.5, 8), 1)) < seconds - 3.5:

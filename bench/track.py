@@ -1,8 +1,11 @@
-"""Measures `s3t track`: what it finds in made scenes, its speed beside stock `generate`, and long recordings."""
+"""Measures `s3t track`: what it finds in real recordings and synthetic scenes, its speed, and long recordings."""
 
 import argparse
+import math
 import os
 import re
+import subprocess
+import sys
 import tempfile
 import time
 from itertools import pairwise
@@ -13,15 +16,15 @@ from scipy.stats import binomtest
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 import s3t
-from bench import scenes
+from bench import real_footage, scenes
 from bench.timing import in_new_process, peak_memory
 from s3t.backbones.hardware import choose_device, choose_dtype
 from s3t.cli.common import say_table
 from s3t.engine.loading import load_engine
 from s3t.questions.numerals import NUMBER, number
 from s3t.settings import DEMO_MODEL
-from s3t.timeline.recording import choose_samples
-from s3t.timeline.states import make_state
+from s3t.tracking.sampling import choose_samples
+from s3t.tracking.states import make_state
 from s3t.video import View, open_clip
 
 TOLERANCE = 1.5  # seconds
@@ -80,18 +83,19 @@ def accuracy(options):
             exact = sum(len(timeline.changes) == len(scene.log) - 1 for scene, timeline in pairs)
             one_pass = sum(one_pass_count(model, each.path, SUBJECTS[kind]) == str(len(each.log) - 1) for each in made)
             name = kind if changes else f"{kind}, no change"
-            rows.append([name, len(made), share(found, true), share(found, reported), exact, one_pass])
-    say_table(["State", "Scenes", "Changes found", "Reported ones real", "Count right", "In one pass"], rows)
+            settled = sum(timeline.settled for timeline in timelines)
+            rows.append([name, len(made), settled, share(found, true), share(found, reported), exact, one_pass])
+    say_table(["State", "Scenes", "Settled", "Changes found", "Reported ones real", "Count right", "In one pass"], rows)
 
 
-def plain_loop(model_name, video, states):
+def plain_loop(model_name, video, states, seconds=math.inf):
     """What a script of twenty lines does: one tile for each sample, and `generate` for each question."""
     settings = s3t.ModelSettings(model=model_name)
     device = choose_device(settings)
     processor = AutoProcessor.from_pretrained(model_name)
     model = AutoModelForImageTextToText.from_pretrained(model_name, dtype=choose_dtype(settings, device)).to(device)
     clip = open_clip(video)
-    for frame in clip.read(choose_samples(clip, 1).frames, clip.width, clip.height):
+    for frame in clip.read(choose_samples(clip, 1, end=seconds).frames, clip.width, clip.height):
         for state in states:
             content = [{"type": "image"}, {"type": "text", "text": make_state(state).prompts[0]}]
             text = processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
@@ -130,7 +134,36 @@ def speed(options):
         ours, frames_read, _ = in_new_process(measured, cold_track, options.model, video, states)
         rows.append([name, round(open_clip(video).duration), frames_read, theirs, ours, theirs / ours])
         s3t.log.info("%s: %.1f s for the plain loop, and %.1f s for track", name, theirs, ours)
-    say_table(["Case", "Samples", "Frames read", "Plain loop (s)", "track (s)", "Speed-up"], rows)
+    say_table(["Case", "Seconds", "Frames read", "Plain loop (s)", "track (s)", "Speed-up"], rows)
+
+
+def hour(options):
+    """An hour of busy footage, made of one recording. The plain loop's time is extrapolated from a minute of it."""
+    video, question = options.footage
+    states = [{"question": question}]
+    busy = scenes.write_shuffled(options.out / "scenes", video, 3600)
+    loading, _, _ = in_new_process(measured, plain_loop, options.model, busy, states, 1)
+    minute, _, _ = in_new_process(measured, plain_loop, options.model, busy, states, 61)
+    theirs = loading + 60 * (minute - loading)
+    ours, frames_read, _ = in_new_process(measured, cold_track, options.model, busy, states)
+    say_table(["Frames read", "Plain loop (s)", "track (s)", "Speed-up"], [[frames_read, theirs, ours, theirs / ours]])
+
+
+def beside(options):
+    """The whole command, from a cold cache, here and in another checkout by turns."""
+    video, question = options.footage
+    rows = []
+    for checkout in [options.checkout, Path(__file__).parent.parent] * 3:
+        with tempfile.TemporaryDirectory() as scratch:
+            environment = os.environ | {"PYTHONPATH": str(checkout / "src"), "S3T_CACHE_DIR": f"{scratch}/cache"}
+            flags = ["--model", options.model, "--state", question, "--out", f"{scratch}/out"]
+            started = time.perf_counter()
+            command = [sys.executable, "-m", "s3t", "track", video, *flags]
+            subprocess.run(command, env=environment, check=True, capture_output=True)
+            seconds = time.perf_counter() - started
+            journals = [path for path in Path(scratch).glob("out/frames/*/*.jsonl") if path.stem != "pictures"]
+            rows.append([str(checkout), sum(path.read_text().count("\n") for path in journals), seconds])
+    say_table(["Checkout", "Frames read", "Seconds"], rows)
 
 
 def length(options):
@@ -143,16 +176,19 @@ def length(options):
 
 
 def main():
-    measures = {each.__name__: each for each in (accuracy, speed, length)}
+    measures = {each.__name__: each for each in (real_footage.real, accuracy, speed, hour, beside, length)}
     parser = argparse.ArgumentParser(prog="python -m bench.track", description=__doc__)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("--model", default=DEMO_MODEL)
     parser.add_argument("--out", type=Path, default=Path("bench-track"), help="the same command resumes there")
-    parser.add_argument("--seed", type=int, default=2000, help="the first scene's. Those to 1006 shaped the rules.")
+    parser.add_argument("--seed", type=int, default=2000, help="the first scene's. Those to 1006 are for tuning.")
     parser.add_argument("--no-change-seed", type=int, default=1500, help="accuracy: the first such scene's")
     parser.add_argument("--scenes", type=int, default=7, help="accuracy: of each kind")
     parser.add_argument("--seconds", type=int, default=40, help="speed: of footage (the still one: 5×)")
-    parser.add_argument("--footage", nargs=2, metavar=("VIDEO", "QUESTION"), help="speed: one more case")
+    parser.add_argument("--footage", nargs=2, metavar=("VIDEO", "QUESTION"), help="speed, hour and beside")
+    parser.add_argument("--checkout", type=Path, help="beside: the other one")
+    parser.add_argument("--truth", type=Path, default=real_footage.TEST_SET, help="real: the recordings' timelines")
+    parser.add_argument("--recordings", type=Path, help="real: the folder that has them, by their names there")
     parser.add_argument("--minutes", type=int, nargs="+", default=[48, 480], help="length: of footage")
     options = parser.parse_args()
     s3t.progress.show_with_messages()

@@ -14,12 +14,11 @@ if TYPE_CHECKING:  # for type checkers and editors. At run time, `__getattr__` f
     from s3t.analysis.diagnosis import diagnose as diagnose
     from s3t.analysis.events import find_events as find_events
     from s3t.analysis.selection import select_soup as select_soup
-    from s3t.analysis.tracking import track as track
     from s3t.backbones.base import Request as Request
     from s3t.backbones.base import Role as Role
     from s3t.backbones.exporting import export as export
+    from s3t.engine.setup import load as load
     from s3t.evaluation.comparison import compare as compare
-    from s3t.evaluation.loading import load as load
     from s3t.evaluation.predicting import predict as predict
     from s3t.evaluation.run import evaluate as evaluate
     from s3t.method.base import Method as Method
@@ -36,6 +35,8 @@ if TYPE_CHECKING:  # for type checkers and editors. At run time, `__getattr__` f
     from s3t.studies.fetching import fetch as fetch
     from s3t.studies.run import dry_run_study as dry_run_study
     from s3t.studies.run import study as study
+    from s3t.tracking.run import track as track
+    from s3t.tracking.server import review as review
     from s3t.training.estimate import dry_run as dry_run
     from s3t.training.run import train as train
     from s3t.tuning.demonstration import demo as demo
@@ -69,14 +70,15 @@ _HOMES = {
     "generate": "stategen.pool",
     "jsd": "method.divergences",
     "list_recipes": "method.recipes",
-    "load": "evaluation.loading",
+    "load": "engine.setup",
     "predict": "evaluation.predicting",
     "register_method": "method.registry",
     "report": "reports.page",
+    "review": "tracking.server",
     "select_soup": "analysis.selection",
     "soup": "adapters.soups",
     "study": "studies.run",
-    "track": "analysis.tracking",
+    "track": "tracking.run",
     "train": "training.run",
     "tune": "tuning.run",
 }

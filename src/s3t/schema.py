@@ -15,6 +15,7 @@ from s3t.storage.text import MAX_NESTING, read_text
 
 MAX_SETTINGS_BYTES = 2**20
 MAX_SETTINGS_VALUES = 20_000
+YAML_NULLS = ("", "~", "null", "Null", "NULL")
 
 
 class Schema(BaseModel):
@@ -113,8 +114,14 @@ def read_yaml(path: Path) -> Json:
 
 
 def read_yaml_as_text(path: Path) -> Any:
-    """Read YAML in which nothing becomes a number or a boolean, so `no`, `007` and `1:05` stay as typed."""
-    return _parse_yaml(read_text(path, MAX_SETTINGS_BYTES), path, _TextLoader)
+    """Read YAML or JSON in which nothing becomes a number or a boolean, so `no`, `007` and `1:05` stay as typed.
+
+    A key whose value is `null` or empty is left out.
+    """
+    text = read_text(path, MAX_SETTINGS_BYTES)
+    if text.lstrip().startswith(("[", "{")):
+        text = text.replace("\t", " ")  # JSON may be indented with tabs, which PyYAML refuses
+    return _parse_yaml(text, path, _TextLoader)
 
 
 class _Loader(yaml.SafeLoader):
@@ -129,6 +136,29 @@ class _Loader(yaml.SafeLoader):
 
 class _TextLoader(_Loader):
     yaml_implicit_resolvers = {}  # noqa: RUF012
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping = super().construct_mapping(node, deep)
+        for key, value in node.value:
+            if isinstance(value, yaml.ScalarNode) and value.style is None and value.value in YAML_NULLS:
+                del mapping[self.construct_object(key)]
+        return mapping
+
+    def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> str:
+        text = super().construct_scalar(node)
+        if isinstance(node, yaml.ScalarNode) and node.style is None:
+            _refuse_cut_text(node)
+        # JSON escapes an emoji as two UTF-16 code units, and PyYAML leaves them apart.
+        return text.encode("utf-16", "surrogatepass").decode("utf-16")
+
+
+def _refuse_cut_text(node: yaml.ScalarNode) -> None:
+    """In `bay #1?`, YAML takes all from the # for a comment. Refuse a comment that reads as the rest of the text."""
+    comment = (node.end_mark.buffer or "")[node.end_mark.pointer :].partition("\n")[0].rstrip("\0 ")
+    is_complete = node.value.endswith("?") or node.value.isdigit()
+    if not is_complete and re.match(r" +#([^\s#]| *\d|.*\?$)", comment):
+        problem = f"'{comment.strip()}' is read as a comment. If it is part of the text, put the whole text in quotes"
+        raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.end_mark)
 
 
 # YAML 1.1 reads 1e-5 as text.

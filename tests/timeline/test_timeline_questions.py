@@ -23,9 +23,9 @@ from s3t.timeline.questions import KINDS
 from s3t.timeline.questions.drawing import TimelineQuestion, draw_question
 from s3t.timeline.questions.kind import Result, Series
 from s3t.timeline.questions.phrases import Phrases, phrases_of
-from s3t.timeline.states import make_state, read_states
 from s3t.timeline.teacher import Sample
 from s3t.timeline.traces import split_trace, write_trace
+from s3t.tracking.states import make_state, read_states
 from s3t.video import open_clip, uniform_grid
 
 BY_NAME = {kind.name: kind for kind in KINDS}

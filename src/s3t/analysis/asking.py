@@ -10,8 +10,8 @@ from s3t.adapters.locating import load_adapter
 from s3t.backbones.base import Backbone, Request
 from s3t.backbones.hardware import memory_advice
 from s3t.engine.loading import load_engine
+from s3t.engine.setup import Setup
 from s3t.errors import S3TError
-from s3t.evaluation.loading import Setup
 from s3t.evaluation.replying import decode_replies
 from s3t.progress import track
 from s3t.questions.question import ROOM_TO_FINISH

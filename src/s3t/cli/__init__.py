@@ -14,6 +14,7 @@ from s3t.errors import Interrupted, S3TError
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 COMMANDS: dict[str, Callable[..., None]] = {  # in the order of `s3t --help`
     "track": tracking.track,
+    "review": tracking.review,
     "tune": studies.tune,
     "predict": evaluation.predict,
     "demo": studies.demo,

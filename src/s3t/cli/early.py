@@ -64,7 +64,7 @@ def check_video(video: Path) -> None:
 def check_videos_to_track(videos: Sequence[Path]) -> None:
     """`track` goes on if any of its videos can be used."""
     if not any(video.exists() for video in videos):
-        from s3t.analysis.track_inputs import TrackSettings, check_any_usable, open_videos
+        from s3t.tracking.inputs import TrackSettings, check_any_usable, open_videos
 
         check_any_usable(*open_videos(videos, TrackSettings()))
 
@@ -84,9 +84,17 @@ def check_sheet(questions: Path | None) -> None:
 
 def check_states(states: Path | None) -> None:
     if states is not None and not states.exists():
-        from s3t.timeline.states import read_states
+        from s3t.tracking.states import read_states
 
         read_states(states)
+
+
+def check_what_to_track(state: str | None, states: Path | None) -> None:
+    check_states(states)
+    if (state is None) == (states is None):
+        from s3t.tracking.inputs import choose_states
+
+        choose_states(state, None, (), states)
 
 
 def check_evaluations(folders: Sequence[Path]) -> None:

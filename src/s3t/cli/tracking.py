@@ -1,5 +1,6 @@
-"""The command that turns footage into timelines."""
+"""The commands that turn footage into timelines."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,23 +8,23 @@ from typer import Argument, Option
 
 import s3t
 from s3t.cli import common, early
-from s3t.cli.common import required_model_from, say, say_table, settings_from
+from s3t.cli.common import model_from, say, say_table, settings_from
 from s3t.errors import S3TError, listing, printable
 
 if TYPE_CHECKING:
-    from s3t.timeline.segments import Timeline
+    from s3t.tracking.segments import Timeline
 
 PRINTED_SEGMENTS = 30
 
 
 def track(
     videos: Annotated[list[Path], Argument(metavar="VIDEO...", help="Videos, folders or list files.")],
-    out: Annotated[Path, Option(metavar="DIR", help="The readings stay here, and later runs reuse them.")],
-    model: common.ModelOrBase = None,
+    out: Annotated[Path, Option(metavar="DIR", help="Later runs add to it, and reuse its work.")],
+    model: Annotated[str | None, Option(metavar="M", help="A hub id or a folder. Without one, you teach.")] = None,
     state: Annotated[str | None, Option(metavar="QUESTION", help='About one frame: "Is the door open?"')] = None,
     options: Annotated[str | None, Option(metavar="A,B,C", help="Its answers, unless it is a count or yes/no.")] = None,
     states: Annotated[Path | None, Option(metavar="FILE", help="Several states, in YAML.")] = None,
-    every: Annotated[str, Option(metavar="SECONDS", help="Events under twice this may be missed.")] = "1",
+    every: Annotated[str | None, Option(metavar="SECONDS", help="Between samples: 0.1, or more if long.")] = None,
     start: Annotated[str, Option(metavar="T", help="Seconds, or [H:]MM:SS.")] = "0",
     end: Annotated[str | None, Option(metavar="T")] = None,
     crop: Annotated[str | None, Option(metavar="X,Y,W,H", help="Look only here. In pixels from the top left.")] = None,
@@ -31,7 +32,7 @@ def track(
         list[str] | None, Option(metavar="TIME=VALUE", help="A frame whose value you know. May be repeated.")
     ] = None,
     smoothing: Annotated[float, Option(help="More takes more evidence for a change. 0 is none.")] = 1,
-    read_all: Annotated[bool, Option("--read-all", help="Read samples that look unchanged too.")] = False,
+    read_all: Annotated[bool, Option("--read-all", help="Have the model read every sample.")] = False,
     adapter: common.AdapterOption = None,
     fps: common.Fps = None,
     assignments: common.Set = None,
@@ -41,8 +42,8 @@ def track(
 
     Exits with 2 if a video is unusable, after finishing the others.
     """
-    base = required_model_from(model, adapter, settings_from(assignments, trust_remote_code=trust_remote_code))
-    early.check_states(states)
+    base = model_from(model, adapter, settings_from(assignments, trust_remote_code=trust_remote_code))
+    early.check_what_to_track(state, states)
     early.check_videos_to_track(videos)
     found = s3t.track(
         videos,
@@ -62,7 +63,7 @@ def track(
         fps=fps,
     )
     for timeline in found.timelines:
-        _say_timeline(timeline)
+        _say_timeline(timeline, out)
     shortest = 2 * max(timeline.every for timeline in found.timelines)
     say(f"Events shorter than {shortest:g} s (twice --every) may be missed.", f"Check each one in {found.report}")
     if found.failed:
@@ -70,15 +71,28 @@ def track(
         raise S3TError(printable(f"These videos can't be used. The others are done.{listing(causes, len(causes))}"))
 
 
-def _say_timeline(timeline: "Timeline") -> None:
+def review(
+    folder: Annotated[Path, Argument(metavar="DIR", help="The folder that `s3t track` wrote.")],
+    port: Annotated[int, Option(metavar="N", help="By default, any free one.", show_default=False)] = 0,
+) -> None:
+    """Settle or correct timelines, by answering for a few frames on a local page."""
+    s3t.review(folder, port=port)
+
+
+def _say_timeline(timeline: "Timeline", out: Path) -> None:
     from s3t.tables.times import clock_time
 
-    say(f"{timeline.video}: {timeline.state}", timeline.sentence, *timeline.notes, "")
+    sentence = timeline.sentence
+    if not timeline.settled:
+        sentence += f" To settle it, run: s3t review {shlex.quote(str(out))}"
+    say(f"{timeline.video}: {timeline.state}", sentence, *timeline.notes, "")
     segments = []
     for segment in timeline.segments[:PRINTED_SEGMENTS]:
-        value = f"unknown ({segment.reason})" if segment.reason else segment.value
-        confidence = None if segment.reason else segment.confidence
-        segments.append([clock_time(segment.start), clock_time(segment.end), value, confidence])
+        if segment.reason == "unsettled":
+            value = f"unknown (guess: {segment.guess})"
+        else:
+            value = f"unknown ({segment.reason})" if segment.reason else segment.value
+        segments.append([clock_time(segment.start), clock_time(segment.end), value, segment.confidence or None])
     say_table(["From", "To", "Value", "Confidence"], segments)
     if len(timeline.segments) > PRINTED_SEGMENTS:
         say(f"... and {len(timeline.segments) - PRINTED_SEGMENTS} more in segments.csv")

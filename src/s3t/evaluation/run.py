@@ -15,6 +15,7 @@ from s3t.benchmarks import Benchmark, Question, find_benchmark
 from s3t.benchmarks.custom import Custom
 from s3t.benchmarks.videos import open_videos
 from s3t.engine.loading import load_engine
+from s3t.engine.setup import Setup
 from s3t.errors import S3TError
 from s3t.evaluation.answering import answer, extract, make_record, score
 from s3t.evaluation.arguments import check_answer_source, check_counts
@@ -27,7 +28,6 @@ from s3t.evaluation.folder import (
     shard_path,
     stored_records,
 )
-from s3t.evaluation.loading import Setup
 from s3t.evaluation.records import FORMAT_VERSION, RECORDS, SUMMARY, Evaluation, summarise, with_baseline
 from s3t.evaluation.responses import Response, read_responses
 from s3t.processes import Processes

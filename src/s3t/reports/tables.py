@@ -7,8 +7,8 @@ from pathlib import Path
 
 from s3t.errors import markdown_text
 from s3t.storage.files import write_text
-
-Cell = str | int | float | None
+from s3t.tables.writing import Cell as Cell
+from s3t.tables.writing import inert
 
 LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
@@ -37,13 +37,6 @@ def shown(cell: Cell) -> str:
     if isinstance(cell, float):
         return f"{cell:.2f}" if abs(cell) >= 0.1 or round(cell, 4) == 0 else f"{cell:.4f}"
     return "" if cell is None else " ".join(str(cell).split())
-
-
-def inert(cell: Cell) -> Cell:
-    """A cell for a CSV. A spreadsheet would run text that starts like a formula, so that gets an apostrophe."""
-    if isinstance(cell, float):
-        return round(cell, 6)
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
 @dataclass

@@ -374,25 +374,6 @@ class EventScores(Stored):
     labels: list[bool] = []
 
 
-class FrameReading(Stored):
-    """A line of a timeline's `frames/VIDEO/STATE.jsonl`."""
-
-    remedy = "Delete the file, and its frames are read again."
-    frame: Count
-    probabilities: list[Annotated[float, Field(ge=0)]]
-
-
-class FramePicture(Stored):
-    """A line of a timeline's `frames/VIDEO/pictures.jsonl`."""
-
-    remedy = FrameReading.remedy
-    frame: Count
-    same_as: Count
-    brightest: Count
-    detail: float
-    colours: Annotated[str, Field(pattern=r"^([A-Za-z0-9+/]{4})*$")]
-
-
 class ReadSample(Stored):
     """One moment of a window, with each state's probabilities."""
 

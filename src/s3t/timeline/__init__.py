@@ -1,1 +1,1 @@
-"""The timeline of a state: reading it in single frames, and turning the readings into segments."""
+"""What the recipe `timeline` and its judge share: labels from the base model, questions about them, and traces."""

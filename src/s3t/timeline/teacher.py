@@ -5,23 +5,32 @@ together, since correcting a model's bias takes more readings than a short windo
 """
 
 import math
+from base64 import b64decode, b64encode
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from s3t.storage.files import Json
-from s3t.timeline.journals import picture_from_json, picture_to_json
-from s3t.timeline.labelling import label_samples, scores_of
-from s3t.timeline.reader import Reader
-from s3t.timeline.recording import Recording, choose_samples, frame_at
-from s3t.timeline.states import Example, State
-from s3t.timeline.visibility import judge_visibility
-from s3t.video import Clip
+from s3t.tracking.examples import Examples as ExamplesByFrame
+from s3t.tracking.examples import assign_examples
+from s3t.tracking.features import FEATURES, SIDE, describe, look_the_same, thumbnail_of
+from s3t.tracking.footage import Footage
+from s3t.tracking.journals import rounded
+from s3t.tracking.reader import Reader
+from s3t.tracking.sampling import Samples, choose_samples
+from s3t.tracking.states import State
+from s3t.tracking.student import label_samples
+from s3t.tracking.teacher import form_opinion, is_unlisted
+from s3t.video import Clip, Frames
 
-Examples = Mapping[State, Mapping[str, Sequence[Example]]]
-"""For each state, its examples by the name of their clip. Their times are in the whole recording."""
+STORED_SIZE = (16, 12)  # the width and height of the picture that is kept of each sample
+DECODED_SIDE = 256
+
+Examples = Mapping[State, Mapping[str, ExamplesByFrame]]
+"""For each state, its examples by the name of the clip with which they are read."""
 
 
 @dataclass(frozen=True)
@@ -53,27 +62,47 @@ def sample_interval(clip: Clip, frames: int) -> float:
     return float(min(1, 2 ** math.floor(math.log2(wanted))))
 
 
+def examples_by_clip(states: Sequence[State], clips: Sequence[Clip]) -> Examples:
+    """An example names a recording and a time in it. It is read with the first of `clips` from that recording."""
+    found: dict[State, dict[str, ExamplesByFrame]] = {state: {} for state in states}
+    for state in (state for state in states if state.examples):
+        first_clips = {clip.recording.digest: clip.name for clip in reversed(clips)}
+        found[state] = {first_clips[digest]: own for digest, own in assign_examples(state, clips).items() if own}
+    return found
+
+
 def read_clip(reader: Reader, clip: Clip, states: Sequence[State], every: float, examples: Examples) -> Json:
-    """Every state's reading of a frame `every` so many seconds, and of the clip's examples."""
+    """Every state's reading of a frame `every` so many seconds, and of the clip's examples.
+
+    A frame that looks like the last one that was read gets that one's reading. Comparing with that frame, and not with
+    the one just before, lets a slow change add up until it shows.
+    """
     # Frames go by their numbers in the whole recording, so that the cache has each once, whatever window it is in.
-    recording = Recording(clip.recording, states, reader, folder=None)
-    samples = choose_samples(clip.recording, every, *span_of(clip))
-    lines = [
-        {
-            "time": time,
-            "picture": picture_to_json(recording.picture(frame)),
-            "readings": [recording.probabilities(state, frame).tolist() for state in states],
-        }
-        for time, frame in zip(samples.times, recording.read_samples(samples.frames), strict=True)
+    recording = clip.recording
+    samples = choose_samples(recording, every, *span_of(clip))
+    own_examples = [examples.get(state, {}).get(clip.name, {}) for state in states]
+    frames = sorted(set(samples.frames).union(*own_examples))
+
+    pictures: dict[int, Json] = {}
+    source: tuple[int, Frames] | None = None
+    for frame, picture in zip(frames, recording.read(frames, *recording.size_within(DECODED_SIDE)), strict=True):
+        thumbnail = thumbnail_of(picture)
+        if source is None or not look_the_same(thumbnail, source[1]):
+            source = frame, thumbnail
+        colours = cv2.resize(thumbnail, STORED_SIZE, interpolation=cv2.INTER_AREA)
+        pictures[frame] = {"same_as": source[0], "colours": b64encode(colours.tobytes()).decode()}
+    readings = dict(reader.read(recording, {picture["same_as"]: states for picture in pictures.values()}))
+
+    def line(frame: int, time: float) -> Json:
+        by_state = readings[pictures[frame]["same_as"]]
+        return {"time": time, "picture": pictures[frame], "readings": [rounded(by_state[state]) for state in states]}
+
+    known = [
+        {"state": index, "value": states[index].values.index(example.value), "sample": line(frame, example.time)}
+        for index, own in enumerate(own_examples)
+        for frame, example in own.items()
     ]
-    known = []
-    for index, state in enumerate(states):
-        for example in examples.get(state, {}).get(clip.name, ()):
-            frame = frame_at(clip.recording, example.time)
-            recording.read_frames(state, [frame])
-            reading = recording.probabilities(state, frame).tolist()
-            known.append({"state": index, "reading": reading, "value": state.values.index(example.value)})
-    return {"every": samples.every, "samples": lines, "examples": known}
+    return {"every": samples.every, "samples": list(map(line, samples.frames, samples.times)), "examples": known}
 
 
 def label_clips(clips: Sequence[Clip], readings: Mapping[str, Json], states: Sequence[State]) -> Labels:
@@ -93,22 +122,41 @@ def label_clips(clips: Sequence[Clip], readings: Mapping[str, Json], states: Seq
 
 
 def _label_recording(windows: Sequence[Json], state: State, state_index: int, every: float) -> dict[float, Sample]:
-    lines = dict(sorted({line["time"]: line for window in windows for line in window["samples"]}.items()))
-    pictures = [picture_from_json(line["picture"]) for line in lines.values()]
-    readings = np.array([line["readings"][state_index] for line in lines.values()], np.float32)  # samples × values
-    examples = [
-        (scores_of(np.array(example["reading"], np.float32)), example["value"])
-        for window in windows
-        for example in window["examples"]
-        if example["state"] == state_index
-    ]
-    visibility = judge_visibility(pictures, every)
-    labelling = label_samples(state, readings, pictures, visibility, every=every, examples=examples)
+    by_time = {line["time"]: line for window in windows for line in window["samples"]}
+    values = {}
+    for example in (each for window in windows for each in window["examples"] if each["state"] == state_index):
+        line = example.get("sample") or _read_most_alike(list(by_time.values()), state_index, example["reading"])
+        by_time.setdefault(line["time"], line)
+        values[line["time"]] = state.values[example["value"]]
+    times = sorted(by_time)
+    lines = [by_time[time] for time in times]
 
-    # Smoothing also labels a flicker or a covered frame, by its neighbours. In a splice those are gone.
-    agrees = labelling.probabilities.argmax(axis=1) == labelling.labels
-    is_sure = agrees & ~visibility.is_dark & ~visibility.is_covered
-    return {
-        time: Sample(time, picture.same_as, state.values[label] if label >= 0 else None, bool(sure))
-        for time, picture, label, sure in zip(lines, pictures, labelling.labels, is_sure, strict=True)
-    }
+    # From here on, a sample's number stands for its frame.
+    thumbnails = [_thumbnail(line["picture"]) for line in lines]
+    features = np.frombuffer(b"".join(map(describe, thumbnails)), FEATURES)
+    samples = Samples(times, list(range(len(times))), times, times[0], times[-1] + every, every)
+    footage = Footage(samples, features, lambda numbers: (thumbnails[number] for number in numbers))
+    readings = {number: line["readings"][state_index] for number, line in enumerate(lines)}
+    opinion = form_opinion(footage, state, readings, as_they_are=True)
+    labelling = label_samples(footage, state, opinion, {times.index(time): value for time, value in values.items()})
+
+    # Smoothing also labels a flicker, by its neighbours. In a splice those are gone.
+    own_labels = dict(zip(opinion.read.tolist(), opinion.labels.tolist(), strict=True))
+    labelled = {}
+    for number, (line, guess) in enumerate(zip(lines, labelling.guesses.tolist(), strict=True)):
+        is_seen = labelling.reasons[number] in ("", "unsettled") and not is_unlisted(readings[number])
+        is_sure = is_seen and (bool(values) or own_labels.get(number) == guess)
+        value = state.values[guess] if is_seen else None
+        labelled[line["time"]] = Sample(line["time"], line["picture"]["same_as"], value, is_sure)
+    return labelled
+
+
+def _read_most_alike(lines: Sequence[Json], state_index: int, reading: list[float]) -> Json:
+    """Earlier runs stored an example's reading without its frame. The sample that reads most like it stands in."""
+    return min(lines, key=lambda line: float(np.abs(np.subtract(line["readings"][state_index], reading)).sum()))
+
+
+def _thumbnail(picture: Json) -> Frames:
+    width, height = STORED_SIZE
+    colours = np.frombuffer(b64decode(picture["colours"]), np.uint8).reshape(height, width, 3)
+    return np.asarray(cv2.resize(colours, (SIDE, SIDE)), np.uint8)

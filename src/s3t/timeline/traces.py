@@ -20,7 +20,7 @@ from collections.abc import Sequence
 
 from s3t.timeline.questions.drawing import TimelineQuestion
 from s3t.timeline.questions.kind import Series, compared
-from s3t.timeline.states import State
+from s3t.tracking.states import State
 
 OPENING = "Timeline:"
 LINES_BESIDE_ROWS = 6

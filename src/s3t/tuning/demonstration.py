@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from s3t import log
-from s3t.analysis.tracking import track
 from s3t.backbones.hardware import choose_device, cpu_has_bf16
 from s3t.backbones.loading import fetch
 from s3t.errors import NothingToTeach, choose
@@ -16,6 +15,7 @@ from s3t.settings import DEMO_MODEL, Model, ModelSettings, model_settings
 from s3t.stategen.pool import FIRST_TEST_SEED, STATES, generate
 from s3t.storage.files import StrPath
 from s3t.storage.folders import lock_folder
+from s3t.tracking.run import track
 from s3t.training.run import train
 from s3t.tuning.run import tune
 from s3t.tuning.verdict import Verdict

@@ -18,14 +18,13 @@ from s3t.settings import ModelSettings
 from s3t.storage.files import Json
 from s3t.storage.formats import WindowReading
 from s3t.storage.journals import append_line, write_lines
-from s3t.timeline.examples import examples_by_clip
 from s3t.timeline.questions import KINDS
 from s3t.timeline.questions.drawing import TimelineQuestion, draw_question
 from s3t.timeline.questions.kind import Series
 from s3t.timeline.questions.phrases import Phrases, phrases_of
-from s3t.timeline.reader import BaseReader
-from s3t.timeline.states import State
-from s3t.timeline.teacher import Labels, label_clips, read_clip, sample_interval
+from s3t.timeline.teacher import Labels, examples_by_clip, label_clips, read_clip, sample_interval
+from s3t.tracking.reader import BaseReader
+from s3t.tracking.states import State
 from s3t.tuning.split import Split, Splits
 from s3t.video import Clip
 

@@ -16,7 +16,7 @@ from s3t.schema import merge
 from s3t.settings import ModelSettings
 from s3t.storage.files import Json, StrPath
 from s3t.tables.roles import Columns
-from s3t.timeline.states import State, read_states, states_digest
+from s3t.tracking.states import State, read_states, states_digest
 from s3t.training.preflight import check_lengths
 from s3t.training.starting import earlier_adapter
 from s3t.tuning.candidates import PlannedSoup, RecipeRun, plan_runs, plan_soups

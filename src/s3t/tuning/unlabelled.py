@@ -7,10 +7,9 @@ from s3t.benchmarks import Question
 from s3t.errors import S3TError
 from s3t.evaluation.bootstrap import MIN_CLUSTERS
 from s3t.storage.hashes import digest
-from s3t.timeline.examples import examples_by_clip
 from s3t.timeline.questions import KINDS
-from s3t.timeline.states import State
-from s3t.timeline.teacher import span_of
+from s3t.timeline.teacher import examples_by_clip, span_of
+from s3t.tracking.states import State
 from s3t.tuning.split import Split, Splits, TooFewVideos, make_splits
 from s3t.video import Clip, uniform_grid
 from s3t.video.copies import find_copies

@@ -32,12 +32,11 @@ from s3t.method.timeline.whitening import DIRECTIONS, whiten_new_factors, whiten
 from s3t.method.turn import Turn
 from s3t.progress import track
 from s3t.storage.files import Json
-from s3t.timeline.examples import examples_by_clip
 from s3t.timeline.questions.phrases import phrases_of
-from s3t.timeline.reader import BaseReader
-from s3t.timeline.states import State, read_states, states_digest
-from s3t.timeline.teacher import Examples, label_clips, read_clip, sample_interval
+from s3t.timeline.teacher import Examples, examples_by_clip, label_clips, read_clip, sample_interval
 from s3t.timeline.traces import write_conclusion, write_head, write_summary, write_trace
+from s3t.tracking.reader import BaseReader
+from s3t.tracking.states import State, read_states, states_digest
 from s3t.video import Clip, View, uniform_view
 
 OPENING_TOKENS = 4  # of a reply to another question. They hold a closed question's answer, as in "Answer: B".

@@ -15,7 +15,7 @@ from s3t.timeline.questions import KINDS
 from s3t.timeline.questions.drawing import draw_question
 from s3t.timeline.questions.kind import Result, Series
 from s3t.timeline.questions.phrases import Phrases
-from s3t.timeline.states import State, make_state
+from s3t.tracking.states import State, make_state
 
 NUMBER_SHARE = 0.3  # of the closed questions
 OPEN_ENDED = [

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 from random import Random
 
-from s3t.timeline.states import State
 from s3t.timeline.teacher import Labels, Sample
+from s3t.tracking.states import State
 from s3t.video import Clip, View, uniform_grid
 from s3t.video.edits import spliced
 

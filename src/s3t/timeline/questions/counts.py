@@ -4,7 +4,7 @@ from itertools import pairwise
 
 from s3t.timeline.questions.kind import QuestionKind, Result, Series
 from s3t.timeline.questions.values import list_seen
-from s3t.timeline.states import Kind
+from s3t.tracking.states import Kind
 
 
 def total_step(series: Series, direction: int) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import groupby
 
-from s3t.timeline.states import Kind
+from s3t.tracking.states import Kind
 
 ANY_STATE = (Kind.OPTIONS, Kind.COUNT, Kind.YES_OR_NO)
 MANY_VALUES = (Kind.OPTIONS, Kind.COUNT)

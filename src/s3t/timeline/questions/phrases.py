@@ -24,7 +24,7 @@ from functools import cached_property
 from random import Random
 from string import Formatter
 
-from s3t.timeline.states import Kind, State
+from s3t.tracking.states import Kind, State
 
 Slots = dict[str, list[str]]
 

@@ -1,0 +1,150 @@
+"""Checking what `s3t track` is given, before any model loads."""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from s3t.errors import S3TError, listing
+from s3t.schema import Schema
+from s3t.storage.files import StrPath
+from s3t.storage.hashes import digest
+from s3t.tables.times import seconds
+from s3t.tracking.sampling import Samples, choose_samples
+from s3t.tracking.states import State, make_state, make_states, read_states
+from s3t.video import Clip, PoolSettings, UnusableClip
+from s3t.video.clip import READER_VERSION
+from s3t.video.edits import Crop
+from s3t.video.pool import scan
+
+States = StrPath | Sequence[Mapping[str, Any] | str]
+"""A states file, or what it would hold."""
+Examples = Mapping[float | str, object] | Sequence[str]
+"""Values by their times, or as `TIME=VALUE`."""
+
+
+def _crop_box(written: Any) -> Any:
+    parts = [str(part).strip() for part in (written.split(",") if isinstance(written, str) else written)]
+    if len(parts) != 4 or not all(part.isascii() and part.isdigit() for part in parts):
+        raise ValueError(f"it takes X,Y,W,H in whole pixels from the top left, as in 100,50,320,240, not {written!r}")
+    if min(int(part) for part in parts[2:]) < 2:
+        raise ValueError("its width and height must be at least 2 pixels")
+    return parts
+
+
+class TrackSettings(Schema):
+    """Which samples `track` reads, and how it smooths them. Times are in seconds, or [H:]MM:SS."""
+
+    every: Annotated[float, BeforeValidator(seconds), Field(ge=0.001)] | None = None
+    start: Annotated[float, BeforeValidator(seconds)] = 0
+    end: Annotated[float, BeforeValidator(seconds)] | None = None
+    crop: Annotated[tuple[int, int, int, int], BeforeValidator(_crop_box)] | None = None
+    smoothing: float = Field(default=1, ge=0, le=1000)
+    read_all: bool = False
+    fps: float | None = Field(default=None, gt=0, le=10_000)
+
+    @model_validator(mode="after")
+    def _check_span(self) -> "TrackSettings":
+        if self.start >= self.stop:
+            raise ValueError(f"The start ({self.start:g}) must come before the end ({self.stop:g})")
+        return self
+
+    @property
+    def stop(self) -> float:
+        """`end`, or infinity."""
+        return math.inf if self.end is None else self.end
+
+
+def choose_states(
+    question: str | None, options: Sequence[str] | str | None, examples: Examples, states: States | None
+) -> list[State]:
+    """The one state of `question`, or those of `states`."""
+    if (question is None) == (states is None):
+        raise S3TError(
+            'Say what to track, with either --state "Is the door open?" or --states FILE. A --model reads it, or you'
+            " answer for a few frames in `s3t review`."
+        )
+    if states is None:
+        return [make_state({"question": question, "options": options, "examples": examples})]
+    if options or examples:
+        raise S3TError("With --states, each state's options and examples go in that file.")
+    if isinstance(states, str | os.PathLike):
+        return read_states(Path(states))
+    return make_states(states, "states")
+
+
+def open_videos(sources: Sequence[StrPath], settings: TrackSettings) -> tuple[list[Clip], dict[str, str]]:
+    """The clips of some videos, folders and list files, each with its own name; and why the others are unusable."""
+    clips: dict[tuple[Path, str], Clip] = {}
+    failed: dict[str, str] = {}
+    for source in map(Path, sources):
+        try:
+            pool = scan(source, PoolSettings(fps=settings.fps))
+        except S3TError as error:
+            failed[str(source)] = str(error)
+            continue
+        failed |= {str(source / name if source.is_dir() else name): cause for name, cause in pool.unusable}
+        for clip in pool.clips:
+            if clip.name == ".":  # the source itself is a folder of frames
+                clip.name = source.resolve().name
+            clips.setdefault((clip.path.resolve(), str(clip.whereabouts())), clip)
+
+    name_counts = Counter(clip.name for clip in clips.values())
+    for clip in clips.values():
+        if name_counts[clip.name] > 1:
+            clip.name = clip.path.as_posix() + clip.name.rpartition(clip.path.name)[2]  # with its window, if any
+    return list(clips.values()), failed
+
+
+@dataclass(frozen=True)
+class Video:
+    """One video to track, or one window of it that a list file names."""
+
+    name: str
+    recording: Clip
+    window: tuple[float, float] | None
+    shown: Clip
+    """The whole recording, in its crop."""
+    samples: Samples
+
+    @property
+    def folder_name(self) -> str:
+        """Its folder under `frames/`."""
+        return digest(self.shown.digest, READER_VERSION)[:16]
+
+
+def plan_videos(clips: Sequence[Clip], settings: TrackSettings, failed: dict[str, str]) -> list[Video]:
+    """Each clip with its crop and its samples. One that has neither is added to `failed`."""
+    videos = []
+    for clip in clips:
+        try:
+            videos.append(_plan(clip, settings))
+        except UnusableClip as error:
+            failed[clip.name] = error.cause
+    return videos
+
+
+def _plan(clip: Clip, settings: TrackSettings) -> Video:
+    recording = clip.recording
+    window = None
+    start, end = settings.start, settings.stop
+    if clip is not recording:
+        where = clip.whereabouts()
+        window = where["start"], where["end"]
+        start, end = max(start, where["start"]), min(end, where["end"])
+        if start >= end:
+            raise UnusableClip(clip.path, "its window lies outside --start and --end, which are the recording's times.")
+    shown = Crop(recording, *settings.crop) if settings.crop else recording
+    return Video(clip.name, recording, window, shown, choose_samples(recording, settings.every, start, end))
+
+
+def check_any_usable(usable: Sequence[object], failed: Mapping[str, str]) -> None:
+    """Raise if nothing is left to work on, with the cause for each video."""
+    if not usable:
+        causes = [f"{name}: {cause}" for name, cause in failed.items()]
+        raise S3TError(f"No video can be used.{listing(causes)}" if causes else "Name at least one video.")

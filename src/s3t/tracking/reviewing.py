@@ -1,0 +1,147 @@
+"""A review in progress: the user's answers go to disk at once, and the timeline is fitted again after each."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import asdict
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+from s3t import log
+from s3t.errors import S3TError
+from s3t.storage.files import Json
+from s3t.storage.folders import kind_of, lock_folder
+from s3t.storage.text import read_json
+from s3t.tracking.building import Tracked, build_timeline, opinion_of
+from s3t.tracking.folder import KIND, Folder
+from s3t.tracking.journals import Action, AnswerJournal
+from s3t.tracking.pictures import as_jpeg
+from s3t.tracking.report import colours_of
+from s3t.video import Clip, UnusableClip, open_clip
+from s3t.video.edits import Crop
+
+SHOWN_SIDE = 1280
+OPEN_TIMELINES = 2  # whose features stay in memory
+
+
+class OpenTimeline:
+    """One timeline with all that no answer changes, so that fitting it again is quick."""
+
+    def __init__(self, folder: Folder, timeline_id: str) -> None:
+        self.evidence = folder.evidence(timeline_id)
+        self.pictures = folder.pictures(self.evidence.pictures)
+        self.footage = folder.footage(self.evidence.pictures, self.evidence.samples)
+        self.opinion = opinion_of(self.evidence, self.footage)
+
+    def fit(self, standing: dict[int, Json]) -> Tracked:
+        return build_timeline(self.evidence, self.footage, self.opinion, standing)
+
+    def jpeg(self, frame: int, *, is_large: bool) -> bytes:
+        """A sample's picture. A large one comes from the video, if that is still where it was."""
+        if is_large and self._clip:
+            with suppress(UnusableClip):
+                return as_jpeg(self._clip.frames([frame], SHOWN_SIDE)[0])
+        (jpeg,) = self.pictures.jpegs([frame])
+        return jpeg
+
+    @cached_property
+    def _clip(self) -> Clip | None:
+        with suppress(UnusableClip):
+            clip = open_clip(self.evidence.path, self.evidence.fps)
+            if clip.digest == self.evidence.recording:
+                crop = self.evidence.settings["crop"]
+                return Crop(clip, *crop) if crop else clip
+        log.warning("%s has moved or changed, so its frames are shown small.", self.evidence.path)
+        return None
+
+
+class Review:
+    """It holds the folder's lock only while it writes, so `s3t track` can run beside it."""
+
+    def __init__(self, path: Path) -> None:
+        if kind_of(path) != KIND or not (path / "summary.json").exists():
+            raise S3TError(f"{path} has no timelines. Name the folder that `s3t track` wrote, after it has finished.")
+        self.folder = Folder(path)
+        self._answering = threading.Lock()
+        self._writer = ThreadPoolExecutor(1, "s3t-outputs")
+        self._unsaved: dict[str, tuple[OpenTimeline, Tracked, dict[int, Json]]] = {}
+        self._opened = lru_cache(OPEN_TIMELINES)(lambda timeline_id, _: OpenTimeline(self.folder, timeline_id))
+        with lock_folder(path, KIND):
+            self.folder.upgrade()
+            self.folder.write_outputs(AnswerJournal(path))  # a kill may have left them behind the answers
+
+    def close(self) -> None:
+        """Wait until the output files follow the last answer."""
+        self._writer.shutdown()
+
+    def timelines(self) -> list[Json]:
+        """Each timeline's id and names, and whether it is settled."""
+        listed = []
+        for entry in self.folder.index()["entries"]:
+            summary = read_json(self.folder.parts(entry["id"]) / "summary.json")
+            names = {key: entry[key] for key in ("id", "video", "state")}
+            listed.append(names | {"settled": summary["settled"], "has_evidence": entry["source"] is not None})
+        return listed
+
+    def open(self, timeline_id: str) -> OpenTimeline:
+        """It raises `LookupError` for an id that the folder doesn't have."""
+        path = self.folder.parts(timeline_id) / "evidence.json"
+        if not timeline_id.isalnum() or not path.is_file():
+            raise LookupError(timeline_id)
+        return self._opened(timeline_id, path.stat().st_mtime_ns)  # a later `track` may have replaced it
+
+    def view(self, timeline_id: str) -> Json:
+        """All that the page shows of a timeline."""
+        timeline = self.open(timeline_id)
+        standing = AnswerJournal(self.folder.path).standing(timeline.evidence.subject)
+        return _view(timeline.fit(standing), standing)
+
+    def act(self, timeline_id: str, action: Action, frame: int, value: str | None) -> Json:
+        """Save an answer, a skip or the taking back of one, and return the new view. The output files follow soon."""
+        timeline = self.open(timeline_id)
+        evidence = timeline.evidence
+        if frame not in timeline.footage.index_of:
+            raise S3TError(f"Frame {frame} is not one of this timeline's samples. Reload the page.")
+        if (value in evidence.state.values) != (action == "answer"):
+            raise S3TError(f"An answer takes one of the values {', '.join(evidence.state.values)}. Reload the page.")
+        with self._answering:
+            answers = AnswerJournal(self.folder.path)
+            answers.add(
+                evidence.subject, action, frame, evidence.samples.times[timeline.footage.index_of[frame]], value
+            )
+            standing = answers.standing(evidence.subject)
+            tracked = timeline.fit(standing)
+            self._unsaved[timeline_id] = timeline, tracked, standing
+        self._writer.submit(self._write_outputs)
+        return _view(tracked, standing)
+
+    def _write_outputs(self) -> None:
+        if not self._unsaved:  # an earlier call has written these answers too
+            return
+        try:
+            with lock_folder(self.folder.path, KIND, wait=True):
+                with self._answering:
+                    unsaved, self._unsaved = self._unsaved, {}
+                    answers = AnswerJournal(self.folder.path)
+                for timeline_id, (timeline, tracked, standing) in unsaved.items():
+                    with suppress(LookupError):
+                        if timeline is self.open(timeline_id):
+                            self.folder.save(tracked, standing, with_evidence=False)
+                self.folder.write_outputs(answers)
+        except (S3TError, OSError) as error:
+            log.warning("Your answers are saved, but the output files aren't up to date: %s", error)
+
+
+def _view(tracked: Tracked, standing: dict[int, Json]) -> Json:
+    timeline = tracked.timeline
+    samples = tracked.evidence.samples
+    return asdict(timeline) | {
+        "sentence": timeline.sentence,
+        "choices": tracked.evidence.state.values,
+        "colours": list(colours_of(tracked).items()),
+        "values": [{"value": value, **asdict(seen)} for value, seen in timeline.values.items()],
+        "times": samples.times[samples.inside],
+        "frames": samples.frames[samples.inside],
+        "examples": tracked.evidence.examples,
+        "done": [{key: line[key] for key in ("frame", "time", "value")} for line in standing.values()],
+    }

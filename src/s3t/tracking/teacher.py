@@ -1,0 +1,194 @@
+"""What the model's readings of a few frames say about every sample, and whether the model can be believed.
+
+A small model may say "no" to every frame, and yet less firmly to those with a person in them. Splitting its readings in
+two finds the person, but would also find events where there are none. So the split is only a guess, unless the
+readings fall into groups that lie clearly apart.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+from scipy.ndimage import median_filter
+from scipy.special import softmax
+
+from s3t.tracking.constants import (
+    CHANGE_COST,
+    CLEAR_GAP,
+    CLEAR_SEPARATION,
+    PLAUSIBLE,
+    READING_NOISE,
+    SURE_LEAD,
+    WIDE_GAP,
+)
+from s3t.tracking.footage import Footage
+from s3t.tracking.regression import Regression, log_likelihoods
+from s3t.tracking.similarity import Floats, Indices
+from s3t.tracking.smoothing import runs_of, smooth
+from s3t.tracking.states import Kind, State
+from s3t.tracking.visibility import Mask
+
+Readings = Mapping[int, list[float]]
+"""By frame, the model's probability of each value. What they leave of 1 is that of all other replies."""
+
+MOST_FITTED = 256  # readings. The fit's time grows with their cube, so any others only correct it.
+
+
+@dataclass(frozen=True)
+class Opinion:
+    """The teacher's view of every sample. It has one value more than the state, for a reply that is none of them."""
+
+    scores: Floats
+    """Samples × values: about 1 for a sample's value, and about 0 for the others."""
+    is_clear: bool
+    """Whether the model tells the values apart, or is sure of a single one."""
+    read: Indices
+    """The visible samples that the model has read, in order."""
+    labels: Indices
+    """The value of each of those readings."""
+    log_weights: Floats
+    """How well each kernel explains the readings, with its prior."""
+    regression: Regression
+
+
+def form_opinion(footage: Footage, state: State, readings: Readings, *, as_they_are: bool = False) -> Opinion:
+    """Fit the readings. With `as_they_are`, unclear ones keep their likeliest values, and aren't split in two."""
+    visible = footage.hidden_reasons(state) == ""
+    frames = sorted(frame for frame in readings if visible[footage.index_of[frame]])
+    read = np.array([footage.index_of[frame] for frame in frames], np.intp)
+    log_odds = _log_probabilities(np.reshape([readings[frame] for frame in frames], (-1, len(state.values))))
+
+    labels, is_clear = _label(log_odds, ~footage.is_passing[read], state)
+    if not is_clear and len(set(labels.tolist())) == 1 and labels[0] < len(state.values):
+        is_clear = footage.is_still(visible)  # then there is no change that the model could have missed
+    if not is_clear:
+        labels = log_odds[:, :-1].argmax(axis=1)
+
+    scores: Floats
+    if len(state.values) == 2 and len(read) and not is_clear and not as_they_are and not _rules_out_one(log_odds):
+        leads, log_weights, regression = _regress(footage, read, log_odds[:, :1] - log_odds[:, 1:2])
+        low, high = _two_means(leads[visible, 0])
+        # Without a gap there is no telling where to cut, and the mean finds the most changes.
+        threshold = (low + high) / 2 if high - low >= CLEAR_GAP else leads[visible, 0].mean()
+        first = 0.5 + (leads[:, 0] - threshold) / max(high - low, 1e-6)
+        scores = np.stack([first, 1 - first, np.zeros_like(first)], axis=1)
+    else:
+        targets = np.eye(len(state.values) + 1)[labels]
+        scores, log_weights, regression = _regress(footage, read, targets)
+        if len(read) and (is_clear or as_they_are):
+            scores += _lasting_residuals(footage, read, targets - scores[read])
+    return Opinion(scores, is_clear, read, labels, log_weights, regression)
+
+
+def occluded(footage: Footage, state: State, scores: Floats, visible: Mask) -> Mask:
+    """The samples whose value is only that of something passing in front of the subject.
+
+    Those are the runs in which something passes throughout, unless more of the subject is seen in them than around
+    them. Then what passes is the subject, as a car is.
+    """
+    hidden = np.zeros(len(footage), bool)
+    if not state.is_about_presence:
+        return hidden
+    amounts = [*state.amounts, 0]
+    runs = runs_of(smooth(scores, visible, CHANGE_COST))
+    at_rest = [run for run in runs if not footage.is_passing[run.samples].all()]
+    starts = [run.start for run in at_rest]
+    for run in runs:
+        if footage.is_passing[run.samples].all():
+            following = int(np.searchsorted(starts, run.start))
+            around = [amounts[each.value] for each in at_rest[max(0, following - 1) : following + 1]]
+            hidden[run.samples] = amounts[run.value] < max(around, default=0)
+    return hidden
+
+
+def is_unlisted(reading: list[float]) -> bool:
+    """Whether the model would rather say something that is none of the values."""
+    return bool(_log_probabilities(np.array([reading])).argmax() == len(reading))
+
+
+def _log_probabilities(probabilities: Floats) -> Floats:
+    """Readings × values, with a last column for other replies. Those are several, so they count for half."""
+    others = (1 - probabilities.sum(axis=1, keepdims=True)) / 2
+    return np.asarray(np.log(np.concatenate([probabilities, others], axis=1).clip(1e-30)))
+
+
+def _label(log_odds: Floats, at_rest: Mask, state: State) -> tuple[Indices, bool]:
+    """Each reading's value, and whether those are clear."""
+    likeliest = log_odds.argmax(axis=1)
+    is_listed = likeliest < len(state.values)
+    # What passes may be the subject, which makes one group. Or it may be in its way, which blurs both.
+    for judged in (np.ones_like(at_rest), at_rest):
+        labellings = [likeliest]
+        if len(state.values) == 2 and (judged & is_listed).any():
+            leads = log_odds[:, 0] - log_odds[:, 1]
+            threshold = sum(_two_means(leads[judged & is_listed])) / 2
+            labellings.insert(0, np.where(is_listed, leads < threshold, likeliest))
+        for labels in labellings:
+            if _tells_apart(log_odds[judged], labels[judged]):
+                return labels, True
+    return likeliest, _is_sure_of_one(log_odds[at_rest], state)
+
+
+def _tells_apart(log_odds: Floats, labels: Indices) -> bool:
+    """Whether two or more values recur, and the readings of any two lie clearly apart."""
+    values, counts = np.unique(labels, return_counts=True)
+    pairs = list(combinations(values[counts > 1].tolist(), 2))
+    least_lead = np.log(PLAUSIBLE / (1 - PLAUSIBLE))
+    for one, other in pairs:
+        leads = log_odds[:, one] - log_odds[:, other]
+        high, low = leads[labels == one], leads[labels == other]
+        gap = high.mean() - low.mean()
+        is_plausible = high.mean() >= least_lead and -low.mean() >= least_lead
+        separation = CLEAR_SEPARATION * (2 / 3 if gap >= WIDE_GAP else 1)
+        if not is_plausible or gap < max(CLEAR_GAP, separation * (high.std() + low.std())):
+            return False
+    return bool(pairs)
+
+
+def _is_sure_of_one(log_odds: Floats, state: State) -> bool:
+    """Whether all readings agree, usually by a wide lead. A model that can't see a state says "no" firmly too."""
+    values = set(log_odds.argmax(axis=1).tolist())
+    if len(values) != 1 or values == {len(state.values)}:
+        return False
+    ranked = np.sort(log_odds, axis=1)
+    return bool(np.median(ranked[:, -1] - ranked[:, -2]) >= SURE_LEAD * (2 if state.kind is Kind.YES_OR_NO else 1))
+
+
+def _rules_out_one(log_odds: Floats) -> bool:
+    """Whether the model reacts to something, but only by growing sure of the value that it prefers anyway."""
+    low, high = _two_means(log_odds[:, 0] - log_odds[:, 1])
+    nearer, further = sorted([abs(low), abs(high)])
+    return low * high > 0 and further > SURE_LEAD and further - nearer > CLEAR_GAP
+
+
+def _two_means(numbers: Floats) -> tuple[float, float]:
+    """The means of the lower and the upper group, at the cut that explains the most variance (Otsu's method)."""
+    if len(numbers) == 1:
+        return float(numbers[0]), float(numbers[0])
+    sums = np.cumsum(np.sort(numbers))
+    sizes = np.arange(1, len(numbers))
+    lows = sums[:-1] / sizes
+    highs = (sums[-1] - sums[:-1]) / sizes[::-1]
+    cut = (sizes * sizes[::-1] * (highs - lows) ** 2).argmax()
+    return float(lows[cut]), float(highs[cut])
+
+
+def _regress(footage: Footage, read: Indices, targets: Floats) -> tuple[Floats, Floats, Regression]:
+    """The fit at every sample, the kernels' log-weights, and the regression behind them."""
+    fitted = np.linspace(0, len(read) - 1, min(len(read), MOST_FITTED)).round().astype(np.intp)
+    mean = targets[fitted].sum(axis=0) / max(len(fitted), 1)
+    centred = targets[fitted] - mean
+    log_weights = footage.similarity.log_priors
+    if np.abs(centred).sum() > 1e-6:
+        log_weights = log_weights + log_likelihoods(footage.similarity.each(read[fitted]), centred, READING_NOISE)
+    kernel = partial(footage.similarity.mixed, softmax(log_weights))
+    regression = Regression(kernel, np.ones(len(footage)), read[fitted], centred, READING_NOISE)
+    return mean + regression.means, log_weights, regression
+
+
+def _lasting_residuals(footage: Footage, read: Indices, residuals: Floats) -> Floats:
+    """What the features fail to explain in two readings running, interpolated over time. A lone miss is noise."""
+    lasting = median_filter(residuals, size=(3, 1), mode="constant")
+    return np.stack([np.interp(footage.times, footage.times[read], column) for column in lasting.T], axis=1)

@@ -1,0 +1,105 @@
+"""What the pixels alone say about a recording: which samples don't show the scene, and what moves in it."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from s3t.tracking.constants import CHANGED_LEVELS, NOISE_LEVELS, PASSING_SHARE
+from s3t.tracking.features import OVERLAY_ROWS, SIDE, Features
+from s3t.video import Frames
+
+Mask = NDArray[np.bool_]
+Reasons = NDArray[np.object_]
+"""For each sample, why it has no value, or an empty text if it has one."""
+Colours = NDArray[np.float32]
+"""... × rows × columns × 3, from 0 to 255."""
+
+
+def hidden_reasons(features: Features, *, needs_colour: bool) -> Reasons:
+    """`dark`, `blocked` or `colourless` for each sample that can't show the state.
+
+    Samples are set beside the recording at its best, and not at its most usual, so an outage may last any time.
+    """
+    colours = features["colours"].astype(np.float32)
+    reasons = np.full(len(features), "", object)
+    if needs_colour:
+        chroma = np.ptp(colours, axis=-1)  # samples × rows × columns
+        scene_has_colour = np.median(chroma, axis=(1, 2)).max() > NOISE_LEVELS
+        reasons[scene_has_colour & (chroma.max(axis=(1, 2)) <= NOISE_LEVELS / 2)] = "colourless"
+    reasons[_is_blocked(colours, ~is_passing(features))] = "blocked"
+    reasons[features["brightest"] < CHANGED_LEVELS + NOISE_LEVELS] = "dark"
+    return reasons
+
+
+def _is_blocked(colours: Colours, at_rest: Mask) -> Mask:
+    """A picture that is mostly one flat colour, and has neither the scene's colours nor its pattern.
+
+    A card that says "No signal" is one. An empty road isn't quite flat, and an empty table keeps the scene's colours.
+    """
+    detail = _detail(colours)
+    is_rich = at_rest & (detail >= np.quantile(detail[at_rest], 0.99) / 2)
+    scene = np.median(colours[is_rich], axis=0)
+    blocked = detail < _detail(scene) / 2
+    for index in np.flatnonzero(blocked):
+        picture = colours[index]
+        blocked[index] = (
+            np.median(_differences(picture, np.median(picture, axis=(0, 1)))) <= NOISE_LEVELS / 4
+            and np.median(_differences(_relit(picture, scene), scene)) > NOISE_LEVELS
+            and _correlation(picture, scene) < 1 / 2
+        )
+    return blocked
+
+
+def without_answered_views(reasons: Reasons, features: Features, answered: Iterable[int]) -> Reasons:
+    """A dark or plain view that the user has given a value is one, and so are the samples that look like it."""
+    reasons = reasons.copy()
+    for index in answered:
+        if reasons[index]:
+            hidden = np.flatnonzero(reasons == reasons[index])
+            differences = _differences(features["colours"][hidden], features["colours"][index])
+            reasons[hidden[np.median(differences, axis=(1, 2)) <= CHANGED_LEVELS]] = ""
+    return reasons
+
+
+def is_passing(features: Features) -> Mask:
+    """Whether something large is on its way through each sample, which then differs from both of its neighbours."""
+    colours = features["colours"]
+    changed = (_differences(colours[1:], colours[:-1]) > CHANGED_LEVELS).mean(axis=(1, 2))
+    motion = np.minimum(np.append(changed, 0), np.append(0, changed))
+    # Where much is always moving, as when the camera is, nothing stands out.
+    return np.asarray(motion > PASSING_SHARE + 2 * np.median(motion))
+
+
+def is_still(thumbnails: Iterable[Frames]) -> bool:
+    """Whether nothing changes but the light and a burnt-in clock, whose thin strokes are faint in a thumbnail."""
+    tolerance = np.full((SIDE, 1), 3 * CHANGED_LEVELS)
+    tolerance[OVERLAY_ROWS:-OVERLAY_ROWS] = CHANGED_LEVELS
+    pictures = (thumbnail.astype(np.float32) for thumbnail in thumbnails)
+    first = next(pictures, None)
+    return first is None or all((_differences(_relit(each, first), first) <= tolerance).all() for each in pictures)
+
+
+def _relit(picture: Colours, like: Colours) -> Colours:
+    """`picture` in the light of another. A light that doubles or halves has been switched, which is a change."""
+    ratio = np.median((like.sum(axis=-1) + 1) / (picture.sum(axis=-1) + 1))
+    return np.asarray(np.minimum(picture * np.clip(ratio, 0.6, 1 / 0.6), 255), np.float32)
+
+
+def _differences(one: Colours | Frames, other: Colours | Frames) -> NDArray[np.number]:
+    """How many levels each pixel differs by, in the channel that differs most."""
+    red, green, blue = np.moveaxis(np.maximum(one, other) - np.minimum(one, other), -1, 0)
+    return np.asarray(np.maximum(np.maximum(red, green), blue))
+
+
+def _detail(colours: Colours) -> NDArray[np.floating]:
+    """The mean contrast between neighbouring pixels, which a change of light leaves as it is."""
+    brightness = np.log(colours.mean(axis=-1) + CHANGED_LEVELS)
+    down, across = (np.abs(np.diff(brightness, axis=axis)).mean(axis=(-2, -1)) for axis in (-2, -1))
+    return np.asarray(down + across)
+
+
+def _correlation(picture: Colours, other: Colours) -> float:
+    """The correlation of two pictures' brightness. It is 0 if one is flat."""
+    patterns: Sequence[Colours] = [each.mean(axis=-1).ravel() - each.mean() for each in (picture, other)]
+    return float(patterns[0] @ patterns[1] / max(float(np.linalg.norm(patterns, axis=1).prod()), 1))
