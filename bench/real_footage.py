@@ -71,7 +71,7 @@ def real(options):
         asked = max(1, honest[name][-1].answers)  # so that the mistake is made wherever the user is asked at all
         mistaken[name] = reviewed(video, truth, out, options.model, mistake=Random(name).randrange(asked))
         alone[name] = reviewed(video, truth, out, None)
-        unchanging += s3t.track(video, out, model=options.model, state=truth["null_state"]).timelines
+        unchanging += s3t.track(video, out, model=options.model, state=truth["null_state"], options="yes,no").timelines
 
     def scores(name, timelines):
         return [f1(truths[name]["segments"], timelines[answers].guessed_changes) for answers in (0, 4, 8, 12)]

@@ -16,7 +16,7 @@ from scipy.stats import binomtest
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 import s3t
-from bench import real_footage, scenes
+from bench import cameras, real_footage, scenes
 from bench.timing import in_new_process, peak_memory
 from s3t.backbones.hardware import choose_device, choose_dtype
 from s3t.cli.common import say_table
@@ -176,7 +176,10 @@ def length(options):
 
 
 def main():
-    measures = {each.__name__: each for each in (real_footage.real, accuracy, speed, hour, beside, length)}
+    measures = {
+        each.__name__: each
+        for each in (real_footage.real, accuracy, speed, hour, beside, length, cameras.pklot, cameras.growth)
+    }
     parser = argparse.ArgumentParser(prog="python -m bench.track", description=__doc__)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("--model", default=DEMO_MODEL)
@@ -188,7 +191,11 @@ def main():
     parser.add_argument("--footage", nargs=2, metavar=("VIDEO", "QUESTION"), help="speed, hour and beside")
     parser.add_argument("--checkout", type=Path, help="beside: the other one")
     parser.add_argument("--truth", type=Path, default=real_footage.TEST_SET, help="real: the recordings' timelines")
-    parser.add_argument("--recordings", type=Path, help="real: the folder that has them, by their names there")
+    parser.add_argument("--recordings", type=Path, help="real and pklot: the folder that has them")
+    parser.add_argument(
+        "--first-space", type=int, default=0, help="pklot: every fourth from this one. 1 is for tuning."
+    )
+    parser.add_argument("--files", type=int, nargs="+", default=[100, 1000], help="growth: of ten seconds")
     parser.add_argument("--minutes", type=int, nargs="+", default=[48, 480], help="length: of footage")
     options = parser.parse_args()
     s3t.progress.show_with_messages()

@@ -69,7 +69,7 @@ def test_smoothing_finds_the_best_sequence(seed):
 
 
 @pytest.mark.parametrize("pattern", ["a" * 40 + "b" * 40 + "a" * 40, "a" * 3000 + "b" * 5 + "a" * 3000], ids=len)
-@pytest.mark.parametrize(("no", "yes"), [(-3, 3), (-1.2, -0.1), (0.1, 2.4)])
+@pytest.mark.parametrize(("no", "yes"), [(-3, 3), (-1.9, -0.1), (0.1, 2.4)])
 def test_clear_groups_settle_a_timeline_despite_a_lean_and_however_rare_one_is(pattern, no, yes):
     labelling, runs = tracked(pattern, {"a": no, "b": yes})
     assert runs == ["n", "y", "n"] and labelling.is_settled and labelling.review == []

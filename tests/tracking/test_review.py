@@ -215,3 +215,45 @@ def test_another_page_in_the_same_browser_gets_nothing(page, out, path):
         page.goto(f"http://127.0.0.1:{other.server_port}/")
         assert page.evaluate(tries, address + path[1:]) == ["rejected", "rejected"]
     assert not (out / "answers.jsonl").exists()
+
+
+@pytest.mark.browser
+def test_dragging_a_box_gives_its_place_in_the_whole_frame(page, video, tmp_path):
+    def drag_over_the_middle():
+        stage = page.locator("#stage").bounding_box()
+        middle = stage["x"] + stage["width"] / 2, stage["y"] + stage["height"] / 2
+        page.mouse.move(*middle)
+        page.mouse.down()
+        page.mouse.move(middle[0] - stage["height"] / 4, middle[1] + stage["height"] / 4)
+        page.mouse.up()
+
+    s3t.track(video, tmp_path / "out", crop="8,4,32,32", **LAMP)
+    with serving(tmp_path / "out") as address:
+        page.goto(address)
+        expect(page.locator("#whole")).to_be_visible()
+        drag_over_the_middle()
+        expect(page.locator("#coordinates")).to_have_text("16,20,8,8")
+        page.check("#whole")
+        page.wait_for_function("() => document.getElementById('frame').naturalWidth == 64")
+        drag_over_the_middle()
+        expect(page.locator("#coordinates")).to_have_text("16,32,16,16")
+
+
+@pytest.mark.browser
+def test_a_browser_reads_the_subtitles_as_text(page, video, tmp_path):
+    state = {
+        "name": "<b>a & b --> c\n\nd",
+        "question": "Which?",
+        "options": "red,blue",
+        "examples": {1: "red", 5: "blue"},
+    }
+    s3t.track(video, tmp_path / "out", states=[state])
+    cues = """async (text) => {
+        const track = Object.assign(document.createElement("track"), { src: URL.createObjectURL(new Blob([text])) });
+        document.body.appendChild(document.createElement("video")).append(track);
+        track.track.mode = "hidden";
+        await new Promise((resolve) => (track.onload = track.onerror = resolve));
+        return [...track.track.cues].map((cue) => [cue.startTime, cue.getCueAsHTML().textContent]);
+    }"""
+    found = page.evaluate(cues, (tmp_path / "out/subtitles/lamp.vtt").read_text())
+    assert found == [[start, f"<b>a & b --> c d: {value}"] for start, value in ((0, "red"), (4, "blue"), (7, "red"))]

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import tiny
 from conftest import DATA
-from films import FPS, film, lamp_frames
+from films import FPS, film, lamp_frames, read_the_lamp
 from PIL import Image
 from scenes import COLOURS, write_video
 from spies import count_calls
@@ -33,19 +33,7 @@ def video(tmp_path_factory):
 
 @pytest.fixture
 def seeing(monkeypatch):
-    """The values get the odds of the corner's red, blue and green. Returns the list of frames that are asked about."""
-    asked = []
-
-    def probabilities_many(self, choices):
-        answers = []
-        for choice in choices:
-            asked.append(choice.reading.view.indices[0])
-            odds = np.exp(choice.reading.view.frames()[0, 1, 1, [0, 2, 1]][: len(choice.options)] / 40)
-            answers.append(dict(zip(choice.options, 0.9 * odds / odds.sum(), strict=True)))
-        return answers
-
-    monkeypatch.setattr(Backbone, "probabilities_many", probabilities_many)
-    return asked
+    return read_the_lamp(monkeypatch)
 
 
 @pytest.fixture
@@ -333,6 +321,9 @@ def test_a_card_reads_in_batches_what_the_cpu_reads(model, track, video, tmp_pat
         (["--state", "Is it?", "--start", "9", "--end", "3"], "must come before"),
         (["--state", "Is it?", "--start", "99"], "past its end"),
         (["--state", "Is it?", "--crop", "0.1,0.1,0.5,0.5"], "whole pixels"),
+        (["--state", "Is it?", "--ignore", "70,0,10,10"], "lies outside"),
+        (["--state", "Is it?", "--endpoint", "localhost:1"], "whole address"),
+        (["--state", "Is it?", "--endpoint", "http://me:secret@127.0.0.1:1/v1"], "can't hold a secret"),
         (["--state", "Is it?", "--crop", "60,0,10,10"], "reaches outside"),
     ],
 )
@@ -344,8 +335,8 @@ def test_a_mistake_is_named_before_anything_is_loaded_or_written(cli, video, tmp
 def test_examples_go_to_their_video(track, video, tmp_path):
     states = [{"question": "Is it lit?", "examples": [{"video": "b.mp4", "time": "0:02", "value": "no"}]}]
     videos = [film(tmp_path / f"{name}.mp4", [(colour, 5)]) for name, colour in (("a", "red"), ("b", "blue"))]
-    assert [list(each.values) for each in track(videos, model=None, states=states).timelines] == [[], ["no"]]
+    assert [each.answers for each in track(videos, model=None, states=states).timelines] == [0, 1]
     with pytest.raises(s3t.S3TError, match=r"'b\.mp4' of an example is none of those given"):
-        track(video, states=states)
+        track(video, "other", states=states)
     with pytest.raises(s3t.S3TError, match="name their video"):
         track(videos, state="Is it?", examples=["1=no"])

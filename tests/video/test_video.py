@@ -1,8 +1,11 @@
 import json
+import re
 import shutil
 import tracemalloc
 from fractions import Fraction
 
+import av
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given
@@ -207,3 +210,19 @@ def test_grids_are_even_distinct_and_span_the_clip(total, count):
     assert (len(grid), grid[0], grid[-1]) == (min(total, count), 0, total - 1)
     assert gaps.min() >= 1
     assert gaps.max() - gaps.min() <= 2
+
+
+def test_seeking_decodes_as_playing_does_where_that_depends_on_the_encoders_version(tmp_path):
+    path = tmp_path / "old.mp4"
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264", rate=10, options={"g": "5", "crf": "30"})
+        stream.width, stream.height, stream.pix_fmt = 256, 256, "yuv444p"
+        scene = cv2.resize(np.random.default_rng(0).integers(0, 255, (12, 12, 3), np.uint8), (256, 256))
+        for shift in range(20):
+            picture = np.roll(scene, shift, axis=1)
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
+        container.mux(stream.encode())
+    path.write_bytes(re.sub(rb"x264 - core \d\d\d", b"x264 - core 148", path.read_bytes()))
+    with av.open(str(path)) as container:
+        played = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+    assert np.abs(open_clip(path).frames([18])[0].astype(int) - played[18]).mean() < 0.5

@@ -28,12 +28,16 @@ def track(
     start: Annotated[str, Option(metavar="T", help="Seconds, or [H:]MM:SS.")] = "0",
     end: Annotated[str | None, Option(metavar="T")] = None,
     crop: Annotated[str | None, Option(metavar="X,Y,W,H", help="Look only here. In pixels from the top left.")] = None,
+    ignore: Annotated[list[str] | None, Option(metavar="X,Y,W,H", help="Leave this out. May be repeated.")] = None,
+    join: Annotated[bool, Option("--join", help="Take each camera's files for one recording.")] = False,
     example: Annotated[
         list[str] | None, Option(metavar="TIME=VALUE", help="A frame whose value you know. May be repeated.")
     ] = None,
     smoothing: Annotated[float, Option(help="More takes more evidence for a change. 0 is none.")] = 1,
     read_all: Annotated[bool, Option("--read-all", help="Have the model read every sample.")] = False,
     adapter: common.AdapterOption = None,
+    endpoint: Annotated[str | None, Option(metavar="URL", help="Send frames to --model on this server.")] = None,
+    timeout: Annotated[float, Option(metavar="SECONDS", help="For each request to --endpoint.")] = 120,
     fps: common.Fps = None,
     assignments: common.Set = None,
     trust_remote_code: common.Trust = False,
@@ -42,7 +46,10 @@ def track(
 
     Exits with 2 if a video is unusable, after finishing the others.
     """
-    base = model_from(model, adapter, settings_from(assignments, trust_remote_code=trust_remote_code))
+    values = settings_from(assignments, trust_remote_code=trust_remote_code)
+    if endpoint and values:
+        raise S3TError(f"'{next(iter(values))}' is a setting of a local model. With --endpoint, the server sets those.")
+    base = model if endpoint else model_from(model, adapter, values)
     early.check_what_to_track(state, states)
     early.check_videos_to_track(videos)
     found = s3t.track(
@@ -61,6 +68,10 @@ def track(
         smoothing=smoothing,
         read_all=read_all,
         fps=fps,
+        join=join,
+        ignore=ignore or (),
+        endpoint=endpoint,
+        timeout=timeout,
     )
     for timeline in found.timelines:
         _say_timeline(timeline, out)
@@ -81,6 +92,7 @@ def review(
 
 def _say_timeline(timeline: "Timeline", out: Path) -> None:
     from s3t.tables.times import clock_time
+    from s3t.video.clocks import time_of_day
 
     sentence = timeline.sentence
     if not timeline.settled:
@@ -93,7 +105,9 @@ def _say_timeline(timeline: "Timeline", out: Path) -> None:
         else:
             value = f"unknown ({segment.reason})" if segment.reason else segment.value
         segments.append([clock_time(segment.start), clock_time(segment.end), value, segment.confidence or None])
-    say_table(["From", "To", "Value", "Confidence"], segments)
+        if timeline.began:
+            segments[-1].append(time_of_day(timeline.began, segment.start))
+    say_table(["From", "To", "Value", "Confidence", *(["Time of day"] if timeline.began else [])], segments)
     if len(timeline.segments) > PRINTED_SEGMENTS:
         say(f"... and {len(timeline.segments) - PRINTED_SEGMENTS} more in segments.csv")
     if timeline.values:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from s3t.errors import S3TError
 from s3t.storage.files import Json
 from s3t.tracking.examples import Examples as ExamplesByFrame
 from s3t.tracking.examples import assign_examples
@@ -24,6 +25,7 @@ from s3t.tracking.sampling import Samples, choose_samples
 from s3t.tracking.states import State
 from s3t.tracking.student import label_samples
 from s3t.tracking.teacher import form_opinion, is_unlisted
+from s3t.tracking.zones import WHOLE_FRAME
 from s3t.video import Clip, Frames
 
 STORED_SIZE = (16, 12)  # the width and height of the picture that is kept of each sample
@@ -64,6 +66,8 @@ def sample_interval(clip: Clip, frames: int) -> float:
 
 def examples_by_clip(states: Sequence[State], clips: Sequence[Clip]) -> Examples:
     """An example names a recording and a time in it. It is read with the first of `clips` from that recording."""
+    if zoned := [state.name for state in states if state.zone != WHOLE_FRAME]:
+        raise S3TError(f"Training shows whole frames, so '{zoned[0]}' can't have `crop` or `ignore`. Crop the footage.")
     found: dict[State, dict[str, ExamplesByFrame]] = {state: {} for state in states}
     for state in (state for state in states if state.examples):
         first_clips = {clip.recording.digest: clip.name for clip in reversed(clips)}

@@ -1,23 +1,24 @@
-"""From a timeline's evidence and the user's answers to its segments and notes."""
+"""From a timeline's evidence and the user's answers to its segments."""
 
+from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from itertools import combinations, islice, pairwise
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
 from s3t.storage.files import Json
-from s3t.tracking.evidence import Evidence
-from s3t.tracking.features import look_the_same
+from s3t.tracking.cameras import Answered, Carried, carry_over, familiar
+from s3t.tracking.evidence import Evidence, by_frame
 from s3t.tracking.footage import Footage
+from s3t.tracking.notes import notes_on
+from s3t.tracking.pictures import Key, Pictures
 from s3t.tracking.segments import Segment, Timeline, summarise
 from s3t.tracking.smoothing import runs_of
-from s3t.tracking.states import UNKNOWN, Kind
+from s3t.tracking.states import UNKNOWN
 from s3t.tracking.student import Labelling, label_samples
-from s3t.tracking.teacher import Opinion, form_opinion, is_unlisted
-
-NAMED_CONTRADICTIONS = 5
+from s3t.tracking.teacher import form_opinion
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Tracked:
     labelling: Labelling
     answers: dict[int, str]
     """By frame: the examples, and the answers from the review page."""
+    standing: dict[int, Json]
+    """By frame, what was done on the review page, with the oldest first."""
 
     def value_at(self, sample: int) -> str:
         return UNKNOWN if self.labelling.reasons[sample] else self.guess_at(sample)
@@ -37,46 +40,72 @@ class Tracked:
         return self.evidence.state.values[int(self.labelling.guesses[sample])]
 
 
-def opinion_of(evidence: Evidence, footage: Footage) -> Opinion:
-    """The teacher's opinion, which no answer changes."""
-    return form_opinion(footage, evidence.state, evidence.readings)
+class OpenTimeline:
+    """One timeline with all that no answer changes, so that fitting it again is quick."""
+
+    def __init__(self, evidence: Evidence, pictures: Pictures) -> None:
+        self.evidence = evidence
+        self.pictures = pictures
+        self.footage = Footage(evidence.samples, pictures.features(evidence.samples.frames), pictures.thumbnails)
+        self.opinion = form_opinion(self.footage, evidence.state, evidence.readings)
+        self._carried: tuple[Sequence[Answered], Carried | None] = [], None
+
+    def fit(self, done: Mapping[Key, Json], elsewhere: Sequence[Answered]) -> Tracked:
+        """`done` has what was done on the review page, and `elsewhere` the answered frames of other videos."""
+        evidence, footage = self.evidence, self.footage
+        standing = {frame: line for frame, line in by_frame(evidence.pieces, done).items() if frame in footage.index_of}
+        on_page = {frame: line["value"] for frame, line in standing.items() if line["value"] in evidence.state.values}
+        answers = evidence.examples | on_page
+        is_familiar = None
+        if carried := self._carry_over(elsewhere):
+            answered = np.array([footage.index_of[frame] for frame in answers], np.intp)
+            layouts = self.pictures.layouts(evidence.samples.frames)
+            is_familiar = familiar(footage, carried, answered, layouts, list(self.pictures.layouts(list(answers))))
+        labelling = label_samples(
+            footage,
+            evidence.state,
+            self.opinion,
+            answers,
+            is_confirmed=evidence.is_confirmed,
+            skipped=standing.keys() - answers.keys(),
+            smoothing=evidence.settings["smoothing"],
+            carried=carried,
+            is_familiar=is_familiar,
+        )
+        timeline = _timeline(evidence, footage, labelling, answers, standing, carried.count if carried else 0)
+        return Tracked(timeline, evidence, labelling, answers, standing)
+
+    def _carry_over(self, elsewhere: Sequence[Answered]) -> Carried | None:
+        if elsewhere != self._carried[0]:
+            visible = self.footage.hidden_reasons(self.evidence.state) == ""
+            layouts = self.pictures.layouts(self.evidence.samples.frames)
+            self._carried = elsewhere, carry_over(self.footage, visible, layouts, elsewhere)
+        return self._carried[1]
 
 
-def build_timeline(evidence: Evidence, footage: Footage, opinion: Opinion, standing: Mapping[int, Json]) -> Tracked:
-    """`standing` has what was done on the review page, by frame."""
-    state = evidence.state
-    usable = {frame: line for frame, line in standing.items() if frame in footage.index_of}
-    on_page = {frame: line["value"] for frame, line in usable.items() if line["value"] in state.values}
-    answers = evidence.examples | on_page
-    labelling = label_samples(
-        footage,
-        state,
-        opinion,
-        answers,
-        is_confirmed=evidence.is_confirmed,
-        skipped=usable.keys() - answers.keys(),
-        smoothing=evidence.settings["smoothing"],
-    )
-    segments = _segments(evidence, labelling)
+def _timeline(
+    evidence: Evidence,
+    footage: Footage,
+    labelling: Labelling,
+    answers: Mapping[int, str],
+    standing: Mapping[int, Json],
+    carried: int,
+) -> Timeline:
+    segments = _with_gaps(_segments(evidence, labelling), evidence.samples.gaps)
     masses = [sum(reading) for reading in evidence.readings.values()]
-    notes = [
-        *_about_the_model(evidence),
-        *_about_answers(evidence, usable),
-        *islice(_contradictions(footage, answers), NAMED_CONTRADICTIONS),
-        *_about_hidden_views(segments),
-    ]
-    timeline = summarise(
+    return summarise(
         evidence.video,
-        state,
+        evidence.state,
         segments,
         every=evidence.samples.every,
         mass=round(float(np.median(masses)), 3) if masses else None,
-        notes=notes,
+        notes=notes_on(evidence, footage, segments, answers, standing),
         settled=labelling.is_settled,
         review=[evidence.samples.times[sample] for sample in labelling.review],
         answers=len(answers),
+        carried_answers=carried,
+        began=evidence.clock.began if evidence.clock else None,
     )
-    return Tracked(timeline, evidence, labelling, answers)
 
 
 def _segments(evidence: Evidence, labelling: Labelling) -> list[Segment]:
@@ -100,48 +129,13 @@ def _segments(evidence: Evidence, labelling: Labelling) -> list[Segment]:
     return segments
 
 
-def _about_the_model(evidence: Evidence) -> Iterator[str]:
-    state = evidence.state
-    unlisted = sum(map(is_unlisted, evidence.readings.values()))
-    share = f"In {unlisted} of the {len(evidence.readings)} frames that it read"
-    if unlisted and state.kind is Kind.COUNT:
-        yield (
-            f"{share}, the model's reply is no count from {state.values[0]} to {state.values[-1]}. If there can be"
-            " more, raise max_count in a states file."
-        )
-    elif unlisted > len(evidence.readings) / 2:
-        yield (
-            f"The question suits this model badly. {share}, its reply is none of the values. Reword the question, or"
-            " use the words that `s3t ask` answers it with."
-        )
-    elif unlisted:
-        yield f"{share}, the model's reply is none of the values. If the state has others, add them to its options."
-
-
-def _about_answers(evidence: Evidence, standing: Mapping[int, Json]) -> Iterator[str]:
-    for frame, line in standing.items():
-        said = f"The answer at {line['time']:g} s on the review page, '{line['value']}',"
-        if line["value"] not in (None, *evidence.state.values):
-            yield f"{said} is not used, since the state no longer has that value."
-        elif line["value"] not in (None, evidence.examples.get(frame, line["value"])):
-            yield f"{said} contradicts the example '{evidence.examples[frame]}' of that frame, and replaces it."
-
-
-def _contradictions(footage: Footage, answers: Mapping[int, str]) -> Iterator[str]:
-    frames = sorted(answers)
-    thumbnails = dict(zip(frames, footage.thumbnails(frames), strict=True))
-    for pair in combinations(frames, 2):
-        if answers[pair[0]] != answers[pair[1]] and look_the_same(*(thumbnails[frame] for frame in pair)):
-            one, other = (f"{footage.times[footage.index_of[frame]]:g}={answers[frame]}" for frame in pair)
-            yield (
-                f"The examples {one} and {other} contradict each other, since their frames look the same. Both are"
-                " kept. Correct one, or use --crop if the difference is small."
-            )
-
-
-def _about_hidden_views(segments: list[Segment]) -> Iterator[str]:
-    for reason, view in (("dark", "darkness"), ("blocked", "a blocked view")):
-        if hidden := [segment for segment in segments if segment.reason == reason]:
-            longest = max(hidden, key=lambda segment: segment.end - segment.start)
-            time = round((longest.start + longest.end) / 2, 1)
-            yield f"If {view} shows one of the values, say so in `s3t review` or with --example {time:g}=VALUE."
+def _with_gaps(segments: Sequence[Segment], gaps: Sequence[tuple[float, float]]) -> list[Segment]:
+    """Cut the stretches in which nothing was recorded out of the segments, and make them unknown."""
+    edges = [edge for gap in gaps for edge in gap]
+    cut: list[Segment] = []
+    for segment in segments:
+        first, stop = bisect_right(edges, segment.start), bisect_left(edges, segment.end)
+        for passed, (start, end) in enumerate(pairwise([segment.start, *edges[first:stop], segment.end]), first):
+            part = replace(segment, start=start, end=end)
+            cut.append(replace(part, value=UNKNOWN, confidence=0.0, reason="gap") if passed % 2 else part)
+    return cut

@@ -18,7 +18,7 @@ CLEAR_GAP = 0.6
 CLEAR_SEPARATION = 3.0
 """That gap, over the sum of both groups' deviations. Splitting mere noise gives 1.3, and a steady drift 1.7."""
 WIDE_GAP = 1.5
-"""A gap this wide was a real change in every recording tried, so two thirds of that separation will do."""
+"""Where a gap this wide comes and goes again and again, two thirds of that separation will do."""
 PLAUSIBLE = 0.4
 """A group stands for a value only if the model gives it this probability. A small model leans a little toward "no"."""
 SURE_LEAD = 2.0

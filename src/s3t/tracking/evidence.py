@@ -1,13 +1,16 @@
 """What one timeline is made from. It is stored, so that `s3t review` needs neither the model nor the video."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
 from s3t.storage.files import Json
 from s3t.storage.hashes import digest
+from s3t.tracking.pictures import Key
 from s3t.tracking.sampling import Samples
 from s3t.tracking.states import State
+from s3t.video.joining import Clock, Piece
 
 
 class Evidence(BaseModel):
@@ -18,16 +21,21 @@ class Evidence(BaseModel):
     format_version: Literal[1] = 1
     video: str
     """Its name in the outputs."""
-    path: str
-    fps: float | None
     recording: str
     """The hash of the whole recording."""
     window: tuple[float, float] | None
     """The part of it that a list file names."""
+    pieces: list[Piece]
+    clock: Clock | None
+    """For a recording that was joined from many files."""
+    size: tuple[int, int]
+    """The width and height of its whole frame."""
     pictures: str
     """The folder under `frames/` that has its pictures."""
     state: State
     settings: dict[str, Any]
+    teacher: str | None
+    """A hash of the model and the question."""
     samples: Samples
     readings: dict[int, list[float]]
     is_confirmed: bool
@@ -37,14 +45,22 @@ class Evidence(BaseModel):
     @property
     def id(self) -> str:
         """Tracking the same state in the same video again gives the same one, and so replaces the timeline."""
-        return digest(self.recording, self.window, self.state.name, self.state.question, self.video)[:16]
-
-    @property
-    def subject(self) -> Json:
-        """What an answer must be about in order to count for this timeline."""
-        return subject_of(self.recording, self.state, self.settings["crop"])
+        return digest(self.recording, self.window, self.state.name, self.video)[:16]
 
 
-def subject_of(recording: str, state: State, crop: tuple[int, ...] | None) -> Json:
-    """The same question about another crop may be about another thing, such as the next parking bay."""
-    return {"recording": recording, "question": state.question, "crop": crop and list(crop)}
+def subject_of(state: State) -> Json:
+    """What an answer must be about in order to count. Another crop may show another thing, such as the next bay."""
+    return {"question": state.question, "crop": state.zone.crop and list(state.zone.crop)}
+
+
+def by_frame(pieces: Sequence[Piece], by_key: Mapping[Key, Any]) -> dict[int, Any]:
+    """Those of the items that belong to this recording, by their frames in it, and in the same order."""
+    by_digest: dict[str, list[Piece]] = {}
+    for piece in pieces:
+        by_digest.setdefault(piece.digest, []).append(piece)
+    return {
+        frame + piece.shift: item
+        for (file, frame), item in by_key.items()
+        for piece in by_digest.get(file, ())
+        if piece.frames[0] <= frame + piece.shift < piece.frames[1]
+    }

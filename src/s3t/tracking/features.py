@@ -34,6 +34,11 @@ def thumbnail_of(picture: Frames) -> Frames:
     return _resized(np.ascontiguousarray(picture), SIDE)
 
 
+def thumbnail_of_jpeg(jpeg: bytes) -> Frames:
+    picture = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)
+    return thumbnail_of(np.asarray(picture, np.uint8)[..., ::-1])
+
+
 def look_the_same(thumbnail: Frames, other: Frames) -> bool:
     """Whether two thumbnails differ by noise alone."""
     return bool(cv2.absdiff(thumbnail, other).max() <= NOISE_LEVELS)

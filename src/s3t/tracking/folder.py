@@ -1,33 +1,38 @@
-"""A folder of timelines. Each has a subfolder with its evidence and its share of the four output files.
+"""A folder of timelines. Each has a subfolder with its evidence and its share of the output files.
 
 timelines/index.json    the timelines in order, and the latest run's settings
 timelines/ID/           evidence.json, and the parts that `outputs.py` joins
-frames/VIDEO/           the pictures, and each model's readings
+frames/ZONE/            the pictures of a zone of one video or of all joined files, and each model's readings
 answers.jsonl           what was answered on the review page
 """
 
+import json
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
+from s3t import progress
 from s3t.errors import S3TError
 from s3t.storage.files import Json, remove, write_json, write_text
 from s3t.storage.formats import Stored
 from s3t.storage.hashes import digest
 from s3t.storage.text import read_json, read_text
-from s3t.tracking.building import Tracked, build_timeline, opinion_of
-from s3t.tracking.evidence import Evidence
-from s3t.tracking.footage import Footage
+from s3t.tracking.building import OpenTimeline, Tracked
+from s3t.tracking.cameras import Answered
+from s3t.tracking.evidence import Evidence, subject_of
 from s3t.tracking.journals import AnswerJournal
 from s3t.tracking.migration import split_version_1
 from s3t.tracking.outputs import join_parts, write_parts
-from s3t.tracking.pictures import Pictures
-from s3t.tracking.sampling import Samples
+from s3t.tracking.pictures import Pictures, key_of
+from s3t.tracking.segments import Timeline
+from s3t.video.joining import Piece
 
 KIND = "timeline"
-MAX_EVIDENCE_BYTES = 2**30
+MAX_BYTES = 2**30
+STAMP = "answers.sha256"  # a hash of the answers that went into a timeline's parts
 
 
 class StoredEntry(Stored):
@@ -38,7 +43,6 @@ class StoredEntry(Stored):
     state: str
     source: list[Any] | None
     """The recording's hash and window. A timeline of version 1 has none, and no evidence."""
-    subject: dict[str, Any] | None = None
 
 
 class StoredIndex(Stored):
@@ -60,7 +64,7 @@ class Folder:
     def index(self) -> Json:
         if not self.index_path.exists():
             return {"format_version": StoredIndex.version, "settings": {}, "failed": {}, "entries": []}
-        index = StoredIndex.read(self.index_path)
+        index = StoredIndex.check(read_json(self.index_path, MAX_BYTES), self.index_path)
         if not all(entry["id"].isalnum() for entry in index["entries"]):
             raise S3TError(f"{self.index_path} is damaged: an id is not a plain name. {StoredIndex.remedy}")
         return index
@@ -68,34 +72,82 @@ class Folder:
     def parts(self, timeline_id: str) -> Path:
         return self.path / "timelines" / timeline_id
 
-    def pictures(self, name: str) -> Pictures:
-        return Pictures(self.path / "frames" / name / "pictures.sqlite")
+    def names(self) -> list[str]:
+        """The names of the videos that have timelines here, and of the files that any of them is joined from."""
+        entries = self.index()["entries"]
+        joined = [read_json(self.parts(entry["id"]) / "files.json") for entry in entries if entry.get("joined")]
+        return [*(entry["video"] for entry in entries), *(name for files in joined for name, _, _ in files)]
 
-    def footage(self, name: str, samples: Samples) -> Footage:
-        pictures = self.pictures(name)
-        return Footage(samples, pictures.features(samples.frames), pictures.thumbnails)
+    def pictures(self, name: str, pieces: Sequence[Piece] = ()) -> Pictures:
+        return Pictures(self.path / "frames" / Path(name).name / "pictures.sqlite", pieces)
 
     def evidence(self, timeline_id: str) -> Evidence:
         path = self.parts(timeline_id) / "evidence.json"
         try:
-            return Evidence.model_validate(read_json(path, MAX_EVIDENCE_BYTES))
+            return Evidence.model_validate(read_json(path, MAX_BYTES))
         except ValidationError:
             raise S3TError(f"{path} is damaged, or from a newer s3t. Run `s3t track` on that video again.") from None
+
+    def open(self, timeline_id: str) -> OpenTimeline:
+        evidence = self.evidence(timeline_id)
+        return OpenTimeline(evidence, self.pictures(evidence.pictures, evidence.pieces))
+
+    def fit(self, timeline: OpenTimeline, index: Json, answers: AnswerJournal) -> Tracked:
+        """Fit a timeline to its own answers, and to those that carry over from the folder's other videos."""
+        evidence = timeline.evidence
+        subject = subject_of(evidence.state)
+        own_files = {piece.digest for piece in evidence.pieces}
+        others = [
+            line
+            for line in _labels(index, answers, subject)
+            if line["recording"] not in own_files and line["value"] in evidence.state.values
+        ]
+        return timeline.fit(answers.standing(subject), self._with_pictures(others, evidence.state.values))
+
+    def _with_pictures(self, lines: Sequence[Json], values: Sequence[str]) -> list[Answered]:
+        answered = []
+        for name, group in groupby(lines, key=lambda line: line["pictures"]):
+            pictures = self.pictures(name)
+            if pictures.path.exists():
+                own = list(group)
+                keys = [(line["recording"], line["frame"]) for line in own]
+                stored = zip(
+                    own, *(pictures.column(each, keys) for each in ("features", "layout", "jpeg")), strict=True
+                )
+                answered += [Answered(line["video"], values.index(line["value"]), *blobs) for line, *blobs in stored]
+        return answered
 
     def upgrade(self) -> None:
         """Give a folder of version 1 an index, so that its timelines stay when others are added."""
         if not self.index_path.exists() and (self.path / "summary.json").exists():
             write_json(self.index_path, self.index() | split_version_1(self.path, self.parts))
 
-    def save(self, tracked: Tracked, standing: Mapping[int, Json], *, with_evidence: bool) -> None:
-        """Write one timeline's parts, with a hash of the answers that went into them."""
+    def save_evidence(self, evidence: Evidence) -> Json:
+        """Write a timeline's evidence, and return its entry for the index."""
+        parts = self.parts(evidence.id)
+        remove(parts / STAMP)
+        write_text(parts / "evidence.json", json.dumps(evidence.model_dump(mode="json")))
+        files = [[piece.name, piece.start, piece.duration] for piece in evidence.pieces] if evidence.clock else []
+        write_text(parts / "files.json", json.dumps(files))
+        examples = [(*key_of(evidence.pieces, frame), value) for frame, value in evidence.examples.items()]
+        return {
+            "id": evidence.id,
+            "video": evidence.video,
+            "state": evidence.state.name,
+            "source": [evidence.recording, evidence.window and list(evidence.window)],
+            "joined": [piece.digest[:12] for piece in evidence.pieces] if evidence.clock else [],
+            "subject": subject_of(evidence.state),
+            "pictures": evidence.pictures,
+            "examples": [dict(zip(("recording", "frame", "value"), each, strict=True)) for each in examples],
+        }
+
+    def save_parts(self, tracked: Tracked, index: Json, answers: AnswerJournal) -> None:
+        """Write a timeline's share of the output files. It was fitted with this `index` and these `answers`."""
         evidence = tracked.evidence
         parts = self.parts(evidence.id)
-        remove(parts / "answers.sha256")
-        if with_evidence:
-            write_json(parts / "evidence.json", evidence.model_dump(mode="json"))
-        write_parts(parts, tracked, self.pictures(evidence.pictures))
-        write_text(parts / "answers.sha256", digest(list(standing.values())))
+        remove(parts / STAMP)
+        write_parts(parts, tracked, self.pictures(evidence.pictures, evidence.pieces))
+        write_text(parts / STAMP, _stamp(index, answers, subject_of(evidence.state)))
 
     def add(self, added: Sequence[Json], settings: Json, failed: Mapping[str, str]) -> None:
         """Put one run's entries first. They replace earlier ones of the same video and state, and all others stay."""
@@ -111,31 +163,46 @@ class Folder:
             remove(self.parts(timeline_id))
 
     def _replaces(self, new: Json, old: Json) -> bool:
+        if new["state"] != old["state"]:
+            return False
         if old["source"] is None:  # version 1 stored its pictures under the video's hash, and named it nowhere else
-            was_here = (self.path / "frames" / new["pictures"] / "pictures.jsonl").exists()
-            return was_here and (new["video"], new["state"]) == (old["video"], old["state"])
-        return bool((new["source"], new["state"]) == (old["source"], old["state"]))
+            was_here = Path(self.path, "frames", new["pictures"], "pictures.jsonl").exists()
+            return bool(was_here and new["video"] == old["video"])
+        has_grown = old["joined"] and set(old["joined"]) <= set(new["joined"])
+        return bool(has_grown or new["source"] == old["source"])
 
-    def write_outputs(self, answers: AnswerJournal) -> None:
-        """Write the four output files, after fitting again any timeline whose answers have changed."""
+    def write_outputs(self, answers: AnswerJournal) -> dict[str, Timeline]:
+        """Write the output files, after fitting each timeline that is new or whose answers have changed.
+
+        It returns those timelines, by their ids.
+        """
         index = self.index()
-        for entry in index["entries"]:
-            if entry["source"] is not None:
-                self._catch_up(entry, answers)
+        stale = [entry["id"] for entry in index["entries"] if self._is_stale(entry, index, answers)]
+        timelines = {}
+        for timeline_id in progress.track(stale, "Fitting", len(stale)):
+            tracked = self.fit(self.open(timeline_id), index, answers)
+            self.save_parts(tracked, index, answers)
+            timelines[timeline_id] = tracked.timeline
         join_parts(self.path, index, self.parts)
+        return timelines
 
-    def _catch_up(self, entry: Json, answers: AnswerJournal) -> None:
-        standing = answers.standing(entry["subject"])
-        stamp = self.parts(entry["id"]) / "answers.sha256"
-        if not stamp.exists() or read_text(stamp) != digest(list(standing.values())):
-            evidence = self.evidence(entry["id"])
-            footage = self.footage(evidence.pictures, evidence.samples)
-            opinion = opinion_of(evidence, footage)
-            self.save(build_timeline(evidence, footage, opinion, standing), standing, with_evidence=False)
+    def _is_stale(self, entry: Json, index: Json, answers: AnswerJournal) -> bool:
+        if entry["source"] is None:
+            return False
+        stamp = self.parts(entry["id"]) / STAMP
+        return not stamp.exists() or read_text(stamp) != _stamp(index, answers, entry["subject"])
 
 
-def entry_of(evidence: Evidence) -> Json:
-    """A timeline's entry in the index."""
-    source = [evidence.recording, evidence.window and list(evidence.window)]
-    names = {"id": evidence.id, "video": evidence.video, "state": evidence.state.name}
-    return names | {"source": source, "subject": evidence.subject, "pictures": evidence.pictures}
+def _labels(index: Json, answers: AnswerJournal, subject: Json) -> list[Json]:
+    """Every example, answer and skip in the folder that is about this subject. A frame's answer beats its example."""
+    labels = {}
+    for entry in index["entries"]:
+        if entry.get("subject") == subject:
+            for example in entry["examples"]:
+                where = {"video": entry["source"][0], "pictures": entry["pictures"]}
+                labels[example["recording"], example["frame"]] = example | where
+    return [line for _, line in sorted((labels | answers.standing(subject)).items())]
+
+
+def _stamp(index: Json, answers: AnswerJournal, subject: Json) -> str:
+    return digest([(line["recording"], line["frame"], line["value"]) for line in _labels(index, answers, subject)])

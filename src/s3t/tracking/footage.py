@@ -25,7 +25,7 @@ class Footage:
         self.thumbnails = thumbnails
         self.times = np.array(samples.times)
         self.index_of = {frame: index for index, frame in enumerate(samples.frames)}
-        self.similarity = Similarity(features, samples.times)
+        self.similarity = Similarity(features, samples)
         self._reasons = cache(lambda needs_colour: hidden_reasons(features, needs_colour=needs_colour))
         self._is_still: dict[bytes, bool] = {}
 

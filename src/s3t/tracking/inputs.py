@@ -4,7 +4,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,24 +17,17 @@ from s3t.storage.hashes import digest
 from s3t.tables.times import seconds
 from s3t.tracking.sampling import Samples, choose_samples
 from s3t.tracking.states import State, make_state, make_states, read_states
+from s3t.tracking.zones import WrittenBox, WrittenBoxes, Zone
 from s3t.video import Clip, PoolSettings, UnusableClip
 from s3t.video.clip import READER_VERSION
-from s3t.video.edits import Crop
-from s3t.video.pool import scan
+from s3t.video.joining import Joined, KnownFiles, Piece, join
+from s3t.video.listfile import Entry
+from s3t.video.pool import list_entries, scan
 
 States = StrPath | Sequence[Mapping[str, Any] | str]
 """A states file, or what it would hold."""
 Examples = Mapping[float | str, object] | Sequence[str]
 """Values by their times, or as `TIME=VALUE`."""
-
-
-def _crop_box(written: Any) -> Any:
-    parts = [str(part).strip() for part in (written.split(",") if isinstance(written, str) else written)]
-    if len(parts) != 4 or not all(part.isascii() and part.isdigit() for part in parts):
-        raise ValueError(f"it takes X,Y,W,H in whole pixels from the top left, as in 100,50,320,240, not {written!r}")
-    if min(int(part) for part in parts[2:]) < 2:
-        raise ValueError("its width and height must be at least 2 pixels")
-    return parts
 
 
 class TrackSettings(Schema):
@@ -43,10 +36,12 @@ class TrackSettings(Schema):
     every: Annotated[float, BeforeValidator(seconds), Field(ge=0.001)] | None = None
     start: Annotated[float, BeforeValidator(seconds)] = 0
     end: Annotated[float, BeforeValidator(seconds)] | None = None
-    crop: Annotated[tuple[int, int, int, int], BeforeValidator(_crop_box)] | None = None
+    crop: WrittenBox | None = None
+    ignore: WrittenBoxes = ()
     smoothing: float = Field(default=1, ge=0, le=1000)
     read_all: bool = False
     fps: float | None = Field(default=None, gt=0, le=10_000)
+    join: bool = False
 
     @model_validator(mode="after")
     def _check_span(self) -> "TrackSettings":
@@ -101,28 +96,49 @@ def open_videos(sources: Sequence[StrPath], settings: TrackSettings) -> tuple[li
     return list(clips.values()), failed
 
 
+def join_videos(
+    sources: Sequence[StrPath], settings: TrackSettings, known: KnownFiles
+) -> tuple[list[Clip], dict[str, str]]:
+    """A recording for each camera in some videos, folders and list files; and why any file is unusable."""
+    entries: dict[Path, Entry] = {}
+    for source in map(Path, sources):
+        for entry in list_entries(source, PoolSettings(fps=settings.fps)):
+            if entry.span:
+                raise S3TError(f"--join takes whole files, but {source} names a part of {entry.name}.")
+            name = entry.name if len(sources) == 1 or not source.is_dir() else f"{source.name}/{entry.name}"
+            entries.setdefault(entry.path.resolve(), replace(entry, name=name, fps=entry.fps or settings.fps))
+    if not entries:
+        return [], {}
+    name = Path(os.path.commonpath([Path(source).resolve() for source in sources])).name or "joined"
+    recordings, failed = join(name, list(entries.values()), known)
+    return list(recordings), failed
+
+
 @dataclass(frozen=True)
 class Video:
-    """One video to track, or one window of it that a list file names."""
+    """One recording to track, or one window of it that a list file names."""
 
     name: str
     recording: Clip
     window: tuple[float, float] | None
-    shown: Clip
-    """The whole recording, in its crop."""
+    pieces: list[Piece]
     samples: Samples
 
-    @property
-    def folder_name(self) -> str:
-        """Its folder under `frames/`."""
-        return digest(self.shown.digest, READER_VERSION)[:16]
+    def folder_name(self, zone: Zone) -> str:
+        """A zone's folder under `frames/`. All joined files share one, so that a recording can grow."""
+        source = ("joined", zone) if isinstance(self.recording, Joined) else zone.of(self.recording).digest
+        return digest(source, READER_VERSION)[:16]
 
 
-def plan_videos(clips: Sequence[Clip], settings: TrackSettings, failed: dict[str, str]) -> list[Video]:
-    """Each clip with its crop and its samples. One that has neither is added to `failed`."""
+def plan_videos(
+    clips: Sequence[Clip], zones: Sequence[Zone], settings: TrackSettings, failed: dict[str, str]
+) -> list[Video]:
+    """Each clip with its samples. One that has none, or that a zone doesn't fit, is added to `failed`."""
     videos = []
     for clip in clips:
         try:
+            for zone in zones:
+                zone.of(clip)
             videos.append(_plan(clip, settings))
         except UnusableClip as error:
             failed[clip.name] = error.cause
@@ -139,8 +155,8 @@ def _plan(clip: Clip, settings: TrackSettings) -> Video:
         start, end = max(start, where["start"]), min(end, where["end"])
         if start >= end:
             raise UnusableClip(clip.path, "its window lies outside --start and --end, which are the recording's times.")
-    shown = Crop(recording, *settings.crop) if settings.crop else recording
-    return Video(clip.name, recording, window, shown, choose_samples(recording, settings.every, start, end))
+    pieces = recording.pieces if isinstance(recording, Joined) else [Piece.whole(recording)]
+    return Video(clip.name, recording, window, pieces, choose_samples(recording, settings.every, start, end))
 
 
 def check_any_usable(usable: Sequence[object], failed: Mapping[str, str]) -> None:

@@ -13,6 +13,9 @@ from s3t.errors import S3TError
 from s3t.storage.files import Json
 from s3t.storage.formats import Count, Stored
 from s3t.storage.text import parse_json
+from s3t.tracking.evidence import Evidence, subject_of
+from s3t.tracking.pictures import Key
+from s3t.video.joining import piece_of
 
 DIGITS = 5
 
@@ -32,7 +35,11 @@ class StoredAnswer(Stored):
 
     version = 1
     remedy = "Mend or delete that line."
+    video: str
+    """The hash of the recording that it was given in, which may be joined from many files."""
     recording: str
+    """The hash of the frame's file. `frame` and `time` are counted in that."""
+    pictures: str
     question: str
     crop: list[int] | None
     action: Action
@@ -47,47 +54,50 @@ def rounded(probabilities: list[float]) -> list[float]:
 
 
 class ReadingJournal:
-    """`by_frame` has each frame in which a model has read one state."""
+    """`by_key` has each frame in which a model has read one state. A line that names no file is of `usual_file`."""
 
-    def __init__(self, path: Path, values: int) -> None:
+    def __init__(self, path: Path, values: int, usual_file: str) -> None:
         self.path = path
-        self.by_frame: dict[int, list[float]] = {}
+        self.by_key: dict[Key, list[float]] = {}
         for line in _finished_lines(path, StoredReading):
             if (found := len(line["probabilities"])) != values:
-                raise S3TError(
-                    f"{path} is damaged: a line has {found} numbers, and not {values}. {StoredReading.remedy}"
-                )
-            self.by_frame[line["frame"]] = line["probabilities"]
+                remedy = StoredReading.remedy
+                raise S3TError(f"{path} is damaged: a line has {found} numbers, and not {values}. {remedy}")
+            self.by_key[line.get("recording", usual_file), line["frame"]] = line["probabilities"]
 
-    def add(self, frame: int, probabilities: list[float]) -> None:
-        self.by_frame[frame] = rounded(probabilities)
-        _append(self.path, {"frame": frame, "probabilities": self.by_frame[frame]})
+    def add(self, key: Key, probabilities: list[float]) -> None:
+        self.by_key[key] = rounded(probabilities)
+        _append(self.path, {"recording": key[0], "frame": key[1], "probabilities": self.by_key[key]})
 
 
 class AnswerJournal:
-    """All that was done on the review page. A line's `subject` is its `recording`, `question` and `crop`."""
+    """All that was done on the review page."""
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / "answers.jsonl"
         self.lines = list(_finished_lines(self.path, StoredAnswer))
 
-    def add(self, subject: Json, action: Action, frame: int, time: float, value: str | None = None) -> None:
-        line = {"format_version": StoredAnswer.version, **subject}
-        line |= {"action": action, "frame": frame, "time": time, "value": value}
+    def add(self, evidence: Evidence, action: Action, frame: int, time: float, value: str | None) -> None:
+        """Save what was done with a timeline's frame, which is shown at `time`."""
+        piece = piece_of(evidence.pieces, frame)
+        line: Json = {"format_version": StoredAnswer.version, "action": action, "value": value}
+        line |= subject_of(evidence.state) | {"video": evidence.recording, "pictures": evidence.pictures}
+        line |= {"recording": piece.digest, "frame": frame - piece.shift, "time": round(time - piece.start, 6)}
         _append(self.path, line, durable=True)
         self.lines.append(line)
 
-    def standing(self, subject: Json) -> dict[int, Json]:
-        """By frame, the latest answer or skip that hasn't been taken back, with the oldest first."""
-        history = defaultdict(list)
+    def standing(self, subject: Json) -> dict[Key, Json]:
+        """For each frame, the latest answer or skip that hasn't been taken back, with the oldest first."""
+        history: dict[Key, list[int]] = defaultdict(list)
         for number, line in enumerate(self.lines):
             if subject.items() <= line.items():
+                own = history[line["recording"], line["frame"]]
                 if line["action"] != "undo":
-                    history[line["frame"]].append(number)
-                elif history[line["frame"]]:
-                    history[line["frame"]].pop()
+                    own.append(number)
+                elif own:
+                    own.pop()
         latest = [self.lines[number] for number in sorted(own[-1] for own in history.values() if own)]
-        return {line["frame"]: line for line in latest}
+        return {(line["recording"], line["frame"]): line for line in latest}
 
 
 def _finished_lines(path: Path, schema: type[Stored]) -> Iterator[Json]:

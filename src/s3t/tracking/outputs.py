@@ -1,6 +1,7 @@
-"""The four output files. Each timeline's share of them is written once, so that one answer redoes one timeline."""
+"""The output files. Each timeline's share of them is written once, so that one answer redoes one timeline."""
 
 import csv
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -11,6 +12,8 @@ from s3t.tables.writing import Cell, inert, write_csv
 from s3t.tracking.building import Tracked
 from s3t.tracking.pictures import Pictures
 from s3t.tracking.report import write_report, write_section
+from s3t.tracking.subtitles import Subtitled, cue_of, write_subtitles
+from s3t.video.clocks import time_of_day
 
 FORMAT_VERSION = 2
 SEGMENT_COLUMNS = ["video", "state", "start", "end", "value", "confidence", "guess"]
@@ -29,21 +32,41 @@ def write_parts(parts: Path, tracked: Tracked, pictures: Pictures) -> None:
     del summary["segments"]
     summary["events"] = summary["changes"]  # in the file, `changes` is only their number
     summary["changes"] = len(summary["events"])
+    if began := summary["began"]:
+        summary["events"] = [event | {"time_of_day": time_of_day(began, event["time"])} for event in summary["events"]]
+    summary["clock"] = tracked.evidence.clock and tracked.evidence.clock.source
     write_json(
         parts / "summary.json", summary | {"sentence": tracked.timeline.sentence, "settings": tracked.evidence.settings}
     )
 
 
 def join_parts(out: Path, index: Json, parts: Parts) -> None:
-    """Write `segments.csv`, `readings.csv`, `report.html` and `summary.json` for all the timelines in the index."""
+    """Write the output files for all the timelines in the index."""
     entries = index["entries"]
     for name, columns in (("segments.csv", SEGMENT_COLUMNS), ("readings.csv", READING_COLUMNS)):
         write_csv(out / name, _joined_rows([(each["video"], parts(each["id"]) / name) for each in entries], columns))
     timelines = [read_json(parts(each["id"]) / "summary.json") | {"video": each["video"]} for each in entries]
     sections = [parts(each["id"]) / "section.html" for each in entries]
     write_report(out / "report.html", timelines, sections, index["failed"])
+    write_subtitles(out / "subtitles", _subtitled(entries, parts))
     summary = {"format_version": FORMAT_VERSION, **index["settings"], "timelines": timelines, "failed": index["failed"]}
     write_json(out / "summary.json", summary)
+
+
+def _subtitled(entries: list[Json], parts: Parts) -> dict[str, Subtitled]:
+    """Each video, and each file of a joined one, with the cues of all its states."""
+    cues = defaultdict(list)
+    files = {}
+    for entry in entries:
+        cues[entry["video"]].append(
+            [cue_of(entry["state"], row) for row in read_rows(parts(entry["id"]) / "segments.csv")]
+        )
+        if entry.get("joined") and entry["video"] not in files:
+            files[entry["video"]] = read_json(parts(entry["id"]) / "files.json")
+    subtitled = {video: Subtitled(states) for video, states in cues.items()}
+    for video, own in files.items():
+        subtitled |= {f"{video}/{name}": Subtitled(cues[video], start, start + length) for name, start, length in own}
+    return subtitled
 
 
 def read_rows(path: Path) -> Iterator[dict[str, str]]:
@@ -55,6 +78,7 @@ def read_rows(path: Path) -> Iterator[dict[str, str]]:
 def _joined_rows(tables: list[tuple[str, Path]], columns: list[str]) -> Iterator[list[Cell]]:
     """Tables with their videos' names, under all their columns. Those that a table lacks stay empty."""
     header = list(dict.fromkeys([*columns, *(column for _, path in tables for column in next(read_rows(path), {}))]))
+    header.sort(key=lambda column: column == "guess")  # which stays the last
     yield [*header]
     for video, path in tables:
         name = inert(video)
@@ -63,10 +87,20 @@ def _joined_rows(tables: list[tuple[str, Path]], columns: list[str]) -> Iterator
 
 
 def _segment_rows(tracked: Tracked) -> Iterator[list[Cell]]:
-    yield [*SEGMENT_COLUMNS]
     timeline = tracked.timeline
+    yield [*SEGMENT_COLUMNS, *(["start_time", "end_time"] if timeline.began else [])]
     for each in timeline.segments:
-        yield [timeline.video, timeline.state, each.start, each.end, each.value, each.confidence, each.guess]
+        times_of_day = [time_of_day(timeline.began, time) for time in (each.start, each.end) if timeline.began]
+        yield [
+            timeline.video,
+            timeline.state,
+            each.start,
+            each.end,
+            each.value,
+            each.confidence,
+            each.guess,
+            *times_of_day,
+        ]
 
 
 def _reading_rows(tracked: Tracked) -> Iterator[list[Cell]]:

@@ -1,12 +1,11 @@
 """A small picture and the features of each sampled frame, kept so that no video is decoded twice.
 
-The pages show these pictures, so they work after the video has moved.
+The pages show these pictures, and answers carry over by them, so both work after the video is gone.
 """
 
 import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import cv2
@@ -14,11 +13,22 @@ import numpy as np
 
 from s3t import progress
 from s3t.errors import S3TError
-from s3t.tracking.features import FEATURES, Features, describe, thumbnail_of
+from s3t.tracking.cameras import layout_of
+from s3t.tracking.features import FEATURES, Features, describe, thumbnail_of, thumbnail_of_jpeg
+from s3t.tracking.zones import WHOLE_FRAME, Zone, shrunk
 from s3t.video import Clip, Frames
+from s3t.video.joining import Piece, piece_of
 
 PICTURE_SIDE = 256
 FRAMES_PER_COMMIT = 256  # the most that a kill loses
+
+Key = tuple[str, int]
+"""A file's hash, and a frame's number in that file. It stays the same whatever files are joined with it."""
+
+
+def key_of(pieces: Sequence[Piece], frame: int) -> Key:
+    piece = piece_of(pieces, frame)
+    return piece.digest, frame - piece.shift
 
 
 def as_jpeg(picture: Frames) -> bytes:
@@ -27,48 +37,43 @@ def as_jpeg(picture: Frames) -> bytes:
 
 
 class Pictures:
-    """One video's pictures and features, by frame, in a SQLite file."""
+    """One zone's pictures and features in a SQLite file, by the frames of a recording with these `pieces`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, pieces: Sequence[Piece] = ()) -> None:
         self.path = path
-
-    def add(self, clip: Clip, frames: Sequence[int]) -> None:
-        """Decode those of these rising frames that aren't stored yet, in one sweep."""
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with self._opened() as database:
-            database.execute("CREATE TABLE IF NOT EXISTS frames (frame INTEGER PRIMARY KEY, features BLOB, jpeg BLOB)")
-            stored = {frame for (frame,) in database.execute("SELECT frame FROM frames")}
-            missing = [frame for frame in frames if frame not in stored]
-            if not missing:
-                return
-            decoded = zip(missing, clip.read(missing, *clip.size_within(PICTURE_SIDE)), strict=True)
-            shown = progress.track(decoded, f"Sampling {clip.name}", len(frames), len(frames) - len(missing))
-            rows = ((frame, describe(thumbnail_of(picture)), as_jpeg(picture)) for frame, picture in shown)
-            while batch := list(islice(rows, FRAMES_PER_COMMIT)):
-                database.executemany("INSERT INTO frames VALUES (?, ?, ?)", batch)
-                database.commit()
+        self.pieces = pieces
 
     def features(self, frames: Sequence[int]) -> Features:
-        return np.frombuffer(b"".join(self._column("features", frames)), FEATURES)
+        features = np.empty(len(frames), FEATURES)
+        for row, stored in zip(
+            features.view(np.uint8).reshape(len(frames), -1), self._of("features", frames), strict=True
+        ):
+            row[:] = np.frombuffer(stored, np.uint8)
+        return features
 
     def jpegs(self, frames: Sequence[int]) -> Iterator[bytes]:
-        return self._column("jpeg", frames)
+        return self._of("jpeg", frames)
+
+    def layouts(self, frames: Sequence[int]) -> Iterator[bytes]:
+        return self._of("layout", frames)
 
     def thumbnails(self, frames: Sequence[int]) -> Iterator[Frames]:
-        for jpeg in self.jpegs(frames):
-            picture = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)
-            yield thumbnail_of(np.asarray(picture, np.uint8)[..., ::-1])
+        return map(thumbnail_of_jpeg, self.jpegs(frames))
 
-    def _column(self, name: str, frames: Sequence[int]) -> Iterator[bytes]:
-        with self._opened() as database:
-            for frame in frames:
-                row = database.execute(f"SELECT {name} FROM frames WHERE frame = ?", [frame]).fetchone()
+    def column(self, name: str, keys: Iterable[Key]) -> Iterator[bytes]:
+        """The `features`, `layout` or `jpeg` of frames from any files."""
+        with self.opened() as database:
+            for key in keys:
+                row = database.execute(f"SELECT {name} FROM frames WHERE file = ? AND frame = ?", key).fetchone()
                 if row is None:
-                    raise sqlite3.DatabaseError(f"it lacks frame {frame}")
+                    raise sqlite3.DatabaseError("it lacks a frame")
                 yield row[0]
 
+    def _of(self, name: str, frames: Sequence[int]) -> Iterator[bytes]:
+        return self.column(name, (key_of(self.pieces, frame) for frame in frames))
+
     @contextmanager
-    def _opened(self) -> Iterator[sqlite3.Connection]:
+    def opened(self) -> Iterator[sqlite3.Connection]:
         """The folder's own lock keeps writers apart. SQLite's locks fail on some network disks, so they are off."""
         try:
             with closing(sqlite3.connect(f"{self.path.absolute().as_uri()}?nolock=1", uri=True)) as database:
@@ -78,3 +83,32 @@ class Pictures:
                 f"{self.path} can't be used ({error}). Check the free disk space, or delete the file and run"
                 " `s3t track` again."
             ) from None
+
+
+def store_pictures(clip: Clip, frames: Sequence[int], zones: Mapping[Zone, Pictures]) -> None:
+    """Decode those of these rising frames that some zone lacks, in one sweep for all zones."""
+    pieces = next(iter(zones.values())).pieces
+    with ExitStack() as stack:
+        databases = {}
+        missing: set[int] = set()
+        for zone, pictures in zones.items():
+            pictures.path.parent.mkdir(parents=True, exist_ok=True)
+            database = databases[zone] = stack.enter_context(pictures.opened())
+            database.execute(
+                "CREATE TABLE IF NOT EXISTS frames (file, frame, features, layout, jpeg, UNIQUE (file, frame))"
+            )
+            lookup = "SELECT 1 FROM frames WHERE file = ? AND frame = ?"
+            missing.update(frame for frame in frames if not database.execute(lookup, key_of(pieces, frame)).fetchone())
+
+        # Zones are given in the frame's own pixels. Without any, the decoder can shrink it at once.
+        size = clip.size_within(PICTURE_SIDE if set(zones) == {WHOLE_FRAME} else None)
+        decoded = zip(sorted(missing), clip.read(sorted(missing), *size) if missing else (), strict=True)
+        done = len(frames) - len(missing)
+        for count, (frame, whole) in enumerate(progress.track(decoded, f"Sampling {clip.name}", len(frames), done), 1):
+            layout = layout_of(shrunk(whole, PICTURE_SIDE))
+            for zone, database in databases.items():
+                picture = zone.cut(whole, PICTURE_SIDE)
+                row = *key_of(pieces, frame), describe(thumbnail_of(picture)), layout, as_jpeg(picture)
+                database.execute("INSERT OR IGNORE INTO frames VALUES (?, ?, ?, ?, ?)", row)
+                if count % FRAMES_PER_COMMIT == 0 or count == len(missing):
+                    database.commit()

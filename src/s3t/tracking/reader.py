@@ -18,6 +18,7 @@ from s3t.errors import S3TError
 from s3t.settings import Model
 from s3t.storage.files import StrPath
 from s3t.storage.hashes import digest
+from s3t.tracking.reading import FrameReadings
 from s3t.tracking.states import Kind, State
 from s3t.video import Clip, View
 from s3t.video.clip import READER_VERSION
@@ -28,9 +29,6 @@ UNLIKELY_DIGIT = 0.05  # a number is not followed past a digit that is less like
 ENOUGH_MASS = 0.2  # a wording whose values hold less of the model's probability has less say
 SMALLEST = 1e-30
 READING_VERSIONS = {Kind.OPTIONS: [2], Kind.COUNT: [2]}  # in the keys of stored readings. Raise one when they change.
-
-FrameReadings = tuple[int, dict[State, list[float]]]
-"""A frame, with the probability of each value of each state."""
 
 
 class Reader(ABC):
@@ -98,6 +96,7 @@ class LazyReader(Reader):
     def __init__(self, model: Model | None, adapter: StrPath | None = None) -> None:
         setup = Setup.of(model, None if adapter is None else load_adapter(adapter))
         self.family = fetch(setup.settings)
+        self.name = setup.settings.model
         self.adapter = setup.adapter
         self._identity = digest(identify(self.family), self.adapter and self.adapter.digest(), READER_VERSION)
 

@@ -13,7 +13,7 @@ import numpy as np
 from s3t.tracking.constants import CHANGE_COST, SETTLED_DOUBT, SURPRISE_RATE
 from s3t.tracking.footage import Footage
 from s3t.tracking.regression import doubts_of
-from s3t.tracking.sampling import NEAR_SECONDS, seconds_to_nearest
+from s3t.tracking.sampling import NEAR_SECONDS, Samples, seconds_to_nearest
 from s3t.tracking.similarity import Indices
 from s3t.tracking.smoothing import Run, runs_of, smooth
 from s3t.tracking.states import State
@@ -22,26 +22,36 @@ from s3t.tracking.visibility import Mask
 
 Read = Callable[[list[int]], Readings]
 """It gives the model's readings of some rising frames."""
+FrameReadings = tuple[int, dict[State, list[float]]]
+"""A frame, with the probability of each value of each state."""
 
 ROUND = 8  # frames, which a GPU reads as one batch
 READINGS_FOR_A_GUESS = 4 * ROUND
 
 
-def read_until_confirmed(footage: Footage, state: State, read: Read) -> tuple[Readings, bool]:
-    """The readings, and whether the student predicted the later ones.
+def most_readings(samples: Samples) -> int:
+    """The most frames that the model reads for one state."""
+    return min(len(samples.frames), max(4 * READINGS_FOR_A_GUESS, round(len(samples.frames) * samples.every)))
+
+
+def read_until_confirmed(
+    footage: Footage, state: State, read: Read, known: Readings | None = None, eligible: Mask | None = None
+) -> tuple[Readings, bool]:
+    """The readings, and whether the student predicted the later ones. New ones are of `eligible` samples.
 
     A model that isn't clear stops after a few rounds, since more readings wouldn't help. One that the student can't
     follow goes on until it has read a frame for each second. Only a clear model that has found changes may stop early.
     """
     visible = footage.hidden_reasons(state) == ""
-    unread = visible.copy()
-    most = max(4 * READINGS_FOR_A_GUESS, footage.samples.end - footage.samples.start)
-    readings: dict[int, list[float]] = {}
-    surprises: list[bool] = []
+    unread = visible.copy() if eligible is None else visible & eligible
+    most = most_readings(footage.samples)
+    readings = dict(known or {})
+    surprises: list[bool] = []  # for each new reading
     opinion = form_opinion(footage, state, readings)
     while unread.any():
         values = smooth(opinion.scores, visible, CHANGE_COST)
-        chosen = _next_round(footage, opinion, values, unread, count=max(ROUND, len(readings) // 4))
+        count = min(max(ROUND, len(surprises) // 4), most - len(surprises))
+        chosen = _next_round(footage, opinion, values, unread, count)
         readings |= read([footage.samples.frames[index] for index in chosen])
         unread[chosen] = False
         opinion = form_opinion(footage, state, readings)
@@ -50,13 +60,13 @@ def read_until_confirmed(footage: Footage, state: State, read: Read) -> tuple[Re
         is_surprise = _contradicts(footage, values, opinion.read[new], opinion.labels[new])
         is_surprise &= ~occluded(footage, state, opinion.scores, visible)[opinion.read[new]]
         surprises += is_surprise.tolist()
-        is_confirmed = len(readings) > ROUND and fmean(surprises[len(surprises) // 2 :]) <= SURPRISE_RATE
+        is_confirmed = len(surprises) > ROUND and fmean(surprises[len(surprises) // 2 :]) <= SURPRISE_RATE
         finds_a_change = len(set(opinion.labels.tolist())) > 1
         if opinion.is_clear and not finds_a_change and footage.is_still(visible):
             return readings, True
-        if len(readings) >= READINGS_FOR_A_GUESS:
-            if is_confirmed or not opinion.is_clear or len(readings) >= most:
-                return readings, is_confirmed
+        if len(surprises) >= READINGS_FOR_A_GUESS:
+            if is_confirmed or not opinion.is_clear or len(surprises) >= most:
+                return readings, is_confirmed or not unread.any()
         elif opinion.is_clear and is_confirmed and finds_a_change:
             vague = _doubtful_runs(footage, opinion, unread)
             if not vague or _seconds(footage, vague[0]) <= 2 * NEAR_SECONDS:
@@ -85,7 +95,7 @@ def _next_round(footage: Footage, opinion: Opinion, values: Indices, unread: Mas
             if gaps.max() > 0:
                 chosen.append(int(gaps.argmax()))
         strangest = int((unread * opinion.regression.variances).argmax())  # which may be a rare event
-        chosen = list(dict.fromkeys([*chosen, strangest]))
+        chosen = list(dict.fromkeys([*chosen, strangest]))[:count]
 
     # Frames in which something passes are all unlike each other, and would crowd out those in which it has settled.
     weights = np.where(footage.is_passing, 0.25, 1)
@@ -111,8 +121,8 @@ def _beside_contradictions(footage: Footage, opinion: Opinion, values: Indices, 
 
 def _beside_lone_reading(opinion: Opinion, unread: Mask) -> list[int]:
     """Samples next to a reading that is far from all others. If they read alike, the model sees a rare event."""
-    scores = opinion.scores[opinion.read]
-    distances = np.linalg.norm(scores - np.median(scores, axis=0), axis=1)
+    probabilities = np.exp(opinion.log_odds)
+    distances = np.linalg.norm(probabilities - np.median(probabilities, axis=0), axis=1)
     return _unread_neighbours(opinion.read[distances > 2 * np.sort(distances)[-2:][0]], unread)
 
 

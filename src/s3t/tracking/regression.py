@@ -48,7 +48,7 @@ class Regression:
         They are chosen greedily, each as if those before it and the `given` ones were labelled.
         """
         stretches = np.array_split(np.flatnonzero(eligible), STRETCHES)
-        need = doubts * self.variances
+        need = doubts * self.variances[: len(doubts)]
         pairs = [(each[len(each) // 2], each[need[each].argmax()]) for each in stretches if len(each)]
         candidates = np.setdiff1d(np.array(pairs, np.intp), given)
         pool = np.concatenate([given, candidates])

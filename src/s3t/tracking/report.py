@@ -14,6 +14,7 @@ from s3t.tables.times import clock_time
 from s3t.tracking.building import Tracked
 from s3t.tracking.pictures import Pictures
 from s3t.tracking.segments import Change, Segment
+from s3t.video.clocks import time_of_day
 
 FILMSTRIP_FRAMES = 48
 FEW_EVENTS = 100  # up to so many, each change has two frames on either side
@@ -41,6 +42,7 @@ NAMED_COLOURS = {
 
 TEMPLATES = Environment(loader=PackageLoader("s3t.tracking", "pages"), autoescape=True, undefined=StrictUndefined)
 TEMPLATES.filters["clock"] = clock_time
+TEMPLATES.globals["time_of_day"] = time_of_day
 
 
 @dataclass(frozen=True)

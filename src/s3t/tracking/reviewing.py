@@ -4,7 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 
 from s3t import log
@@ -12,47 +12,35 @@ from s3t.errors import S3TError
 from s3t.storage.files import Json
 from s3t.storage.folders import kind_of, lock_folder
 from s3t.storage.text import read_json
-from s3t.tracking.building import Tracked, build_timeline, opinion_of
+from s3t.tracking.building import OpenTimeline, Tracked
 from s3t.tracking.folder import KIND, Folder
 from s3t.tracking.journals import Action, AnswerJournal
 from s3t.tracking.pictures import as_jpeg
 from s3t.tracking.report import colours_of
-from s3t.video import Clip, UnusableClip, open_clip
-from s3t.video.edits import Crop
+from s3t.video import Clip, UnusableClip
+from s3t.video.joining import Piece, piece_of
+from s3t.video.stamps import stamp
 
 SHOWN_SIDE = 1280
 OPEN_TIMELINES = 2  # whose features stay in memory
 
 
-class OpenTimeline:
-    """One timeline with all that no answer changes, so that fitting it again is quick."""
+@lru_cache(maxsize=2)
+def _opened_file(piece: Piece, _stamp: str) -> Clip | None:
+    with suppress(UnusableClip):
+        return piece.open()
+    log.warning("%s has moved or changed, so its frames are shown small.", piece.path)
+    return None
 
-    def __init__(self, folder: Folder, timeline_id: str) -> None:
-        self.evidence = folder.evidence(timeline_id)
-        self.pictures = folder.pictures(self.evidence.pictures)
-        self.footage = folder.footage(self.evidence.pictures, self.evidence.samples)
-        self.opinion = opinion_of(self.evidence, self.footage)
 
-    def fit(self, standing: dict[int, Json]) -> Tracked:
-        return build_timeline(self.evidence, self.footage, self.opinion, standing)
-
-    def jpeg(self, frame: int, *, is_large: bool) -> bytes:
-        """A sample's picture. A large one comes from the video, if that is still where it was."""
-        if is_large and self._clip:
-            with suppress(UnusableClip):
-                return as_jpeg(self._clip.frames([frame], SHOWN_SIDE)[0])
-        (jpeg,) = self.pictures.jpegs([frame])
-        return jpeg
-
-    @cached_property
-    def _clip(self) -> Clip | None:
+def jpeg_of(timeline: OpenTimeline, frame: int, size: str) -> bytes | None:
+    """A sample's `small` picture, its `large` one, or its `whole` frame. The last two need the video."""
+    piece = piece_of(timeline.evidence.pieces, frame)
+    if size != "small" and (clip := _opened_file(piece, stamp(Path(piece.path)))):
         with suppress(UnusableClip):
-            clip = open_clip(self.evidence.path, self.evidence.fps)
-            if clip.digest == self.evidence.recording:
-                crop = self.evidence.settings["crop"]
-                return Crop(clip, *crop) if crop else clip
-        log.warning("%s has moved or changed, so its frames are shown small.", self.evidence.path)
-        return None
+            shown = clip if size == "whole" else timeline.evidence.state.zone.of(clip)
+            return as_jpeg(shown.frames([frame - piece.shift], SHOWN_SIDE)[0])
+    return None if size == "whole" else next(timeline.pictures.jpegs([frame]))
 
 
 class Review:
@@ -64,8 +52,8 @@ class Review:
         self.folder = Folder(path)
         self._answering = threading.Lock()
         self._writer = ThreadPoolExecutor(1, "s3t-outputs")
-        self._unsaved: dict[str, tuple[OpenTimeline, Tracked, dict[int, Json]]] = {}
-        self._opened = lru_cache(OPEN_TIMELINES)(lambda timeline_id, _: OpenTimeline(self.folder, timeline_id))
+        self._unsaved: dict[str, tuple[Tracked, Json, AnswerJournal]] = {}
+        self._opened = lru_cache(OPEN_TIMELINES)(lambda timeline_id, _: self.folder.open(timeline_id))
         with lock_folder(path, KIND):
             self.folder.upgrade()
             self.folder.write_outputs(AnswerJournal(path))  # a kill may have left them behind the answers
@@ -92,9 +80,8 @@ class Review:
 
     def view(self, timeline_id: str) -> Json:
         """All that the page shows of a timeline."""
-        timeline = self.open(timeline_id)
-        standing = AnswerJournal(self.folder.path).standing(timeline.evidence.subject)
-        return _view(timeline.fit(standing), standing)
+        with self._answering:
+            return _view(self.folder.fit(self.open(timeline_id), self.folder.index(), AnswerJournal(self.folder.path)))
 
     def act(self, timeline_id: str, action: Action, frame: int, value: str | None) -> Json:
         """Save an answer, a skip or the taking back of one, and return the new view. The output files follow soon."""
@@ -106,14 +93,12 @@ class Review:
             raise S3TError(f"An answer takes one of the values {', '.join(evidence.state.values)}. Reload the page.")
         with self._answering:
             answers = AnswerJournal(self.folder.path)
-            answers.add(
-                evidence.subject, action, frame, evidence.samples.times[timeline.footage.index_of[frame]], value
-            )
-            standing = answers.standing(evidence.subject)
-            tracked = timeline.fit(standing)
-            self._unsaved[timeline_id] = timeline, tracked, standing
+            answers.add(evidence, action, frame, evidence.samples.times[timeline.footage.index_of[frame]], value)
+            index = self.folder.index()
+            tracked = self.folder.fit(timeline, index, answers)
+            self._unsaved[timeline_id] = tracked, index, answers
         self._writer.submit(self._write_outputs)
-        return _view(tracked, standing)
+        return _view(tracked)
 
     def _write_outputs(self) -> None:
         if not self._unsaved:  # an earlier call has written these answers too
@@ -123,18 +108,19 @@ class Review:
                 with self._answering:
                     unsaved, self._unsaved = self._unsaved, {}
                     answers = AnswerJournal(self.folder.path)
-                for timeline_id, (timeline, tracked, standing) in unsaved.items():
+                for timeline_id, (tracked, index, answers_then) in unsaved.items():
                     with suppress(LookupError):
-                        if timeline is self.open(timeline_id):
-                            self.folder.save(tracked, standing, with_evidence=False)
+                        if tracked.evidence is self.open(timeline_id).evidence:
+                            self.folder.save_parts(tracked, index, answers_then)
                 self.folder.write_outputs(answers)
         except (S3TError, OSError) as error:
             log.warning("Your answers are saved, but the output files aren't up to date: %s", error)
 
 
-def _view(tracked: Tracked, standing: dict[int, Json]) -> Json:
+def _view(tracked: Tracked) -> Json:
     timeline = tracked.timeline
     samples = tracked.evidence.samples
+    time_of = dict(zip(samples.frames, samples.times, strict=True))
     return asdict(timeline) | {
         "sentence": timeline.sentence,
         "choices": tracked.evidence.state.values,
@@ -143,5 +129,9 @@ def _view(tracked: Tracked, standing: dict[int, Json]) -> Json:
         "times": samples.times[samples.inside],
         "frames": samples.frames[samples.inside],
         "examples": tracked.evidence.examples,
-        "done": [{key: line[key] for key in ("frame", "time", "value")} for line in standing.values()],
+        "done": [
+            {"frame": frame, "time": time_of[frame], "value": line["value"]} for frame, line in tracked.standing.items()
+        ],
+        "size": tracked.evidence.size,
+        "crop": tracked.evidence.state.zone.crop,
     }

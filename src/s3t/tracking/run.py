@@ -1,42 +1,33 @@
 """`s3t track`: the timeline of a state, from raw footage and a question about one frame."""
 
 import os
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from s3t import log, progress
+from s3t import log
 from s3t.errors import S3TError
 from s3t.settings import Model
 from s3t.storage.files import Json, StrPath
 from s3t.storage.folders import check_output_folder, lock_folder
 from s3t.tracking import examples as given
-from s3t.tracking.building import build_timeline, opinion_of
-from s3t.tracking.evidence import Evidence, subject_of
-from s3t.tracking.folder import KIND, Folder, entry_of
-from s3t.tracking.footage import Footage
-from s3t.tracking.inputs import (
-    Examples,
-    States,
-    TrackSettings,
-    Video,
-    check_any_usable,
-    choose_states,
-    open_videos,
-    plan_videos,
-)
-from s3t.tracking.journals import AnswerJournal, ReadingJournal
-from s3t.tracking.reading import read_until_confirmed
+from s3t.tracking import inputs
+from s3t.tracking.evidence import Evidence, by_frame, subject_of
+from s3t.tracking.folder import KIND, Folder
+from s3t.tracking.inputs import Examples, States, TrackSettings, Video, check_any_usable
+from s3t.tracking.journals import AnswerJournal
+from s3t.tracking.pictures import store_pictures
+from s3t.tracking.reading import most_readings
 from s3t.tracking.sampling import with_frames
 from s3t.tracking.segments import Timeline
+from s3t.tracking.served import ServedReader
 from s3t.tracking.states import State
 from s3t.tracking.teacher import Readings
+from s3t.tracking.teaching import Teacher, Teaching
+from s3t.tracking.zones import Zone
 from s3t.video import UnusableClip
-
-if TYPE_CHECKING:
-    from s3t.tracking.reader import LazyReader
+from s3t.video.joining import Joined, KnownFiles, piece_of
 
 
 @dataclass(frozen=True)
@@ -69,41 +60,75 @@ def track(
     smoothing: float = 1,
     read_all: bool = False,
     fps: float | None = None,
+    join: bool = False,
+    ignore: Sequence[Sequence[int] | str] | Sequence[int] | str = (),
+    endpoint: str | None = None,
+    timeout: float = 120,
 ) -> Tracking:
     """Find a state's timeline in each video, and add it to the folder `out`.
 
     Give either one `state`, which is a question with any `options` and `examples`, or `states`. The `model` reads a few
-    frames of each video. Without one, the examples and the answers from `review` are the only teacher. Another call
+    frames of each video. With an `endpoint` it is the name of a model on that OpenAI-compatible server, to which those
+    frames are sent. Without a model, the examples and the answers from `review` are the only teacher. Another call
     resumes or reuses the work in `out`. A video that can't be used doesn't stop the others.
     """
-    span = {"every": every, "start": start, "end": end}
-    settings = TrackSettings.checked(span | {"crop": crop, "smoothing": smoothing, "read_all": read_all, "fps": fps})
-    chosen = choose_states(state, options, examples, states)
-    out = Path(out)
-    check_output_folder(out, KIND)
-    clips, failed = open_videos([videos] if isinstance(videos, str | os.PathLike) else videos, settings)
+    span = {"every": every, "start": start, "end": end, "fps": fps, "join": join}
+    settings = TrackSettings.checked(
+        span | {"crop": crop, "ignore": ignore, "smoothing": smoothing, "read_all": read_all}
+    )
+    shared = Zone(settings.crop, settings.ignore)
+    chosen = [
+        replace(each, zone=each.zone.within(shared)) for each in inputs.choose_states(state, options, examples, states)
+    ]
+    folder = Folder(Path(out))
+    check_output_folder(folder.path, KIND)
+
+    sources = [videos] if isinstance(videos, str | os.PathLike) else videos
+    known_files = KnownFiles(folder.path / "frames/files.jsonl")
+    clips, failed = (
+        inputs.join_videos(sources, settings, known_files) if join else inputs.open_videos(sources, settings)
+    )
     check_any_usable(clips, failed)
-    assigned = {each: given.assign_examples(each, clips, failed) for each in chosen}
-    planned = plan_videos(clips, settings, failed)
+    earlier = folder.names() if any(each.examples for each in chosen) else []
+    assigned = {each: given.assign_examples(each, clips, failed, earlier) for each in chosen}
+    planned = inputs.plan_videos(clips, [each.zone for each in chosen], settings, failed)
     check_any_usable(planned, failed)
-    reader = _open_reader(model, adapter, settings)
-    facts = {"model": reader and reader.family.settings.model, "adapter": adapter and os.fspath(adapter)}
+
+    teacher = _open_teacher(model, adapter, endpoint, timeout, settings)
+    if endpoint:
+        counts = [len(video.samples.frames) if read_all else most_readings(video.samples) for video in planned]
+        log.warning("Sending at most %d frames to %s.", len(chosen) * sum(counts), endpoint)
+    facts: Json = {"model": teacher and teacher.name, "adapter": adapter and os.fspath(adapter), "endpoint": endpoint}
     facts |= settings.model_dump(mode="json")
 
-    with lock_folder(out, KIND):
-        run = _Run(Folder(out), reader, facts)
+    with lock_folder(folder.path, KIND):
+        folder.upgrade()
+        known_files.save()
+        run = _Run(folder, teacher, facts)
+        entries = []
         for video in planned:
             try:
-                run.track(video, {each: assigned[each][video.recording.digest] for each in chosen})
+                entries += run.gather(video, {each: assigned[each][video.recording.digest] for each in chosen})
             except UnusableClip as error:
                 failed[video.name] = error.cause
-        check_any_usable(run.timelines, failed)
-        run.folder.add(run.entries, facts, failed)
-        run.folder.write_outputs(run.answers)
-    return Tracking(run.timelines, failed, out / "report.html", reader.frames_read if reader else 0)
+        check_any_usable(entries, failed)
+        folder.add(entries, facts, failed)
+        fitted = folder.write_outputs(run.answers)
+    timelines = [fitted[entry["id"]] for entry in entries]
+    return Tracking(timelines, failed, folder.path / "report.html", teacher.frames_read if teacher else 0)
 
 
-def _open_reader(model: Model | None, adapter: StrPath | None, settings: TrackSettings) -> "LazyReader | None":
+def _open_teacher(
+    model: Model | None, adapter: StrPath | None, endpoint: str | None, timeout: float, settings: TrackSettings
+) -> Teacher | None:
+    if endpoint is not None:
+        if not isinstance(model, str) or adapter is not None:
+            raise S3TError(
+                "With --endpoint, --model is the name that the server knows, and the server has any adapter."
+            )
+        if not timeout > 0:
+            raise S3TError("--timeout must be more than 0 seconds.")
+        return ServedReader(endpoint, model, timeout)
     if model is None and adapter is None:
         if settings.read_all:
             raise S3TError("--read-all has a model read every sample, so it needs --model.")
@@ -114,80 +139,77 @@ def _open_reader(model: Model | None, adapter: StrPath | None, settings: TrackSe
 
 
 class _Run:
-    """One call's work in a folder that it has locked. It holds one video's features at a time."""
+    """One call's gathering of evidence, in a folder that it has locked. It holds one zone's features at a time."""
 
-    def __init__(self, folder: Folder, reader: "LazyReader | None", settings: Json) -> None:
-        folder.upgrade()
+    def __init__(self, folder: Folder, teacher: Teacher | None, settings: Json) -> None:
         self.folder = folder
-        self.reader = reader
+        self.teacher = teacher
         self.settings = settings
         self.answers = AnswerJournal(folder.path)
-        self.timelines: list[Timeline] = []
-        self.entries: list[Json] = []
 
-    def track(self, video: Video, examples: Mapping[State, given.Examples]) -> None:
-        standing = {state: self._standing_answers(video, state) for state in examples}
-        time_of = {frame: line["time"] for own in standing.values() for frame, line in own.items()}
+    def gather(self, video: Video, examples: Mapping[State, given.Examples]) -> list[Json]:
+        """Store each state's evidence in one video, and return their entries for the index."""
+        time_of = {frame: time for state in examples for frame, time in self._answered_frames(video, state).items()}
         time_of |= {frame: example.time for own in examples.values() for frame, example in own.items()}
         samples = with_frames(video.samples, video.recording, time_of)
-        self.folder.pictures(video.folder_name).add(video.shown, samples.frames)
+        by_zone = defaultdict(list)
+        for state in examples:
+            by_zone[state.zone].append(state)
+        pictures = {zone: self.folder.pictures(video.folder_name(zone), video.pieces) for zone in by_zone}
+        store_pictures(video.recording, samples.frames, pictures)
 
         # The model's frames are chosen without the user's, so that a new example needs no new reading.
-        footage = self.folder.footage(video.folder_name, video.samples)
-        read = self._read_states(video, footage, list(examples))
-        if samples != video.samples:
-            footage = self.folder.footage(video.folder_name, samples)
+        read: dict[State, tuple[Readings, bool]] = dict.fromkeys(examples, ({}, False))
+        for zone, states in by_zone.items():
+            if self.teacher is None:
+                continue
+            teaching = Teaching(self.teacher, video, states, pictures[zone])
+            if self.settings["read_all"]:
+                read |= teaching.of_every_sample()
+            else:
+                read |= teaching.of_chosen_samples(self._earlier(video, states))
 
+        entries = []
         for state, (readings, is_confirmed) in read.items():
             evidence = Evidence(
                 video=video.name,
-                path=os.fspath(video.recording.path.absolute()),
-                fps=video.recording.whereabouts().get("fps"),
                 recording=video.recording.digest,
                 window=video.window,
-                pictures=video.folder_name,
+                pieces=video.pieces,
+                clock=video.recording.clock if isinstance(video.recording, Joined) else None,
+                size=(video.recording.width, video.recording.height),
+                pictures=video.folder_name(state.zone),
                 state=replace(state, examples=()),
-                settings=self.settings,
+                settings=self.settings | {"crop": state.zone.crop, "ignore": state.zone.ignore},
+                teacher=self.teacher.key(state) if self.teacher else None,
                 samples=samples,
                 readings=dict(readings),
                 is_confirmed=is_confirmed,
                 examples={frame: example.value for frame, example in examples[state].items()},
             )
-            tracked = build_timeline(evidence, footage, opinion_of(evidence, footage), standing[state])
-            self.folder.save(tracked, standing[state], with_evidence=True)
-            self.timelines.append(tracked.timeline)
-            self.entries.append(entry_of(evidence))
+            entries.append(self.folder.save_evidence(evidence))
+        return entries
 
-    def _standing_answers(self, video: Video, state: State) -> dict[int, Json]:
-        subject = subject_of(video.recording.digest, state, self.settings["crop"])
-        standing = self.answers.standing(subject)
-        if not standing and self.answers.standing({key: subject[key] for key in ("recording", "question")}):
-            log.warning(
-                "The answers for '%s' in %s were about another crop, so they aren't used.", state.name, video.name
-            )
-        return standing
+    def _answered_frames(self, video: Video, state: State) -> dict[int, float]:
+        """The frames that were answered or skipped on the review page, each with its time."""
+        standing = by_frame(video.pieces, self.answers.standing(subject_of(state)))
+        if not standing and by_frame(video.pieces, self.answers.standing({"question": state.question})):
+            crops = [entry.get("subject") for entry in self.folder.index()["entries"] if entry["state"] == state.name]
+            if crops and subject_of(state) not in crops:
+                log.warning("The answers for '%s' were about another crop, so they aren't used.", state.name)
+        return {frame: piece_of(video.pieces, frame).start + line["time"] for frame, line in standing.items()}
 
-    def _read_states(self, video: Video, footage: Footage, states: list[State]) -> dict[State, tuple[Readings, bool]]:
-        """Each state's readings, and whether they confirm the student."""
-        reader = self.reader
-        if reader is None:
-            return {state: ({}, False) for state in states}
-        folder = self.folder.path / "frames" / video.folder_name
-        paths = {state: folder / f"{reader.key(state)[:16]}.jsonl" for state in states}
-        by_path = {path: ReadingJournal(path, len(state.values)) for state, path in paths.items()}
-        journals = {state: by_path[path] for state, path in paths.items()}  # states may differ in name alone
-
-        def read(asked: list[State], frames: list[int]) -> Readings:
-            missing = {frame: [each for each in asked if frame not in journals[each].by_frame] for frame in frames}
-            wanted = {frame: own for frame, own in missing.items() if own}
-            for frame, by_state in progress.track(
-                reader.read(video.shown, wanted), f"Reading {video.name}", len(wanted)
-            ):
-                for state, reading in by_state.items():
-                    journals[state].add(frame, reading)
-            return {frame: journals[asked[0]].by_frame[frame] for frame in frames}
-
-        if self.settings["read_all"]:
-            read(states, video.samples.frames)
-            return {state: (read([state], video.samples.frames), True) for state in states}
-        return {state: read_until_confirmed(footage, state, partial(read, [state])) for state in states}
+    def _earlier(self, video: Video, states: Sequence[State]) -> dict[State, Evidence]:
+        """Each state's evidence from a finished run that read some of a joined recording's files in the same way."""
+        found: dict[State, Evidence] = {}
+        if not isinstance(video.recording, Joined) or self.teacher is None:
+            return found
+        files = {piece.digest[:12] for piece in video.pieces}
+        entries = [entry for entry in self.folder.index()["entries"] if files.intersection(entry.get("joined", ()))]
+        for state in states:
+            for evidence in (self.folder.evidence(entry["id"]) for entry in entries if entry["state"] == state.name):
+                is_alike = all(evidence.settings[key] == self.settings[key] for key in ("start", "end", "read_all"))
+                ours = self.teacher.key(state), state.zone, video.samples.every
+                if is_alike and (evidence.teacher, evidence.state.zone, evidence.samples.every) == ours:
+                    found.setdefault(state, evidence)
+        return found

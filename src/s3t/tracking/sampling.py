@@ -1,7 +1,7 @@
 """The frames of a recording that get a value."""
 
 import math
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
@@ -31,6 +31,8 @@ class Samples:
     start: float
     end: float
     every: float
+    gaps: tuple[tuple[float, float], ...] = ()
+    """The stretches in which nothing was recorded."""
 
     @property
     def inside(self) -> slice:
@@ -60,11 +62,14 @@ def choose_samples(clip: Clip, every: float | None = None, start: float = 0, end
         raise UnusableClip(clip.path, f"it lasts {clip.duration:g} s, so --start {start:g} is past its end.")
     end = min(end, clip.duration)
     if every is None:
-        every = next(interval for interval, longest in DEFAULT_INTERVALS.items() if end - start <= longest)
+        recorded = end - start - sum(max(0, min(last, end) - max(first, start)) for first, last in clip.gaps)
+        every = next(interval for interval, longest in DEFAULT_INTERVALS.items() if recorded <= longest)
 
-    edges = np.clip([*clip.timestamps, clip.duration], start, end)  # frame i is shown from edges[i] to edges[i + 1]
+    edges = np.append(clip.timestamps, clip.duration).clip(start, end)  # frame i is shown from edge i to edge i + 1
     ticks = np.ceil((edges - CLOCK_TOLERANCE) / every).clip(0)  # the first multiple at or after each edge
     frames = np.flatnonzero(ticks[1:] > ticks[:-1])
+    # A time lies in a gap if an odd number of the gaps' starts and ends come before it.
+    frames = frames[np.searchsorted(np.ravel(clip.gaps), ticks[frames] * every + CLOCK_TOLERANCE) % 2 == 0]
     time_of = dict(zip(frames.tolist(), (ticks[frames] * every).round(6).tolist(), strict=True))
     if len(frames) > 1:  # a slow camera has no frames as close as `every`
         every = max(every, round(float(np.diff(edges[frames]).min()), 2))
@@ -81,4 +86,8 @@ def _samples(clip: Clip, time_of: Mapping[int, float], start: float, end: float,
     frames = sorted(time_of)
     halfway = [frames[0], *((before + after) // 2 + 1 for before, after in pairwise(frames))]
     begins = [math.floor(1000 * clip.timestamps[frame] + 1e-6) / 1000 for frame in halfway]
-    return Samples([time_of[frame] for frame in frames], frames, begins, start, end, every)
+    times = [time_of[frame] for frame in frames]
+    for _, gap_end in clip.gaps:  # a change during a gap is first seen at its end
+        if (following := bisect_left(times, gap_end - CLOCK_TOLERANCE)) < len(times):
+            begins[following] = gap_end
+    return Samples(times, frames, begins, start, end, every, tuple(clip.gaps))

@@ -20,7 +20,7 @@ class Segment:
     confidence: float
     """The estimated probability that `guess` is right. It is 0 where the state can't be seen."""
     reason: str | None = None
-    """For `unknown`: `unsettled`, `dark`, `blocked`, `colourless` or `doubtful`."""
+    """For `unknown`: `unsettled`, `dark`, `blocked`, `colourless`, `gap` or `doubtful`."""
     guess: str = ""
     """The likeliest value, also where `value` is `unknown`."""
 
@@ -74,6 +74,10 @@ class Timeline:
     """The times of the frames whose values would help most, best first. It is empty once the timeline is settled."""
     answers: int
     """The number of frames whose value the user has given."""
+    carried_answers: int = 0
+    """The number of answers that hold for it from other videos of the same camera."""
+    began: str | None = None
+    """For joined files that say when they began, the date and time of second 0 in ISO 8601."""
 
     @property
     def guessed_changes(self) -> list[Change]:

@@ -17,8 +17,9 @@ from s3t import log
 from s3t.errors import S3TError
 from s3t.schema import Schema
 from s3t.storage.files import StrPath
+from s3t.tracking.building import OpenTimeline
 from s3t.tracking.journals import Action
-from s3t.tracking.reviewing import OpenTimeline, Review
+from s3t.tracking.reviewing import Review, jpeg_of
 
 HOST = "127.0.0.1"
 HEADERS = {
@@ -124,11 +125,10 @@ def make_app(session: Review) -> Flask:
         posted = _Posted.checked(request.get_json())
         return jsonify(session.act(timeline_id, posted.action, posted.frame, posted.value))
 
-    @app.get("/timelines/<timeline_id>/<any(small, large):size>/<int:frame>.jpg")
+    @app.get("/timelines/<timeline_id>/<any(small, large, whole):size>/<int:frame>.jpg")
     def picture(timeline_id: str, size: str, frame: int) -> Response:
         timeline = opened(timeline_id)
-        if frame not in timeline.footage.index_of:
-            abort(404)
-        return Response(timeline.jpeg(frame, is_large=size == "large"), mimetype="image/jpeg")
+        jpeg = jpeg_of(timeline, frame, size) if frame in timeline.footage.index_of else None
+        return Response(jpeg or abort(404), mimetype="image/jpeg")
 
     return app

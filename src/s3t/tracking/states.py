@@ -15,6 +15,7 @@ from s3t.errors import S3TError, suggestion
 from s3t.schema import Schema, read_yaml_as_text
 from s3t.storage.hashes import digest
 from s3t.tables.times import seconds
+from s3t.tracking.zones import WHOLE_FRAME, WrittenBox, WrittenBoxes, Zone
 
 UNKNOWN = "unknown"
 MAX_OPTIONS = 100
@@ -84,6 +85,7 @@ class State:
     kind: Kind
     values: tuple[str, ...]
     examples: tuple[Example, ...] = ()
+    zone: Zone = WHOLE_FRAME
 
     @property
     def prompts(self) -> list[str]:
@@ -176,13 +178,23 @@ class _StateEntry(Schema):
     options: Annotated[list[str] | None, BeforeValidator(_split_options)] = None
     max_count: int = Field(default=20, ge=1, le=MAX_OPTIONS)
     examples: Annotated[tuple[_ExampleEntry, ...], BeforeValidator(_as_example_entries)] = ()
+    crop: WrittenBox | None = None
+    ignore: WrittenBoxes = ()
 
 
 def read_states(path: Path) -> list[State]:
-    """A YAML or JSON file with a list of states. Values stay as they are typed, so `on` and `no` are words."""
+    """A YAML or JSON file with a list of states. Values stay as they are typed, so `on` and `no` are words.
+
+    The list may stand under `states`, beside keys that all of its entries share.
+    """
     entries = read_yaml_as_text(path)
-    if isinstance(entries, dict):
-        entries = entries["states"] if entries.keys() == {"states"} else [entries]
+    if isinstance(entries, dict) and "states" not in entries:
+        entries = [entries]
+    elif isinstance(entries, dict):
+        shared = entries
+        entries = shared.pop("states")
+        if isinstance(entries, list):
+            entries = [shared | (each if isinstance(each, dict) else {"question": each}) for each in entries]
     return make_states(entries, str(path))
 
 
@@ -226,7 +238,8 @@ def make_state(written: Mapping[str, Any]) -> State:
     if "max_count" in entry.model_fields_set and (kind is not Kind.COUNT or entry.options):
         raise S3TError("max_count is for a question of 'how many' that has no options. Leave it out.")
     examples = [Example(each.time, _example_value(each.value, values), each.video) for each in entry.examples]
-    return State(_with_plain_spaces(entry.name) or question, question, kind, tuple(values), tuple(examples))
+    zone = Zone(entry.crop, entry.ignore)
+    return State(_with_plain_spaces(entry.name) or question, question, kind, tuple(values), tuple(examples), zone)
 
 
 def _with_plain_spaces(text: str) -> str:

@@ -48,6 +48,8 @@ class Opinion:
     """The visible samples that the model has read, in order."""
     labels: Indices
     """The value of each of those readings."""
+    log_odds: Floats
+    """Those readings × values, as the model gave them."""
     log_weights: Floats
     """How well each kernel explains the readings, with its prior."""
     regression: Regression
@@ -79,7 +81,7 @@ def form_opinion(footage: Footage, state: State, readings: Readings, *, as_they_
         scores, log_weights, regression = _regress(footage, read, targets)
         if len(read) and (is_clear or as_they_are):
             scores += _lasting_residuals(footage, read, targets - scores[read])
-    return Opinion(scores, is_clear, read, labels, log_weights, regression)
+    return Opinion(scores, is_clear, read, labels, log_odds, log_weights, regression)
 
 
 def occluded(footage: Footage, state: State, scores: Floats, visible: Mask) -> Mask:
@@ -132,19 +134,29 @@ def _label(log_odds: Floats, at_rest: Mask, state: State) -> tuple[Indices, bool
 
 
 def _tells_apart(log_odds: Floats, labels: Indices) -> bool:
-    """Whether two or more values recur, and the readings of any two lie clearly apart."""
+    """Whether two or more values are read more than once, and the readings of any two lie clearly apart."""
     values, counts = np.unique(labels, return_counts=True)
     pairs = list(combinations(values[counts > 1].tolist(), 2))
-    least_lead = np.log(PLAUSIBLE / (1 - PLAUSIBLE))
-    for one, other in pairs:
-        leads = log_odds[:, one] - log_odds[:, other]
-        high, low = leads[labels == one], leads[labels == other]
-        gap = high.mean() - low.mean()
-        is_plausible = high.mean() >= least_lead and -low.mean() >= least_lead
-        separation = CLEAR_SEPARATION * (2 / 3 if gap >= WIDE_GAP else 1)
-        if not is_plausible or gap < max(CLEAR_GAP, separation * (high.std() + low.std())):
-            return False
-    return bool(pairs)
+    is_ever_sure = bool(pairs) and np.exp(log_odds.max()) > 1 / 2  # a model that can't count gives no number that much
+    return bool(is_ever_sure) and all(
+        _lie_apart(log_odds[:, one] - log_odds[:, other], labels, one, other) for one, other in pairs
+    )
+
+
+def _lie_apart(leads: Floats, labels: Indices, one: int, other: int) -> bool:
+    """`leads` are those of one value over the other, in the order of time."""
+    high, low = leads[labels == one], leads[labels == other]
+    gap = high.mean() - low.mean()
+    spread = high.std() + low.std()
+    is_supported = gap * min(len(high), len(low)) > 2 * WIDE_GAP  # a few faint readings may be the tail of the rest
+    if gap < CLEAR_GAP or not is_supported or min(high.mean(), -low.mean()) < np.log(PLAUSIBLE / (1 - PLAUSIBLE)):
+        return False
+    both_recur = np.count_nonzero(np.diff(labels[(labels == one) | (labels == other)])) > 2
+    if both_recur:
+        return bool(gap >= CLEAR_SEPARATION * spread * (2 / 3 if gap >= WIDE_GAP else 1))
+    # What happens once may be anything, such as a fade. The state may then be what varies within a group.
+    are_tight = all(each.std() <= max(CLEAR_GAP / 2, abs(each.mean()) / CLEAR_SEPARATION) for each in (high, low))
+    return bool(are_tight and gap >= CLEAR_SEPARATION * spread)
 
 
 def _is_sure_of_one(log_odds: Floats, state: State) -> bool:

@@ -21,7 +21,7 @@ def hidden_reasons(features: Features, *, needs_colour: bool) -> Reasons:
 
     Samples are set beside the recording at its best, and not at its most usual, so an outage may last any time.
     """
-    colours = features["colours"].astype(np.float32)
+    colours = features["colours"]
     reasons = np.full(len(features), "", object)
     if needs_colour:
         chroma = np.ptp(colours, axis=-1)  # samples × rows × columns
@@ -32,17 +32,17 @@ def hidden_reasons(features: Features, *, needs_colour: bool) -> Reasons:
     return reasons
 
 
-def _is_blocked(colours: Colours, at_rest: Mask) -> Mask:
+def _is_blocked(colours: Frames, at_rest: Mask) -> Mask:
     """A picture that is mostly one flat colour, and has neither the scene's colours nor its pattern.
 
     A card that says "No signal" is one. An empty road isn't quite flat, and an empty table keeps the scene's colours.
     """
     detail = _detail(colours)
     is_rich = at_rest & (detail >= np.quantile(detail[at_rest], 0.99) / 2)
-    scene = np.median(colours[is_rich], axis=0)
+    scene = np.median(colours[is_rich], axis=0).astype(np.float32)
     blocked = detail < _detail(scene) / 2
     for index in np.flatnonzero(blocked):
-        picture = colours[index]
+        picture = colours[index].astype(np.float32)
         blocked[index] = (
             np.median(_differences(picture, np.median(picture, axis=(0, 1)))) <= NOISE_LEVELS / 4
             and np.median(_differences(_relit(picture, scene), scene)) > NOISE_LEVELS
@@ -51,15 +51,25 @@ def _is_blocked(colours: Colours, at_rest: Mask) -> Mask:
     return blocked
 
 
-def without_answered_views(reasons: Reasons, features: Features, answered: Iterable[int]) -> Reasons:
-    """A dark or plain view that the user has given a value is one, and so are the samples that look like it."""
+def without_answered_views(reasons: Reasons, features: Features, answered: Iterable[int], others: Features) -> Reasons:
+    """A dark or plain view that the user has given a value is one, and so are the samples that look like it.
+
+    The `answered` samples are this recording's, and `others` are answered frames of other videos.
+    """
     reasons = reasons.copy()
     for index in answered:
         if reasons[index]:
             hidden = np.flatnonzero(reasons == reasons[index])
-            differences = _differences(features["colours"][hidden], features["colours"][index])
-            reasons[hidden[np.median(differences, axis=(1, 2)) <= CHANGED_LEVELS]] = ""
+            reasons[hidden[look_like(features[hidden], features[index], CHANGED_LEVELS)]] = ""
+    for other in others:
+        hidden = np.flatnonzero(reasons != "")
+        reasons[hidden[look_like(features[hidden], other, NOISE_LEVELS)]] = ""
     return reasons
+
+
+def look_like(features: Features, other: Features, levels: float) -> Mask:
+    """Whether most of each sample is within so many levels of one other frame."""
+    return np.asarray((_differences(features["colours"], other["colours"]) <= levels).mean(axis=(1, 2)) > 1 / 2)
 
 
 def is_passing(features: Features) -> Mask:
@@ -92,9 +102,9 @@ def _differences(one: Colours | Frames, other: Colours | Frames) -> NDArray[np.n
     return np.asarray(np.maximum(np.maximum(red, green), blue))
 
 
-def _detail(colours: Colours) -> NDArray[np.floating]:
+def _detail(colours: Colours | Frames) -> NDArray[np.floating]:
     """The mean contrast between neighbouring pixels, which a change of light leaves as it is."""
-    brightness = np.log(colours.mean(axis=-1) + CHANGED_LEVELS)
+    brightness = np.log(colours.mean(axis=-1, dtype=np.float32) + CHANGED_LEVELS)
     down, across = (np.abs(np.diff(brightness, axis=axis)).mean(axis=(-2, -1)) for axis in (-2, -1))
     return np.asarray(down + across)
 

@@ -43,6 +43,10 @@ class Clip(ABC):
     width: int
     height: int
     comment: str = ""
+    created: str | None = None
+    """When its file says that the recording began, in ISO 8601."""
+    gaps: Sequence[tuple[float, float]] = ()
+    """The stretches in which nothing was recorded, in seconds."""
 
     @property
     def num_frames(self) -> int:

@@ -8,6 +8,7 @@ Reading a frame seeks to the keyframe before it, and decodes forwards from there
 """
 
 from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import chain, dropwhile, islice, pairwise
@@ -58,6 +59,7 @@ class VideoFile(StoredClip):
         with open_stream(path) as (container, stream):
             metadata = {key.lower(): value for key, value in container.metadata.items()}
             self.comment = metadata.get("comment", "")
+            self.created = metadata.get("creation_time")
             first = next(decode(stream, enumerate(packets_of(container, stream))), None)
             if first is None:
                 raise UnusableClip(path, "its video stream has no frame that decodes. Export it again.")
@@ -70,6 +72,7 @@ class VideoFile(StoredClip):
             codec = stream.codec_context
             self._has_b_frames = bool(codec.has_b_frames)
             self._may_skip_frames = self._has_b_frames and codec.name == "h264"
+            self._needs_encoder_version = codec.name == "h264" and "444" in first_frame.format.name
             is_untimed = container.format.name in UNTIMED_FORMATS or (
                 self._has_b_frames and container.format.name in DECODE_ORDER_FORMATS
             )
@@ -124,7 +127,7 @@ class VideoFile(StoredClip):
         return stretches
 
     def _decodes_as_indexed(self, stretch: range) -> bool:
-        with open_stream(self.path) as (container, stream):
+        with self._opened_for_seeking() as (container, stream):
             indices = (decoded.index for decoded in self._decode_from(container, stream, stretch.start))
             from_start = dropwhile(lambda index: index < stretch.start, indices)
             return list(islice(from_start, len(stretch))) == list(stretch)
@@ -168,7 +171,7 @@ class VideoFile(StoredClip):
         wanted = set(indices) if skips_frames else None
         shown: Decoded | None = None
         upcoming: Decoded | None = None  # decoded already, but later than the index that was wanted then
-        with open_stream(self.path) as (container, stream):
+        with self._opened_for_seeking() as (container, stream):
             for index in indices:
                 if shown is None or self._index.has_keyframe_between(shown.index, index):
                     frames = self._decode_from(container, stream, index, wanted)
@@ -184,6 +187,15 @@ class VideoFile(StoredClip):
                     shown = upcoming
                     upcoming = None
                 yield index, shown
+
+    @contextmanager
+    def _opened_for_seeking(self) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+        """Before build 151, x264 coded 4:4:4 in a way of its own. FFmpeg learns the build from the first packet."""
+        with open_stream(self.path) as (container, stream):
+            if self._needs_encoder_version:
+                with suppress(av.FFmpegError):
+                    stream.decode(next(packets_of(container, stream)))
+            yield container, stream
 
     def _decode_from(
         self, container: InputContainer, stream: av.VideoStream, index: int, wanted: Container[int] | None = None

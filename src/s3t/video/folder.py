@@ -13,6 +13,7 @@ from PIL import Image, ImageOps
 from s3t import log
 from s3t.storage.hashes import digest, file_digest
 from s3t.video.clip import Frames, StoredClip, UnusableClip, check_resolution
+from s3t.video.ordering import as_taken
 
 PICTURE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"}
 
@@ -79,12 +80,12 @@ def _by_pattern(parts: dict[str, list[str]]) -> dict[str, list[str]]:
 
 
 class FrameFolder(StoredClip):
-    """Pictures in the order of their numbers, shown at a constant `fps`."""
+    """Pictures in the order in which they were taken, shown at a constant `fps`."""
 
     def __init__(self, path: Path, name: str, fps: float) -> None:
         super().__init__(path, name)
         self.fps = fps
-        self._files = self._listed()
+        self._files = as_taken(path, self._listed())
         if not self._files:
             raise UnusableClip(path, "the folder holds no pictures.")
         self.timestamps = [index / fps for index in range(len(self._files))]
@@ -136,7 +137,9 @@ class FrameFolder(StoredClip):
         return self._load(0)
 
     def _content_hash(self) -> str:
-        return digest(self.fps, [file_digest(self.path / file) for file in self._listed()])
+        listed = self._listed()
+        files = self._files if set(listed) == set(self._files) else listed
+        return digest(self.fps, [file_digest(self.path / file) for file in files])
 
 
 def _finite(picture: Image.Image) -> np.ndarray:

@@ -59,17 +59,23 @@ def open_clip(path: StrPath, fps: float | None = None, name: str | None = None) 
     return VideoFile(path, name or path.name)
 
 
-def scan(source: StrPath, settings: PoolSettings, index: ClipIndex | None = None) -> Pool:
-    """Open every clip and read its last frame. A bad one is listed, not raised."""
+def list_entries(source: StrPath, settings: PoolSettings) -> list[Entry]:
+    """What a video, a folder or a list file names, before anything is opened."""
     entries = list(_entries(Path(source), settings))
     if not entries:
         raise S3TError(f"Found no clips in {source}. Name a folder of videos or a list file; frames need --fps.")
+    return entries
+
+
+def scan(source: StrPath, settings: PoolSettings, index: ClipIndex | None = None) -> Pool:
+    """Open every clip and read its last frame. A bad one is listed, not raised."""
+    entries = list_entries(source, settings)
     pool = Pool()
     opened: dict[Path, Clip] = {}  # a list may name many windows of one file
 
     def open_windows(entry: Entry) -> list[Clip]:
         if entry.path not in opened:
-            opened[entry.path] = _open_checked(entry, settings)
+            opened[entry.path] = open_checked(entry, settings.fps)
         whole = opened[entry.path]
         return cut_into_windows(whole.between(*entry.span) if entry.span else whole, settings.window)
 
@@ -106,8 +112,9 @@ def _index_key(entry: Entry, settings: PoolSettings) -> str:
     return digest(READER_VERSION, entry.name, entry.span, stamp(entry.path), fps, settings.window)[:32]
 
 
-def _open_checked(entry: Entry, settings: PoolSettings) -> Clip:
-    clip = open_clip(entry.path, entry.fps or settings.fps, unicodedata.normalize("NFC", entry.name))
+def open_checked(entry: Entry, fps: float | None = None) -> Clip:
+    """Open an entry's whole file, and read its last frame."""
+    clip = open_clip(entry.path, entry.fps or fps, unicodedata.normalize("NFC", entry.name))
     clip.frames([clip.num_frames - 1], max_side=64)  # damage gathers at the end, and every view has this frame
     return clip
 
@@ -137,8 +144,11 @@ def _walk(root: Path, settings: PoolSettings) -> Iterator[Path]:
         yield from (Path(folder, name) for name in videos)
         for name in set(files).difference(videos):
             others[Path(name).suffix.lower()].append(Path(folder, name))
-        if settings.fps and not videos and sum(map(is_picture, files)) > 1:  # else they are posters and thumbnails
+        pictures = list(filter(is_picture, files))
+        if settings.fps and not videos and len(pictures) > 1:
             yield Path(folder)
+        elif videos:
+            _warn_of_pictures(folder, pictures, videos)
     # Files with other endings aren't taken unasked, since cameras' previews (.lrv) and unfinished downloads play too.
     for suffix, paths in others.items():
         if example := next(filter(_is_other_video, sorted(paths)[:PROBED_FOR_A_SUFFIX]), None):
@@ -148,6 +158,19 @@ def _walk(root: Path, settings: PoolSettings) -> Iterator[Path]:
                 suffix,
                 example,
             )
+
+
+def _warn_of_pictures(folder: str, pictures: list[str], videos: list[str]) -> None:
+    """A picture that is named after a video is its poster, and so is a lone one."""
+    stems = {Path(video).stem for video in videos}
+    others = [name for name in pictures if Path(name).stem not in stems and Path(Path(name).stem).stem not in stems]
+    if len(others) > 1:
+        log.warning(
+            "Passing over %d pictures in %s, since it has videos too. To use them as a clip, move them to a folder of"
+            " their own and pass --fps.",
+            len(others),
+            folder,
+        )
 
 
 def _is_other_video(path: Path) -> bool:

@@ -29,6 +29,13 @@ function clock(seconds) {
   return `${Math.floor(minutes / 60)}:${String(minutes % 60).padStart(2, "0")}:${rest}`;
 }
 
+// The date and time as the files give them, whatever the browser's time zone is.
+function timeOfDay(seconds) {
+  if (!view.began) return "";
+  const time = new Date(Date.parse(`${view.began.slice(0, 19)}Z`) + 1000 * seconds).toISOString();
+  return ` (${time.slice(0, 19).replace("T", " ").replace("1900-01-01 ", "")})`;
+}
+
 const timelinePath = () => `timelines/${$("timelines").value}`;
 const pictureOf = (index, size) => `${timelinePath()}/${size}/${view.frames[index]}.jpg`;
 const start = () => view.segments[0].start;
@@ -89,7 +96,7 @@ function drawView() {
   drawTimelines();
   $("question").textContent = view.question;
   $("sentence").textContent = view.sentence;
-  const answers = `${view.answers} ${view.answers === 1 ? "answer" : "answers"}`;
+  const answers = `${view.answers} ${view.answers === 1 ? "answer" : "answers"}${view.carried_answers ? ` here and ${view.carried_answers} from this camera's other videos` : ""}`;
   $("status").textContent = view.settled ? `Settled, with ${answers}. Check the filmstrip for a missed event.` : `${answers} so far.`;
   $("status").className = view.settled ? "settled" : "quiet";
   $("next").hidden = !view.settled || !nextUnsettled();
@@ -142,18 +149,20 @@ function drawFilmstrip() {
 function show(index) {
   current = Math.min(Math.max(index, 0), view.times.length - 1);
   const time = view.times[current];
-  const large = pictureOf(current, "large");
-  $("frame").src = pictureOf(current, "small");
+  const size = $("whole").checked ? "whole" : "large";
+  const large = pictureOf(current, size);
+  if (size === "large") $("frame").src = pictureOf(current, "small");
   $("frame").dataset.time = time;
   clearTimeout(largeTimer);
   largeTimer = setTimeout(() => {
-    element("img", { src: large, onload: () => large === pictureOf(current, "large") && ($("frame").src = large) });
+    const onload = () => view && large === pictureOf(current, size) && ($("frame").src = large);
+    element("img", { src: large, onload, onerror: () => size === "whole" && showWhole(false) });
     drawFilmstrip();
   }, 80);
 
   const given = doneAt(current)?.value ?? view.examples[view.frames[current]];
   const said = given === undefined ? `The timeline has ${labelOf(segmentAt(time))}` : `You said ${given}`;
-  $("caption").textContent = `${clock(time)} · ${time === view.review[0] ? "This frame would help most" : said}`;
+  $("caption").textContent = `${clock(time)}${timeOfDay(time)} · ${time === view.review[0] ? "This frame would help most" : said}`;
   $("scrubber").value = time;
   view.choices.forEach((value, place) => $("choices").children[place].setAttribute("aria-pressed", value === given));
 }
@@ -204,10 +213,48 @@ async function open(timeline) {
   $("zoom").replaceChildren(new Option("the whole video", Infinity), ...zooms.map((seconds) => new Option(`${seconds} s around this frame`, seconds)));
   Object.assign($("scrubber"), { min: start(), max: end() });
   document.querySelector("main").hidden = false;
+  $("whole-label").hidden = !view.crop;
+  $("whole").checked = false;
+  $("box").hidden = true;
   current = 0;
   drawView();
   showSuggested();
 }
+
+// Dragging a box
+
+function showWhole(isWhole) {
+  $("whole").checked = isWhole;
+  $("box").hidden = true;
+  show(current);
+}
+
+// Where the pointer is: on the stage, and in pixels of the whole frame. The picture is centred and scaled to fit.
+function pointAt(event) {
+  const [left, top, width, height] = view.crop && !$("whole").checked ? view.crop : [0, 0, ...view.size];
+  const stage = $("stage").getBoundingClientRect();
+  const scale = Math.min(stage.width / width, stage.height / height);
+  const margin = { x: (stage.width - scale * width) / 2, y: (stage.height - scale * height) / 2 };
+  const x = Math.round(Math.min(Math.max((event.clientX - stage.left - margin.x) / scale, 0), width));
+  const y = Math.round(Math.min(Math.max((event.clientY - stage.top - margin.y) / scale, 0), height));
+  return { onStage: [margin.x + scale * x, margin.y + scale * y], inFrame: [left + x, top + y] };
+}
+
+const boxOf = ([x, y], [otherX, otherY]) => [Math.min(x, otherX), Math.min(y, otherY), Math.abs(x - otherX), Math.abs(y - otherY)];
+
+$("stage").onpointerdown = (pressed) => {
+  const corner = pointAt(pressed);
+  $("stage").setPointerCapture(pressed.pointerId);
+  $("stage").onpointermove = (moved) => {
+    const other = pointAt(moved);
+    const [left, top, width, height] = boxOf(corner.onStage, other.onStage).map((each) => `${each}px`);
+    Object.assign($("box").style, { left, top, width, height });
+    $("box").hidden = false;
+    $("coordinates").textContent = boxOf(corner.inFrame, other.inFrame).join(",");
+  };
+};
+$("stage").onlostpointercapture = () => ($("stage").onpointermove = null);
+$("whole").onchange = () => showWhole($("whole").checked);
 
 // A key that may be the first digit of a longer number waits a moment for the second.
 function type(key) {
