@@ -3,7 +3,6 @@
 import argparse
 import math
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -20,19 +19,12 @@ from bench import cameras, real_footage, scenes
 from bench.timing import in_new_process, peak_memory
 from s3t.backbones.hardware import choose_device, choose_dtype
 from s3t.cli.common import say_table
-from s3t.engine.loading import load_engine
-from s3t.questions.numerals import NUMBER, number
 from s3t.settings import DEMO_MODEL
 from s3t.tracking.sampling import choose_samples
 from s3t.tracking.states import make_state
-from s3t.video import View, open_clip
+from s3t.video import open_clip
 
 TOLERANCE = 1.5  # seconds
-SUBJECTS = {
-    "colour": "the color of the circle",
-    "count": "the number of circles",
-    "presence": "whether there is a red circle",
-}
 FOUR_STATES = [*scenes.STATES.values(), {"question": "Is the floor darker than the wall?"}]
 
 
@@ -48,15 +40,6 @@ def matches(log, changes):
     return len(changes) - len(unmatched)
 
 
-def one_pass_count(model, video, subject):
-    """The same model's answer from one look at the whole video, with a frame every two seconds."""
-    clip = open_clip(video)
-    reading = model.prefill(View.of(clip, choose_samples(clip, every=2).frames))
-    reply = model.reply(reading, f"How many times does {subject} change in this video? Answer with a number.", 24)
-    found = re.search(NUMBER, reply.lower())
-    return found and number(found[0])
-
-
 def share(hits, total):
     if not total:
         return "0/0"
@@ -65,7 +48,6 @@ def share(hits, total):
 
 
 def accuracy(options):
-    model = load_engine(s3t.ModelSettings(model=options.model), allows_int16=True)  # as `track` does, for its cache
     rows = []
     for changes in (True, False):
         for kind, state in scenes.STATES.items():
@@ -81,11 +63,10 @@ def accuracy(options):
             true = sum(len(scene.log) - 1 for scene in made)
             reported = sum(len(timeline.changes) for timeline in timelines)
             exact = sum(len(timeline.changes) == len(scene.log) - 1 for scene, timeline in pairs)
-            one_pass = sum(one_pass_count(model, each.path, SUBJECTS[kind]) == str(len(each.log) - 1) for each in made)
             name = kind if changes else f"{kind}, no change"
             settled = sum(timeline.settled for timeline in timelines)
-            rows.append([name, len(made), settled, share(found, true), share(found, reported), exact, one_pass])
-    say_table(["State", "Scenes", "Settled", "Changes found", "Reported ones real", "Count right", "In one pass"], rows)
+            rows.append([name, len(made), settled, share(found, true), share(found, reported), exact])
+    say_table(["State", "Scenes", "Settled", "Changes found", "Reported ones real", "Count right"], rows)
 
 
 def plain_loop(model_name, video, states, seconds=math.inf):

@@ -1,20 +1,26 @@
 """The manual's links lead somewhere, and its commands run."""
 
+import csv
 import re
 import shlex
 import shutil
+from contextlib import closing
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from films import film
 from manual import ROOT
+from scenes import write_video
 
 import s3t
 from s3t.backbones.base import Backbone
+from s3t.tracking.reviewing import Review
 
 # In the order in which a page's commands use what an earlier page's wrote
-NAMES = ["tracking", "tuning", "data", "paper", "scale", "extending", "reference", "architecture", "measurements"]
+NAMES = ["tracking", "cameras", "tuning", "data", "paper", "scale"]
+NAMES += ["extending", "reference", "architecture", "measurements"]
 PAGES = [ROOT / "README.md", *(ROOT / f"docs/{name}.md" for name in NAMES)]
 
 SMALL = ["dtype=float32", "student_frames=2", "max_answer_tokens=2", "examples=0", "lora.rank=2"]
@@ -84,10 +90,56 @@ def test_every_command_that_needs_no_cluster_or_network_runs(cli, model, tmp_pat
     Path("questions.csv").write_text("\n".join(["video,question,answer,room", *rows]))
 
     lines = [line for page in PAGES for block in blocks(page, "sh") for line in block.replace("\\\n", "").split("\n")]
-    commands = [line for line in lines if line.startswith("s3t ") and not re.search(r"s3t fetch|\$JOB", line)]
+    needs_more = r"s3t (fetch|review)|yard/|\$(JOB|URL)"  # the last test here runs the example with `review`
+    commands = [line for line in lines if line.startswith("s3t ") and not re.search(needs_more, line)]
     for line in dict.fromkeys(commands):
         _, *words = shlex.split(line.replace("$MODEL", str(model)), comments=True)
         cli(*words, *QUICKER.get(words[0], []))
     named = {line.split()[1] for line in commands}
     assert {"track", "tune", "train", "eval", "predict", "export", "study"} <= named
     assert s3t.load("merged").facts["weights"] and Path("tuned/verdict.json").exists()
+
+
+def film_the_yard(folder, date, is_parked):
+    """Three files of four seconds, under a ticking clock. `is_parked[bay](time)` says whether a bay has a car."""
+    random = np.random.default_rng(0)
+    yard = cv2.resize(random.integers(90, 160, (24, 32, 3), np.uint8), (320, 240))
+    for first in (0, 4, 8):
+        frames = []
+        for time in np.arange(first, first + 4, 0.25):
+            frame = cv2.putText(yard.copy(), f"08:00:{int(time):02d}", (2, 13), 0, 0.4, (255, 255, 255))
+            for bay, left in (("left bay", 40), ("right bay", 190)):
+                if is_parked[bay](time):
+                    frame[80:200, left : left + 90] = (200, 30, 30)
+            frames.append(frame)
+        write_video(folder / f"{date}_0800{first:02d}.mp4", frames)
+
+
+def test_the_cameras_example_runs_as_written(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = ROOT / "docs/cameras.md"
+    Path("bays.yaml").write_text(blocks(page, "yaml")[0])
+    monday = {"left bay": lambda time: time >= 4, "right bay": lambda time: 2 <= time < 9}
+    film_the_yard(Path("yard/monday"), "20240311", monday)
+    film_the_yard(Path("yard/tuesday"), "20240312", {"left bay": lambda time: time < 8, "right bay": lambda _: False})
+
+    def answer_until_settled(folder, port):
+        with closing(Review(folder)) as review:
+            for timeline in review.timelines():
+                view = review.view(timeline["id"])
+                while view["review"]:
+                    time = view["review"][0]
+                    value = "yes" if monday[timeline["state"]](time) else "no"
+                    view = review.act(timeline["id"], "answer", view["frames"][view["times"].index(time)], value)
+        shutil.rmtree("yard/monday")
+
+    monkeypatch.setattr("s3t.tracking.server.review", answer_until_settled)
+    for line in blocks(page, "sh")[0].splitlines():
+        printed = cli(*shlex.split(line)[1:]).out
+    assert "Not settled" not in printed
+    segments = csv.DictReader(Path("bays/segments.csv").read_text().splitlines())
+    assert [(row["state"], row["start_time"], row["value"]) for row in segments if row["video"] == "tuesday"] == [
+        ("left bay", "2024-03-12 08:00:00.000", "yes"),
+        ("left bay", "2024-03-12 08:00:08.000", "no"),
+        ("right bay", "2024-03-12 08:00:00.000", "no"),
+    ]

@@ -1,5 +1,6 @@
 """Telling whether frames come from one camera, so that answers carry over to its other videos and to no others."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -19,8 +20,8 @@ MARGIN = SIDE // 8  # rows at the top and at the bottom, where different cameras
 LAYOUT = np.dtype([("corners", np.int8, (SIDE - 2 * MARGIN) * SIDE), ("brightness", np.uint8), ("chroma", np.uint8)])
 """What a whole frame says about the camera that took it."""
 
-# The correlation of two frames' corners. Among 79 unrelated videos it reached 0.25, and after a camera has turned by
-# 4% of its view it is under 0.1. A car park over two months usually has 0.35, and at the least 0.2.
+# The correlation of two frames' corners. Between different cameras among 80 videos it reached 0.28, and a turn by 4%
+# of the view leaves under 0.1. A car park over two months usually has 0.35, and hardly ever under 0.16.
 SAME_CAMERA = 0.4
 SAME_VIEW = 0.16
 SAME_LIGHT = 2.5  # as a ratio of brightness or of colourfulness. Clouds change them by less, and night by more.
@@ -72,10 +73,15 @@ def carry_over(
     """The answers from those videos in which one answered frame matches a visible sample. None if there is none."""
     if not answered or not visible.any():
         return None
-    correlations, is_in_same_light = compare(layouts, [each.layout for each in answered])
+    by_video = defaultdict(list)
+    for each in answered:
+        by_video[each.video].append(each.layout)
+    # In the mean of a video's frames, what comes and goes fades, and the scene's own corners stay.
+    references = [(video, layout) for video, own in by_video.items() for layout in (*own, _mean(own))]
+    correlations, is_in_same_light = compare(layouts, [layout for _, layout in references])
     best = correlations[visible].max(axis=0)
-    videos = {each.video for each, correlation in zip(answered, best, strict=True) if correlation >= SAME_CAMERA}
-    is_kept = np.array([each.video in videos for each in answered])
+    videos = {video for (video, _), correlation in zip(references, best, strict=True) if correlation >= SAME_CAMERA}
+    is_kept = np.array([video in videos for video, _ in references])
     if not is_kept.any():
         return None
     kept = [each for each in answered if each.video in videos]
@@ -117,6 +123,14 @@ def compare(layouts: Iterable[bytes], others: Sequence[bytes]) -> tuple[Floats, 
         correlations.append(corners @ their_corners.T)
         ratios.append(np.abs(light[:, None] - their_light).max(axis=-1) < np.log(SAME_LIGHT))
     return np.concatenate(correlations), np.concatenate(ratios)
+
+
+def _mean(layouts: Sequence[bytes]) -> bytes:
+    records = np.frombuffer(b"".join(layouts), LAYOUT)
+    mean = np.zeros((), LAYOUT)
+    for name in ("corners", "brightness", "chroma"):
+        mean[name] = records[name].mean(axis=0)
+    return mean.tobytes()
 
 
 def _unpacked(layouts: Sequence[bytes]) -> tuple[Floats, Floats]:

@@ -1,31 +1,27 @@
-"""The student: it is fitted to the teacher's opinion and the user's answers, and gives every sample a value."""
+"""The student's value for every sample, whether the timeline is settled, and what to ask the user next."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr, softmax
+from scipy.special import ndtr
 
 from s3t.tracking.cameras import Carried
 from s3t.tracking.constants import (
-    ANSWER_NOISE,
     CHANGE_COST,
     FEWEST_ANSWERS,
     SETTLED_DOUBT,
-    SURPRISE_RATE,
-    TRUST_IN_GUESS,
 )
+from s3t.tracking.fitting import BINDING, Answers, Fit, agree, fit_to_carried, fit_to_teacher
 from s3t.tracking.footage import Footage
-from s3t.tracking.regression import Regression, doubts_of, log_likelihoods
 from s3t.tracking.sampling import NEAR_SECONDS, seconds_to_nearest
-from s3t.tracking.similarity import Floats, Indices, Similarity
+from s3t.tracking.similarity import Floats, Indices
 from s3t.tracking.smoothing import runs_of, smooth
 from s3t.tracking.states import State
 from s3t.tracking.teacher import Opinion, occluded
 from s3t.tracking.visibility import Mask, Reasons, without_answered_views
 
 REVIEWED_FRAMES = 12
-BINDING = 1e9  # an answer's score, which no cost of changes outweighs
 
 
 @dataclass(frozen=True)
@@ -59,143 +55,77 @@ def label_samples(
 
     Answers that are `carried` over from other videos hold for the samples whose scene `is_familiar`.
     """
-    answered = np.array([footage.index_of[frame] for frame in sorted(answers)], np.intp)
-    labels = np.array([state.values.index(answers[frame]) for frame in sorted(answers)], np.intp)
-    others = carried.features if carried else footage.features[:0]
-    reasons = without_answered_views(footage.hidden_reasons(state), footage.features, answered, others)
-    is_unread = (reasons == "") & (footage.hidden_reasons(state) != "")  # only an answer has made it visible
-    passed_over = np.array(sorted(footage.index_of[frame] for frame in skipped), np.intp)
-    unasked = _unasked_views(footage, reasons, passed_over)
-
-    agrees = (opinion.scores[answered].argmax(axis=1) == labels) | is_unread[answered]
-    is_trusted = opinion.is_clear and is_confirmed and bool(agrees.all())
-    all_labels = labels if carried is None else np.concatenate([labels, carried.labels[: carried.count]])
-    is_new = np.zeros(len(footage), bool)
-    if carried is None:
-        scores, regression = _fit(footage.similarity, opinion, answered, labels, is_unread, is_trusted)
-    else:
-        scores, regression = _fit_with_carried(carried, opinion, answered, labels)
-        is_sure = doubts_of(scores, regression.variances[: len(footage)]) <= SETTLED_DOUBT
-        compared = (reasons == "") & ~is_unread & is_sure & is_familiar
-        agreement = (opinion.scores.argmax(axis=1) == scores.argmax(axis=1))[compared]
-        is_trusted = is_trusted and compared.any() and agreement.mean() >= 1 - SURPRISE_RATE and not is_unread.any()
-        if is_trusted:  # the model sees what the user saw, so it can read new scenes too
-            scores, regression = _fit(footage.similarity, opinion, answered, labels, is_unread, is_trusted)
-        elif is_familiar is not None:
-            is_new = ~is_familiar & (reasons == "") & _in_span(footage)
-            regression.variances[: len(footage)][is_new] = 1
-            scores[is_new] *= TRUST_IN_GUESS
-    variances = regression.variances[: len(footage)]
-    is_clear = opinion.is_clear and (is_trusted or carried is None)
-    if is_clear and smoothing:
-        for run in runs_of(occluded(footage, state, scores, reasons == "")):
-            if run.value and not np.isin(answered, range(run.start, run.stop)).any():
-                reasons[run.samples] = "blocked"
-
-    visible = reasons == ""
-    bound = scores.copy()
-    bound[answered, labels] = BINDING
-    values = smooth(bound, visible, smoothing * CHANGE_COST)
-    is_unlisted = values == len(state.values)
-    reasons[visible & is_unlisted] = "doubtful"
-    guesses = smooth(bound[:, :-1], reasons == "", smoothing * CHANGE_COST) if is_unlisted.any() else values
-
-    doubts = doubts_of(scores, variances)
-    is_open = _in_span(footage) & visible
-    is_open[answered] = is_open[passed_over] = False
-    has_asked_all = not unasked and not (is_new & is_open).any()
-    is_settled = is_trusted or (
-        has_asked_all and _answers_suffice(footage, all_labels, values, doubts, visible, is_open)
+    frames = sorted(answers)
+    given = Answers(
+        samples=np.array([footage.index_of[frame] for frame in frames], np.intp),
+        labels=np.array([state.values.index(answers[frame]) for frame in frames], np.intp),
     )
+    passed_over = np.array(sorted(footage.index_of[frame] for frame in skipped), np.intp)
+    others = carried.features if carried else footage.features[:0]
+    reasons = without_answered_views(footage.hidden_reasons(state), footage.features, given.samples, others)
+    first_to_ask = _unasked_views(footage, reasons, passed_over)
+
+    is_unread = (reasons == "") & (footage.hidden_reasons(state) != "")
+    fit = fit_to_teacher(footage.similarity, opinion, given, is_unread, is_confirmed=is_confirmed)
+    seen_labels = given.labels
+    is_new = np.zeros(len(footage), bool)
+    if carried is not None and is_familiar is not None:
+        seen_labels = np.concatenate([given.labels, carried.labels[: carried.count]])
+        is_unfamiliar = ~is_familiar & (reasons == "")
+        by_answers = fit_to_carried(carried, given, len(state.values) + 1, is_unfamiliar)
+        # A model that sees what the user saw can read new scenes too.
+        if not (fit.is_trusted and not is_unread.any() and agree(fit, by_answers, is_familiar & (reasons == ""))):
+            fit, is_new = by_answers, is_unfamiliar
+
+    guesses, reasons = _decide(footage, state, fit, given, reasons, smoothing)
+    is_open = _in_span(footage) & np.isin(reasons, ["", "doubtful"])
+    is_open[given.samples] = is_open[passed_over] = False
+    new_scenes = [run.middle for run in runs_of(is_new & is_open) if run.value][: REVIEWED_FRAMES // 3]
+    first_to_ask += new_scenes
+    is_still = len(set(given.labels.tolist())) == 1 and footage.is_still(np.isin(reasons, ["", "doubtful"]))
+    is_settled = fit.is_trusted or (
+        not first_to_ask and (is_still or _answers_suffice(footage, seen_labels, guesses, fit.doubts, is_open))
+    )
+
     reasons[is_new] = "unsettled"
     review = []
     if not is_settled:
         # Until then, only a value that the user has seen, or that the model is clear about, is stated.
-        is_stated = np.isin(guesses, all_labels) | (is_clear and len(labels) > 0)
+        is_stated = np.isin(guesses, seen_labels) | (fit.follows_teacher and bool(answers))
         reasons[(reasons == "") & ~is_stated] = "unsettled"
-        new_scenes = [run.middle for run in runs_of(is_new & is_open) if run.value][: REVIEWED_FRAMES // 3]
-        given = np.array([*passed_over, *new_scenes], np.intp)
-        review = [*unasked, *new_scenes, *regression.most_useful(doubts + 1e-6, is_open, REVIEWED_FRAMES, given)]
-    return Labelling(guesses, reasons, _probabilities(scores, variances), bool(is_settled), review[:REVIEWED_FRAMES])
+        as_if_answered = np.array([*passed_over, *new_scenes], np.intp)
+        review = first_to_ask + fit.regression.most_useful(fit.doubts + 1e-6, is_open, REVIEWED_FRAMES, as_if_answered)
+    return Labelling(guesses, reasons, _probabilities(fit.scores, fit.variances), is_settled, review[:REVIEWED_FRAMES])
 
 
-def _fit_with_carried(
-    carried: Carried, opinion: Opinion, answered: Indices, labels: Indices
-) -> tuple[Floats, Regression]:
-    """The answers alone. The model's readings can't be set beside those of another video, whose lean was another."""
-    samples, values = opinion.scores.shape
-    total = samples + len(carried.labels)
-    nothing = np.zeros(0, np.intp)
-    silent = replace(
-        opinion,
-        scores=np.zeros((total, values)),
-        is_clear=False,
-        read=nothing,
-        log_weights=carried.similarity.log_priors,
-    )
-    rows = np.concatenate([answered, np.arange(samples, total)])
-    scores, regression = _fit(
-        carried.similarity,
-        silent,
-        rows,
-        np.concatenate([labels, carried.labels]),
-        np.zeros(total, bool),
-        is_trusted=False,
-    )
-    return scores[:samples], regression
+def _decide(
+    footage: Footage, state: State, fit: Fit, answers: Answers, reasons: Reasons, smoothing: float
+) -> tuple[Indices, Reasons]:
+    """Each sample's likeliest value, and the `reasons` with those that the fit adds. An answered sample has none."""
+    reasons = reasons.copy()
+    if fit.follows_teacher and smoothing:
+        for run in runs_of(occluded(footage, state, fit.scores, reasons == "")):
+            if run.value and not np.isin(answers.samples, range(run.start, run.stop)).any():
+                reasons[run.samples] = "blocked"
+
+    scores = fit.scores.copy()
+    scores[answers.samples, answers.labels] = BINDING
+    guesses = smooth(scores, reasons == "", smoothing * CHANGE_COST)
+    is_unlisted = guesses == len(state.values)
+    if is_unlisted.any():
+        reasons[(reasons == "") & is_unlisted] = "doubtful"
+        guesses = smooth(scores[:, :-1], reasons == "", smoothing * CHANGE_COST)
+    return guesses, reasons
 
 
-def _fit(
-    similarity: Similarity, opinion: Opinion, answered: Indices, labels: Indices, is_unread: Mask, is_trusted: bool
-) -> tuple[Floats, Regression]:
-    """Scores for samples × values: the teacher's, plus a regression of what the answers say against them.
-
-    The teacher's scores are features too, so a few answers can shift, stretch or reverse them everywhere.
-    """
-    values = opinion.scores.shape[1]
-    has_opinion = (~is_unread & (len(opinion.read) > 0))[:, None]
-    taught = np.where(has_opinion, opinion.scores - opinion.scores.mean(axis=1, keepdims=True), 0)
-    prior = taught if opinion.is_clear else TRUST_IN_GUESS * taught
-    residuals = np.eye(values)[labels] - 1 / values - prior[answered]
-    share = TRUST_IN_GUESS if len(opinion.read) else 0
-    squares = np.square(taught).sum(axis=1)
-
-    def with_teacher(in_looks: Floats, rows: Indices, columns: Indices) -> Floats:
-        products = taught[rows] @ taught[columns].T
-        in_scores = np.exp(2 * products - squares[rows, None] - squares[columns])
-        offset = TRUST_IN_GUESS  # which lets one answer move all samples
-        return np.asarray((1 - share) * in_looks + share * in_scores + products / 2 + offset)
-
-    log_weights = opinion.log_weights
-    if len(set(labels.tolist())) > 1:
-        kernels = with_teacher(similarity.each(answered), answered, answered)
-        log_weights = log_weights + log_likelihoods(kernels, residuals, ANSWER_NOISE)
-    weights = softmax(log_weights)
-
-    def kernel(rows: Indices, columns: Indices) -> Floats:
-        return with_teacher(similarity.mixed(weights, rows, columns), rows, columns)
-
-    regression = Regression(kernel, 1 + squares / 2 + TRUST_IN_GUESS, answered, residuals, ANSWER_NOISE)
-    if is_trusted:  # its readings are labels too, so what is in doubt is what they leave open
-        regression.variances = np.minimum(regression.variances, opinion.regression.variances + SETTLED_DOUBT)
-    scores = (prior + regression.means) if len(labels) else prior.copy()
-    if not opinion.is_clear:
-        scores[:, -1] = -BINDING
-    return scores, regression
-
-
-def _answers_suffice(
-    footage: Footage, labels: Indices, values: Indices, doubts: Floats, visible: Mask, is_open: Mask
-) -> bool:
+def _answers_suffice(footage: Footage, labels: Indices, guesses: Indices, doubts: Floats, is_open: Mask) -> bool:
     """Whether further answers are unlikely to do more than move a change a little."""
-    if not len(labels):
-        return False
-    is_constant = len(set(labels.tolist())) == 1
-    if not is_open.any() or (is_constant and footage.is_still(visible)):
+    if len(labels) and not is_open.any():
         return True
+    is_constant = len(set(labels.tolist())) == 1
     if len(labels) < FEWEST_ANSWERS * (2 if is_constant else 1):  # finding nothing takes a longer search
         return False
-    changes = footage.times[1:][values[1:] != values[:-1]]
+    changes = footage.times[1:][guesses[1:] != guesses[:-1]]
     is_far = seconds_to_nearest(footage.times, changes) > NEAR_SECONDS
     return bool((doubts[is_open & is_far] <= SETTLED_DOUBT).all())
 

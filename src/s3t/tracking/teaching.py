@@ -60,25 +60,20 @@ class Teaching:
         """
         samples = self._video.samples
         footage = Footage(samples, self._pictures.features(samples.frames), self._pictures.thumbnails)
-        results = {}
-        for state in self._states:
-            read = partial(self._read, [state])
-            if state not in earlier:
-                results[state] = read_until_confirmed(footage, state, read)
-                continue
-            before = earlier[state]
-            by_key = {key_of(before.pieces, frame): reading for frame, reading in before.readings.items()}
-            known = {
-                frame: each for frame, each in by_frame(self._video.pieces, by_key).items() if frame in footage.index_of
-            }
-            old_files = {piece.digest for piece in before.pieces}
-            is_new = np.array([piece_of(self._video.pieces, frame).digest not in old_files for frame in samples.frames])
-            results[state] = (
-                read_until_confirmed(footage, state, read, known, is_new)
-                if is_new.any()
-                else (known, before.is_confirmed)
-            )
-        return results
+        return {state: self._of_state(footage, state, earlier.get(state)) for state in self._states}
+
+    def _of_state(self, footage: Footage, state: State, earlier: Evidence | None) -> tuple[Readings, bool]:
+        read = partial(self._read, [state])
+        if earlier is None:
+            return read_until_confirmed(footage, state, read)
+        pieces = self._video.pieces
+        by_key = {key_of(earlier.pieces, frame): reading for frame, reading in earlier.readings.items()}
+        known = {frame: reading for frame, reading in by_frame(pieces, by_key).items() if frame in footage.index_of}
+        old_files = {piece.digest for piece in earlier.pieces}
+        is_new = np.array([piece_of(pieces, frame).digest not in old_files for frame in footage.samples.frames])
+        if not is_new.any():
+            return known, earlier.is_confirmed
+        return read_until_confirmed(footage, state, read, known, is_new)
 
     def _read(self, states: Sequence[State], frames: list[int]) -> Readings:
         """Read what the journals lack, and return the first state's readings."""
