@@ -81,7 +81,7 @@ def test_the_model_reads_on_while_the_student_cannot_follow_it():
     unrelated = "".join(np.random.default_rng(0).choice(list("abcd"), len(pattern)))
     labelling, _ = tracked(pattern, {"a": -3, "b": 3}, shown=unrelated)
     changes = np.flatnonzero(np.diff(labelling.guesses)) + 1
-    assert changes == pytest.approx(np.cumsum([200, 50] * 8)[:-1], abs=10) and labelling.is_settled
+    assert changes == pytest.approx(np.cumsum([200, 50] * 8)[:-1], abs=5) and labelling.is_settled
 
 
 def test_a_faint_difference_is_only_a_guess_and_less_confident():
@@ -136,3 +136,14 @@ def test_an_unknown_stretch_is_no_change_and_ends_no_visit():
     three = timeline.values["3"]
     assert (three.visits, three.seconds, three.first, three.last) == (2, 30, 0, 70)
     assert (timeline.added, timeline.removed, timeline.unknown_seconds) == (2, 2, 20)
+
+
+def test_a_model_that_is_torn_among_options_settles_nothing():
+    colour = make_state({"question": "Which?", "options": "red,yellow,green"})
+    footage = footage_of("a" * 20 + "b" * 20)
+
+    def is_clear(first, second):
+        return form_opinion(footage, colour, {frame: first if frame < 20 else second for frame in range(40)}).is_clear
+
+    assert is_clear([0.9, 0.03, 0.03], [0.03, 0.03, 0.9]) and is_clear([0.9, 0.03, 0.03], [0.01, 0.01, 0.01])
+    assert not is_clear([0.5, 0.2, 0.1], [0.1, 0.2, 0.5]) and not is_clear([0.5, 0.2, 0.1], [0.05, 0.05, 0.05])

@@ -64,6 +64,8 @@ def read_until_confirmed(
         finds_a_change = len(set(opinion.labels.tolist())) > 1
         if opinion.is_clear and not finds_a_change and footage.is_still(visible):
             return readings, True
+        if _loose_changes(footage, opinion, unread) and len(surprises) < most:
+            continue
         if len(surprises) >= READINGS_FOR_A_GUESS:
             if is_confirmed or not opinion.is_clear or len(surprises) >= most:
                 return readings, is_confirmed or not unread.any()
@@ -85,7 +87,8 @@ def _next_round(footage: Footage, opinion: Opinion, values: Indices, unread: Mas
         if opinion.is_clear:
             vague = [run.middle for run in _doubtful_runs(footage, opinion, unread)]
             in_turns = [index for pair in zip_longest(vague, checks) for index in pair if index is not None]
-            checks = [*_beside_contradictions(footage, opinion, values, unread), *in_turns]
+            loose = _loose_changes(footage, opinion, unread)
+            checks = [*_beside_contradictions(footage, opinion, values, unread), *loose, *in_turns]
         else:
             checks = [*_beside_lone_reading(opinion, unread), *checks]
         chosen = list(dict.fromkeys(checks))[: count // 2]
@@ -101,6 +104,15 @@ def _next_round(footage: Footage, opinion: Opinion, values: Indices, unread: Mas
     weights = np.where(footage.is_passing, 0.25, 1)
     chosen += opinion.regression.most_useful(weights, unread, count - len(chosen), np.array(chosen, np.intp))
     return sorted(chosen)
+
+
+def _loose_changes(footage: Footage, opinion: Opinion, unread: Mask) -> list[int]:
+    """Where time explains clear readings better than any feature does, only halving the gap can place a change."""
+    if not opinion.is_clear or opinion.log_weights.argmax() != len(opinion.log_weights) - 1:
+        return []
+    is_loose = (np.diff(opinion.labels) != 0) & (np.diff(footage.times[opinion.read]) > NEAR_SECONDS)
+    middles = (opinion.read[:-1] + opinion.read[1:])[is_loose] // 2
+    return [int(index) for index in middles if unread[index]]
 
 
 def _doubtful_runs(footage: Footage, opinion: Opinion, unread: Mask) -> list[Run]:

@@ -64,7 +64,7 @@ class Similarity:
             self._views += [[_View(levels, population) for levels in window] for window in windows]
             priors += [1 / len(corners) ** 2] * len(corners) ** 2
         whole_edges = self._views[0][0]
-        self._views += [[whole_edges], [_View(_whereabouts(features, population), population)], []]  # [] is time alone
+        self._views += [[whole_edges], [_View(_whereabouts(features, population), population)], []]  # the last is time
         self.log_priors = np.log([*priors, 0.25, 0.25, 0.25])
 
     def each(self, rows: Indices) -> Floats:

@@ -111,8 +111,8 @@ def is_unlisted(reading: list[float]) -> bool:
 
 
 def _log_probabilities(probabilities: Floats) -> Floats:
-    """Readings × values, with a last column for other replies. Those are several, so they count for half."""
-    others = (1 - probabilities.sum(axis=1, keepdims=True)) / 2
+    """Readings × values, with a last column for other replies. Those are several, so they count for a third."""
+    others = (1 - probabilities.sum(axis=1, keepdims=True)) / 3
     return np.asarray(np.log(np.concatenate([probabilities, others], axis=1).clip(1e-30)))
 
 
@@ -128,31 +128,53 @@ def _label(log_odds: Floats, at_rest: Mask, state: State) -> tuple[Indices, bool
             threshold = sum(_two_means(leads[judged & is_listed])) / 2
             labellings.insert(0, np.where(is_listed, leads < threshold, likeliest))
         for labels in labellings:
-            if _tells_apart(log_odds[judged], labels[judged]):
+            if _tells_apart(log_odds[judged], labels[judged], state):
                 return labels, True
     return likeliest, _is_sure_of_one(log_odds[at_rest], state)
 
 
-def _tells_apart(log_odds: Floats, labels: Indices) -> bool:
-    """Whether two or more values are read more than once, and the readings of any two lie clearly apart."""
-    values, counts = np.unique(labels, return_counts=True)
-    pairs = list(combinations(values[counts > 1].tolist(), 2))
-    is_ever_sure = bool(pairs) and np.exp(log_odds.max()) > 1 / 2  # a model that can't count gives no number that much
-    return bool(is_ever_sure) and all(
-        _lie_apart(log_odds[:, one] - log_odds[:, other], labels, one, other) for one, other in pairs
-    )
+def _tells_apart(log_odds: Floats, labels: Indices, state: State) -> bool:
+    """Whether two or more values are read more than once, and the readings of any two lie clearly apart.
+
+    Replies that are none of the values count as one only beside a single value, and only if they are the fewer.
+    """
+    counts = np.bincount(labels, minlength=len(state.values) + 1)
+    listed = np.flatnonzero(counts[:-1] > 1).tolist()
+    values = [*listed, len(state.values)] if len(listed) == 1 and counts[-1] > 1 else listed
+    if len(values) < 2 or counts[-1] > len(labels) / 2 or not _is_decided(log_odds[:, :-1], labels, listed, state):
+        return False
+    recurs = np.count_nonzero(np.diff(labels[np.isin(labels, values)])) > 2
+    for one, other in combinations(values, 2):
+        leads = log_odds[:, one] - log_odds[:, other]
+        if not _lie_apart(leads[labels == one], leads[labels == other], recurs=recurs):
+            return False
+    return True
 
 
-def _lie_apart(leads: Floats, labels: Indices, one: int, other: int) -> bool:
-    """`leads` are those of one value over the other, in the order of time."""
-    high, low = leads[labels == one], leads[labels == other]
+def _is_decided(log_odds: Floats, labels: Indices, values: list[int], state: State) -> bool:
+    """A model that is torn among more than two values may be overlooking one."""
+    if len(state.values) == 2:
+        return True
+    leads = [np.median(_leads(log_odds[labels == value])) for value in values]
+    if state.kind is Kind.COUNT:  # its probability always spreads to the neighbouring numbers, and most of all from 1
+        return bool(max(leads) >= SURE_LEAD / 2)
+    return bool(min(leads) >= WIDE_GAP)
+
+
+def _leads(log_odds: Floats) -> Floats:
+    """How far each reading's best value is ahead of its second."""
+    ranked = np.sort(log_odds, axis=1)
+    return np.asarray(ranked[:, -1] - ranked[:, -2])
+
+
+def _lie_apart(high: Floats, low: Floats, *, recurs: bool) -> bool:
+    """`high` and `low` are one value's leads over another, in the readings of the one and in those of the other."""
     gap = high.mean() - low.mean()
     spread = high.std() + low.std()
     is_supported = gap * min(len(high), len(low)) > 2 * WIDE_GAP  # a few faint readings may be the tail of the rest
     if gap < CLEAR_GAP or not is_supported or min(high.mean(), -low.mean()) < np.log(PLAUSIBLE / (1 - PLAUSIBLE)):
         return False
-    both_recur = np.count_nonzero(np.diff(labels[(labels == one) | (labels == other)])) > 2
-    if both_recur:
+    if recurs:
         return bool(gap >= CLEAR_SEPARATION * spread * (2 / 3 if gap >= WIDE_GAP else 1))
     # What happens once may be anything, such as a fade. The state may then be what varies within a group.
     are_tight = all(each.std() <= max(CLEAR_GAP / 2, abs(each.mean()) / CLEAR_SEPARATION) for each in (high, low))
@@ -164,8 +186,7 @@ def _is_sure_of_one(log_odds: Floats, state: State) -> bool:
     values = set(log_odds.argmax(axis=1).tolist())
     if len(values) != 1 or values == {len(state.values)}:
         return False
-    ranked = np.sort(log_odds, axis=1)
-    return bool(np.median(ranked[:, -1] - ranked[:, -2]) >= SURE_LEAD * (2 if state.kind is Kind.YES_OR_NO else 1))
+    return bool(np.median(_leads(log_odds[:, :-1])) >= SURE_LEAD * (2 if state.kind is Kind.YES_OR_NO else 1))
 
 
 def _rules_out_one(log_odds: Floats) -> bool:
