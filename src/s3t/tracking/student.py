@@ -83,9 +83,9 @@ def label_samples(
     new_scenes = [run.middle for run in runs_of(is_new & is_open) if run.value][: REVIEWED_FRAMES // 3]
     first_to_ask += new_scenes
     is_still = len(set(given.labels.tolist())) == 1 and footage.is_still(np.isin(reasons, ["", "doubtful"]))
-    is_settled = fit.is_trusted or (
-        not first_to_ask and (is_still or _answers_suffice(footage, seen_labels, guesses, fit.doubts, is_open))
-    )
+    is_in_doubt = is_open & _may_change_the_timeline(footage, guesses, fit.doubts)
+    answers_suffice = is_still or (_are_enough(seen_labels, is_open) and not is_in_doubt.any())
+    is_settled = fit.is_trusted or (answers_suffice and not first_to_ask)
 
     reasons[is_new] = "unsettled"
     review = []
@@ -94,7 +94,9 @@ def label_samples(
         is_stated = np.isin(guesses, seen_labels) | (fit.follows_teacher and bool(answers))
         reasons[(reasons == "") & ~is_stated] = "unsettled"
         as_if_answered = np.array([*passed_over, *new_scenes], np.intp)
-        review = first_to_ask + fit.regression.most_useful(fit.doubts + 1e-6, is_open, REVIEWED_FRAMES, as_if_answered)
+        # Once the broad lines are drawn, what keeps the timeline from settling matters most.
+        weights = 1e-6 + fit.doubts + is_in_doubt * (len(seen_labels) >= REVIEWED_FRAMES)
+        review = first_to_ask + fit.regression.most_useful(weights, is_open, REVIEWED_FRAMES, as_if_answered)
     return Labelling(guesses, reasons, _probabilities(fit.scores, fit.variances), is_settled, review[:REVIEWED_FRAMES])
 
 
@@ -118,16 +120,16 @@ def _decide(
     return guesses, reasons
 
 
-def _answers_suffice(footage: Footage, labels: Indices, guesses: Indices, doubts: Floats, is_open: Mask) -> bool:
-    """Whether further answers are unlikely to do more than move a change a little."""
-    if len(labels) and not is_open.any():
-        return True
-    is_constant = len(set(labels.tolist())) == 1
-    if len(labels) < FEWEST_ANSWERS * (2 if is_constant else 1):  # finding nothing takes a longer search
-        return False
+def _are_enough(labels: Indices, is_open: Mask) -> bool:
+    """Finding no change takes a search that is twice as long."""
+    fewest = FEWEST_ANSWERS * (2 if len(set(labels.tolist())) == 1 else 1)
+    return len(labels) >= (fewest if is_open.any() else 1)
+
+
+def _may_change_the_timeline(footage: Footage, guesses: Indices, doubts: Floats) -> Mask:
+    """The doubtful samples whose answers could do more than move a change a little."""
     changes = footage.times[1:][guesses[1:] != guesses[:-1]]
-    is_far = seconds_to_nearest(footage.times, changes) > NEAR_SECONDS
-    return bool((doubts[is_open & is_far] <= SETTLED_DOUBT).all())
+    return np.asarray((doubts > SETTLED_DOUBT) & (seconds_to_nearest(footage.times, changes) > NEAR_SECONDS))
 
 
 def _unasked_views(footage: Footage, reasons: Reasons, skipped: Indices) -> list[int]:

@@ -143,7 +143,7 @@ def _tells_apart(log_odds: Floats, labels: Indices, state: State) -> bool:
     values = [*listed, len(state.values)] if len(listed) == 1 and counts[-1] > 1 else listed
     if len(values) < 2 or counts[-1] > len(labels) / 2 or not _is_decided(log_odds[:, :-1], labels, listed, state):
         return False
-    recurs = np.count_nonzero(np.diff(labels[np.isin(labels, values)])) > 2
+    recurs = len(runs_of(labels[np.isin(labels, values)])) > 3
     for one, other in combinations(values, 2):
         leads = log_odds[:, one] - log_odds[:, other]
         if not _lie_apart(leads[labels == one], leads[labels == other], recurs=recurs):
