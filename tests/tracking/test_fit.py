@@ -147,3 +147,8 @@ def test_a_model_that_is_torn_among_options_settles_nothing():
 
     assert is_clear([0.9, 0.03, 0.03], [0.03, 0.03, 0.9]) and is_clear([0.9, 0.03, 0.03], [0.01, 0.01, 0.01])
     assert not is_clear([0.5, 0.2, 0.1], [0.1, 0.2, 0.5]) and not is_clear([0.5, 0.2, 0.1], [0.05, 0.05, 0.05])
+
+
+def test_a_model_that_wavers_for_a_while_does_not_settle_no_change():
+    state = make_state({"question": "Which?", "options": "board,laptop"})
+    assert tracked("a" * 30 + "b" * 50 + "a" * 40, {"a": 3.2, "b": 0.7}, state=state)[1] == ["unsettled"]

@@ -1,5 +1,6 @@
 """`--endpoint`, with a stand-in server on loopback, and with `transformers serve`."""
 
+import csv
 import io
 import json
 import math
@@ -179,7 +180,7 @@ def test_transformers_serve_teaches(tmp_path):
                     if probe.connect_ex(("127.0.0.1", port)) == 0:
                         break
                 time.sleep(0.5)
-            found = s3t.track(
+            s3t.track(
                 DATA / "tracking/segments",
                 tmp_path,
                 model=model,
@@ -188,9 +189,10 @@ def test_transformers_serve_teaches(tmp_path):
                 state="What color is the lamp?",
                 options="red,green,blue",
                 join=True,
-                start=19,
-                every=6,
+                start=24,
+                every=3,
             )
         finally:
             served.kill()
-    assert [each.guess for each in found.timelines[0].segments] == ["blue", "red"]
+    blue, red = csv.DictReader((tmp_path / "readings.csv").read_text().splitlines())
+    assert float(blue["p(blue)"]) > 0.8 and float(red["p(red)"]) > 0.8

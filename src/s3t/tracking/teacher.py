@@ -182,11 +182,11 @@ def _lie_apart(high: Floats, low: Floats, *, recurs: bool) -> bool:
 
 
 def _is_sure_of_one(log_odds: Floats, state: State) -> bool:
-    """Whether all readings agree, usually by a wide lead. A model that can't see a state says "no" firmly too."""
+    """Whether all readings agree, and most by a wide lead. A model that can't see a state says "no" firmly too."""
     values = set(log_odds.argmax(axis=1).tolist())
     if len(values) != 1 or values == {len(state.values)}:
         return False
-    return bool(np.median(_leads(log_odds[:, :-1])) >= SURE_LEAD * (2 if state.kind is Kind.YES_OR_NO else 1))
+    return bool(np.quantile(_leads(log_odds[:, :-1]), 1 / 4) >= SURE_LEAD * (2 if state.kind is Kind.YES_OR_NO else 1))
 
 
 def _rules_out_one(log_odds: Floats) -> bool:
