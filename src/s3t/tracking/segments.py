@@ -96,6 +96,8 @@ class Timeline:
             return "Not settled. It is not known yet whether the state changes."
         if not self.values:
             return "Unknown throughout."
+        if not self.changes and any(segment.reason == "doubtful" for segment in self.segments):
+            return f"Only {next(iter(self.values))} is seen, but at times the model's reply is none of the values."
         if not self.changes:
             return f"No change: {next(iter(self.values))} whenever it can be seen."
         totals = "" if self.added is None else f" In all, {self.added} added and {self.removed} removed."
