@@ -22,7 +22,7 @@ WIDE_GAP = 1.5
 PLAUSIBLE = 0.4
 """A group stands for a value only if the model gives it this probability. A small model leans a little toward "no"."""
 SURE_LEAD = 2.0
-"""A value with this lead in three quarters of the readings is one that the model sees. Yes or no takes twice as much."""
+"""The model sees a value that has this lead in three quarters of the readings. Yes or no takes twice as much."""
 SURPRISE_RATE = 1 / 16
 """Reading goes on while the student mispredicts more of the new readings. A small model misreads about so many."""
 

@@ -34,7 +34,7 @@ def notes_on(
 
 def _about_the_clock(evidence: Evidence) -> Iterator[str]:
     if clock := evidence.clock:
-        files = f"The {len(evidence.pieces)} files"
+        files = "The files"
         if clock.began:
             yield f"{files} are joined by the times in their {clock.source}. Second 0 is {time_of_day(clock.began, 0)}."
         else:
