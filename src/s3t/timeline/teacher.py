@@ -20,6 +20,7 @@ from s3t.tracking.examples import assign_examples
 from s3t.tracking.features import FEATURES, SIDE, describe, look_the_same, thumbnail_of
 from s3t.tracking.footage import Footage
 from s3t.tracking.journals import rounded
+from s3t.tracking.pictures import PICTURE_SIDE
 from s3t.tracking.reader import Reader
 from s3t.tracking.sampling import Samples, choose_samples
 from s3t.tracking.states import State
@@ -29,7 +30,6 @@ from s3t.tracking.zones import WHOLE_FRAME
 from s3t.video import Clip, Frames
 
 STORED_SIZE = (16, 12)  # the width and height of the picture that is kept of each sample
-DECODED_SIDE = 256
 
 Examples = Mapping[State, Mapping[str, ExamplesByFrame]]
 """For each state, its examples by the name of the clip with which they are read."""
@@ -89,7 +89,7 @@ def read_clip(reader: Reader, clip: Clip, states: Sequence[State], every: float,
 
     pictures: dict[int, Json] = {}
     source: tuple[int, Frames] | None = None
-    for frame, picture in zip(frames, recording.read(frames, *recording.size_within(DECODED_SIDE)), strict=True):
+    for frame, picture in zip(frames, recording.read(frames, *recording.size_within(PICTURE_SIDE)), strict=True):
         thumbnail = thumbnail_of(picture)
         if source is None or not look_the_same(thumbnail, source[1]):
             source = frame, thumbnail

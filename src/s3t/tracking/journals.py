@@ -1,6 +1,5 @@
 """The model's readings and the user's answers, in files that grow a line at a time and outlast a kill."""
 
-import json
 import os
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,8 +9,9 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from s3t.errors import S3TError
-from s3t.storage.files import Json
+from s3t.storage.files import Json, sync
 from s3t.storage.formats import Count, Stored
+from s3t.storage.journals import append_line
 from s3t.storage.text import parse_json
 from s3t.tracking.evidence import Evidence, subject_of
 from s3t.tracking.pictures import Key
@@ -67,7 +67,7 @@ class ReadingJournal:
 
     def add(self, key: Key, probabilities: list[float]) -> None:
         self.by_key[key] = rounded(probabilities)
-        _append(self.path, {"recording": key[0], "frame": key[1], "probabilities": self.by_key[key]})
+        append_line(self.path, {"recording": key[0], "frame": key[1], "probabilities": self.by_key[key]})
 
 
 class AnswerJournal:
@@ -83,7 +83,8 @@ class AnswerJournal:
         line: Json = {"format_version": StoredAnswer.version, "action": action, "value": value}
         line |= subject_of(evidence.state) | {"video": evidence.recording, "pictures": evidence.pictures}
         line |= {"recording": piece.digest, "frame": frame - piece.shift, "time": round(time - piece.start, 6)}
-        _append(self.path, line, durable=True)
+        append_line(self.path, line)
+        sync(self.path)
         self.lines.append(line)
 
     def standing(self, subject: Json) -> dict[Key, Json]:
@@ -113,12 +114,3 @@ def _finished_lines(path: Path, schema: type[Stored]) -> Iterator[Json]:
             source = f"{path}, line {number}"
             yield schema.check(parse_json(line.decode(errors="replace"), source), source)
             finished_bytes += len(line)
-
-
-def _append(path: Path, line: Json, *, durable: bool = False) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a", encoding="utf-8") as file:
-        file.write(json.dumps(line) + "\n")
-        if durable:
-            file.flush()
-            os.fsync(file.fileno())

@@ -76,10 +76,6 @@ class Buffered(DerivedClip):
         self._pictures: dict[int, Frames] = {}
         self._lock = threading.Lock()
 
-    def picture(self, index: int) -> Frames:
-        """One frame at the size that a view has: height × width × 3."""
-        return next(self.read([index], *self._size))
-
     def read(self, indices: Sequence[int], width: int, height: int) -> Iterator[Frames]:
         """Other frames and sizes come from the source."""
         if (width, height) != self._size or not set(indices).issubset(self._indices):
