@@ -20,6 +20,7 @@ from s3t.backbones.loading import open_family
 from s3t.engine import decoding
 from s3t.engine.loading import assemble, load_engine
 from s3t.evaluation.answering import answer
+from s3t.evaluation.replying import Replier
 from s3t.training.trainer import Trainer
 from s3t.video import load_pool, uniform_view
 
@@ -168,7 +169,7 @@ class Side:
         def evaluate(video):
             for adapter in (None, self.trainer.adapter):
                 self.model.use(adapter)
-                list(answer(self.model, STATEGEN, [video], FRAMES, MAX_NEW_TOKENS))
+                list(answer(Replier(self.model), STATEGEN, [video], FRAMES, MAX_NEW_TOKENS))
 
         warm_up, video = self.job.videos(QUESTIONS)[:2]
         evaluate(warm_up)
@@ -179,7 +180,7 @@ class Side:
         """The adapter at 64 frames, from files that nothing has read, until the cache is written."""
 
         def evaluate(videos):
-            list(answer(self.model, STATEGEN, videos, LONG_FRAMES, LONG_NEW_TOKENS))
+            list(answer(Replier(self.model), STATEGEN, videos, LONG_FRAMES, LONG_NEW_TOKENS))
             if hasattr(self.model.cache, "flush"):
                 self.model.cache.flush()
 

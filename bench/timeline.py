@@ -4,8 +4,10 @@ The same command resumes, and a larger --clips adds to the test. `--recipe super
 """
 
 import argparse
+import json
 from dataclasses import replace
 from pathlib import Path
+from random import Random
 
 from scipy.stats import binomtest
 
@@ -14,18 +16,21 @@ from s3t.benchmarks import find_benchmark
 from s3t.cli.common import say_table, settings_from
 from s3t.evaluation.records import Evaluation, grouped, with_baseline
 from s3t.evaluation.run import EvaluationJob, answer_questions
+from s3t.questions.vstat import prompt_for
 from s3t.settings import DEMO_MODEL
+from s3t.stategen.clear.scene import ClearScene
+from s3t.stategen.clear.tasks import CLEAR_TASKS
 from s3t.stategen.pool import FIRST_TEST_SEED
-from s3t.stategen.tasks import TASKS
 from s3t.tuning.decision import Rival
 
 TRAINING_CLIPS = 16
 FRAMES = 8
-LONG_SCENES = {"frames": 96, "max_events": 8, "event_gap": 8}  # sixteen seconds, for sixteen frames
+FPS = 6
+BRIEF = {"frames": 2, "max_new_tokens": 8}
+OTHER_QUESTIONS = Path(__file__).parent / "recordings/other_questions.txt"
 CLIPS_PER_FOLDER = 6
 STATEGEN = find_benchmark("stategen")
-FIRST_OTHER_SEED = FIRST_TEST_SEED + 700  # the anchor was designed after a look at lower ones
-PARTS = ("main", "long", "other")
+PARTS = ("main", "long", "longest", "other")
 
 
 class Experiment:
@@ -47,18 +52,18 @@ class Experiment:
         settings = by_recipe[options.recipe] | {"examples": 0} | settings_from(options.set)
         s3t.train(options.model, data / "clips", self.run, recipe=options.recipe, seed=options.seed, settings=settings)
 
-    def test_set(self, name, preset, settings=None, tasks=(), first_seed=FIRST_TEST_SEED):
-        seeds = range(first_seed, first_seed + self.options.clips)
+    def test_set(self, name, preset, settings=None, tasks=()):
+        seeds = range(FIRST_TEST_SEED, FIRST_TEST_SEED + self.options.clips)
         folder = s3t.generate(self.out / name, seeds, preset=preset, settings=settings)
-        return name, first_seed, [each for each in STATEGEN.questions(folder) if not tasks or each.task in tasks]
+        return name, [each for each in STATEGEN.questions(folder) if not tasks or each.task in tasks]
 
     def records(self, test_set, adapter, frames=FRAMES, control=None):
         """A few clips go into each folder, so that more clips leave the finished ones as they are."""
-        name, first_seed, questions = test_set
+        name, questions = test_set
         who = "-".join(filter(None, [self.name if adapter else "base", control]))
         records = []
         for first in range(0, self.options.clips, CLIPS_PER_FOLDER):
-            seeds = range(first_seed + first, first_seed + first + CLIPS_PER_FOLDER)
+            seeds = range(FIRST_TEST_SEED + first, FIRST_TEST_SEED + first + CLIPS_PER_FOLDER)
             own = sorted((each for each in questions if int(each.path.stem) in seeds), key=lambda each: each.index)
             own = [replace(each, index=index) for index, each in enumerate(own)]
             folder = self.out / "scores" / name / who / str(first)
@@ -77,19 +82,51 @@ class Experiment:
             lead("Over the base", adapter, [each["score"] for each in base]),
             lead("Over the no-video guess", adapter, [each["baseline"] for each in adapter]),
             lead("Over itself on the two ends", adapter, [each["score"] for each in ends]),
-            exactly_right("How many changes", by_task(adapter)["changes"]),
+            exactly_right("Changes counted exactly", by_task(adapter)["changes"]),
+            share("Questions that got a trace", ["trace" in each for each in adapter]),
         ]
 
-    def long(self):
-        test_set = self.test_set(f"{self.options.look}-long", self.options.look, LONG_SCENES, ["changes"])
-        return [exactly_right("The same, at 16 frames", self.records(test_set, self.run, 2 * FRAMES))]
+    def long(self, seconds=32):
+        """A change for every three seconds at most, and the default frames, which are one for each second."""
+        scenes = {"frames": FPS * seconds, "min_events": 3, "max_events": round(3 * seconds / 8)}
+        test_set = self.test_set(f"{self.options.look}-{seconds}", self.options.look, scenes)
+        name, questions = test_set
+        # The generator balances its answers by leaving some questions out, so each clip's own is written here.
+        asked = [changes_question(self.out / name, question) for question in {q.path: q for q in questions}.values()]
+        records = self.records((name, asked), self.run, frames=None)
+        assert {each["frames"] for each in records if "trace" in each} == {seconds}
+        return [exactly_right(f"Changes counted exactly, at {seconds} frames", records)]
+
+    def longest(self):
+        return self.long(64)
 
     def other(self):
-        tasks = [name for name, task in TASKS.items() if not task.cumulative]
-        test_set = self.test_set("other-videos", "default", tasks=tasks, first_seed=FIRST_OTHER_SEED)
-        adapter, base = (self.records(test_set, each) for each in (self.run, None))
-        traces = sum("trace" in each for each in adapter)
-        return [lead(f"Other questions, over the base ({traces} traces)", adapter, [each["score"] for each in base])]
+        """Questions about other things, on two frames of real videos, beside the base's replies to them."""
+        _, *lines = OTHER_QUESTIONS.read_text().splitlines()
+        videos = sorted(path for path in self.options.videos.rglob("*.mp4"))[:50]
+        rows = [
+            {"video": str(videos[index % len(videos)].absolute()), "question": line.replace("\\n", "\n")}
+            for index, line in enumerate(lines)
+        ]
+        sheet = self.out / "other-questions.jsonl"
+        sheet.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        base, adapter = (
+            s3t.predict(sheet, self.out / f"other-{name}.jsonl", model=self.options.model, adapter=run, **BRIEF)
+            for name, run in (("base", None), (self.name, self.run))
+        )
+        are_same = [ours["response"] == theirs["response"] for ours, theirs in zip(adapter, base, strict=True)]
+        return [
+            share("Other questions that went to the base", [each["replied_by"] == "base" for each in adapter]),
+            share("Their replies that are the base's own, word for word", are_same),
+        ]
+
+
+def changes_question(folder, other):
+    """The question of how often the value changes, about the same clip as the `other` one."""
+    scene = ClearScene.checked(json.loads((folder / "logs" / f"{other.path.stem}.json").read_text()))
+    (draft,) = CLEAR_TASKS["changes"].drafts(scene, Random(scene.seed))
+    asked = {"text": draft.text, "prompt": prompt_for(draft.text, 0), "answer": str(draft.answer)}
+    return replace(other, task="changes", choices=(), form="number", **asked)
 
 
 def by_task(records):
@@ -114,9 +151,12 @@ def lead(title, records, rival_scores):
 
 
 def exactly_right(title, records):
-    right = sum(each["prediction"] == each["answer"] for each in records)
-    low, high = binomtest(right, len(records)).proportion_ci(method="wilson")
-    return [title, len(records), 100 * right / len(records), None, f"{100 * low:.0f} to {100 * high:.0f}%"]
+    return share(title, [each["prediction"] == each["answer"] for each in records])
+
+
+def share(title, outcomes):
+    low, high = binomtest(sum(outcomes), len(outcomes)).proportion_ci(method="wilson")
+    return [title, len(outcomes), 100 * sum(outcomes) / len(outcomes), None, f"{100 * low:.1f} to {100 * high:.1f}%"]
 
 
 def main():
@@ -126,8 +166,9 @@ def main():
     parser.add_argument("--out", type=Path, default=Path("bench-timeline"))
     parser.add_argument("--model", default=DEMO_MODEL)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--clips", type=int, default=24, choices=range(6, 601, 6), metavar="N", help="a multiple of 6")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--clips", type=int, default=42, choices=range(6, 601, 6), metavar="N", help="a multiple of 6")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS[:2])
+    parser.add_argument("--videos", type=Path, metavar="DIR", help="real videos, for the part `other`")
     parser.add_argument("--adapter", help="score this one, and train nothing")
     parser.add_argument("--set", action="append", metavar="KEY=VALUE", help="over the recipe")
     options = parser.parse_args()

@@ -1,5 +1,7 @@
 """The tuned CPU path against plain PyTorch in fp32, values and gradients."""
 
+from copy import copy, deepcopy
+
 import pytest
 import tiny
 import torch
@@ -11,11 +13,15 @@ from twin import VISION_PROJECTIONS, Case
 
 import s3t
 from bench.literal import LANGUAGE_PROJECTIONS, PROBE, LiteralTrainer
+from s3t.adapters.adapter import Adapter
 from s3t.backbones.base import Request
+from s3t.backbones.hardware import cpu_has_bf16
 from s3t.engine.attention import BidirectionalMask, PackedMask
 from s3t.engine.cpu import attention, blocks, native
+from s3t.engine.cpu.decoding import BlockDecoder
 from s3t.engine.cpu.kernels import CpuKernels
 from s3t.engine.cpu.linear import PackedLinear, patch_embedding
+from s3t.engine.decoding import Decoder
 from s3t.engine.kernels import Kernels
 from s3t.engine.loading import load_engine
 from s3t.engine.passes import Pass
@@ -170,6 +176,35 @@ def test_an_image_and_its_questions_take_one_pass(wide, clips, questions, monkey
         logits[dtype] = torch.cat(model.score_many([Request(reading, question, [0]) for question in questions]))
         assert len(passes) == 1
     assert error(logits["bf16"], logits["float32"]) < 0.03
+
+
+@pytest.mark.skipif(not cpu_has_bf16(), reason="only bf16 instructions have that decoder")
+@pytest.mark.parametrize(("rank", "drafts"), [(0, [(), (), ()]), (3, [(), ()]), (70, [(5, 6, 7, 8, 9)])])
+def test_a_block_in_one_call_gives_the_usual_decoders_logits(wide, clips, rank, drafts, monkeypatch):
+    model = load_engine(s3t.ModelSettings(model=str(wide), **ON_CPU))
+    if rank:
+        adapter = Adapter.new(model.family.lora_layers(model.model, vision=False), "", rank, rank, seed=0)
+        for factors in adapter.factors.values():
+            factors.b.normal_(std=0.1)
+        model.use(adapter)
+    step = Decoder.step
+    errors = []
+
+    def step_both_ways(decoder):
+        assert isinstance(decoder, BlockDecoder)
+        usual = copy(decoder)
+        usual.__class__ = Decoder
+        usual.history, usual.counters, usual.kv_buffers = deepcopy((usual.history, usual.counters, usual.kv_buffers))
+        usual.generated, usual.limit, *_ = usual.counters
+        is_running = (decoder.generated < decoder.limit).repeat_interleave(decoder.shape.step_tokens)
+        expected, actual = step(usual), step(decoder)
+        errors.append(error(actual[is_running], expected[is_running].float()))
+        return actual
+
+    monkeypatch.setattr(Decoder, "step", step_both_ways)
+    readings = model.prefill_many([View.of(clips[0], [0, 1]), None, View.image(clips[0], 0)])
+    model.decode_many([Request(each, "Why?", draft) for each, draft in zip(readings, drafts, strict=False)], 8)
+    assert errors and max(errors) < 0.03
 
 
 def test_a_tuned_run_resumes_bit_for_bit(wide, train, tmp_path, cold_cache):

@@ -10,6 +10,7 @@ import s3t
 from s3t.benchmarks import find_benchmark
 from s3t.engine.packed import PackedEngine
 from s3t.evaluation.answering import answer
+from s3t.evaluation.replying import Replier
 from s3t.video import uniform_view
 
 ROWS = ["How many cups?,7,", "Is it red?,no,", "Which one?,blue,red|blue|green", "What is it?,cup,"]
@@ -70,7 +71,7 @@ def test_the_model_completes_a_count_that_is_cut_off_or_unread(script, model, sh
 
 def test_a_completion_is_the_models_likeliest_valid_answer(backbone, clips, sheet):
     benchmark = find_benchmark("custom")
-    count, truth, option, phrase = answer(backbone, benchmark, [(clips[0], benchmark.questions(sheet))], 2, 3)
+    count, truth, option, phrase = answer(Replier(backbone), benchmark, [(clips[0], benchmark.questions(sheet))], 2, 3)
     reading = backbone.prefill(uniform_view(clips[0], 2))
     valid = [{"yes": ["Yes", "yes"], "no": ["No", "no"]}, {letter: [letter, f"({letter}"] for letter in "ABC"}]
     for record, options in zip((truth, option), valid, strict=True):
@@ -87,7 +88,7 @@ def test_a_completion_is_the_models_likeliest_valid_answer(backbone, clips, shee
 def test_a_reply_that_fills_the_context_is_completed_too(backbone, clips, sheet):
     benchmark = find_benchmark("custom")
     backbone.context = backbone.prefill(uniform_view(clips[0], 2)).tokens + 160
-    (record,) = answer(backbone, benchmark, [(clips[0], benchmark.questions(sheet)[1:2])], 2, 512)
+    (record,) = answer(Replier(backbone), benchmark, [(clips[0], benchmark.questions(sheet)[1:2])], 2, 512)
     assert (record["cut_off"], record["read_by"]) == (True, "model")
 
 

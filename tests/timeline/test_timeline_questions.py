@@ -2,29 +2,23 @@
 
 import json
 import re
-from collections import Counter, defaultdict
-from itertools import groupby
+from collections import Counter
 from pathlib import Path
 from random import Random
 
-import numpy as np
 import pytest
 
 import s3t
 from s3t.benchmarks import Question
 from s3t.evaluation.responses import Response
-from s3t.method.timeline.lessons import Course
-from s3t.method.timeline.other_questions import closed_question, other_question
-from s3t.method.timeline.scenes import Scene
-from s3t.method.timeline.settings import TimelineSettings
+from s3t.method.timeline.other_questions import other_question
 from s3t.stategen.clear.scene import SUBJECTS, ClearScene, ClearSettings, sample_clear_scene
 from s3t.stategen.clear.tasks import CLEAR_TASKS
 from s3t.timeline.questions import KINDS
-from s3t.timeline.questions.drawing import TimelineQuestion, draw_question
-from s3t.timeline.questions.kind import Result, Series
+from s3t.timeline.questions.drawing import draw_question
+from s3t.timeline.questions.kind import Goal, Series
 from s3t.timeline.questions.phrases import Phrases, phrases_of
-from s3t.timeline.teacher import Sample
-from s3t.timeline.traces import split_trace, write_trace
+from s3t.timeline.traces import read_goal, split_trace, write_goal, write_trace
 from s3t.tracking.states import make_state, read_states
 from s3t.video import open_clip, uniform_grid
 
@@ -48,14 +42,15 @@ COUNTS = Series(("2", "4", "4", "1", "2", "2"), ("1", "2", "3", "4"))
         ("ever", COLOURS, ["pink"], ["no"]),
         ("never", COLOURS, [], ["pink"]),
         ("longest", COLOURS, [], ["red"]),
-        ("longest", COUNTS, [], []),
+        ("longest", COUNTS, [], ["2"]),
         ("order", COLOURS, [], ["red, blue, red, green"]),
         ("after", COLOURS, ["red"], ["blue"]),
         ("after", COLOURS, ["green"], []),
         ("before", COLOURS, ["green"], ["red"]),
         ("before", COLOURS, ["red"], []),
         ("earlier", COLOURS, ["green", "blue"], ["no"]),
-        ("earlier", COLOURS, ["red", "pink"], []),
+        ("earlier", COLOURS, ["red", "pink"], ["yes"]),
+        ("earlier", COLOURS, ["pink", "red"], ["no"]),
         ("first", COLOURS, [], ["red"]),
         ("last", COLOURS, [], ["green"]),
         ("added", COUNTS, [], ["3"]),
@@ -73,13 +68,14 @@ def test_answers(name, series, targets, expected):
     ("entry", "value", "wording", "expected"),
     [
         (SUBJECTS["lamp"].state, "red", "Do we see {amount_a}?", "Do we see a red lamp?"),
-        ({"question": "What is the gate's position?", "options": "up,down"}, "up", "{subject}", "The gate"),
-        ({"question": "How many red cups are on the shelf?"}, "2", "{things}", "Red cups"),
-        ({"question": "Is the front door open?"}, "no", "{is_a}", "The front door is not open"),
+        ({"question": "What is the gate's position?", "options": "up,down"}, "up", "{subject}: {a}", "The gate: up"),
+        ({"question": "How many red cups are on the shelf?"}, "2", "{things}", "Red cups on the shelf"),
+        ({"question": "Is the door open?"}, "no", "{is_a}", "The door is not open"),
         ({"question": "Is the cat on the sofa?"}, "yes", "{ask_a}?", "Is the cat on the sofa?"),
         ({"question": "Is there a car in the image?"}, "no", "{is_a}", "There is no car"),
         ({"question": "Does it {rain}?"}, "yes", "{is_a}", 'The answer to "Does it {rain}?" is yes'),
-        ({"question": "Where?", "name": "cat's place", "options": "a,b"}, "a", "{subject}", "The cat"),
+        ({"question": "Where?", "name": "cat's place", "options": "a,b"}, "a", "{subject}: {a}", None),
+        (SUBJECTS["lamp"].state, "red", "Does {subject} change?", None),
         ({"question": "Is there a car?"}, "yes", "{things}", None),
     ],
 )
@@ -101,53 +97,68 @@ def test_with_several_states_a_question_names_its_own():
     for phrases, mark in zip(phrases_of([LAMP, shape, BALLS]), ("colou?r", "shape", "ball"), strict=True):
         texts = [question.text for _, question in drawn(phrases, 20)]
         own_values = "|".join(phrases.state.values)
-        assert len(texts) > 100 and [text for text in texts if not re.search(f"{mark}|{own_values}", text)] == []
+        assert len(texts) > 100 and [text for text in texts if not re.search(f"(?i){mark}|{own_values}", text)] == []
+
+
+@pytest.mark.parametrize("name", [None, "my state"])
+@pytest.mark.parametrize(
+    ("entry", "kept"),
+    [
+        ({"question": "How many people are wearing helmets?"}, "people (are )?wearing helmets"),
+        ({"question": "How many cups are empty?"}, "cups are empty"),
+        ({"question": "How many fingers does he hold up?"}, "fingers does he hold up"),
+        ({"question": "How many cars are there in the left lane?"}, "cars (are there )?in the left lane"),
+        ({"question": "Is the box full of toys?"}, "is the box full of toys"),
+        ({"question": "Is the man in the red hat asleep?"}, "is the man in the red hat asleep"),
+        ({"question": "Is the cat in the picture?"}, "is the cat in the picture"),
+        ({"question": "Is there only one car?"}, "is there only one car"),
+        ({"question": "Is there a man with a hat and a dog?"}, "is there a man with a hat and a dog"),
+        ({"question": "What color is the man wearing?", "options": "red,blue"}, "what color is the man wearing"),
+        ({"question": "Which way is the man's head turned?", "options": "left,right"}, "way is the man's head turned"),
+        ({"question": "What is the man on top of the roof doing?", "options": "a,b"}, "man on top of the roof doing"),
+        ({"question": "What colour is the LED on the left?", "options": "red,blue"}, "the LED on the left"),
+    ],
+)
+def test_no_question_drops_or_alters_the_users_words(entry, kept, name):
+    phrases = Phrases(make_state(entry | ({"name": name} if name else {})))
+    texts = [question.text for held_out in (False, True) for _, question in drawn(phrases, 12, held_out=held_out)]
+    assert len(texts) > 50 and [text for text in texts if not re.search(f"(?i){kept}|my state", text)] == []
 
 
 @pytest.mark.parametrize("state", [LAMP, BALLS, DOOR], ids=lambda state: state.kind.name)
 def test_options_and_claims_agree_with_the_timeline(state):
     forms = Counter()
     for series, question in drawn(Phrases(state), 60):
-        right = question.kind.answers(series, *question.targets)
-        assert question.found in right and "{" not in question.text
-        if question.options:
-            assert [option for option in question.options if option in right] == [question.found]
-            assert question.options["ABCD".index(question.answer)] == question.found
-        if question.claim:
-            assert question.claim in question.text and (question.answer == "yes") == (question.claim in right)
-        forms["options" if question.options else "claim" if question.claim else "open"] += 1
-        reply = write_trace(state, question, series, list("vwxyz"))
-        assert split_trace(reply)[1] == (question.found if question.options else question.answer)
+        goal = question.goal
+        right = goal.kind.answers(series, *goal.targets)
+        assert question.found in right and not re.search(r"[{}\[\]|]", question.text)
+        if goal.options:
+            assert [option for option in goal.options if option in right] == [question.found]
+            assert goal.options["ABCD".index(question.answer)] == question.found
+        if goal.claim:
+            assert goal.claim in question.text and (question.answer == "yes") == (goal.claim in right)
+        forms["options" if goal.options else "claim" if goal.claim else "open"] += 1
+
+        # As in use, the answer is worked out from the goal as it is read back.
+        reply = write_trace(state.name, read_goal(write_goal(goal)), series, list("vwxyz"))
+        assert split_trace(reply)[1] == (question.found if goal.options else question.answer)
         assert tuple(re.findall(r"^[v-z]: (\w+) \(", reply, re.MULTILINE)) == series.values
     assert forms.keys() == {"options", "open", "claim"}
 
 
 def test_a_trace_has_a_row_for_each_frame():
     series = Series(COLOURS.values[:4], COLOURS.possible)
-    question = TimelineQuestion(BY_NAME["visits"], ("blue",), "How often is it blue?", "1", "1", Result.NUMBER)
+    names = ["00:00", "00:02", "00:04", "00:06"]
     trace = (
         "Timeline: the color of the lamp\nGoal: the periods of blue\n"
         "00:00: red (#0 red)\n00:02: red (same)\n00:04: red (same)\n00:06: blue (#1 blue)\n"
         "Changes: 1\nOrder: #0 red, #1 blue\nSo, the periods of blue: red vs blue no 0, blue vs blue yes 1"
     )
-    reply = write_trace(LAMP, question, series, ["00:00", "00:02", "00:04", "00:06"])
+    reply = write_trace(LAMP.name, Goal(BY_NAME["visits"], ("blue",)), series, names)
     assert (reply, split_trace(reply)) == (f"{trace}\nAnswer: 1", (trace, "1"))
     assert split_trace(trace) == (trace, "")
     assert split_trace("Timeline: it is short.\nAnswer: 2") == (None, "Timeline: it is short.\nAnswer: 2")
-
-
-def test_neither_a_guess_nor_the_two_ends_score_on_the_lessons():
-    samples = [Sample(time, time, value, True) for time, value in enumerate(["red"] * 14 + ["green", "blue"])]
-    frames = {value: [each.frame for each in own] for value, own in groupby(samples, lambda each: each.value)}
-    course = Course(Phrases(LAMP), {"a": Scene(None, {"a": samples}, frames)}, TimelineSettings(states="any"))
-    rng, answers, ends_are_right = Random(1), defaultdict(Counter), []
-    for lesson in (course.lesson("a", 1000, rng) for _ in range(100)):
-        for each, series in [*((each, lesson.series) for each in lesson.questions), *lesson.drills]:
-            answers[each.kind.name][each.found] += 1
-            ends_are_right.append(each.found in each.kind.answers(series.ends(), *each.targets))
-    shares = {name: max(counts.values()) / counts.total() for name, counts in answers.items()}
-    assert shares["changes"] < 0.3 and max(shares.values()) < 0.7
-    assert np.mean(ends_are_right) < 0.55
+    assert write_trace(LAMP.name, Goal(BY_NAME["after"], ("blue",)), series, names).endswith("Answer: unknown")
 
 
 def test_other_questions_are_never_about_the_states():
@@ -155,16 +166,8 @@ def test_other_questions_are_never_about_the_states():
     background = make_state({"question": "What color is the background?", "options": "red,blue"})
     rng = Random(0)
     prompts = [other_question([car, background], rng).casefold() for _ in range(1000)]
-    about_them = r"colou?r (of|is) the (car|background)\b|(car|background)('s)? colou?r|the car (change|is red)"
+    about_them = r"colou?r (of|is) the (car|background)\b|(car|background)('s)? colou?r|the car is red"
     assert len(set(prompts)) > 500 and [prompt for prompt in prompts if re.search(about_them, prompt)] == []
-
-
-def test_closed_questions_ask_for_numbers_and_for_choices():
-    lamp = make_state(SUBJECTS["lamp"].state)
-    rng = Random(0)
-    prompts = [closed_question([lamp], rng) for _ in range(300)]
-    for_a_number = [prompt for prompt in prompts if re.search("how many|count the|the number of", prompt.casefold())]
-    assert 0.2 < len(for_a_number) / len(prompts) < 0.4
 
 
 @pytest.mark.parametrize("look", SUBJECTS)
@@ -188,7 +191,8 @@ def test_stategens_answers_are_those_that_eight_frames_give(look):
         for name, task in CLEAR_TASKS.items():
             for draft in task.drafts(scene, Random(seed)):
                 targets = re.findall(r"\b(?:red|green|blue|\d)\b", draft.text)
-                if right := BY_NAME[name].answers(series, *targets):
+                if BY_NAME[name].is_fair(series, *targets):
+                    right = BY_NAME[name].answers(series, *targets)
                     assert str(draft.answer).lower() in right and not set(draft.wrong) & set(right), draft
                     checked[name] += 1
                 else:
@@ -227,6 +231,32 @@ def test_a_clear_clip_shows_its_log(cli, tmp_path):
         ("red", ["red, blue", "blue"], ""),
         ("red", ["It is not red.", "green"], ""),
         ("4", ["1", "2"], ""),
+        ("2", ["Fewer than 2", "2 or more"], "B"),
+        ("2", ["Fewer than 2", "More than 2"], ""),
+        ("2", ["< 2", "2", "> 2"], "B"),
+        ("2", ["At most two", "At least three"], "A"),
+        ("2", ["No more than 2", "Over 2"], "A"),
+        ("3", ["0-1", "2-4", "5+"], "B"),
+        ("7", ["0–1 times", "2 to 4 times", "5+ times"], "C"),
+        ("3", ["Between one and two", "Between three and five"], "B"),
+        ("3", ["More than 1 but fewer than 3", "Three times or more"], "B"),
+        ("2", ["Once or twice", "Never"], "A"),
+        ("0", ["Once", "Never", "Twice"], "B"),
+        ("0", ["It doesn't change", "It changes once"], "A"),
+        ("0", ["Not once", "Once"], "A"),
+        ("1", ["None of the above", "Twice", "No changes"], "A"),
+        ("0", ["None of the above", "None"], "B"),
+        ("3", ["Not 3", "3, 4"], ""),
+        ("yes", ["No, it isn't", "Yes, it is"], "B"),
+        ("no", ["True", "False"], "B"),
+        ("no", ["Yes, at least once", "Never"], "B"),
+        ("no", ["Not sure", "No, it is not"], "B"),
+        ("dark red", ["A dark red one", "blue"], "A"),
+        ("red", ["dark red", "red"], "B"),
+        ("1, 2", ["2 → 1", "1 → 2"], "B"),
+        ("red, blue", ["First red, followed by blue", "blue -> red"], "A"),
+        ("0 and 3 and 5", ["2", "3", "4"], "B"),
+        ("unknown", ["red", "blue"], ""),
     ],
 )
 def test_a_traces_answer_is_turned_into_its_options_letter(answer, choices, letter):

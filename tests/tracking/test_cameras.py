@@ -171,13 +171,6 @@ def test_a_ticking_clock_costs_no_readings(seeing, model, track):
     ]
 
 
-def test_training_refuses_a_zone_that_it_would_not_use(model, tmp_path):
-    (tmp_path / "states.yaml").write_text("- {question: 'Is it on?', crop: [0, 0, 8, 8]}")
-    clips = film(tmp_path / "clips/a.mp4", MONDAY).parent
-    with pytest.raises(s3t.S3TError, match="can't have `crop`"):
-        s3t.train(model, clips, tmp_path / "run", recipe="timeline", settings={"states": tmp_path / "states.yaml"})
-
-
 # The next day
 
 

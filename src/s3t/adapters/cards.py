@@ -69,6 +69,8 @@ def _facts(origin: Json) -> Json:
         "Recipe": _recipe(origin),
         "Data": _data(origin),
         "Trained with labels": {True: "Yes: it is supervised", False: "No", None: "Unknown"}[origin.get("supervised")],
+        "Other questions": "Ask the base model. s3t does so by itself" if "traced_states" in origin else None,
+        "Zones": _zones(origin),
         "Frames to use": _frames(origin),
         "Replies": _traces(origin),
         "Frame size": f"At most {max_pixels:,} pixels, as in training" if max_pixels else None,
@@ -102,12 +104,21 @@ def _traces(origin: Json) -> str | None:
     )
 
 
+def _zones(origin: Json) -> str | None:
+    zones = [
+        f"{name}: crop {state['crop'] or 'nothing'}, and black out {state['ignore'] or 'nothing'}"
+        for name, state in origin.get("states", {}).items()
+        if state["crop"] or state["ignore"]
+    ]
+    return f"Outside s3t, give it only its part of each frame, as X, Y, W, H. {'. '.join(zones)}" if zones else None
+
+
 def _frames(origin: Json) -> str:
     if "frames" in origin:
         return f"Show the model {origin['frames']} frames, evenly spaced: it finds them by position"
+    if "usual_frames" in origin:
+        return f"Show the model {origin['usual_frames']} frames at a time. s3t reads a longer video in such windows"
     if origin.get("verdict"):
         return f"Show the model {origin['verdict']['frames']} frames, evenly spaced, as in its test"
-    if "usual_frames" in origin:
-        return f"Show the model {origin['usual_frames']} frames, evenly spaced: the most that it was trained on"
     trained = f" It was trained on {origin['student_frames']}." if "student_frames" in origin else ""
     return f"Any number, evenly spaced. The paper evaluates at 64 frames.{trained}"

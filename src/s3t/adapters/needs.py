@@ -28,10 +28,15 @@ def with_inputs_of(origin: Json, settings: ModelSettings) -> ModelSettings:
     return ModelSettings.build(trained_with, settings.model_dump(exclude_unset=True))
 
 
+def is_routed(origin: Json) -> bool:
+    """Whether this is a student of timelines, which answers only the questions about its states."""
+    return bool(origin.get("traced_states"))
+
+
 def default_frames(origin: Json) -> int | None:
-    """The number of frames that an adapter needs, or else that it was tested at, or else that it knows best."""
+    """The number of frames that an adapter needs, or else that it reads at once, or else that it was tested at."""
     tested_at = (origin.get("verdict") or {}).get("frames")
-    frames: int | None = origin.get("frames") or tested_at or origin.get("usual_frames")
+    frames: int | None = origin.get("frames") or origin.get("usual_frames") or tested_at
     return frames
 
 
@@ -46,9 +51,6 @@ def settings_mismatches(
     needed = origin.get("frames")
     if frames and needed and frames != needed:
         mismatches.append(f"This adapter finds frames by their position. Use --frames {needed}, not {frames}.")
-    usual = origin.get("usual_frames")
-    if frames and usual and frames > 2 * usual:
-        mismatches.append(f"This adapter learned to trace {usual} frames, and may lose its place in {frames}.")
     for key in INPUT_SETTINGS:
         used = getattr(settings, key)
         if key in origin and origin[key] != used:

@@ -104,7 +104,9 @@ def _traces(origins: list[Json]) -> Json:
     if not tracing:
         return {}
     states = dict.fromkeys(state for origin in tracing for state in origin["traced_states"])
-    return {"traced_states": list(states), "usual_frames": min(origin["usual_frames"] for origin in tracing)}
+    details = {name: own for origin in tracing for name, own in origin.get("states", {}).items()}
+    window = min(origin["usual_frames"] for origin in tracing)
+    return {"traced_states": list(states), "states": details, "usual_frames": window}
 
 
 def _inputs(origins: list[Json]) -> Json:

@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from s3t import log
 from s3t.adapters.locating import load_adapter
-from s3t.backbones.base import Backbone, Request
+from s3t.backbones.base import Backbone
 from s3t.backbones.hardware import memory_advice
 from s3t.engine.loading import load_engine
 from s3t.engine.setup import Setup
 from s3t.errors import S3TError
-from s3t.evaluation.replying import decode_replies
+from s3t.evaluation import replying
+from s3t.evaluation.arguments import check_counts
+from s3t.evaluation.replying import Asked, Replier
 from s3t.progress import track
 from s3t.questions.question import ROOM_TO_FINISH
 from s3t.reports.plots import save_png
@@ -20,7 +23,7 @@ from s3t.reports.timelines import prefix_plot
 from s3t.settings import Model
 from s3t.storage.files import StrPath
 from s3t.timeline.traces import split_trace
-from s3t.video import Clip, View, open_clip, uniform_grid, uniform_view
+from s3t.video import Clip, open_clip, uniform_view
 from s3t.video.sheet import check_picture_path
 
 MAX_PREFIXES = 100
@@ -34,6 +37,8 @@ class Reply:
     """How much of the video was shown."""
     base: str | None
     adapter: str | None
+    replied_by: Literal["adapter", "base"] | None = None
+    """With a student of timelines, whether `adapter` is its own reply, or the base's to another question."""
 
     @property
     def answer(self) -> str:
@@ -64,6 +69,7 @@ def ask(
         raise S3TError("The question is empty. Put it in quotes after the video.")
     if max_new_tokens < 1 or (prefixes is not None and not 1 <= prefixes <= MAX_PREFIXES):
         raise S3TError(f"--prefixes must be from 1 to {MAX_PREFIXES}, and --max-new-tokens at least 1.")
+    check_counts(frames=frames)
     if plot:
         check_picture_path(Path(plot))
     lora = None if adapter is None else load_adapter(adapter)
@@ -72,42 +78,42 @@ def ask(
     if frames is None:
         frames = setup.frames
     count = prefixes or 1
-    views = [_prefix(clip, math.ceil(clip.num_frames * part / count), frames) for part in range(1, count + 1)]
+    lengths = [math.ceil(clip.num_frames * part / count) for part in range(1, count + 1)]
+    parts = [clip if length == clip.num_frames else clip.between(0, clip.timestamps[length]) for length in lengths]
 
-    def replies(backbone: Backbone, label: str) -> list[str]:
-        shown = track(views, label, count) if prefixes else views
-        return _replies(backbone, shown, question, max_new_tokens)
+    def replies(backbone: Backbone, label: str) -> list[replying.Reply]:
+        shown = track(parts, label, count) if prefixes else parts
+        return _replies(Replier(backbone, setup.merged_origin), shown, question, frames, max_new_tokens)
 
-    texts: dict[str, list[str]] = {}
+    said: dict[str, list[replying.Reply]] = {}
     asks_the_base = prefixes is not None or lora is None
     backbone = load_engine(setup.settings, None if asks_the_base else lora)
     if asks_the_base:
-        texts["Base"] = replies(backbone, "Base")
+        said["Base"] = replies(backbone, "Base")
     if lora:
         if asks_the_base and lora.full_weights:  # those replace the base's as the model loads
             del backbone  # so that two copies are never held
             backbone = load_engine(setup.settings, lora)
         setup.apply_adapter(backbone, frames)
-        texts["Adapter"] = replies(backbone, "Adapter")
+        said["Adapter"] = replies(backbone, "Adapter")
 
-    seconds = [view.duration for view in views]
+    texts = {name: [reply.text for reply in own] for name, own in said.items()}
+    seconds = [part.duration for part in parts]
     if plot:
-        answers = {name: [split_trace(text)[1] for text in said] for name, said in texts.items()}
+        answers = {name: [split_trace(text)[1] for text in own] for name, own in texts.items()}
         save_png(prefix_plot(uniform_view(clip, 8), question, seconds, answers), Path(plot))
     not_asked = [None] * count
-    return list(map(Reply, seconds, texts.get("Base", not_asked), texts.get("Adapter", not_asked)))
+    replied_by = [reply.replied_by for reply in said["Adapter"]] if lora else not_asked
+    return list(map(Reply, seconds, texts.get("Base", not_asked), texts.get("Adapter", not_asked), replied_by))
 
 
-def _replies(backbone: Backbone, views: Iterable[View], question: str, max_new_tokens: int) -> list[str]:
+def _replies(
+    replier: Replier, clips: Iterable[Clip], question: str, frames: int | None, max_new_tokens: int
+) -> list[replying.Reply]:
+    head = replier.route([question])[question]
     replies = []
-    for view in views:
-        replies += decode_replies(backbone, [Request(backbone.prefill(view), question)], max_new_tokens)
-    if any(tokens[-1] not in backbone.end_tokens for tokens in replies):
+    for clip in clips:
+        replies += replier.reply([Asked(replier.view(clip, frames, head), question, head)], max_new_tokens)
+    if any(reply.is_cut_off for reply in replies):
         log.warning("A reply was cut off. --max-new-tokens gives it more room.")
-    return [backbone.text(tokens) for tokens in replies]
-
-
-def _prefix(clip: Clip, length: int, frames: int) -> View:
-    """A view of the clip's first `length` frames."""
-    duration = clip.timestamps[length] if length < clip.num_frames else clip.duration
-    return replace(View.of(clip, uniform_grid(length, frames)), duration=duration)
+    return replies

@@ -19,6 +19,7 @@ from s3t.errors import S3TError
 from s3t.evaluation.answering import answer
 from s3t.evaluation.bootstrap import Difference, paired_difference
 from s3t.evaluation.records import totals, with_baseline
+from s3t.evaluation.replying import Replier
 from s3t.method.distillation.answers import loops
 from s3t.method.distillation.probes import state_probe
 from s3t.method.distillation.settings import DistillationSettings
@@ -144,7 +145,7 @@ def _with_headroom(diagnosis: Diagnosis, model: Backbone, benchmark: Benchmark, 
 
 
 def _answers(model: Backbone, benchmark: Benchmark, videos: Videos, frames: int) -> Sequence[Json]:
-    records = answer(model, benchmark, videos, frames, benchmark.max_new_tokens)
+    records = answer(Replier(model), benchmark, videos, frames, benchmark.max_new_tokens)
     return with_baseline(list(track(records, f"Answering at {frames} frames", sum(len(asked) for _, asked in videos))))
 
 

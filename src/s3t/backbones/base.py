@@ -195,7 +195,7 @@ class Backbone(ABC):
 
     def log_probabilities(self, reading: Reading, question: str, text: str, start: str = "") -> Tensor:
         """The log-probability of each token of `text`, as the reply or as what follows its `start`."""
-        tokens = self._encoded(text) if start else self.opening_tokens(text)
+        tokens = self.encode(text) if start else self.opening_tokens(text)
         return self.log_probabilities_many([Request(reading, question, tokens, start)])[0]
 
     def probabilities_many(self, choices: Sequence[Choice]) -> list[dict[str, float]]:
@@ -233,7 +233,11 @@ class Backbone(ABC):
 
     def opening_tokens(self, text: str) -> list[int]:
         """The tokens with which the model would begin a reply with this text."""
-        return self._encoded(self._reply_prefix + text.removeprefix(self._reply_prefix)) if text else []
+        return self.encode(self._reply_prefix + text.removeprefix(self._reply_prefix)) if text else []
+
+    def encode(self, text: str) -> list[int]:
+        """The tokens of a text that continues a reply."""
+        return list(self.tokenizer.encode(self.family.as_text(text), add_special_tokens=False))
 
     def token_budget(self, prompt_tokens: int, needed: int = 1) -> int:
         """How many answer tokens fit after the prompt."""
@@ -243,9 +247,6 @@ class Backbone(ABC):
                 f" {self.context}. Use fewer frames, a lower max_pixels or a shorter question."
             )
         return self.context - prompt_tokens
-
-    def _encoded(self, text: str) -> list[int]:
-        return list(self.tokenizer.encode(self.family.as_text(text), add_special_tokens=False))
 
     def _spellings_of(self, options: Options) -> Spellings:
         """Options that are asked about again and again are tokenized once."""
@@ -268,7 +269,7 @@ class Backbone(ABC):
             spellings = [spelling.strip() for spelling in given]
             if not spellings or not all(spellings):
                 raise S3TError(f"The option {option!r} has an empty spelling, or none.")
-            sequences = {tuple(self._encoded(space + spelling)) for spelling in spellings for space in ("", " ")}
+            sequences = {tuple(self.encode(space + spelling)) for spelling in spellings for space in ("", " ")}
             for other, other_sequences in by_option.items():
                 if sequences & other_sequences:
                     raise S3TError(f"The options {other!r} and {option!r} share a spelling. Give each its own.")

@@ -39,10 +39,11 @@ def export(
     out: Annotated[Path, Option(metavar="DIR")],
     model: ModelOrBase = None,
     dtype: Annotated[str | None, Option(help="float32, bfloat16 or float16. By default, the base's.")] = None,
+    specialist: Annotated[bool, Option("--specialist", help="Merge a timeline adapter, for its states alone.")] = False,
     assignments: Set = None,
     trust_remote_code: Trust = False,
 ) -> None:
     """Merge an adapter into a model that loads alone."""
     base = model_from(model, adapter, settings_from(assignments, dtype=dtype, trust_remote_code=trust_remote_code))
-    result = s3t.export(adapter, out, model=base)
+    result = s3t.export(adapter, out, model=base, specialist=specialist)
     say(f"Merged model: {result.folder}", f"{result.surviving:.1%} of the update survives in {result.dtype}.")

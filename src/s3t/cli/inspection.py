@@ -45,6 +45,8 @@ def ask(
         fps=fps,
     )
     if not prefixes:
+        if replies[0].replied_by == "base":
+            s3t.log.info("This isn't about the adapter's states, so the base model answers.")
         say(replies[0].adapter if adapter else replies[0].base)
         return
     if adapter:

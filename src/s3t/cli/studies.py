@@ -17,19 +17,26 @@ if TYPE_CHECKING:
 
 def tune(
     model: common.Model,
-    clips: Annotated[str, Option("--clips", metavar="CLIPS", help="To train on: a folder or a list file.")],
     out: Annotated[Path, Option(metavar="DIR", help="The same command resumes it.")],
+    clips: Annotated[
+        str | None, Option("--clips", metavar="CLIPS", help="The footage: a folder or a list file.")
+    ] = None,
+    timelines: Annotated[
+        Path | None, Option(metavar="DIR", help="A folder that `track` wrote. It needs no --clips, unless they moved.")
+    ] = None,
     states: Annotated[
-        Path | None, Option(metavar="FILE", help="What to track. Without --questions, its timelines judge.")
+        Path | None, Option(metavar="FILE", help="What to track in the clips first, in place of --timelines.")
     ] = None,
     questions: Annotated[
         Path | None, Option(metavar="FILE", help="To judge by: a sheet, or StateGen's questions.json.")
     ] = None,
     recipes: Annotated[
-        str | None, Option(metavar="A,B", help="By default timeline with --states, and else paper,paper-alternating.")
+        str | None, Option(metavar="A,B", help="By default timeline for states, and else paper,paper-alternating.")
     ] = None,
     steps: Annotated[int | None, Option(help="For each recipe. By default, its own.")] = None,
-    frames: Annotated[int | None, Option(help="Shown with a question: 64, unless a recipe has its own number.")] = None,
+    frames: Annotated[
+        int | None, Option(help="Shown with a question: 64, or for timeline one for each second.")
+    ] = None,
     max_new_tokens: Annotated[int | None, Option(help="For each reply. By default, 512.")] = None,
     column: common.Column = None,
     videos: common.Videos = None,
@@ -41,10 +48,11 @@ def tune(
     skip_bad: common.SkipBad = False,
     trust_remote_code: Trust = False,
 ) -> None:
-    """From your clips, and states or questions, to a verdict."""
+    """From your timelines, or your clips with states or questions, to a verdict."""
     flags = {"subject": subject, "fps": fps, "window": window, "skip_bad": skip_bad}
     options: dict[str, Any] = {
         "states": states,
+        "timelines": timelines,
         "recipes": None if recipes is None else [name.strip() for name in recipes.split(",") if name.strip()],
         "steps": steps,
         "frames": frames,

@@ -268,14 +268,16 @@ def _choose_tokens(scores: Tensor, banned: Tensor, *, refuses_nan: bool) -> list
 
 def _decoder_for(engine: PrefillEngine, lora: Lora, rows: Sequence[Continuation]) -> "Decoder":
     model = engine.language
-    graph_decoder = engine.kernels.for_decoding(model, lora).graph_decoder(model, lora, rows)
+    kernels = engine.kernels.for_decoding(model, lora)
+    graph_decoder = kernels.graph_decoder(model, lora, rows)
     if graph_decoder is not None:
         return graph_decoder
     # Off the fast path every token costs arithmetic, so speculation pays only for a lone answer that has a draft.
     # A recurrent state can't take a rejected token back.
     speculates = len(rows) == 1 and len(rows[0].draft) > 0 and not model.recurrent_blocks
     step_tokens = EAGER_STEP_TOKENS if speculates else 1
-    return Decoder(model, lora, DecoderShape.fitting(rows, len(rows), step_tokens))
+    decoder_type = kernels.decoder_type(model, lora) or Decoder
+    return decoder_type(model, lora, DecoderShape.fitting(rows, len(rows), step_tokens))
 
 
 class DecoderShape(NamedTuple):

@@ -14,7 +14,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from s3t.backbones.family import Family
 from s3t.engine.devices import pinned, to_model, with_model_dtype
@@ -54,8 +53,6 @@ class Encoding:
         self._shape_key = digest(model_key, clip.width, clip.height, view.times, view.duration, view.clock_indices)
         if self._has_image_prompt:
             self._shape_key = digest(self._shape_key, "image")
-        if view.position_gaps:
-            self._shape_key = digest(self._shape_key, view.position_gaps)
         self.key = digest(self._shape_key, clip.digest, view.indices)
 
         self._inputs: Tensors = {}  # the processor's output. Pixels are large, so it is dropped once they are encoded.
@@ -117,8 +114,6 @@ class Encoding:
         position_ids = family.positions(self.model, inputs)  # … × tokens
         if self._has_image_prompt:  # from here on, an image's placeholders are like a video's
             ids = ids.masked_fill(ids == family.config.image_token_id, family.placeholder_id)
-        if self.view.position_gaps:
-            position_ids = _with_gaps(position_ids, ids[0] == family.placeholder_id, self.view.position_gaps)
 
         layout = {
             "input_ids": ids[:, :cut],
@@ -213,19 +208,6 @@ def encode_images_together(images: Sequence[Encoding], encode: Encode, adapter_k
             features = encode(_concatenate([to_model(image.pixels(), image.model) for image in batch]))
             for image, part in zip(batch, _split_evenly(features, len(batch)), strict=True):
                 image.store_image_features(adapter_key, part)
-
-
-def _with_gaps(position_ids: Tensor, is_visual: Tensor, gaps: Sequence[int]) -> Tensor:
-    """`position_ids` are … × tokens, and `gaps` has a number of frames to skip after each frame."""
-    visual_positions = position_ids[..., is_visual]
-    positions_per_frame = int(visual_positions.max() - visual_positions.min() + 1) // len(gaps)
-
-    after_runs = 1 + (is_visual[:-1] & ~is_visual[1:]).nonzero()[:, 0]  # the first token after each visual run
-    skipped = torch.zeros_like(is_visual, dtype=position_ids.dtype)
-    for frame, gap in enumerate(gaps):
-        run = frame * len(after_runs) // len(gaps)  # a run may hold one frame, several, or all
-        skipped[after_runs[run]] += gap * positions_per_frame
-    return position_ids + skipped.cumsum(0)
 
 
 def _concatenate(parts: list[Tensors]) -> Tensors:

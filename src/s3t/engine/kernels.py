@@ -66,6 +66,10 @@ class Kernels:
         """A decoder whose step is a CUDA graph, if these kernels have one."""
         return None
 
+    def decoder_type(self, model: LanguageModel, lora: Lora) -> "type[Decoder] | None":
+        """A quicker class to use in place of `Decoder`, if these kernels have one."""
+        return None
+
     def vision_context(self, blocks: Sequence[nn.Module]) -> AbstractContextManager[None]:
         """A context in which these vision blocks run on a batch of frames."""
         return nullcontext()

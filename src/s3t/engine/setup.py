@@ -6,7 +6,7 @@ from typing import Self
 from s3t.adapters.adapter import Adapter
 from s3t.adapters.exports import read_export_origin
 from s3t.adapters.locating import load_adapter
-from s3t.adapters.needs import USUAL_FRAMES, base_of, default_frames, settings_mismatches, with_inputs_of
+from s3t.adapters.needs import USUAL_FRAMES, base_of, default_frames, is_routed, settings_mismatches, with_inputs_of
 from s3t.backbones.base import Backbone
 from s3t.backbones.hardware import memory_advice
 from s3t.engine.loading import load_engine
@@ -39,8 +39,15 @@ class Setup:
         return [self.adapter.origin, self.merged_origin] if self.adapter else [self.merged_origin]
 
     @property
-    def frames(self) -> int:
-        """The number of frames that its adapter goes with, or else 64."""
+    def is_routed(self) -> bool:
+        """Whether it has a student of timelines, as its adapter or else in its weights."""
+        return is_routed(self.origins[0])
+
+    @property
+    def frames(self) -> int | None:
+        """The number of frames that its adapter goes with, or else 64. None if they follow each video's length."""
+        if self.is_routed:
+            return None
         for origin in self.origins:
             if frames := default_frames(origin):
                 return frames

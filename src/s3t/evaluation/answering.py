@@ -1,28 +1,28 @@
 """Putting questions to a model, all of a video's at once, and making a record of each reply."""
 
 from collections.abc import Container, Iterator, Sequence
+from itertools import chain
 
 from s3t import log
-from s3t.backbones.base import Backbone, Request
 from s3t.benchmarks import Benchmark, Question
 from s3t.evaluation.completing import complete_answers, is_closed
 from s3t.evaluation.controls import CONTROLS
-from s3t.evaluation.replying import decode_replies
+from s3t.evaluation.replying import Asked, Replier
 from s3t.evaluation.responses import Response, stored_span
 from s3t.storage.files import Json
-from s3t.video import Clip, UnusableClip, View, uniform_view
+from s3t.video import Clip, UnusableClip, uniform_view
 
 ALL_BATCHES = slice(None)
 
-Batch = Sequence[tuple[View | None, Sequence[Question]]]
-"""One or a few videos as the model is shown them, each with all of its questions."""
+Batch = Sequence[tuple[Question, Asked]]
+"""All the questions on one or a few videos, each as it is put to the model."""
 
 
 def answer(
-    model: Backbone,
+    replier: Replier,
     benchmark: Benchmark,
     videos: Sequence[tuple[Clip | None, Sequence[Question]]],
-    frames: int,
+    frames: int | None,
     max_new_tokens: int,
     control: str | None = None,
     *,
@@ -39,21 +39,30 @@ def answer(
     if completes_answers is None:
         completes_answers = benchmark.completes_answers
     make_view = CONTROLS[control] if control else uniform_view
-    shown = [(make_view(clip, frames) if clip else None, questions) for clip, questions in videos]
+    heads = replier.route([question.prompt for _, questions in videos for question in questions])
+
+    def put(clip: Clip | None, question: Question) -> tuple[Question, Asked]:
+        head = heads[question.prompt]
+        view = replier.view(clip, frames, head, make_view) if clip else None
+        return question, Asked(view, question.prompt, head)
+
+    by_video = [[put(clip, question) for question in questions] for clip, questions in videos]
 
     # The batches are the same whatever is done already, since a batch's rounding could tip an answer.
-    most_frames = max((len(view.indices) for view, _ in shown if view), default=1)
-    batch_size = model.views_at_once(most_frames)
-    batches = [shown[start : start + batch_size] for start in range(0, len(shown), batch_size)]
-    batches = [batch for batch in batches[shard] if not _is_done(batch, done)]
-    model.prefetch([view for batch in batches for view, _ in batch if view])
+    most_frames = max((len(asked.view.indices) for own in by_video for _, asked in own if asked.view), default=1)
+    size = replier.model.views_at_once(most_frames)
+    batches: list[Batch] = [list(chain(*by_video[start : start + size])) for start in range(0, len(by_video), size)]
+    batches = [batch for batch in batches[shard] if not all(question.index in done for question, _ in batch)]
+    replier.prefetch([[asked for _, asked in batch] for batch in batches])
 
     for batch in batches:
         while batch:  # it is tried again without each video that turns out to be bad
             try:
-                records = _answer_batch(model, benchmark, batch, max_new_tokens, completes_answers)
+                records = _answer_batch(replier, benchmark, batch, max_new_tokens, completes_answers)
             except UnusableClip as error:
-                usable = [(view, asked) for view, asked in batch if not view or view.clip.path != error.path]
+                usable = [
+                    (each, asked) for each, asked in batch if not asked.view or asked.view.clip.path != error.path
+                ]
                 if not skip_missing or len(usable) == len(batch):
                     raise
                 log.warning("Leaving out the questions on %s", error)
@@ -63,45 +72,33 @@ def answer(
                 break
 
 
-def _is_done(batch: Batch, done: Container[int]) -> bool:
-    return all(question.index in done for _, questions in batch for question in questions)
-
-
 def _answer_batch(
-    model: Backbone, benchmark: Benchmark, batch: Batch, max_new_tokens: int, completes_answers: bool
+    replier: Replier, benchmark: Benchmark, batch: Batch, max_new_tokens: int, completes_answers: bool
 ) -> list[Json]:
-    # Each video is prefilled once, for all of its questions.
-    readings = model.prefill_many([view for view, _ in batch])
-    questions: list[Question] = []
-    requests: list[Request] = []
-    for reading, (_, asked) in zip(readings, batch, strict=True):
-        questions += asked
-        requests += [Request(reading, question.prompt) for question in asked]
-
-    replies = decode_replies(model, requests, max_new_tokens)
-    texts = [model.text(tokens) for tokens in replies]
-    cut_off = [not tokens or tokens[-1] not in model.end_tokens for tokens in replies]
-    extracted = [extract(benchmark, question, text) for question, text in zip(questions, texts, strict=True)]
+    questions = [question for question, _ in batch]
+    replies = replier.reply([asked for _, asked in batch], max_new_tokens)
+    extracted = [extract(benchmark, question, reply.text) for question, reply in zip(questions, replies, strict=True)]
 
     completions = {}
     if completes_answers:
         unsettled = [
             index
             for index, question in enumerate(questions)
-            if is_closed(question) and (cut_off[index] or extracted[index] is None)
+            if is_closed(question) and (replies[index].is_cut_off or extracted[index] is None)
         ]
-        answers = complete_answers(model, [(questions[index], requests[index], replies[index]) for index in unsettled])
+        answers = complete_answers(replier.model, [(questions[index], replies[index].request) for index in unsettled])
         completions = dict(zip(unsettled, answers, strict=True))
 
     records = []
-    for index, question in enumerate(questions):
-        reading = requests[index].reading
-        video_hash = reading.view.clip.source_digest if reading.view else None
-        response = Response(texts[index], completions.get(index))
+    for index, ((question, asked), reply) in enumerate(zip(batch, replies, strict=True)):
+        video_hash = asked.view.clip.source_digest if asked.view else None
+        response = Response(reply.text, completions.get(index))
         record = make_record(benchmark, question, response, extracted[index], video_hash)
-        record["frames"] = len(reading.view.indices) if reading.view else 0
-        record["pixels"] = reading.frame_size
-        record["cut_off"] = cut_off[index]
+        record["frames"] = len(asked.view.indices) if asked.view else 0
+        record["pixels"] = reply.frame_size
+        record["cut_off"] = reply.is_cut_off
+        if reply.replied_by:
+            record["replied_by"] = reply.replied_by
         records.append(record)
     return records
 

@@ -25,10 +25,10 @@ def is_closed(question: Question) -> bool:
     return bool(question.choices) or question.wants_number or question.wants_yes_or_no
 
 
-def complete_answers(model: Backbone, asked: Sequence[tuple[Question, Request, Sequence[int]]]) -> list[str]:
-    """Return a valid answer to each closed question, given its request and the tokens of its reply."""
-    questions = [question for question, _, _ in asked]
-    requests = [request._replace(start=_forced_start(model, request, reply)) for _, request, reply in asked]
+def complete_answers(model: Backbone, asked: Sequence[tuple[Question, Request]]) -> list[str]:
+    """Return a valid answer to each closed question. Its request has the tokens of its reply as the `answer`."""
+    questions = [question for question, _ in asked]
+    requests = [request._replace(answer=(), start=_forced_start(model, request)) for _, request in asked]
     counted = [index for index, question in enumerate(questions) if question.wants_number]
     listed = [index for index, question in enumerate(questions) if not question.wants_number]
     answers: dict[int, str] = {}
@@ -41,11 +41,11 @@ def complete_answers(model: Backbone, asked: Sequence[tuple[Question, Request, S
     return [answers[index] for index in range(len(asked))]
 
 
-def _forced_start(model: Backbone, request: Request, reply: Sequence[int]) -> str:
+def _forced_start(model: Backbone, request: Request) -> str:
     """As much of the reply as the context has room for, with any reasoning closed, and then the cue."""
     question_tokens = len(model.tokenizer.encode(request.question, add_special_tokens=False))
     token_budget = max(0, model.context - request.reading.tokens - question_tokens - SPARE_TOKENS)
-    text = model.text(reply[:token_budget])
+    text = model.text(request.answer[:token_budget])
     while (
         len(model.tokenizer.encode(text, add_special_tokens=False)) > token_budget
     ):  # broken characters take more tokens

@@ -23,7 +23,7 @@ from s3t.tables.roles import Columns
 
 # A file is known as `predict`'s own by its lines' fields. Earlier releases wrote only the required ones.
 REQUIRED_FIELDS = {"index", "response", "prediction", "video", "question", "span"}
-ALL_FIELDS = REQUIRED_FIELDS | {"read_by", "completion", "video_hash", "answered_by", "trace"}
+ALL_FIELDS = REQUIRED_FIELDS | {"read_by", "completion", "video_hash", "answered_by", "trace", "replied_by"}
 
 
 def predict(
@@ -67,8 +67,7 @@ def predict(
         lines = []
         for record in Evaluation.load(job.out).records:
             line = {key: record.get(key) for key in ("index", "response", "prediction", "read_by", "completion")}
-            if "trace" in record:
-                line["trace"] = record["trace"]
+            line |= {key: record[key] for key in ("trace", "replied_by") if key in record}
             line |= _question_fields(by_index[record["index"]])
             line["answered_by"] = answered_by
             lines.append(line)

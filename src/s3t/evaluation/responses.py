@@ -1,7 +1,6 @@
 """Replies that were made elsewhere, and which question each belongs to."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,14 +9,12 @@ from pathlib import Path
 from s3t import log
 from s3t.benchmarks import Question
 from s3t.errors import S3TError, listing
-from s3t.questions.numerals import number as in_digits
 from s3t.questions.question import LETTERS
-from s3t.questions.replies.clauses import DENIES
 from s3t.questions.sheet import ID_COLUMNS
-from s3t.questions.text import words
 from s3t.storage.files import Json
 from s3t.tables.reading import Row
 from s3t.tables.roles import Table
+from s3t.timeline.options import option_for
 from s3t.timeline.traces import split_trace
 
 
@@ -39,29 +36,8 @@ class Response:
         trace, answer = split_trace(self.text)
         if trace is None or not question.choices:
             return answer
-        return _letter_of(answer, question.choices) or ""
-
-
-def _letter_of(answer: str, choices: Sequence[str]) -> str | None:
-    """The option that is this answer, or else the only one that holds it, as "3 times" holds "3"."""
-    wanted = _terms(answer)
-    options = dict(zip(LETTERS, map(_terms, choices), strict=False))
-    equal = [letter for letter, terms in options.items() if terms == wanted]
-    if equal:
-        return equal[0]
-    if len(wanted) != 1:
-        return None
-    holding = [letter for letter, terms in options.items() if wanted[0] in terms]
-    if len(holding) != 1:
-        return None
-    option = choices[LETTERS.index(holding[0])]
-    is_denial_or_list = re.search(f"{DENIES}|,", option)  # "not 3" and "3, 4" hold "3" without meaning it
-    return None if is_denial_or_list else holding[0]
-
-
-def _terms(text: str) -> list[str]:
-    """A text's words, with numbers in digits and without those that only link a list."""
-    return [in_digits(word) or word for word in words(text).split() if word not in ("then", "and", "to", ">", "→")]
+        index = option_for(answer, question.choices)
+        return "" if index is None else LETTERS[index]
 
 
 def stored_span(question: Question) -> list[float | None] | None:

@@ -9,6 +9,7 @@ import s3t
 from s3t import log
 from s3t.adapters.adapter import Adapter
 from s3t.adapters.locating import load_adapter
+from s3t.adapters.needs import USUAL_FRAMES
 from s3t.backbones.hardware import memory_advice
 from s3t.backbones.loading import fetch, identify, pin_model
 from s3t.benchmarks import Benchmark, Question, find_benchmark
@@ -29,6 +30,7 @@ from s3t.evaluation.folder import (
     stored_records,
 )
 from s3t.evaluation.records import FORMAT_VERSION, RECORDS, SUMMARY, Evaluation, summarise, with_baseline
+from s3t.evaluation.replying import Replier
 from s3t.evaluation.responses import Response, read_responses
 from s3t.processes import Processes
 from s3t.progress import track
@@ -147,8 +149,12 @@ def answer_questions(
     asking: Json = _default_asking(job, setup) | {key: value for key, value in given.items() if value is not None}
     asking["control"] = control
     facts: Json = asking | {"adapter_hash": adapter.digest() if adapter else None}
+    if asking["frames"] is None:  # then each record has its own number, which is at most this
+        facts |= {"frames": USUAL_FRAMES, "frames_follow_length": True}
     video_hashes = {clip.name: clip.digest[:16] for clip in clips}
-    pinned = job.identity | facts | {"replies": "by a model", "videos": video_hashes}
+    pinned = job.identity | facts | {"replies": "routed" if setup.is_routed else "by a model", "videos": video_hashes}
+    if setup.is_routed:
+        pinned["frames_follow_length"] = asking["frames"] is None
 
     processes = Processes(setup.settings.device)
     with processes.lock_folder(job.out, "evaluation"):
@@ -163,7 +169,10 @@ def answer_questions(
         model = load_engine(family, adapter, allows_int16=job.allows_int16)
         facts["departures"] = setup.apply_adapter(model, asking["frames"])
         shard = slice(processes.rank, None, processes.count)
-        records = answer(model, job.benchmark, videos, **asking, done=done, shard=shard, skip_missing=job.skip_missing)
+        replier = Replier(model, setup.merged_origin)
+        records = answer(
+            replier, job.benchmark, videos, **asking, done=done, shard=shard, skip_missing=job.skip_missing
+        )
         for record in track(records, "Answering", math.ceil(todo / processes.count)):
             append_line(shard_path(job.out, processes.rank), record)
         processes.gather(None)  # wait until every shard is written

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar, Generic
 
 from torch import Tensor, nn
@@ -15,6 +16,7 @@ from s3t.engine.memory import Footprint
 from s3t.errors import S3TError
 from s3t.method.settings import MethodSettings
 from s3t.method.turn import S, Turn
+from s3t.settings import ModelSettings
 from s3t.storage.files import Json
 from s3t.video import Clip, View
 
@@ -70,12 +72,16 @@ class Method(ABC, Generic[S]):
     Settings: ClassVar[type[MethodSettings]] = MethodSettings
     title: ClassVar[str] = "a method of the user's own"
     """For model cards."""
+    revision: ClassVar[int] = 1
+    """Raise it when the loss changes so that earlier runs can't resume."""
     refuses: ClassVar[tuple[str, ...]] = ()
     """Other methods' settings that it would mislead to ignore. The rest only get a warning."""
     movable: ClassVar[tuple[str, ...]] = ()
     """Its settings that a resumed run may change, such as the path of a file whose content is in `pinned`."""
     steps_read_clips: ClassVar[bool] = True
     """False if steps work on what `begin` made. Then nothing is planned or decoded for them."""
+    takes_long_clips: ClassVar[bool] = False
+    """True if it chooses its own windows, so that a long recording needs no `window`."""
     allows_int16: ClassVar[bool] = False
     """Whether a CPU with only AVX2 may multiply in int16, which is faster than float32 and rounds a little more."""
 
@@ -88,6 +94,8 @@ class Method(ABC, Generic[S]):
         self.settings = settings
         self.state: Json = {}
         """Whatever steps change, apart from the adapter. Checkpoints keep it."""
+        self.reads_labels = False
+        """Set it in `prepare_pool` if labels turn up that `is_supervised` couldn't tell from the settings."""
 
     @classmethod
     def is_supervised(cls, settings: Json) -> bool:
@@ -103,6 +111,12 @@ class Method(ABC, Generic[S]):
     def pinned(self) -> Json:
         """Hashes of any inputs besides the settings, clips and model. A run refuses to resume if they change."""
         return {}
+
+    def prepare_pool(self, clips: Sequence[Clip], run: Path, model: ModelSettings, *, is_new: bool) -> None:
+        """Work on the whole pool before the model is loaded, and keep the result in the run's folder.
+
+        The main process calls it first. The others then call it with `is_new` false, and should only read.
+        """
 
     def adapted_layers(self, family: Family, model: nn.Module) -> dict[str, nn.Linear]:
         """The layers that get trainable LoRA factors, by path."""

@@ -132,7 +132,7 @@ class StoredRival(Stored):
 class StoredVerdict(Claim):
     """`verdict.json`. Version 1 compared the adapter with the base alone, and has none of the fields with defaults."""
 
-    version = 2
+    version = 3
     remedy = "Delete it, and the same `s3t tune` writes it again."
 
     recommended: Literal["adapter", "base"]
@@ -152,6 +152,19 @@ class StoredVerdict(Claim):
     best_guess: StoredRival | None = None
     best_mix: StoredRival | None = None
     two_ends: StoredRival | None = None
+    routing: dict[str, float] | None = None
+
+
+StoredBox = Annotated[list[Count], Field(min_length=4, max_length=4)]
+
+
+class StoredState(Stored):
+    """One of the states that an adapter traces."""
+
+    values: list[str]
+    crop: StoredBox | None
+    ignore: list[StoredBox]
+    sizes: list[Annotated[list[Positive], Field(min_length=2, max_length=2)]]
 
 
 class AdapterOrigin(Stored):
@@ -170,6 +183,7 @@ class AdapterOrigin(Stored):
     frames: Positive = 1
     usual_frames: Positive = 1
     traced_states: list[str] = []
+    states: dict[str, StoredState] = {}
     max_pixels: Positive | None = None
     frame_route: str = ""
     data: str = ""
@@ -372,22 +386,3 @@ class EventScores(Stored):
     changes: list[float]
     scores: dict[str, list[float]]
     labels: list[bool] = []
-
-
-class ReadSample(Stored):
-    """One moment of a window, with each state's probabilities."""
-
-    time: float
-    picture: dict[str, int | float | str]
-    readings: list[list[float]]
-
-
-class WindowReading(Stored):
-    """A line of a tune's `held-out-readings.jsonl`."""
-
-    version = 1
-    remedy = "Delete the file, and the windows are read again."
-    clip: str
-    every: float
-    samples: list[ReadSample]
-    examples: list[dict[str, Any]]

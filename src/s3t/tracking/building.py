@@ -43,11 +43,11 @@ class Tracked:
 class OpenTimeline:
     """One timeline with all that no answer changes, so that fitting it again is quick."""
 
-    def __init__(self, evidence: Evidence, pictures: Pictures) -> None:
+    def __init__(self, evidence: Evidence, pictures: Pictures, *, is_believed: bool = False) -> None:
         self.evidence = evidence
         self.pictures = pictures
         self.footage = Footage(evidence.samples, pictures.features(evidence.samples.frames), pictures.thumbnails)
-        self.opinion = form_opinion(self.footage, evidence.state, evidence.readings)
+        self.opinion = form_opinion(self.footage, evidence.state, evidence.readings, is_believed=is_believed)
         self._carried: tuple[Sequence[Answered], Carried | None] = [], None
 
     def fit(self, done: Mapping[Key, Json], elsewhere: Sequence[Answered]) -> Tracked:

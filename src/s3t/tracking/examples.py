@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from s3t.errors import S3TError, suggestion
+from s3t.storage.hashes import digest
 from s3t.tracking.sampling import frame_at
 from s3t.tracking.states import Example, State
 from s3t.video import Clip
@@ -51,6 +52,16 @@ def assign_examples(
                 f" other: they are the same frame of {recording.name}. Remove one."
             )
     return assigned
+
+
+def states_digest(states: Sequence[State], clips: Sequence[Clip]) -> str:
+    """A hash of all that the states say about these clips, wherever the states' file and the videos lie."""
+    parts = []
+    for state in states:
+        by_recording = assign_examples(state, clips).items()
+        examples = sorted((video, frame, each.value) for video, own in by_recording for frame, each in own.items())
+        parts.append((state.name, state.prompts, state.values, state.zone.crop, state.zone.ignore, examples))
+    return digest(parts)[:16]
 
 
 def _starts(clip: Clip, name: str | None) -> list[float]:

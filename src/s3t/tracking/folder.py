@@ -7,7 +7,7 @@ answers.jsonl           what was answered on the review page
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ from s3t.tracking.evidence import Evidence, subject_of
 from s3t.tracking.journals import AnswerJournal
 from s3t.tracking.migration import split_version_1
 from s3t.tracking.outputs import join_parts, write_parts
-from s3t.tracking.pictures import Pictures, key_of
+from s3t.tracking.pictures import Key, Pictures, key_of
 from s3t.tracking.segments import Timeline
 from s3t.video.joining import Piece
 
@@ -92,8 +92,10 @@ class Folder:
         evidence = self.evidence(timeline_id)
         return OpenTimeline(evidence, self.pictures(evidence.pictures, evidence.pieces))
 
-    def fit(self, timeline: OpenTimeline, index: Json, answers: AnswerJournal) -> Tracked:
-        """Fit a timeline to its own answers, and to those that carry over from the folder's other videos."""
+    def fit(
+        self, timeline: OpenTimeline, index: Json, answers: AnswerJournal, only: Container[Key] | None = None
+    ) -> Tracked:
+        """Fit a timeline to its own answers, and to those that carry over from other videos, or `only` some frames."""
         evidence = timeline.evidence
         subject = subject_of(evidence.state)
         own_files = {piece.digest for piece in evidence.pieces}
@@ -102,6 +104,8 @@ class Folder:
             for line in _labels(index, answers, subject)
             if line["recording"] not in own_files and line["value"] in evidence.state.values
         ]
+        if only is not None:
+            others = [line for line in others if (line["recording"], line["frame"]) in only]
         return timeline.fit(answers.standing(subject), self._with_pictures(others, evidence.state.values))
 
     def _with_pictures(self, lines: Sequence[Json], values: Sequence[str]) -> list[Answered]:

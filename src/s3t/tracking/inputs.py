@@ -19,7 +19,7 @@ from s3t.tracking.sampling import Samples, choose_samples
 from s3t.tracking.states import State, make_state, make_states, read_states
 from s3t.tracking.zones import WrittenBox, WrittenBoxes, Zone
 from s3t.video import Clip, PoolSettings, UnusableClip
-from s3t.video.clip import READER_VERSION
+from s3t.video.clip import CLOCK_TOLERANCE, READER_VERSION
 from s3t.video.joining import Joined, KnownFiles, Piece, join
 from s3t.video.listfile import Entry
 from s3t.video.pool import list_entries, scan
@@ -94,6 +94,14 @@ def open_videos(sources: Sequence[StrPath], settings: TrackSettings) -> tuple[li
         if name_counts[clip.name] > 1:
             clip.name = clip.path.as_posix() + clip.name.rpartition(clip.path.name)[2]  # with its window, if any
     return list(clips.values()), failed
+
+
+def spanning(windows: Sequence[Clip]) -> Clip:
+    """The part of a recording from the first of its windows to the last."""
+    recording = windows[0].recording
+    start = min(window.whereabouts().get("start", 0) for window in windows)
+    end = max(window.whereabouts().get("end", recording.duration) for window in windows)
+    return recording if start == 0 and end >= recording.duration - CLOCK_TOLERANCE else recording.between(start, end)
 
 
 def join_videos(

@@ -1,6 +1,5 @@
 """Asking a model for the states of single frames."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from s3t.adapters.locating import load_adapter
 from s3t.adapters.needs import settings_mismatches
-from s3t.backbones.base import Backbone, Choice, Reading, Role
+from s3t.backbones.base import Backbone, Choice, Reading
 from s3t.backbones.hardware import memory_advice
 from s3t.backbones.loading import fetch, identify
 from s3t.engine.base import NAN_LOGITS
@@ -31,16 +30,32 @@ SMALLEST = 1e-30
 READING_VERSIONS = {Kind.OPTIONS: [2], Kind.COUNT: [2]}  # in the keys of stored readings. Raise one when they change.
 
 
-class Reader(ABC):
-    """A model that is asked about one frame at a time."""
+class LazyReader:
+    """A model that is asked about one frame at a time. The weights are loaded when the first frame must be read."""
 
-    role: Role
     frames_read = 0
 
-    @property
-    @abstractmethod
+    def __init__(self, model: Model | None, adapter: StrPath | None = None) -> None:
+        setup = Setup.of(model, None if adapter is None else load_adapter(adapter))
+        self.family = fetch(setup.settings)
+        self.name = setup.settings.model
+        self.adapter = setup.adapter
+        self._identity = digest(identify(self.family), self.adapter and self.adapter.digest(), READER_VERSION)
+
+    @cached_property
     def model(self) -> Backbone:
-        """The loaded model."""
+        with memory_advice():
+            model = load_engine(self.family, self.adapter, allows_int16=True)
+        if self.adapter:
+            settings_mismatches(self.adapter, self.family.settings, model.facts["weights"])
+        model.use(self.adapter)
+        return model
+
+    def key(self, state: State) -> str:
+        """A hash of all that a reading of this state depends on, besides the frame."""
+        return digest(
+            self._identity, state.prompts, list(state.spellings.items()), *READING_VERSIONS.get(state.kind, [])
+        )
 
     def read(self, clip: Clip, wanted: Mapping[int, Sequence[State]]) -> Iterator[FrameReadings]:
         """The wanted states of each frame, in order. A frame is encoded once for all its states."""
@@ -57,7 +72,7 @@ class Reader(ABC):
     @memory_advice()
     def _read_batch(self, views: list[View], wanted: Mapping[int, Sequence[State]]) -> list[FrameReadings]:
         asked = []
-        for view, shown in zip(views, self.model.prefill_many(views, self.role), strict=True):
+        for view, shown in zip(views, self.model.prefill_many(views), strict=True):
             asked += [(state, view.indices[0], shown) for state in wanted[view.indices[0]]]
         # A model that can't count a scene spreads its odds over 1, 10, 12 and 100, though their first digit is right.
         # So a count is read by its first digit, unless the model means a longer number.
@@ -86,47 +101,6 @@ class Reader(ABC):
             if as_a_whole > probabilities[best] / 2:
                 return False
         return True
-
-
-class LazyReader(Reader):
-    """A model with its adapter, if it has one. The weights are loaded when the first frame must be read."""
-
-    role = Role.TEACHER
-
-    def __init__(self, model: Model | None, adapter: StrPath | None = None) -> None:
-        setup = Setup.of(model, None if adapter is None else load_adapter(adapter))
-        self.family = fetch(setup.settings)
-        self.name = setup.settings.model
-        self.adapter = setup.adapter
-        self._identity = digest(identify(self.family), self.adapter and self.adapter.digest(), READER_VERSION)
-
-    @cached_property
-    def model(self) -> Backbone:
-        with memory_advice():
-            model = load_engine(self.family, self.adapter, allows_int16=True)
-        if self.adapter:
-            settings_mismatches(self.adapter, self.family.settings, model.facts["weights"])
-        model.use(self.adapter)
-        return model
-
-    def key(self, state: State) -> str:
-        """A hash of all that a reading of this state depends on, besides the frame."""
-        return digest(
-            self._identity, state.prompts, list(state.spellings.items()), *READING_VERSIONS.get(state.kind, [])
-        )
-
-
-class BaseReader(Reader):
-    """A model that is loaded already, with any adapter switched off."""
-
-    role = Role.REFERENCE
-
-    def __init__(self, model: Backbone) -> None:
-        self._model = model
-
-    @property
-    def model(self) -> Backbone:
-        return self._model
 
 
 def combine_wordings(by_wording: Sequence[Sequence[float]], kind: Kind) -> list[float]:

@@ -2,12 +2,13 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from s3t import log
-from s3t.errors import S3TError
+from s3t.errors import S3TError, listing
 from s3t.settings import Model
 from s3t.storage.files import Json, StrPath
 from s3t.storage.folders import check_output_folder, lock_folder
@@ -26,7 +27,7 @@ from s3t.tracking.states import State
 from s3t.tracking.teacher import Readings
 from s3t.tracking.teaching import Teacher, Teaching
 from s3t.tracking.zones import Zone
-from s3t.video import UnusableClip
+from s3t.video import Clip, UnusableClip
 from s3t.video.joining import Joined, KnownFiles, piece_of
 
 
@@ -88,22 +89,50 @@ def track(
     clips, failed = (
         inputs.join_videos(sources, settings, known_files) if join else inputs.open_videos(sources, settings)
     )
+    open_teacher = partial(_open_teacher, model, adapter, endpoint, timeout, settings)
+    facts: Json = {"adapter": adapter and os.fspath(adapter), "endpoint": endpoint}
+    return _track(clips, chosen, folder, settings, open_teacher, facts, failed, known_files)
+
+
+def track_clips(clips: Sequence[Clip], states: Sequence[State], out: Path, model: Model, every: float | None) -> None:
+    """Do what `track` does, for clips that are open already. A recording's windows get one timeline between them."""
+    by_recording = defaultdict(list)
+    for clip in clips:
+        by_recording[clip.source_digest].append(clip)
+    recordings = [inputs.spanning(windows) for windows in by_recording.values()]
+    settings = TrackSettings(every=every)
+    open_teacher = partial(_open_teacher, model, None, None, 0, settings)
+    found = _track(recordings, states, Folder(out), settings, open_teacher, {"adapter": None, "endpoint": None}, {})
+    if found.failed:
+        raise S3TError(f"Some clips can't be tracked.{listing([': '.join(each) for each in found.failed.items()])}")
+
+
+def _track(
+    clips: Sequence[Clip],
+    chosen: Sequence[State],
+    folder: Folder,
+    settings: TrackSettings,
+    open_teacher: Callable[[], Teacher | None],
+    facts: Json,
+    failed: dict[str, str],
+    known_files: KnownFiles | None = None,
+) -> Tracking:
     check_any_usable(clips, failed)
     earlier = folder.names() if any(each.examples for each in chosen) else []
     assigned = {each: given.assign_examples(each, clips, failed, earlier) for each in chosen}
     planned = inputs.plan_videos(clips, [each.zone for each in chosen], settings, failed)
     check_any_usable(planned, failed)
 
-    teacher = _open_teacher(model, adapter, endpoint, timeout, settings)
-    if endpoint:
-        counts = [len(video.samples.frames) if read_all else most_readings(video.samples) for video in planned]
-        log.warning("Sending at most %d frames to %s.", len(chosen) * sum(counts), endpoint)
-    facts: Json = {"model": teacher and teacher.name, "adapter": adapter and os.fspath(adapter), "endpoint": endpoint}
-    facts |= settings.model_dump(mode="json")
+    teacher = open_teacher()
+    if facts["endpoint"]:
+        counts = [len(each.samples.frames) if settings.read_all else most_readings(each.samples) for each in planned]
+        log.warning("Sending at most %d frames to %s.", len(chosen) * sum(counts), facts["endpoint"])
+    facts = {"model": teacher and teacher.name} | facts | settings.model_dump(mode="json")
 
     with lock_folder(folder.path, KIND):
         folder.upgrade()
-        known_files.save()
+        if known_files:
+            known_files.save()
         run = _Run(folder, teacher, facts)
         entries = []
         for video in planned:

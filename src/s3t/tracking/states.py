@@ -13,7 +13,6 @@ from pydantic import BeforeValidator, Field
 
 from s3t.errors import S3TError, suggestion
 from s3t.schema import Schema, read_yaml_as_text
-from s3t.storage.hashes import digest
 from s3t.tables.times import seconds
 from s3t.tracking.zones import WHOLE_FRAME, WrittenBox, WrittenBoxes, Zone
 
@@ -196,12 +195,6 @@ def read_states(path: Path) -> list[State]:
         if isinstance(entries, list):
             entries = [shared | (each if isinstance(each, dict) else {"question": each}) for each in entries]
     return make_states(entries, str(path))
-
-
-def states_digest(states: Sequence[State]) -> str:
-    """A hash of all that the states say, wherever their file and their examples' videos lie."""
-    examples = [[(example.time, example.value) for example in state.examples] for state in states]
-    return digest([(state.name, state.prompts, state.values) for state in states], examples)[:16]
 
 
 def make_states(entries: object, source: str) -> list[State]:

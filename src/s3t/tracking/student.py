@@ -34,6 +34,8 @@ class Labelling:
     """Why that is only a guess, or an empty text if it is the sample's value."""
     probabilities: Floats
     """Samples × values. Each row adds up to 1."""
+    is_sure: Mask
+    """Whether the sample has a value that its own picture shows, with little doubt and without smoothing."""
     is_settled: bool
     review: list[int]
     """The samples whose answers would help most, best first. It is empty once the timeline is settled."""
@@ -97,7 +99,10 @@ def label_samples(
         # Once the broad lines are drawn, what keeps the timeline from settling matters most.
         weights = 1e-6 + fit.doubts + is_in_doubt * (len(seen_labels) >= REVIEWED_FRAMES)
         review = first_to_ask + fit.regression.most_useful(weights, is_open, REVIEWED_FRAMES, as_if_answered)
-    return Labelling(guesses, reasons, _probabilities(fit.scores, fit.variances), is_settled, review[:REVIEWED_FRAMES])
+    is_sure = (reasons == "") & (fit.scores.argmax(axis=1) == guesses) & (is_still | (fit.doubts <= SETTLED_DOUBT))
+    is_sure[given.samples] = True
+    probabilities = _probabilities(fit.scores, fit.variances)
+    return Labelling(guesses, reasons, probabilities, is_sure, is_settled, review[:REVIEWED_FRAMES])
 
 
 def _decide(

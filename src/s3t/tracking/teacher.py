@@ -55,8 +55,8 @@ class Opinion:
     regression: Regression
 
 
-def form_opinion(footage: Footage, state: State, readings: Readings, *, as_they_are: bool = False) -> Opinion:
-    """Fit the readings. With `as_they_are`, unclear ones keep their likeliest values, and aren't split in two."""
+def form_opinion(footage: Footage, state: State, readings: Readings, *, is_believed: bool = False) -> Opinion:
+    """Fit the readings. A model `is_believed` if it is known to be clear, however few its readings here are."""
     visible = footage.hidden_reasons(state) == ""
     frames = sorted(frame for frame in readings if visible[footage.index_of[frame]])
     read = np.array([footage.index_of[frame] for frame in frames], np.intp)
@@ -65,11 +65,13 @@ def form_opinion(footage: Footage, state: State, readings: Readings, *, as_they_
     labels, is_clear = _label(log_odds, ~footage.is_passing[read], state)
     if not is_clear and len(set(labels.tolist())) == 1 and labels[0] < len(state.values):
         is_clear = footage.is_still(visible)  # then there is no change that the model could have missed
+    if not is_clear and is_believed and len(read):
+        labels, is_clear = _believed_labels(log_odds), True
     if not is_clear:
         labels = log_odds[:, :-1].argmax(axis=1)
 
     scores: Floats
-    if len(state.values) == 2 and len(read) and not is_clear and not as_they_are and not _rules_out_one(log_odds):
+    if len(state.values) == 2 and len(read) and not is_clear and not _rules_out_one(log_odds):
         leads, log_weights, regression = _regress(footage, read, log_odds[:, :1] - log_odds[:, 1:2])
         low, high = _two_means(leads[visible, 0])
         # Without a gap there is no telling where to cut, and the mean finds the most changes.
@@ -79,7 +81,7 @@ def form_opinion(footage: Footage, state: State, readings: Readings, *, as_they_
     else:
         targets = np.eye(len(state.values) + 1)[labels]
         scores, log_weights, regression = _regress(footage, read, targets)
-        if len(read) and (is_clear or as_they_are):
+        if len(read) and is_clear:
             scores += _lasting_residuals(footage, read, targets - scores[read])
     return Opinion(scores, is_clear, read, labels, log_odds, log_weights, regression)
 
@@ -131,6 +133,16 @@ def _label(log_odds: Floats, at_rest: Mask, state: State) -> tuple[Indices, bool
             if _tells_apart(log_odds[judged], labels[judged], state):
                 return labels, True
     return likeliest, _is_sure_of_one(log_odds[at_rest], state)
+
+
+def _believed_labels(log_odds: Floats) -> Indices:
+    """The likeliest values. Readings of two values are split at their gap instead, if they have one."""
+    leads = log_odds[:, 0] - log_odds[:, 1]
+    low, high = _two_means(leads)
+    may_be_both = min(high, -low) >= np.log(PLAUSIBLE / (1 - PLAUSIBLE))
+    if log_odds.shape[1] == 3 and high - low >= CLEAR_GAP and may_be_both:
+        return np.asarray(leads < (low + high) / 2, np.intp)
+    return np.asarray(log_odds.argmax(axis=1))
 
 
 def _tells_apart(log_odds: Floats, labels: Indices, state: State) -> bool:

@@ -48,6 +48,15 @@ class Zone:
         """A state's own zone, together with the one that the flags give to all states."""
         return Zone(self.crop or shared.crop, (*shared.ignore, *self.ignore))
 
+    def scaled(self, factor: float) -> "Zone":
+        """The same zone of a picture that is so many times as wide and as high."""
+
+        def scale(box: Box) -> Box:
+            left, top, width, height = (int(side * factor) for side in box)
+            return left, top, max(width, 2), max(height, 2)
+
+        return Zone(self.crop and scale(self.crop), tuple(map(scale, self.ignore)))
+
     def of(self, clip: Clip) -> Clip:
         """The clip as the model sees it."""
         for left, top, _, _ in self.ignore:

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from s3t.backbones.base import Request, Role
-from s3t.evaluation.replying import decode_replies
+from s3t.backbones.base import Role
+from s3t.evaluation.replying import Asked, Replier
 from s3t.storage.files import write_json
 from s3t.storage.formats import Examples
 from s3t.training.trainer import Trainer
@@ -24,10 +24,14 @@ def write_examples(run: Path, trainer: Trainer) -> None:
     model = trainer.model
     settings = trainer.settings
 
-    def reply(view: View, role: Role, question: str) -> str:
-        request = Request(model.prefill(view, role), question)
-        (tokens,) = decode_replies(model, [request], settings.max_answer_tokens)
-        return model.text(tokens)
+    replier = Replier(model)
+
+    def before(view: View, question: str) -> str:
+        return model.reply(model.prefill(view, Role.REFERENCE), question, settings.max_answer_tokens)
+
+    def after(view: View, question: str) -> str:
+        asked = Asked(view, question, replier.route([question])[question])
+        return replier.reply([asked], settings.max_answer_tokens)[0].text
 
     examples = []
     count = min(settings.examples, len(trainer.clips), trainer.state.step)
@@ -40,8 +44,8 @@ def write_examples(run: Path, trainer: Trainer) -> None:
                 "role": role,
                 "frames": len(view.indices),
                 "strip": data_uri(strip(view, 96)),
-                "before": reply(view, Role.REFERENCE, probe),  # without the adapter
-                "after": reply(view, Role.TEACHER, probe),  # with it, and without dropout
+                "before": before(view, probe),
+                "after": after(view, probe),
             }
             for role, view in plan.views
         ]

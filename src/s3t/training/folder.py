@@ -73,6 +73,14 @@ def pin_inputs(run: Path, settings: TrainSettings, method: Method[Any], clips: S
 def _inputs(run: Path, settings: TrainSettings, method: Method[Any], clips: Sequence[Clip]) -> Json:
     """All that a run's folder is held to, apart from the model."""
     inputs = settings.pinned() | {"prepare": identity_of(method.prepare)}
+    if method.revision > 1:
+        inputs["method_revision"] = method.revision
+    began = marker(run).get("settings", {})
+    if has_work(run) and began.get("method") == settings.method and began.get("method_revision", 1) != method.revision:
+        raise S3TError(
+            f"{run} was begun with another version of the method '{settings.method}', so it can't go on. Its adapters"
+            f" still work. To start from its last one, train into a new folder with --set lora.start_from={run}."
+        )
     hashes = {clip.name: clip.digest[:16] for clip in clips}
     has_only_lost_clips = hashes.items() < first_clips(run).items()
     if settings.skip_bad and has_only_lost_clips:
@@ -96,10 +104,10 @@ def state_to_resume(run: Path, steps: int) -> TrainState | None:
     return state or TrainState()
 
 
-def open_run(run: Path, settings: TrainSettings, state: TrainState) -> None:
+def open_run(run: Path, settings: TrainSettings, state: TrainState, *, is_supervised: bool) -> None:
     """Write the run's config, and bring its logs and its adapter to the step that it goes on from."""
     config = {"format_version": FORMAT_VERSION, **settings.shareable()}
-    header = "# Supervised: this run reads labels.\n" if settings.supervised else ""
+    header = "# Supervised: this run reads labels.\n" if is_supervised else ""
     write_text(run / "config.yaml", header + yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
     state.rewind_logs(run)
     is_users_link = (run / "adapter").is_symlink() and (run / "adapter").exists()

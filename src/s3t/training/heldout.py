@@ -9,6 +9,7 @@ from s3t.benchmarks import find_benchmark
 from s3t.benchmarks.videos import open_videos
 from s3t.evaluation.answering import answer
 from s3t.evaluation.records import with_baseline
+from s3t.evaluation.replying import Replier
 from s3t.processes import Processes
 from s3t.storage.files import Json
 from s3t.storage.hashes import digest
@@ -19,7 +20,7 @@ from s3t.video.footage import Footage
 
 def training_footage(clips: Sequence[Clip], settings: TrainSettings) -> Footage:
     """What a run on these clips may see."""
-    if settings.supervised:  # its questions choose their own windows of these recordings
+    if settings.model_dump().get("questions"):  # its questions choose their own windows of these recordings
         return Footage(whole=frozenset(clip.source_digest for clip in clips), windows={})
     return Footage.of(clips)
 
@@ -42,7 +43,7 @@ class HeldOut:
         shard = slice(processes.rank, None, processes.count)
         limit = self.benchmark.max_new_tokens
         mine = answer(
-            model, self.benchmark, self.videos, self.frames, limit, shard=shard, skip_missing=self.skip_missing
+            Replier(model), self.benchmark, self.videos, self.frames, limit, shard=shard, skip_missing=self.skip_missing
         )
         records = with_baseline([record for of_process in processes.gather(list(mine)) for record in of_process])
         return {

@@ -49,7 +49,7 @@ def checked_clips(
     check_launch(settings)
     pool = None if settings.clips is None else load_pool(settings.clips, settings, index)
     clips = method.choose_clips(pool)
-    if checks_lengths and not takes_questions({"method": settings.method}):  # there the questions set the windows
+    if checks_lengths and not method.takes_long_clips and not takes_questions({"method": settings.method}):
         check_lengths(clips, settings)
     if groups := duplicates(clips):
         log.warning("These clips are duplicates:%s", listing([" = ".join(group) for group in groups]))

@@ -115,7 +115,13 @@ def _train(
     identity = identify(family)
     pinned = processes.on_main(lambda: pin_model(run, identity))
     if state:
-        processes.on_main(lambda: open_run(run, settings, state))
+        processes.on_main(lambda: method.prepare_pool(clips, run, settings.of_model(), is_new=not state.step))
+        if not processes.is_main:
+            method.prepare_pool(clips, run, settings.of_model(), is_new=False)
+        gc.collect()  # it may have loaded the model for itself
+        processes.on_main(
+            lambda: open_run(run, settings, state, is_supervised=settings.supervised or method.reads_labels)
+        )
     if not state or (state.step == settings.steps and processes.on_main(lambda: has_examples(run, state.step))):
         log.info("%s has already taken its %d steps.", run, settings.steps)
         return
@@ -156,7 +162,7 @@ def _record_origin(trainer: Trainer, identity: Json, trained_on: Footage, start:
     adapter.origin |= {
         "recipe": settings.recipe,
         "method": trainer.method.title,
-        "supervised": settings.supervised,
+        "supervised": settings.supervised or trainer.method.reads_labels,
         "revision": trainer.model.facts["revision"],
         **trained_on.as_origin(),
         "data": _data_name(trainer.clips),

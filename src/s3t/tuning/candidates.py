@@ -44,6 +44,13 @@ class RecipeRun:
         """Whether the recipe learns from the question file."""
         return "questions" in self.overrides
 
+    def with_timelines(self, folder: Path) -> Self:
+        """A run that would track the states by itself takes these timelines instead."""
+        if "states" not in self.overrides:
+            return self
+        overrides = merge(self.overrides, {"states": None, "timelines": str(folder), "timeline": {"every": None}})
+        return replace(self, overrides=overrides)
+
     @cached_property
     def usual_frames(self) -> int | None:
         """The number of frames that the run's adapters work best at, if they have one."""
@@ -72,7 +79,7 @@ class PlannedSoup:
 def plan_runs(
     recipes: Sequence[StrPath], out: Path, settings: Mapping[str, Any], frames: int | None
 ) -> tuple[list[RecipeRun], int]:
-    """The runs, and the number of frames that every candidate and the base are shown."""
+    """The runs, and the number of frames that was asked for, or else that they are trained on."""
     runs = [_plan_run(recipe, out, settings, frames) for recipe in recipes]
     if not runs or len({run.folder for run in runs}) < len(runs):
         raise S3TError("--recipes needs one or more recipes with different names, as in paper,paper-alternating.")
@@ -91,8 +98,8 @@ def _plan_run(source: StrPath, out: Path, settings: Mapping[str, Any], frames: i
     overrides = merge(settings, {"window": None})  # the lists of clips hold the windows already
     overrides.pop("questions", None)  # a recipe may read only the training split's
     with_recipe = merge(recipe.settings, overrides)
-    if "states" not in method_of(with_recipe).Settings.model_fields:
-        overrides.pop("states", None)  # they judge it all the same
+    for key in {"states", "timelines"}.difference(method_of(with_recipe).Settings.model_fields):
+        overrides.pop(key, None)  # they judge it all the same
     if takes_questions(with_recipe):
         overrides["questions"] = str(out / LABELLED_QUESTIONS)
         overrides["clips"] = str(out / LABELLED_CLIPS)
@@ -103,7 +110,7 @@ def _plan_run(source: StrPath, out: Path, settings: Mapping[str, Any], frames: i
     # With a linear decay, the run is made to be good at its end alone, so earlier checkpoints are no candidates.
     if not run.settings.optimizer.linear_decay and not run.settings.keep_every:
         run = run.with_overrides(keep_every=math.ceil(run.settings.steps / CHECKPOINTS_PER_RUN))
-    if frames is not None and run.usual_frames and "student_frames" not in overrides:
+    if frames is not None and frames < (run.usual_frames or 0) and "student_frames" not in overrides:
         run = run.with_overrides(student_frames=frames)
     check_launch(run.settings)
     return run

@@ -14,7 +14,7 @@ from s3t.evaluation.records import cluster_of
 from s3t.storage.files import Json
 from s3t.tuning.guesses import Scores, best_mix, guesses
 
-Reason = Literal["gain", "worse_than_base", "no_gain_over_base", "no_gain_over_guess", "no_gain_over_mix"]
+Reason = Literal["gain", "worse_than_base", "no_gain_over_base", "no_gain_over_guess", "no_gain_over_mix", "misrouted"]
 
 
 def choose(validation_scores: Mapping[str, float]) -> str:

@@ -20,14 +20,10 @@ from s3t.training.run import train
 from s3t.tuning.run import tune
 from s3t.tuning.verdict import Verdict
 
-# Sized for half an hour on two cores: six seconds of a lamp, seen at six frames.
-LAMP_CLIPS = 14
-LAMP_SCENES = {"frames": 36, "max_events": 3}
-TIMELINE_STEPS = 200  # most traces come out exactly right only after about 150
-TIMELINE_STEPS_WITHOUT_BF16 = 150
-TIMELINE_SETTINGS = {"student_frames": 6, "timeline.growth_steps": 50, "examples": 1}
-TIMELINE_SETTINGS |= {"timeline.settling_share": 0}  # so short a run is still learning at its end
-SHOWN_TIMELINES = 2
+# Sized for five minutes on two cores. Every clip has changes in its middle, which its two ends don't show.
+LAMP_CLIPS = 10
+LAMP_SCENES = {"min_events": 3}
+TIMELINE_STEPS = 100
 
 # Sized for ten minutes
 PAPER_CLIPS = 2
@@ -67,26 +63,20 @@ def _is_slow(model: ModelSettings) -> bool:
 
 
 def _teach_timelines(folder: Path, model: ModelSettings, steps: int | None) -> Demo:
-    if steps is None:
-        steps = TIMELINE_STEPS_WITHOUT_BF16 if _is_slow(model) else TIMELINE_STEPS
     log.info("1/3 Making %d clips of a lamp that changes colour", LAMP_CLIPS)
     footage = generate(folder / "footage", range(LAMP_CLIPS), preset="lamp", settings=LAMP_SCENES)
-    clips = footage / "clips"
-    states = footage / STATES
 
-    log.info("2/3 Reading the first clips, a frame at a time")
-    first_clips = sorted(clips.glob("*.mp4"))[:SHOWN_TIMELINES]
-    found = track(first_clips, folder / "timelines", model=model, states=states, every=0.5)
+    log.info("2/3 Finding their timelines, from the model's readings of single frames")
+    timelines = folder / "timelines"
+    found = track(footage / "clips", timelines, model=model, states=footage / STATES)
     for timeline in found.timelines:
         log.info("%s: %s", timeline.video, timeline.sentence)
     log.info("See these timelines in %s", found.report.absolute())
-    if not any(timeline.changes for timeline in found.timelines):
-        raise NothingToTeach("The model finds no change in the first clips.")
 
     log.info("3/3 Teaching the model to find them in one pass, and testing it on other clips")
     tuned = folder / "tuned"
-    settings = TIMELINE_SETTINGS | model.model_dump(exclude_unset=True)
-    verdict = tune(model.model, clips, out=tuned, states=states, steps=steps, settings=settings)
+    settings = model.model_dump(exclude_unset=True)
+    verdict = tune(model.model, out=tuned, timelines=timelines, steps=steps or TIMELINE_STEPS, settings=settings)
     return Demo(report(tuned, folder), compare(tuned / "test/base", tuned / "test/choice"), verdict)
 
 

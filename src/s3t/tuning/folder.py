@@ -14,10 +14,9 @@ from s3t.questions.prepared import write_prepared
 from s3t.reports.finding import VERDICT
 from s3t.reports.page import report
 from s3t.storage.files import Json, write_json
-from s3t.storage.folders import check_output_folder, check_pinned, differences, marker, pin
+from s3t.storage.folders import check_output_folder, check_pinned, marker, pin
 from s3t.storage.hashes import digest
 from s3t.tuning.candidates import CLIPS, LABELLED_CLIPS, LABELLED_QUESTIONS
-from s3t.tuning.judging import QUESTIONS, READINGS
 from s3t.tuning.split import Split, Splits
 from s3t.tuning.verdict import Verdict
 from s3t.video.listfile import write_list
@@ -63,9 +62,6 @@ def check_folder(folder: Path, pinned: Json) -> None:
 
 def open_folder(folder: Path, pinned: Json, splits: Splits, *, needs_labels: bool) -> None:
     """Hold the folder to this experiment, and write what the runs train on."""
-    if not has_work(folder) and differences(marker(folder).get("settings", {}), pinned):
-        for name in (READINGS, QUESTIONS):  # they were made for another experiment, which never got to train
-            (folder / name).unlink(missing_ok=True)
     pin(folder, pinned, started=has_work(folder))
     write_list(folder / CLIPS, splits.clips)
     if needs_labels:

@@ -35,11 +35,11 @@ def forecast(plan: TunePlan) -> TuneForecast:
     sizer = Sizer(plan.base, choose_device(plan.base))
     check_loadable(sizer.family)
 
-    lines = []
+    lines = plan.tracked.findings() if plan.tracked else []
     if splits.gap is not None:
-        lines.append(_about_blocks(splits, splits.gap, has_sheet=not plan.judge.states))
-    if plan.judge.states:
-        lines.append("Judge by the base model's own timelines of the held-out windows, which are model-labelled.")
+        lines.append(_about_blocks(splits, splits.gap, has_sheet=not plan.judge.by_timelines))
+    if plan.judge.by_timelines:
+        lines.append("Judge by the settled timelines of the held-out windows, whose questions are model-labelled.")
     cost = Cost()
     for run in plan.runs:
         training_cost, line = _training(run, splits, sizer)
@@ -98,7 +98,7 @@ def _training(run: RecipeRun, splits: Splits, sizer: Sizer) -> tuple[Cost, str]:
             pool = splits.labelled.clips
         settings = run.settings
         method = settings.new_method()
-        clips = method.choose_clips(pool)
+        clips = pool if "states" in run.overrides else method.choose_clips(pool)  # an example may be held out
         cost = run_cost(sizer.run(settings, method, clips, len(clips)))
         labels = "with labels" if settings.supervised else "without labels"
     return cost, f"Train {settings.recipe}: {settings.steps} steps on {len(clips)} clips, {labels}."

@@ -1,114 +1,83 @@
-"""Judging without a sheet: writing questions on the held-out windows, which the base model's own timelines answer."""
+"""Judging without a question file: writing questions on the held-out windows, which their timelines answer."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from random import Random
 
 from s3t import log
 from s3t.benchmarks import Question
-from s3t.benchmarks.videos import Videos
-from s3t.engine.loading import load_engine
 from s3t.errors import NothingToTeach
-from s3t.progress import track
-from s3t.questions.prepared import read_prepared, write_prepared
+from s3t.evaluation.bootstrap import MIN_CLUSTERS
+from s3t.questions.prepared import write_prepared
 from s3t.questions.sheet import worded
-from s3t.settings import ModelSettings
-from s3t.storage.files import Json
-from s3t.storage.formats import WindowReading
-from s3t.storage.journals import append_line, write_lines
 from s3t.timeline.questions import KINDS
 from s3t.timeline.questions.drawing import TimelineQuestion, draw_question
 from s3t.timeline.questions.kind import Series
 from s3t.timeline.questions.phrases import Phrases, phrases_of
-from s3t.timeline.teacher import Labels, examples_by_clip, label_clips, read_clip, sample_interval
-from s3t.tracking.reader import BaseReader
-from s3t.tracking.states import State
+from s3t.timeline.timelines import Labelled, Sample, Timelines
 from s3t.tuning.split import Split, Splits
-from s3t.video import Clip
 
-READINGS = "held-out-readings.jsonl"
 QUESTIONS = "model-labelled-questions.jsonl"
 
 DRAFTS = 8  # of each question, to choose from
 
 
-def write_questions(splits: Splits, states: Sequence[State], model: ModelSettings, frames: int, folder: Path) -> None:
-    """Read the held-out windows, and write the questions on them. They are written once, and stay as they are."""
-    if (folder / QUESTIONS).exists():
-        return
-    clips = splits.held_out_clips
-    readings = _read_windows(clips, splits.clips, states, model, frames, folder / READINGS)
-    labels = label_clips(clips, readings, states)
-    questions = []
-    for name, split in (("validation", splits.validation), ("test", splits.test)):
-        drawn = [question for phrases in phrases_of(states) for question in _draw(split.videos, labels, phrases)]
-        questions += drawn
-        if not drawn:
-            raise NothingToTeach(
-                f"The model can't read the states in the {name} windows, so nothing can judge an adapter. Look at its"
-                " readings with `s3t track`, and reword the questions."
-            )
-    write_prepared(folder / QUESTIONS, [replace(each, index=index) for index, each in enumerate(questions)])
+def with_questions(splits: Splits, timelines: Timelines) -> Splits:
+    """The same split, with questions in place of the blank ones. Windows and blocks that get none are left out."""
+    labelled = timelines.as_checked(splits.held_out_clips)
+    indices = count()
+    asked = []
+    for split in (splits.validation, splits.test):
+        by_clip: dict[str, list[Question]] = defaultdict(list)
+        for phrases in phrases_of(timelines.states):
+            for name, question in draw_questions(split, _samples_of(labelled, phrases), phrases):
+                by_clip[name].append(replace(question, index=next(indices)))
+        blocks = [
+            replace(block, videos=[(clip, by_clip[clip.name]) for clip, _ in block.videos if clip.name in by_clip])
+            for block in split.blocks
+        ]
+        asked.append(Split([block for block in blocks if block.videos]))
+    validation, test = asked
 
-
-def with_written_questions(splits: Splits, folder: Path) -> Splits:
-    """The same split, with the questions that `write_questions` left in place of the blank ones."""
-    questions = list(read_prepared(folder / QUESTIONS))
-    validation = _with_questions(splits.validation, questions)
-    test = _with_questions(splits.test, questions)
+    is_short = not validation.blocks or len(test.blocks) < MIN_CLUSTERS
+    if is_short and not all(each.is_settled for each in labelled):
+        raise timelines.unsettled("Too little held-out footage can judge an adapter", labelled)
+    if not validation.blocks or not test.blocks:
+        raise NothingToTeach(
+            "The states are unknown in the held-out footage, so nothing can judge an adapter. Look at its timelines"
+            f" with `{timelines.review_command}`."
+        )
     return replace(splits, validation=validation, test=test)
 
 
-def _with_questions(split: Split, questions: Sequence[Question]) -> Split:
-    """Give each window its questions. Windows and blocks that have none are left out."""
-    blocks = []
-    for block in split.blocks:
-        videos = []
-        for clip, (blank, *_) in block.videos:
-            asked = [question for question in questions if (question.video, question.span) == (blank.video, blank.span)]
-            if asked:
-                videos.append((clip, asked))
-        if videos:
-            blocks.append(replace(block, videos=videos))
-    return Split(blocks)
+def write_questions(splits: Splits, folder: Path) -> None:
+    """Keep the held-out questions as a file that `s3t eval` takes."""
+    videos = [*splits.validation.videos, *splits.test.videos]
+    questions = [question for _, asked in videos for question in asked]
+    write_prepared(folder / QUESTIONS, sorted(questions, key=lambda question: question.index))
 
 
-def _read_windows(
-    clips: Sequence[Clip],
-    training_clips: Sequence[Clip],
-    states: Sequence[State],
-    model: ModelSettings,
-    frames: int,
-    journal: Path,
-) -> Mapping[str, Json]:
-    """The readings by the clip's name. They go into `journal` window by window, so that a kill loses little."""
-    lines = WindowReading.read_journal(journal)
-    write_lines(journal, lines)  # without the half line that a kill may leave
-    by_digest = {line["clip"]: line for line in lines}
-    if unread := [clip for clip in clips if clip.digest not in by_digest]:
-        reader = BaseReader(load_engine(model, allows_int16=True))
-        examples = examples_by_clip(states, [*clips, *training_clips])
-        for clip in track(unread, "Reading the held-out windows", len(unread)):
-            reading = read_clip(reader, clip, states, sample_interval(clip, frames), examples)
-            by_digest[clip.digest] = {"format_version": WindowReading.version, "clip": clip.digest, **reading}
-            append_line(journal, by_digest[clip.digest])
-    return {clip.name: by_digest[clip.digest] for clip in clips}
+def _samples_of(labelled: Sequence[Labelled], phrases: Phrases) -> dict[str, list[Sample]]:
+    return {name: own for each in labelled if each.state == phrases.state for name, own in each.samples.items()}
 
 
-def _draw(windows: Videos, labels: Labels, phrases: Phrases) -> list[Question]:
-    """Up to one question of each kind on each window, in wordings that are never trained on."""
+def draw_questions(
+    split: Split, samples: Mapping[str, Sequence[Sample]], phrases: Phrases
+) -> list[tuple[str, Question]]:
+    """Up to one question of each kind on each window, in wordings that are never trained on, with the window's name."""
     state = phrases.state
-    found = {sample.value for samples in labels[state].values() for sample in samples}
+    found = {sample.value for own in samples.values() for sample in own}
     possible = tuple(value for value in state.values if value in found)
     answers_so_far: dict[str, Counter[str]] = {kind.name: Counter() for kind in KINDS}
     questions = []
-    for clip, (blank, *_) in windows:
-        samples = labels[state][clip.name]
-        values = tuple(sample.value for sample in samples if sample.value is not None)
-        if len(values) <= len(samples) / 2:
-            log.warning("In %s, %s is mostly unknown, so it isn't asked about.", clip.name, state.name)
+    for clip, (blank, *_) in split.videos:
+        own = samples.get(clip.name, [])
+        values = tuple(sample.value for sample in own if sample.value is not None)
+        if len(values) <= len(own) / 2:
+            log.warning("In %s, %s is unsettled or mostly unknown, so it isn't asked about.", clip.name, state.name)
             continue
         rng = Random(f"{clip.digest} {state.name}")
         for kind in KINDS:
@@ -116,7 +85,8 @@ def _draw(windows: Videos, labels: Labels, phrases: Phrases) -> list[Question]:
             if chosen := _hardest_to_guess([draft for draft in drafts if draft], answers_so_far[kind.name]):
                 answers_so_far[kind.name][chosen.answer] += 1
                 task = f"{state.name}: {kind.name}" if phrases.others else kind.name
-                questions.append(worded(replace(blank, task=task), chosen.text, chosen.options, chosen.answer))
+                question = worded(replace(blank, task=task), chosen.text, chosen.goal.options, chosen.answer)
+                questions.append((clip.name, question))
     return questions
 
 

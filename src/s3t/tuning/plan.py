@@ -16,19 +16,23 @@ from s3t.schema import merge
 from s3t.settings import ModelSettings
 from s3t.storage.files import Json, StrPath
 from s3t.tables.roles import Columns
-from s3t.tracking.states import State, read_states, states_digest
+from s3t.timeline.answering import frames_by_length
+from s3t.timeline.timelines import Timelines
+from s3t.tracking.states import read_states
 from s3t.training.preflight import check_lengths
 from s3t.training.starting import earlier_adapter
 from s3t.tuning.candidates import PlannedSoup, RecipeRun, plan_runs, plan_soups
 from s3t.tuning.folder import check_folder, experiment, predates_copies
 from s3t.tuning.split import Splits, leaked_copies, make_splits
+from s3t.tuning.tracked import TrackedStates
 from s3t.tuning.unlabelled import split_footage
-from s3t.video import PoolSettings, load_pool
+from s3t.video import Clip, PoolSettings, load_pool
 from s3t.video.copies import find_copies
 from s3t.video.pool import cut_into_windows
 
 RECIPES = ("paper", "paper-alternating")
 RECIPES_WITH_STATES = ("timeline",)
+SHORTEST_WINDOW = 8  # seconds. Few shorter ones have two changes, and without those the ends tell all.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,10 +40,11 @@ class TuneRequest:
     """The arguments of `tune` and `dry_run_tune`, as the caller gave them."""
 
     model: StrPath
-    clips: StrPath
+    clips: StrPath | None
     questions: StrPath | None
     out: StrPath | None
     states: StrPath | None
+    timelines: StrPath | None
     recipes: Sequence[StrPath] | str | None
     steps: int | None
     frames: int | None
@@ -62,6 +67,8 @@ class TuneRequest:
             named["steps"] = self.steps
         if self.states is not None:
             named["states"] = str(self.states)
+        if self.timelines is not None:
+            named["timelines"] = str(self.timelines)
         return merge(self.settings or {}, named)
 
     @property
@@ -69,10 +76,15 @@ class TuneRequest:
         settings = self.run_settings
         return PoolSettings.build({key: settings[key] for key in PoolSettings.model_fields if key in settings})
 
+    def pool(self) -> list[Clip]:
+        if self.clips is None:
+            raise S3TError("Name the footage with --clips, or a folder that `s3t track` wrote with --timelines.")
+        return load_pool(self.clips, self.pool_settings)
+
     @property
     def recipe_list(self) -> Sequence[StrPath]:
         if self.recipes is None:
-            return RECIPES_WITH_STATES if "states" in self.run_settings else RECIPES
+            return RECIPES_WITH_STATES if self.run_settings.keys() & {"states", "timelines"} else RECIPES
         return self.recipes.split(",") if isinstance(self.recipes, str) else self.recipes
 
 
@@ -84,8 +96,8 @@ class Judge:
     splits: Splits
     max_new_tokens: int
     completes_answers: bool = True
-    states: Sequence[State] = ()
-    """If there is no sheet, the states whose timelines judge. The splits' questions are blank until those are read."""
+    by_timelines: bool = False
+    """Whether timelines judge, for want of a question file. The splits' questions are blank until those are read."""
     caveats: Sequence[str] = ()
     """What the verdict must say about a folder that an earlier release began."""
 
@@ -99,6 +111,7 @@ class TunePlan:
     soups: dict[str, PlannedSoup]
     frames: int
     judge: Judge
+    tracked: TrackedStates | None
 
     @property
     def base(self) -> ModelSettings:
@@ -121,8 +134,9 @@ class TunePlan:
         asking: Json = {"frames": self.frames}
         if self.judge.completes_answers:
             asking["max_new_tokens"] = self.judge.max_new_tokens
-        if self.judge.states:
-            asking["states"] = states_digest(self.judge.states)
+        if self.tracked:
+            asking["states"] = self.tracked.digest
+        if self.judge.by_timelines:
             asking["judge"] = self.base.model
         return experiment(self.judge.splits, list(self.candidates), asking, needs_labels=self.needs_labels)
 
@@ -133,42 +147,70 @@ def plan_tune(request: TuneRequest) -> TunePlan:
     settings = request.run_settings
     runs, frames = plan_runs(request.recipe_list, folder, settings, request.frames)
     check_counts(frames=frames, max_new_tokens=request.max_new_tokens)
-    states = read_states(Path(settings["states"])) if "states" in settings else []
+    tracked = _tracked_states(request)
 
     if request.questions is None:
-        judge = _judge_by_timelines(request, runs, states, frames)
+        judge = _judge_by_timelines(request, runs, tracked, frames)
     else:
-        judge = _judge_by_sheet(request, runs, Path(request.questions))
+        judge = _judge_by_sheet(request, runs, tracked, Path(request.questions))
+    if request.frames is None and all(run.usual_frames for run in runs):
+        frames = frames_by_length(max(clip.duration for clip in judge.splits.held_out_clips), frames)
     for run in runs:
         _check_start_is_unseen(run, judge.splits)
 
-    plan = TunePlan(folder, runs, plan_soups(runs, folder), frames, judge)
+    plan = TunePlan(folder, runs, plan_soups(runs, folder), frames, judge, tracked)
     check_folder(folder, plan.pinned)
     return plan
 
 
-def _judge_by_timelines(request: TuneRequest, runs: list[RecipeRun], states: list[State], frames: int) -> Judge:
-    pool_settings = request.pool_settings
-    pool = load_pool(request.clips, pool_settings)
-    if not states:
-        raise S3TError("Give --states FILE to teach and judge states, or --questions FILE to judge by your answers.")
+def _tracked_states(request: TuneRequest) -> TrackedStates | None:
+    settings = request.run_settings
+    if "states" in settings and "timelines" in settings:
+        raise S3TError("The folder in --timelines has its own states. Leave out --states.")
+    if "states" in settings:
+        return TrackedStates(read_states(Path(settings["states"])), request.pool())
+    if "timelines" not in settings:
+        return None
+    given = Timelines(Path(settings["timelines"]))
+    pool = None if request.clips is None else request.pool()
+    return TrackedStates(given.states, given.clips(pool, request.pool_settings.window), given)
+
+
+def _judge_by_timelines(
+    request: TuneRequest, runs: list[RecipeRun], tracked: TrackedStates | None, frames: int
+) -> Judge:
+    if tracked is None:
+        request.pool()  # a mistake in the clips is the first to be named
+        raise S3TError(
+            "Give --timelines DIR or --states FILE to teach and judge states, or --questions FILE to judge by your"
+            " answers."
+        )
     if request.columns or request.videos or any(run.needs_labels for run in runs):
         raise S3TError("--column, --videos or a supervised recipe needs a sheet. Add --questions FILE.")
-    splits = split_footage(pool, states, runs[0].settings.seed, frames, pool_settings.window)
-    check_lengths([*splits.clips, *splits.test.clips], pool_settings)
-    return Judge(Custom(), splits, request.max_new_tokens or ROOM_TO_FINISH, states=states)
+    is_chosen = request.frames is not None or "student_frames" in request.run_settings
+    seconds = frames if is_chosen else max(frames, SHORTEST_WINDOW)  # a frame for each second
+    splits = split_footage(tracked, runs[0].settings.seed, seconds, request.pool_settings.window)
+    _check_lengths(splits, runs, request.pool_settings)
+    return Judge(Custom(), splits, request.max_new_tokens or ROOM_TO_FINISH, by_timelines=True)
 
 
-def _judge_by_sheet(request: TuneRequest, runs: list[RecipeRun], sheet: Path) -> Judge:
+def _check_lengths(splits: Splits, runs: Sequence[RecipeRun], settings: PoolSettings) -> None:
+    if not all(run.settings.new_method().takes_long_clips for run in runs):
+        check_lengths(splits.clips, settings)
+
+
+def _judge_by_sheet(request: TuneRequest, runs: list[RecipeRun], tracked: TrackedStates | None, sheet: Path) -> Judge:
     pool_settings = request.pool_settings
     options = SheetOptions(request.columns, request.videos, skips_broken_rows=pool_settings.skip_bad)
     benchmark = benchmark_of_file(sheet).with_options(options)
     videos = open_videos(benchmark.questions(sheet), skip_missing=pool_settings.skip_bad)
     # The sheet may be the list of clips too, but the reader of such lists knows no --column or --videos.
-    if (request.columns or request.videos) and Path(request.clips).resolve() == sheet.resolve():
+    if tracked:
+        pool = list(tracked.pool)
+    elif (request.columns or request.videos) and Path(request.clips or "").resolve() == sheet.resolve():
         pool = [window for clip, _ in videos for window in cut_into_windows(clip, pool_settings.window)]
     else:
-        pool = load_pool(request.clips, pool_settings)
+        pool = request.pool()
 
     is_older = predates_copies(request.folder)  # then it keeps the split and the limit that it began with
     copies = find_copies([clip for clip, _ in videos], pool)
@@ -182,9 +224,10 @@ def _judge_by_sheet(request: TuneRequest, runs: list[RecipeRun], sheet: Path) ->
     )
     if not all(run.needs_labels for run in runs):
         if not splits.clips:
-            raise S3TError(f"Every clip of {request.clips} is needed for choosing and testing. Add clips to train on.")
+            source = request.clips or request.timelines
+            raise S3TError(f"Every clip of {source} is needed for choosing and testing. Add clips to train on.")
         if not is_older:
-            check_lengths(splits.clips, pool_settings)
+            _check_lengths(splits, runs, pool_settings)
 
     if is_older:
         return _older_judge(request, benchmark, splits, leaked_copies(splits, copies))

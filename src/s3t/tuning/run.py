@@ -1,32 +1,50 @@
 """The stages of `s3t tune`, in order. Each resumes by itself."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from s3t import log
+from s3t.adapters.locating import load_adapter
+from s3t.adapters.needs import is_routed
+from s3t.errors import NothingToTeach
 from s3t.evaluation.records import Evaluation
 from s3t.evaluation.run import EvaluationJob, answer_questions
+from s3t.method.timeline.labels import make_labels
 from s3t.processes import Processes
 from s3t.storage.files import StrPath
+from s3t.storage.folders import pin
 from s3t.storage.hashes import slug
 from s3t.tables.roles import Columns
+from s3t.timeline.timelines import Timelines
 from s3t.training.run import train_with
 from s3t.tuning.decision import choose
 from s3t.tuning.folder import open_folder, publish
 from s3t.tuning.forecast import TuneForecast, forecast
-from s3t.tuning.judging import with_written_questions, write_questions
+from s3t.tuning.judging import with_questions, write_questions
 from s3t.tuning.plan import TunePlan, TuneRequest, plan_tune
+from s3t.tuning.routing import measure_routing
 from s3t.tuning.split import Split, Splits
-from s3t.tuning.verdict import Evidence, Verdict, verdict_of
+from s3t.tuning.tracked import TrackedStates
+from s3t.tuning.verdict import (
+    JUDGED_BY_ANSWERS,
+    JUDGED_BY_REVIEWED_TIMELINES,
+    JUDGED_BY_TIMELINES,
+    Evidence,
+    Verdict,
+    verdict_of,
+)
 
 
 def tune(
     model: StrPath,
-    clips: StrPath,
+    clips: StrPath | None = None,
     questions: StrPath | None = None,
     out: StrPath | None = None,
     *,
     states: StrPath | None = None,
+    timelines: StrPath | None = None,
     recipes: Sequence[StrPath] | str | None = None,
     steps: int | None = None,
     frames: int | None = None,
@@ -37,10 +55,11 @@ def tune(
 ) -> Verdict:
     """Train the recipes, choose among their checkpoints and soups, and test that one choice.
 
-    The answers to `questions` judge, or else the base model's timelines of `states`. With `states`, the recipe is
-    `timeline` by default, and otherwise the paper's two. `settings` apply to every run. `frames` are those shown with a
-    question: 64, unless a recipe has its own number. `columns` names the sheet's columns by role, and `videos`
-    is the folder of its videos.
+    `timelines` is a folder that `track` wrote, and needs no `clips` unless the footage has moved. With `states`, the
+    clips are tracked first. Either makes `timeline` the default recipe, in place of the paper's two. The answers to
+    `questions` judge, or else the timelines. `settings` apply to every run. `frames` are those shown with a question:
+    64, or for `timeline` one for each second of the longest held-out clip. `columns` names the question file's columns
+    by role, and `videos` is the folder of its videos.
     """
     request = TuneRequest(**locals())  # every argument, by its name
     return _carry_out(plan_tune(request))
@@ -48,11 +67,12 @@ def tune(
 
 def dry_run_tune(
     model: StrPath,
-    clips: StrPath,
+    clips: StrPath | None = None,
     questions: StrPath | None = None,
     out: StrPath | None = None,
     *,
     states: StrPath | None = None,
+    timelines: StrPath | None = None,
     recipes: Sequence[StrPath] | str | None = None,
     steps: int | None = None,
     frames: int | None = None,
@@ -63,7 +83,16 @@ def dry_run_tune(
 ) -> TuneForecast:
     """The split and the cost that `tune` would have with these arguments. Nothing is written to `out`."""
     request = TuneRequest(**locals())
-    return forecast(plan_tune(request))
+    plan = plan_tune(request)
+    if plan.tracked and plan.tracked.given:  # the real run would stop at either of these
+        try:
+            if any(run.usual_frames for run in plan.runs):
+                make_labels(plan.tracked.given, plan.judge.splits.clips, plan.frames)
+            if plan.judge.by_timelines:
+                with_questions(plan.judge.splits, plan.tracked.given)
+        except NothingToTeach as error:
+            raise plan.tracked.with_findings(error) from None
+    return forecast(plan)
 
 
 def _carry_out(plan: TunePlan) -> Verdict:
@@ -76,20 +105,44 @@ def _carry_out(plan: TunePlan) -> Verdict:
     with processes.lock_folder(folder, "tune"):
         processes.on_main(lambda: open_folder(folder, plan.pinned, judge.splits, needs_labels=plan.needs_labels))
         splits = judge.splits
-        if judge.states:
-            processes.on_main(lambda: write_questions(judge.splits, judge.states, plan.base, plan.frames, folder))
-            splits = with_written_questions(judge.splits, folder)
+        runs = plan.runs
+        if plan.tracked:
+            timelines = _timelines(plan, plan.tracked, processes)
+            runs = [run.with_timelines(timelines.path) for run in runs]
+            if judge.by_timelines:
+                splits = with_questions(splits, timelines)
+                processes.on_main(lambda: write_questions(splits, folder))
 
-        for run in plan.runs:
+        for run in runs:
             log.info("Training %s", run.settings.recipe)
             train_with(run.settings, run.folder, checks_lengths=False)  # the plan has, and knew the user's --window
         for soup in plan.soups.values():
             processes.on_main(soup.make)
 
         evidence = _gather_evidence(plan, splits)
-        verdict = verdict_of(evidence, splits, plan.frames, folder, judge.caveats, by_timelines=bool(judge.states))
-        processes.on_main(lambda: publish(verdict, plan.candidates[verdict.choice], folder))
+        choice = plan.candidates[choose(evidence.candidates)]
+        if plan.tracked and is_routed((adapter := load_adapter(choice)).origin):
+            measure = partial(measure_routing, plan.base, adapter, plan.tracked.states, folder / "test/routing.json")
+            evidence = replace(evidence, routing=processes.on_main(measure))
+        judged_by = JUDGED_BY_ANSWERS
+        if judge.by_timelines:
+            judged_by = JUDGED_BY_REVIEWED_TIMELINES if timelines.has_answers() else JUDGED_BY_TIMELINES
+        verdict = verdict_of(evidence, splits, plan.frames, folder, judge.caveats, judged_by)
+        processes.on_main(lambda: publish(verdict, choice, folder))
     return verdict
+
+
+def _timelines(plan: TunePlan, tracked: TrackedStates, processes: Processes) -> Timelines:
+    """Track the states if need be, and hold the folder to their timelines."""
+    splits = plan.judge.splits
+    used = [*splits.clips, *(splits.held_out_clips if plan.judge.by_timelines else ())]
+    every = next(
+        (run.settings.model_dump()["timeline"]["every"] for run in plan.runs if "states" in run.overrides), None
+    )
+    path = processes.on_main(lambda: tracked.timelines(used, plan.folder, plan.base, every))
+    timelines = Timelines(path, tracked.states)
+    processes.on_main(lambda: pin(plan.folder, {"timelines": timelines.digest(used)}))
+    return timelines
 
 
 def _gather_evidence(plan: TunePlan, splits: Splits) -> Evidence:

@@ -8,14 +8,16 @@ from typing import Literal
 from s3t.evaluation.records import Evaluation
 from s3t.storage.files import Json
 from s3t.tuning.decision import Decision, Reason, Rival, choose, decide
+from s3t.tuning.routing import Routing
 from s3t.tuning.split import Splits
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 JUDGED_BY_ANSWERS = "the answers in the question file"
 JUDGED_BY_TIMELINES = "the base model's own timelines, which are model-labelled"
+JUDGED_BY_REVIEWED_TIMELINES = "timelines that are model-labelled between the frames that you answered for"
 ABOUT_TIMELINES = (
-    "The right answers are model-labelled: they follow from the base model's readings of single frames, as the training"
-    " does. Where it misreads a frame, the test can't tell. Look at its timelines with `s3t track`, or add --questions."
+    "The right answers are model-labelled: they follow from the timelines, as the training does. Where a timeline is"
+    " wrong, the test can't tell. Check them with `s3t review`, or add --questions."
 )
 
 
@@ -51,6 +53,8 @@ class Verdict:
     """This and the next two have a `name`, a `score`, and the adapter's lead as `delta`, `ci_low` and `ci_high`."""
     best_mix: Json
     two_ends: Json
+    routing: Json | None = None
+    """For a student of timelines: `own_rate` of `own_n` questions got a trace, and `other_rate` of `other_n` none."""
 
     def to_json(self) -> Json:
         """The fields without the two paths, so that the folder can move."""
@@ -70,6 +74,7 @@ class Evidence:
     """The adapter without any video."""
     ends: Evaluation
     """The adapter on the first and last frames alone."""
+    routing: Routing | None = None
 
 
 def verdict_of(
@@ -78,8 +83,7 @@ def verdict_of(
     frames: int,
     out: Path,
     caveats: Sequence[str] = (),
-    *,
-    by_timelines: bool = False,
+    judged_by: str = JUDGED_BY_ANSWERS,
 ) -> Verdict:
     """Apply the rule, and put its outcome into words. `caveats` are added to the notes."""
     records = evidence.adapter.records
@@ -91,15 +95,20 @@ def verdict_of(
     ends_scores = [record["score"] for record in evidence.ends.records]
     ends = Rival.of("the adapter on the two end frames alone", ends_scores, records)
     score = evidence.adapter.summary["score"]
-    is_recommended = decision.reason == "gain"
+    routing = evidence.routing
+    is_misrouted = routing is not None and not routing.is_reliable
+    reason: Reason = "misrouted" if is_misrouted and decision.reason == "gain" else decision.reason
+    is_recommended = reason == "gain"
     notes = _notes(decision, ends, splits)
-    if by_timelines:
+    if routing:
+        notes.append(routing.sentence)
+    if judged_by != JUDGED_BY_ANSWERS:
         notes.append(ABOUT_TIMELINES)
     return Verdict(
         recommended="adapter" if is_recommended else "base",
-        reason=decision.reason,
-        judged_by=JUDGED_BY_TIMELINES if by_timelines else JUDGED_BY_ANSWERS,
-        sentence=_sentence(decision, score, splits),
+        reason=reason,
+        judged_by=judged_by,
+        sentence=_sentence(decision, reason, score, splits),
         notes=[*notes, *caveats],
         choice=choose(evidence.candidates),
         delta=decision.base.lead.delta,
@@ -111,6 +120,7 @@ def verdict_of(
         best_guess=decision.guess.to_json(),
         best_mix=decision.mix.to_json(),
         two_ends=ends.to_json(),
+        routing=asdict(routing) if routing else None,
         n=len(records),
         frames=frames,
         candidates=[{"name": name, "score": each} for name, each in evidence.candidates.items()],
@@ -128,21 +138,22 @@ def _lead(rival: Rival) -> str:
     return f"{rival.lead.delta:+.1f} points, 95% interval {rival.lead.ci_low:+.1f} to {rival.lead.ci_high:+.1f}"
 
 
-def _sentence(decision: Decision, score: float, splits: Splits) -> str:
+def _sentence(decision: Decision, reason: Reason, score: float, splits: Splits) -> str:
     base = decision.base
     figures = (
         f"{score:.1f} against the base model's {base.score:.1f} on {base.lead.clusters} test {splits.unit}"
         f" ({_lead(base)})"
     )
-    if decision.reason == "gain":
+    if reason == "gain":
         return f"Use the adapter: it scored {figures}, and beat the best guess without the video."
     why = {
         "worse_than_base": "which is worse",
         "no_gain_over_base": "which doesn't show that it helps",
         "no_gain_over_guess": "but it isn't shown to beat a guess that needs no video",
         "no_gain_over_mix": "but guessing where the base model is weak could gain as much",
+        "misrouted": "but it can't be relied on to tell its own questions from others",
     }
-    return f"Keep the base model: the best adapter scored {figures}, {why[decision.reason]}."
+    return f"Keep the base model: the best adapter scored {figures}, {why[reason]}."
 
 
 def _notes(decision: Decision, ends: Rival, splits: Splits) -> list[str]:

@@ -200,6 +200,9 @@ class Span(DerivedClip):
     def recording(self) -> Clip:
         return self.source.recording
 
+    def origin(self, index: int) -> tuple[Clip, int]:
+        return self.source.origin(self.first + index)
+
     def whereabouts(self) -> dict[str, float]:
         outer = self.source.whereabouts()  # the source may be a span itself
         start = self.source.timestamps[self.first] + outer.get("start", 0)

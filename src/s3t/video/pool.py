@@ -4,6 +4,7 @@ import mimetypes
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -124,7 +125,11 @@ def cut_into_windows(clip: Clip, seconds: float | None) -> list[Clip]:
     if seconds is None:
         return [clip]
     count = int((clip.duration + CLOCK_TOLERANCE) // seconds)
-    return [clip.between(index * seconds, (index + 1) * seconds) for index in range(count)] or [clip]
+    windows = []
+    for index in range(count):
+        with suppress(UnusableClip):  # a pause in the recording has no frames
+            windows.append(clip.between(index * seconds, (index + 1) * seconds))
+    return windows or [clip]
 
 
 def _entries(source: Path, settings: PoolSettings) -> Iterator[Entry]:

@@ -1,6 +1,6 @@
 """A view: the frames of a clip that a model is shown, and the times it is told."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -10,6 +10,7 @@ from s3t.errors import S3TError
 from s3t.video.clip import Clip, Frames
 
 MAX_FRAMES = 1024
+NOMINAL_FPS = 30
 MAX_SIDE = 2048  # no supported model takes more, and 64 frames of 4K would fill 1.6 GB
 
 
@@ -40,11 +41,6 @@ class View:
     """False for a view that is shown once, so that the cache keeps its frames and no more."""
     is_image: bool = False
     """Whether its one frame goes into the model's prompt for an image, and not into that for a video."""
-    position_gaps: tuple[int, ...] = ()
-    """After each frame, the position ids skip ahead by so many frames' worth, as if the video were longer.
-
-    A model whose frames are one run of tokens skips their total after it. The general path skips none.
-    """
 
     @classmethod
     def of(cls, clip: Clip, indices: Iterable[int], *, recurs: bool = False) -> Self:
@@ -67,6 +63,11 @@ class View:
         shares = np.linspace(0, 1, len(self.indices)).tolist()
         times = tuple(share * self.clip.timestamps[last] for share in shares)
         return replace(self, times=times, clock_indices=tuple(round(share * last) for share in shares), label=label)
+
+    def at_times(self, times: Sequence[float]) -> Self:
+        """The same frames, as if they were shown at these times in a clip that ends with the last of them."""
+        clock_indices = tuple(round(time * NOMINAL_FPS) for time in times)
+        return replace(self, times=tuple(times), duration=times[-1] + 1 / NOMINAL_FPS, clock_indices=clock_indices)
 
     def frames(self) -> Frames:
         """Decode the view's frames: uint8 RGB, frames × height × width × 3."""

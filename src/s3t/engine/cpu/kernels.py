@@ -15,10 +15,14 @@ from s3t.engine.cpu.allocator import keep_freed_memory
 from s3t.engine.cpu.attention import TILE, attend, for_transformers
 from s3t.engine.cpu.avx2 import linear as avx2
 from s3t.engine.cpu.blocks import FusedBlock, fits_fused_block, gelu_tanh
+from s3t.engine.cpu.decoding import BlockDecoder
 from s3t.engine.cpu.linear import PackedLinear, patch_embedding, replace_linears
 from s3t.engine.cpu.native import library
 from s3t.engine.cpu.products import PANEL
+from s3t.engine.decoding import Decoder
 from s3t.engine.kernels import Kernels
+from s3t.engine.language import LanguageModel
+from s3t.engine.lora import Lora
 
 
 class PointwiseKernels(Kernels):
@@ -39,6 +43,9 @@ class CpuKernels(PointwiseKernels):
         queries, keys, values = (heads.transpose(0, 1)[None] for heads in (queries, keys, values))
         output = attend(queries, keys, values, causal=True, scale=scale, mask=mask)  # 1 × heads × tokens × head_dim
         return output[0].transpose(0, 1).flatten(1)
+
+    def decoder_type(self, model: LanguageModel, lora: Lora) -> type[Decoder] | None:
+        return BlockDecoder if BlockDecoder.fits(model, lora) else None
 
 
 class Int16Kernels(Kernels):

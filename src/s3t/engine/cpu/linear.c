@@ -32,7 +32,6 @@ void scale_rows(uint32_t *out, float *units, const uint32_t *matrix, long rows, 
     for (long row = 0; row < rows; row++) units[row] = scale_row(out + row * inner / 2, matrix + row * inner / 2, inner / 2);
 }
 
-typedef struct { const uint32_t *rows; const float *row_units; const __m512i *panels; const __m512 *units; long pairs; } Term;
 typedef struct { bf16 *out; const bf16 *bias, *mask; Term main, low_rank; long columns; } Product;
 
 #define EACH_SUM EACH(r, count) EACH(v, VECTORS)

@@ -5,6 +5,9 @@
 
 #include "vectors.h"
 
+// The two operands of one product
+typedef struct { const uint32_t *rows; const float *row_units; const __m512i *panels; const __m512 *units; long pairs; } Term;
+
 #ifdef __AVX512BF16__
 
 enum { SCALED = 0 };

@@ -26,7 +26,7 @@ class Operand(NamedTuple):
 
 
 class _Term(ctypes.Structure):
-    """`Term` in linear.c: the two operands of one product."""
+    """`Term` in products.h: the two operands of one product."""
 
     _fields_ = (
         ("rows", ctypes.c_void_p),

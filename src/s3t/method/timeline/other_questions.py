@@ -1,167 +1,115 @@
-"""Questions that aren't about the states. On these the student is held to the base, so they bring no trace.
+"""Questions that aren't about the states. From these the student learns when to open no trace.
 
-The student stays like the base only near what it is asked here, so templates and a vocabulary make endless variety.
+The hard ones differ from its own questions in one word: they have the same wordings about another subject, or ask
+something else about the same subject.
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from random import Random
-from string import Formatter
 
-from s3t.method.timeline import vocabulary
 from s3t.method.timeline.prompts import dress
 from s3t.storage.files import Json
 from s3t.timeline.questions import KINDS
 from s3t.timeline.questions.drawing import draw_question
 from s3t.timeline.questions.kind import Result, Series
-from s3t.timeline.questions.phrases import Phrases
+from s3t.timeline.questions.phrases import Phrases, pick_alternatives
 from s3t.tracking.states import State, make_state
 
-NUMBER_SHARE = 0.3  # of the closed questions
+OWN_SUBJECT_SHARE = 0.2
+# Each takes "a", and a plain s for its plural.
+THINGS = """
+    bag balloon ball basket bicycle bird block boat book bottle bowl boy button candle car card cat chair circle clock
+    cloud coin cow cube cup curtain dancer dog door dot drawer duck flag flower girl glove hand hat horse house jacket
+    key kite lamp laptop letter light marker mug pan pen phone piece plane plant plate player ring robot rope screen
+    shirt shoe sign sky spoon square star table tile towel toy train tree truck wall wheel window worker
+"""
+ATTRIBUTES = {
+    "color": ["white", "black", "brown", "red", "green", "blue", "yellow", "orange"],
+    "shape": ["round", "square", "flat", "long", "oval"],
+    "size": ["small", "large", "tiny", "tall"],
+    "position": ["left", "right", "top", "bottom", "center"],
+}
+ACTIONS = "[jump|fall|move|turn around|spin|bounce|wave|stop|shake|get touched|get picked up|hit the floor|roll]"
+ACTORS = "[the person|the man|the woman|the child|he|she|someone|the camera|the athlete|the scene]"
 OPEN_ENDED = [
-    *("Describe the video.", "Describe this video in detail.", "What is shown?", "What is happening?"),
-    *("Write a short caption.", "Summarize the clip in one sentence.", "What can you see?", "Describe the setting."),
-    *("Describe the background.", "Describe the first frame.", "Where could this have been filmed?"),
-    *("What is the mood of the scene?", "Suggest a title.", "What kind of video is this?", "Is anything unusual?"),
-    *("What might happen next?", "How is the scene lit?", "List the things that you see.", "Who is this for?"),
-    *("What is the capital of France?", "Explain what a camera does.", "Write a line of poetry about this."),
-    *("Describe the {thing}.", "Why would someone {action}?", "What happens to the {thing}?"),
+    "[Describe|Summarize|Explain|Write a caption for] [the video|this clip|the image|the scene|the background].",
+    "What [is happening|is shown|can you see|is unusual|happens next|happens first|happens at the end|is written]?",
+    "[Where|When|Why|How] was this [filmed|made|taken]?",
+    "[What is the capital of France?|Explain how a camera works.|Write a short poem.|What is 12 times 7?]",
+    f"What does {ACTORS} [do|hold|wear|do first|do after sitting down|do before leaving|do for the longest time]?",
+    f"In [what|which] order does {ACTORS} [do things|pick up the objects|visit the rooms]?",
+    "[Where is|Describe|Who owns|What is behind|What is next to|Why do we see|What brand is] {it}?",
+    "What is {it} [made of|used for|standing on|doing]?",
 ]
-ABOUT_THE_SUBJECT = [
-    *("Where is {subject}?", "What is {subject} made of?", "Describe {subject}.", "What is {subject} used for?"),
-    *("What shape is {subject}?", "What size is {subject}?", "What is behind {subject}?", "Where are the {things}?"),
-    *("What color are the {things}?", "What shape are the {things}?", "Describe the {things}."),
-]
-FOR_A_NUMBER = [
-    *("How many {thing}s are there{when}?", "How many {color} {thing}s can be seen{when}?"),
-    *("How many {size} {thing}s are visible{when}?", "Count the {thing}s {place}.", "How many {thing}s are {place}?"),
-    *("What is the number of {color} {thing}s{when}?", "How many times does the {actor} {action}?"),
-    *("How many kinds of {thing} appear?", "For how many seconds does the {actor} {action}?"),
-    *("How many {thing}s does the {actor} hold{when}?", "How many more {thing}s than {color} ones are there?"),
-]
-FOR_YES_OR_NO = [
-    *("Is there a {color} {thing}{when}?", "Is the {thing} {place}{when}?", "Does the {actor} {action}?"),
-    *("Are the {thing}s {color}?", "Is the {thing} made of {material}?", "Was this filmed {setting}?"),
-    *("Is the {thing} moving {direction}?", "Can a {size} {thing} be seen?", "Does the camera move{when}?"),
-]
-# Each with the list in the vocabulary that its options come from
-FOR_A_CHOICE = {
-    "What color is the {thing}{when}?": "color",
-    "What color are the {size} {thing}s{when}?": "color",
-    "Which color covers the most of the picture{when}?": "color",
-    "What is the color of the background?": "color",
-    "Which colors does the {thing} have?": "colors",
-    "Which colors can be seen {place}{when}?": "colors",
-    "What shape is the {color} {thing}?": "shape",
-    "Which shape is the most prominent{when}?": "shape",
-    "What is the {thing} made of?": "material",
-    "How large is the {thing}?": "size",
-    "Where is the {thing}{when}?": "place",
-    "Which part of the frame has the {color} {thing}s{when}?": "region",
-    "Which area is the emptiest{when}?": "region",
-    "In which direction does the {thing} move?": "direction",
-    "How does the camera move?": "direction",
-    "Where does this take place?": "setting",
-    "Which of these can be seen{when}?": "thing",
-    "What is {place}{when}?": "thing",
-    "Which of these are there the most of?": "thing",
-    "What does the {actor} do{when}?": "action",
-    "What does the {actor} do after they {action}?": "action",
-    "Which of these happens first?": "event",
-    "Which of these does not happen?": "event",
-    "What happens{when}?": "event",
+CLOSED = {
+    Result.NUMBER: [
+        f"How [many times|often] does {{it}} {ACTIONS}?",
+        f"How [many times|often] [does|did] {ACTORS} [{ACTIONS[1:-1]}|change|cut|blink|clap|speak]?",
+        f"[Count|Tell me] how many times {ACTORS} [jumps|moves|changes|nods|appears|knocks|zooms in].",
+        "How many [{thing}s|people|red {thing}s|objects] [are there|can be seen|appear|are on the left|are moving]?",
+    ],
+    Result.YES_OR_NO: [
+        f"Does [{{it}}|{ACTORS[1:-1]}] [|ever ]{ACTIONS}?",
+        "Is {it} [made of wood|on the floor|new|real|broken|near a window|in the middle]?",
+        "[Is there a {thing}|Was this filmed outdoors|Is it raining|Is anyone ever smiling]?",
+    ],
+    Result.VALUE: [
+        "[What|Which] {attribute} [is|best describes] {it}[| at the start| at the end]?",
+        "Which of [these|the following] [can be seen|happens first|does not happen|is never shown|appears last]?",
+    ],
 }
 
 
 def other_question(states: Sequence[State], rng: Random) -> str:
     """Draw a whole prompt about something other than the states."""
-    draws: dict[Callable[[Sequence[State], Random], str | None], int] = {
-        _choice: 35,
-        _number: 20,
-        _about_a_decoy: 20,
-        _open_ended: 12,
-        _yes_or_no: 7,
-        _about_the_subject: 6,
-    }
+    if rng.random() < 0.5:
+        return decoy_question(states, rng)
     while True:
-        (draw,) = rng.choices(list(draws), list(draws.values()))
-        if prompt := draw(states, rng):
-            return prompt
-
-
-def closed_question(states: Sequence[State], rng: Random) -> str:
-    """Draw one that asks for a letter or a number. A weak model is nearly torn between those, so a drift turns it."""
-    wants_a_number = rng.random() < NUMBER_SHARE
-    while True:
-        prompt = _number(states, rng) if wants_a_number else _choice(states, rng, option_counts=(3, 4, 4, 4))
-        if prompt:
-            return prompt
-
-
-def _open_ended(states: Sequence[State], rng: Random) -> str | None:
-    return _prompt(rng.choice(OPEN_ENDED), None, (), states, rng)
-
-
-def _number(states: Sequence[State], rng: Random) -> str | None:
-    options = rng.sample("0123456", rng.choice([0, 0, 0, 4]))
-    return _prompt(rng.choice(FOR_A_NUMBER), Result.NUMBER, options, states, rng)
-
-
-def _yes_or_no(states: Sequence[State], rng: Random) -> str | None:
-    options = rng.sample(["yes", "no"], rng.choice([0, 2]))
-    return _prompt(rng.choice(FOR_YES_OR_NO), Result.YES_OR_NO, options, states, rng)
-
-
-def _choice(states: Sequence[State], rng: Random, option_counts: Sequence[int] = (0, 2, 3, 4, 4, 4)) -> str | None:
-    template = rng.choice(list(FOR_A_CHOICE))
-    options = rng.sample(vocabulary.WORDS[FOR_A_CHOICE[template]], rng.choice(option_counts))
-    return _prompt(template, Result.VALUE, options, states, rng)
-
-
-def _prompt(
-    template: str, result: Result | None, options: Sequence[str], states: Sequence[State], rng: Random
-) -> str | None:
-    slots = [slot for _, slot, _, _ in Formatter().parse(template) if slot]
-    question = template.format(**{slot: rng.choice(vocabulary.WORDS[slot]) for slot in slots})
-    if _names_a_subject(question, states) or _is_a_states_own(question, states):
-        return None
+        result = rng.choice([None, None, Result.NUMBER, Result.NUMBER, Result.YES_OR_NO, Result.VALUE])
+        template = pick_alternatives(rng.choice(CLOSED[result] if result else OPEN_ENDED), rng)
+        subject, thing, attribute = _other_topic(states, rng)
+        question = template.format(it=subject, thing=thing, attribute=attribute)
+        if not any(state.question.casefold().startswith(question.casefold().rstrip("?.")) for state in states):
+            break
+    options: Sequence[str] = ()
+    if result and rng.random() < 0.4:
+        by_result = {Result.NUMBER: "01234", Result.YES_OR_NO: ["yes", "no"], Result.VALUE: ATTRIBUTES[attribute]}
+        options = rng.sample(by_result[result], min(4, len(by_result[result])))
     return dress(question, result, options, rng)
 
 
-def _about_the_subject(states: Sequence[State], rng: Random) -> str | None:
-    """About the thing that has a state, but not about that state."""
-    question = Phrases(rng.choice(states)).fill(rng.choice(ABOUT_THE_SUBJECT), (), rng)
-    if question is None or _is_a_states_own(question, states):
-        return None
-    return dress(question, None, (), rng)
+def decoy_question(states: Sequence[State], rng: Random, *, held_out: bool = False) -> str:
+    """Draw a whole prompt about a state of something else, in the very wordings of the real states."""
+    while True:
+        subject, thing, attribute = _other_topic(states, rng)
+        entries: list[Json] = [
+            {"question": f"What is the {attribute} of {subject}?", "options": ATTRIBUTES[attribute]},
+            {"question": f"How many {thing}s are there?", "max_count": 4},
+            {"question": rng.choice([f"Is there a {thing}?", f"Is the {thing} open?"])},
+        ]
+        decoy = make_state(rng.choices(entries, [2, 2, 1])[0])
+        series = Series(tuple(rng.choices(decoy.values, k=4)), decoy.values)
+        (kind,) = rng.choices(KINDS, [kind.weight for kind in KINDS])
+        if question := draw_question(kind, series, Phrases(decoy), rng, held_out=held_out):
+            return dress(question.text, question.result, question.goal.options, rng)
 
 
-def _about_a_decoy(states: Sequence[State], rng: Random) -> str | None:
-    """A state of something else, in the very wordings of the real states, so that the student minds the subject."""
-    thing = rng.choice(vocabulary.WORDS["thing"])
-    attribute = rng.choice(["color", "color", "shape", "direction"])
-    entries: list[Json] = [
-        {"question": f"How many {thing}s are there?", "max_count": 4},
-        {"question": f"What {attribute} is the {thing}?", "options": rng.sample(vocabulary.WORDS[attribute], 4)},
-        {"question": rng.choice([f"Is there a {thing}?", f"Is the {thing} open?"])},
-    ]
-    (entry,) = rng.choices(entries, [2, 2, 1])
-    decoy = make_state(entry)
-    if _names_a_subject(decoy.question, states):
-        return None
-
-    series = Series(tuple(rng.choices(decoy.values, k=4)), decoy.values)
-    question = draw_question(rng.choice(KINDS), series, Phrases(decoy, others=states), rng)
-    if question is None or thing not in question.text:
-        return None
-    return dress(question.text, question.result, question.options, rng)
+def _other_topic(states: Sequence[State], rng: Random) -> tuple[str, str, str]:
+    """A subject, a thing that no state names, and an attribute. A state's own subject gets one that isn't tracked."""
+    own_words = {word.removesuffix("s") for state in states for word in _words(f"{state.name} {state.question}")}
+    thing = rng.choice([thing for thing in THINGS.split() if thing not in own_words] or ["gadget"])
+    untracked = [name for name, values in ATTRIBUTES.items() if not _is_tracked(name, values, states)]
+    own_subject = Phrases(rng.choice(states)).subject
+    if own_subject and untracked and rng.random() < OWN_SUBJECT_SHARE:
+        return own_subject, thing, rng.choice(untracked)
+    return f"the {thing}", thing, rng.choice(["color", *ATTRIBUTES])
 
 
-def _names_a_subject(question: str, states: Sequence[State]) -> bool:
-    words = {word.removesuffix("s") for word in re.findall(r"\w+", question.casefold())}
-    return any(words & Phrases(state).nouns for state in states)
+def _words(text: str) -> list[str]:
+    return re.findall(r"\w+", text.casefold().replace("colour", "color"))
 
 
-def _is_a_states_own(question: str, states: Sequence[State]) -> bool:
-    words = question.casefold().rstrip("?.")
-    return any(state.question.casefold().startswith(words) for state in states)
+def _is_tracked(attribute: str, values: Sequence[str], states: Sequence[State]) -> bool:
+    words = {word for state in states for word in _words(" ".join([state.name, state.question, *state.values]))}
+    return bool(words & {attribute, *values})

@@ -32,20 +32,6 @@ ADDED = QuestionKind(
     answers=lambda series: [str(total_step(series, 1))],
     working=lambda series: add_up(series, 1),
     weight=1.5,
-    wordings=[
-        "How many {things} are added?",
-        "How many {things} were added in total?",
-        "How many new {things} appear?",
-        "How many {things} are put in, all told?",
-        "How many {things} arrive?",
-        "How many {things} enter the picture?",
-        "Count the {things} that show up after the start.",
-        "What is the total number of {things} brought in?",
-        "By how much does {name} go up, over all its rises?",
-        "What is the sum of the increases in {name}?",
-        "Are exactly {answer} {things} added?",
-    ],
-    held_out=["How many additions of single {things} does that make?", "Give the total of {things} that join."],
 )
 
 REMOVED = QuestionKind(
@@ -56,20 +42,6 @@ REMOVED = QuestionKind(
     answers=lambda series: [str(total_step(series, -1))],
     working=lambda series: add_up(series, -1),
     weight=1.5,
-    wordings=[
-        "How many {things} are removed?",
-        "How many {things} were removed in total?",
-        "How many {things} disappear?",
-        "How many {things} are taken away, all told?",
-        "How many {things} leave?",
-        "How many {things} exit the picture?",
-        "Count the {things} that vanish after the start.",
-        "What is the total number of {things} taken out?",
-        "By how much does {name} go down, over all its falls?",
-        "What is the sum of the decreases in {name}?",
-        "Are exactly {answer} {things} removed?",
-    ],
-    held_out=["How many removals of single {things} does that make?", "Give the total of {things} that depart."],
 )
 
 MOST = QuestionKind(
@@ -80,14 +52,6 @@ MOST = QuestionKind(
     answers=lambda series: [max(series.values, key=int)],
     working=lambda series: [list_seen(series)],
     weight=0.5,
-    wordings=[
-        "What is the largest number of {things} at one time?",
-        "What is the maximum of {name}?",
-        "What is the highest value that {name} reaches?",
-        "At most, how many {things} are there at once?",
-        "How many {things} are there at the peak?",
-    ],
-    held_out=["What is the greatest number of {things} seen together?"],
 )
 
 FEWEST = QuestionKind(
@@ -98,14 +62,6 @@ FEWEST = QuestionKind(
     answers=lambda series: [min(series.values, key=int)],
     working=lambda series: [list_seen(series)],
     weight=0.5,
-    wordings=[
-        "What is the smallest number of {things} at one time?",
-        "What is the minimum of {name}?",
-        "What is the lowest value that {name} reaches?",
-        "At the fewest, how many {things} are there?",
-        "How low does {name} get?",
-    ],
-    held_out=["What is the least number of {things} seen together?"],
 )
 
 KINDS = [ADDED, REMOVED, MOST, FEWEST]

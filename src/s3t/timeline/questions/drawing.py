@@ -7,7 +7,7 @@ from itertools import groupby, permutations
 from random import Random
 
 from s3t.questions.vstat import LETTERS
-from s3t.timeline.questions.kind import QuestionKind, Result, Series, yes_or_no
+from s3t.timeline.questions.kind import Goal, QuestionKind, Result, Series, yes_or_no
 from s3t.timeline.questions.phrases import Phrases
 
 SHARE_WITH_OPTIONS = {Result.NUMBER: 0.2, Result.VALUE: 0.6, Result.YES_OR_NO: 0.4, Result.LIST_OF_VALUES: 0.8}
@@ -16,8 +16,7 @@ MOST_TARGETS = 12  # the values that a question may name, of a state that has ve
 
 @dataclass(frozen=True)
 class TimelineQuestion:
-    kind: QuestionKind
-    targets: tuple[str, ...]
+    goal: Goal
     text: str
     found: str
     """What the timeline says: a number, a value, a list, or yes or no."""
@@ -25,9 +24,6 @@ class TimelineQuestion:
     """`found` itself, or its letter among the options, or whether it is what the question claims."""
     result: Result
     """What `answer` is, unless there are options."""
-    options: tuple[str, ...] = ()
-    claim: str | None = None
-    """For a question that asks whether this is the answer."""
 
 
 def draw_question(
@@ -48,7 +44,7 @@ def draw_question(
             continue
         if "{answer}" in wording:
             answer = yes_or_no(claimed == found)
-            return TimelineQuestion(kind, targets, text, found, answer, Result.YES_OR_NO, claim=claimed)
+            return TimelineQuestion(Goal(kind, targets, claim=claimed), text, found, answer, Result.YES_OR_NO)
         needs_options = len(right) > 1
         # A judge gives each kind its usual form, so that one constant guess can be fitted to the kind.
         wants_options = SHARE_WITH_OPTIONS[kind.result] > (0.5 if held_out else rng.random())
@@ -56,8 +52,8 @@ def draw_question(
             options = [found, *wrong]
             rng.shuffle(options)
             letter = LETTERS[options.index(found)]
-            return TimelineQuestion(kind, targets, text, found, letter, kind.result, tuple(options))
-        return None if needs_options else TimelineQuestion(kind, targets, text, found, found, kind.result)
+            return TimelineQuestion(Goal(kind, targets, tuple(options)), text, found, letter, kind.result)
+        return None if needs_options else TimelineQuestion(Goal(kind, targets), text, found, found, kind.result)
     return None
 
 
@@ -67,7 +63,7 @@ def _draw_targets(kind: QuestionKind, series: Series, rng: Random) -> tuple[str,
     values = series.seen + rng.sample(unseen, min(len(unseen), MOST_TARGETS))
     by_answer: dict[tuple[str, ...], list[tuple[str, ...]]] = defaultdict(list)
     for targets in permutations(values, kind.targets):
-        if right := kind.answers(series, *targets):
+        if kind.is_fair(series, *targets) and (right := kind.answers(series, *targets)):
             by_answer[tuple(right)].append(targets)
     if not by_answer:
         return None

@@ -3,7 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cache
 from itertools import groupby
+from pathlib import Path
+
+import yaml
 
 from s3t.tracking.states import Kind
 
@@ -55,19 +59,42 @@ class QuestionKind:
     result: Result
     answers: Callable[..., list[str]]
     """The right answers: usually one, and none if the series doesn't settle the question."""
-    wordings: Sequence[str]
-    """To train on, with the slots that `phrases.py` describes. One with {answer} asks whether that is the answer."""
-    held_out: Sequence[str]
-    """Wordings that only judge an adapter."""
     targets: int = 0
     """How many of the state's values the question names."""
     working: Callable[..., list[str]] | None = None
     """The steps that the trace writes on the way to the answer. Each should take one comparison or one sum."""
+    is_fair: Callable[..., bool] = lambda *_: True
+    """Whether it is worth asking about this series, in training or in a test."""
     needs_rows: bool = False
     """True if the order of the values doesn't settle it, because it matters how long each lasts."""
     states: Sequence[Kind] = ANY_STATE
     weight: float = 1
     """How often it is asked in training, beside the other kinds."""
+
+    @property
+    def wordings(self) -> list[str]:
+        return _all_wordings()[self.name]["training"]
+
+    @property
+    def held_out(self) -> list[str]:
+        """The wordings that are never trained on."""
+        return _all_wordings()[self.name]["held_out"]
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What a question asks, whatever its wording."""
+
+    kind: QuestionKind
+    targets: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()
+    claim: str | None = None
+    """For a question that asks whether this is the answer."""
+
+
+@cache
+def _all_wordings() -> dict[str, dict[str, list[str]]]:
+    return dict(yaml.safe_load(Path(__file__).with_name("wordings.yaml").read_bytes()))
 
 
 def yes_or_no(is_true: bool) -> str:

@@ -1,7 +1,7 @@
-description: "Learns to track your states, from the model's own readings of single frames: --set states=FILE."
+description: "Learns to track your states, from the timelines of `track`: --set timelines=DIR, or --set states=FILE."
 paper_row: "None: this project's own"
 method: timeline
-steps: 500
+steps: 300
 lora: {dropout: 0}
-optimizer: {lr: 5.0e-4, warmup: 20, linear_decay: true}
-anchor: {beta: 0.05, eta: 0}
+optimizer: {lr: 8.0e-4, warmup: 10, linear_decay: true}
+anchor: {beta: 0.01, eta: 0}
