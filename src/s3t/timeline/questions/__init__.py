@@ -1,4 +1,4 @@
-"""The questions that a timeline answers. A new kind goes in one of these modules' `KINDS`, and in `wordings.yaml`."""
+"""The questions that a timeline answers. To add a kind, add a `QuestionKind` to one of these modules' `KINDS`."""
 
 from s3t.timeline.questions import changes, counts, order, values
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from s3t.timeline.questions.kind import QuestionKind, Result, Series, compared, yes_or_no
+from s3t.timeline.questions.kind import Result, Series, built_in, compared, yes_or_no
 
 
 def count_matches(values: Sequence[str], target: str) -> list[str]:
@@ -16,7 +16,7 @@ def says_if_it_changes(series: Series) -> list[str]:
     return [f"{changes} changes", "it changes" if changes else "it does not"]
 
 
-CHANGES = QuestionKind(
+CHANGES = built_in(
     name="changes",
     goal="the number of changes",
     result=Result.NUMBER,
@@ -24,7 +24,7 @@ CHANGES = QuestionKind(
     weight=2.5,
 )
 
-ANY_CHANGE = QuestionKind(
+ANY_CHANGE = built_in(
     name="any change",
     goal="whether there is a change",
     result=Result.YES_OR_NO,
@@ -33,7 +33,7 @@ ANY_CHANGE = QuestionKind(
     weight=0.4,
 )
 
-NO_CHANGE = QuestionKind(
+NO_CHANGE = built_in(
     name="no change",
     goal="whether it stays the same",
     result=Result.YES_OR_NO,
@@ -42,7 +42,7 @@ NO_CHANGE = QuestionKind(
     weight=0.3,
 )
 
-VISITS = QuestionKind(
+VISITS = built_in(
     name="visits",
     goal="the periods of {a}",
     result=Result.NUMBER,
@@ -52,7 +52,7 @@ VISITS = QuestionKind(
     weight=1.5,
 )
 
-ARRIVALS = QuestionKind(
+ARRIVALS = built_in(
     name="arrivals",
     goal="the changes to {a}",
     result=Result.NUMBER,

@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from s3t.timeline.questions.kind import QuestionKind, Result, Series
+from s3t.timeline.questions.kind import Result, Series, built_in
 from s3t.timeline.questions.values import list_seen
 from s3t.tracking.states import Kind
 
@@ -24,7 +24,7 @@ def add_up(series: Series, direction: int) -> list[str]:
     return steps
 
 
-ADDED = QuestionKind(
+ADDED = built_in(
     name="added",
     goal="the total added",
     result=Result.NUMBER,
@@ -34,7 +34,7 @@ ADDED = QuestionKind(
     weight=1.5,
 )
 
-REMOVED = QuestionKind(
+REMOVED = built_in(
     name="removed",
     goal="the total removed",
     result=Result.NUMBER,
@@ -44,7 +44,7 @@ REMOVED = QuestionKind(
     weight=1.5,
 )
 
-MOST = QuestionKind(
+MOST = built_in(
     name="most",
     goal="the highest value",
     result=Result.VALUE,
@@ -54,7 +54,7 @@ MOST = QuestionKind(
     weight=0.5,
 )
 
-FEWEST = QuestionKind(
+FEWEST = built_in(
     name="fewest",
     goal="the lowest value",
     result=Result.VALUE,

@@ -6,9 +6,10 @@ from enum import Enum, auto
 from functools import cache
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
-import yaml
-
+from s3t.schema import read_yaml
+from s3t.storage.files import Json
 from s3t.tracking.states import Kind
 
 ANY_STATE = (Kind.OPTIONS, Kind.COUNT, Kind.YES_OR_NO)
@@ -59,6 +60,10 @@ class QuestionKind:
     result: Result
     answers: Callable[..., list[str]]
     """The right answers: usually one, and none if the series doesn't settle the question."""
+    wordings: Sequence[str]
+    """To train on, with the slots that `phrases.py` describes. One with {answer} asks whether that is the answer."""
+    held_out: Sequence[str]
+    """Wordings that only judge an adapter."""
     targets: int = 0
     """How many of the state's values the question names."""
     working: Callable[..., list[str]] | None = None
@@ -70,15 +75,6 @@ class QuestionKind:
     states: Sequence[Kind] = ANY_STATE
     weight: float = 1
     """How often it is asked in training, beside the other kinds."""
-
-    @property
-    def wordings(self) -> list[str]:
-        return _all_wordings()[self.name]["training"]
-
-    @property
-    def held_out(self) -> list[str]:
-        """The wordings that are never trained on."""
-        return _all_wordings()[self.name]["held_out"]
 
 
 @dataclass(frozen=True)
@@ -92,9 +88,14 @@ class Goal:
     """For a question that asks whether this is the answer."""
 
 
+def built_in(name: str, **fields: Any) -> QuestionKind:
+    """A kind whose wordings are in `wordings.yaml`."""
+    return QuestionKind(name, **fields, **_all_wordings()[name])
+
+
 @cache
-def _all_wordings() -> dict[str, dict[str, list[str]]]:
-    return dict(yaml.safe_load(Path(__file__).with_name("wordings.yaml").read_bytes()))
+def _all_wordings() -> Json:
+    return read_yaml(Path(__file__).with_name("wordings.yaml"))
 
 
 def yes_or_no(is_true: bool) -> str:

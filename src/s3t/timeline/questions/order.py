@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from s3t.timeline.questions.kind import MANY_VALUES, QuestionKind, Result, Series, compared, search, yes_or_no
+from s3t.timeline.questions.kind import MANY_VALUES, Result, Series, built_in, compared, search, yes_or_no
 from s3t.tracking.states import Kind
 
 LONGEST_LIST = 8  # a longer one would make a question's options too long to read
@@ -35,7 +35,7 @@ def find_the_earlier(series: Series, one: str, other: str) -> list[str]:
     return steps
 
 
-ORDER = QuestionKind(
+ORDER = built_in(
     name="order",
     goal="the order",
     result=Result.LIST_OF_VALUES,
@@ -45,7 +45,7 @@ ORDER = QuestionKind(
     weight=1.5,
 )
 
-AFTER = QuestionKind(
+AFTER = built_in(
     name="after",
     goal="the value after {a}",
     result=Result.VALUE,
@@ -55,7 +55,7 @@ AFTER = QuestionKind(
     working=lambda series, target: [*search(series.order, target), f"next {after(series, target)[0]}"],
 )
 
-BEFORE = QuestionKind(
+BEFORE = built_in(
     name="before",
     goal="the value before {a}",
     result=Result.VALUE,
@@ -65,7 +65,7 @@ BEFORE = QuestionKind(
     working=lambda series, target: [*search(series.order, target), f"previous {before(series, target)[0]}"],
 )
 
-EARLIER = QuestionKind(
+EARLIER = built_in(
     name="earlier",
     goal="whether {a} comes before {b}",
     result=Result.YES_OR_NO,
@@ -76,7 +76,7 @@ EARLIER = QuestionKind(
     working=find_the_earlier,
 )
 
-FIRST = QuestionKind(
+FIRST = built_in(
     name="first",
     goal="the first value",
     result=Result.VALUE,
@@ -85,7 +85,7 @@ FIRST = QuestionKind(
     weight=0.3,
 )
 
-LAST = QuestionKind(
+LAST = built_in(
     name="last",
     goal="the last value",
     result=Result.VALUE,
@@ -94,7 +94,7 @@ LAST = QuestionKind(
     weight=0.3,
 )
 
-AT_THE_START = QuestionKind(
+AT_THE_START = built_in(
     name="at the start",
     goal="whether it starts as {a}",
     result=Result.YES_OR_NO,
@@ -105,7 +105,7 @@ AT_THE_START = QuestionKind(
     weight=0.3,
 )
 
-AT_THE_END = QuestionKind(
+AT_THE_END = built_in(
     name="at the end",
     goal="whether it ends as {a}",
     result=Result.YES_OR_NO,

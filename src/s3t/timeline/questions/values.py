@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from s3t.timeline.questions.kind import MANY_VALUES, QuestionKind, Result, Series, search, yes_or_no
+from s3t.timeline.questions.kind import MANY_VALUES, Result, Series, built_in, search, yes_or_no
 
 MOST_LISTED = 8
 LEAST_LEAD = 0.2  # of the moments. With a smaller lead, other frames of the same clip could have another winner.
@@ -28,7 +28,7 @@ def list_seen(series: Series) -> str:
     return f"seen {' '.join(series.seen)}"
 
 
-DISTINCT = QuestionKind(
+DISTINCT = built_in(
     name="distinct",
     goal="the number of different values",
     result=Result.NUMBER,
@@ -37,7 +37,7 @@ DISTINCT = QuestionKind(
     working=lambda series: [list_seen(series)],
 )
 
-EVER = QuestionKind(
+EVER = built_in(
     name="ever",
     goal="whether it is ever {a}",
     result=Result.YES_OR_NO,
@@ -46,7 +46,7 @@ EVER = QuestionKind(
     working=lambda series, target: search(series.order, target),
 )
 
-NEVER = QuestionKind(
+NEVER = built_in(
     name="never",
     goal="the missing value{among}",
     result=Result.VALUE,
@@ -55,7 +55,7 @@ NEVER = QuestionKind(
     working=lambda series: [list_seen(series), f"missing {' '.join(missing(series)[:MOST_LISTED])}"],
 )
 
-LONGEST = QuestionKind(
+LONGEST = built_in(
     name="longest",
     goal="the value with the most frames",
     result=Result.VALUE,

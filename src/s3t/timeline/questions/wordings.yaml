@@ -2,7 +2,7 @@
 # A wording with {answer} asks whether that is the answer. Those that are held out only judge an adapter.
 
 changes:
-  training:
+  wordings:
     - "How many times does {it} change?"
     - "How many times did {name} change?"
     - "How often does {it} change?"
@@ -49,7 +49,7 @@ changes:
     - "How many switches of {name} take place?"
 
 any change:
-  training:
+  wordings:
     - "Does {it} change?"
     - "Does {it} ever change?"
     - "Did {name} change at all?"
@@ -65,7 +65,7 @@ any change:
     - "Has {name} changed even once?"
 
 no change:
-  training:
+  wordings:
     - "Does {it} stay the same?"
     - "Is {name} constant?"
     - "Does {subject} keep one {attribute} all the time?"
@@ -79,7 +79,7 @@ no change:
     - "Is {name} the same from beginning to end?"
 
 visits:
-  training:
+  wordings:
     - "How many times {ask_a}?"
     - "How many separate times {ask_a}?"
     - "On how many separate occasions {ask_a}?"
@@ -121,7 +121,7 @@ visits:
     - "Give the number of runs in which {is_a}."
 
 arrivals:
-  training:
+  wordings:
     - "How many times does {it} turn {a}?"
     - "How many times does {it} become {a}?"
     - "How many times does {it} change to {a}?"
@@ -143,7 +143,7 @@ arrivals:
     - "How many of the changes of {name} lead to {a}?"
 
 distinct:
-  training:
+  wordings:
     - "How many different {attributes} does {subject} have?"
     - "How many distinct {attributes} does {it} take?"
     - "How many unique {attributes} of {subject} appear?"
@@ -177,7 +177,7 @@ distinct:
     - "Give the number of different {attributes} of {it}."
 
 ever:
-  training:
+  wordings:
     - "Is {it} ever {a}?"
     - "Was {it} {a} at any time?"
     - "{ask_a} at any point?"
@@ -209,7 +209,7 @@ ever:
     - "Is there some instant at which {is_a}?"
 
 never:
-  training:
+  wordings:
     - "Which {attribute} does {it} never have?"
     - "Which {attribute} of {subject} never appears?"
     - "Which {attribute} is not seen on {subject}?"
@@ -237,7 +237,7 @@ never:
     - "At no time does {name} have which value?"
 
 longest:
-  training:
+  wordings:
     - "Which {attribute} does {it} have for the longest time?"
     - "Which {attribute} of {subject} lasts longest in total?"
     - "What is {name} most of the time?"
@@ -267,7 +267,7 @@ longest:
     - "What is {name} for longer than anything else?"
 
 order:
-  training:
+  wordings:
     - "In what order do the {attributes} of {subject} appear?"
     - "What is the order of the values of {name}?"
     - "What sequence of {attributes} does {it} go through?"
@@ -295,7 +295,7 @@ order:
     - "Which succession of {attributes} does {it} show?"
 
 after:
-  training:
+  wordings:
     - "What is {name} right after it is first {a}?"
     - "What {attribute} does {it} have after {a}?"
     - "Which {attribute} follows {a} for {it}?"
@@ -326,7 +326,7 @@ after:
     - "Immediately after {is_a}, what is {name}?"
 
 before:
-  training:
+  wordings:
     - "What is {name} right before it is first {a}?"
     - "What {attribute} does {it} have before {a}?"
     - "Which {attribute} precedes {a} for {it}?"
@@ -357,7 +357,7 @@ before:
     - "Immediately before {is_a}, what is {name}?"
 
 earlier:
-  training:
+  wordings:
     - "Is {it} {a} before it is {b}?"
     - "Does {a} appear before {b} as {name}?"
     - "Does {it} show {a} sooner than {b}?"
@@ -379,7 +379,7 @@ earlier:
     - "Does {a} precede {b} among the values of {name}?"
 
 first:
-  training:
+  wordings:
     - "What is {name} at the start?"
     - "What is {name} in the beginning?"
     - "What is the initial {attribute} of {subject}?"
@@ -392,7 +392,7 @@ first:
   held_out: []
 
 last:
-  training:
+  wordings:
     - "What is {name} at the end?"
     - "What is {name} when the video finishes?"
     - "What is the final {attribute} of {subject}?"
@@ -405,7 +405,7 @@ last:
   held_out: []
 
 at the start:
-  training:
+  wordings:
     - "{ask_a} at the start?"
     - "{ask_a} in the beginning?"
     - "{ask_a} at first?"
@@ -414,7 +414,7 @@ at the start:
   held_out: []
 
 at the end:
-  training:
+  wordings:
     - "{ask_a} at the end?"
     - "{ask_a} in the end?"
     - "{ask_a} when the video finishes?"
@@ -423,7 +423,7 @@ at the end:
   held_out: []
 
 added:
-  training:
+  wordings:
     - "How many {things} are added?"
     - "How many {things} were added in total?"
     - "How many new {things} appear?"
@@ -450,7 +450,7 @@ added:
     - "Give the total of {things} that join."
 
 removed:
-  training:
+  wordings:
     - "How many {things} are removed?"
     - "How many {things} were removed in total?"
     - "How many {things} disappear?"
@@ -477,7 +477,7 @@ removed:
     - "Give the total of {things} that depart."
 
 most:
-  training:
+  wordings:
     - "What is the largest number of {things} at one time?"
     - "What is the maximum of {name}?"
     - "What is the highest value that {name} reaches?"
@@ -491,7 +491,7 @@ most:
     - "What is the greatest number of {things} seen together?"
 
 fewest:
-  training:
+  wordings:
     - "What is the smallest number of {things} at one time?"
     - "What is the minimum of {name}?"
     - "What is the lowest value that {name} reaches?"
