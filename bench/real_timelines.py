@@ -22,7 +22,7 @@ from s3t.evaluation.records import Evaluation, with_baseline
 from s3t.evaluation.run import EvaluationJob, answer_questions
 from s3t.settings import DEMO_MODEL
 from s3t.timeline.questions.phrases import Phrases
-from s3t.timeline.timelines import Sample, span_of
+from s3t.timeline.timelines import Sample, Timelines, span_of
 from s3t.tracking.states import make_state
 from s3t.tuning.blocks import Block
 from s3t.tuning.judging import draw_questions
@@ -33,24 +33,30 @@ from s3t.video.listfile import write_list
 
 TRUTH = Path(__file__).parent / "recordings/training.json"
 TRAINING_SHARE = 0.6
-MOST_ANSWERS = 60
+MOST_ANSWERS = 30
 WINDOWS = 8
 STRETCHES_PER_WINDOW = 2.5
 
 
 def review(video, truth, out, model):
-    """Answer for the frames that `track` asks about, until the timeline is settled."""
+    """Answer for the frames that `track` asks about, and then for those that training on the first part asks about."""
     state = {"question": truth["state"], "options": truth["options"]}
     saved = out / "examples.json"
     examples = json.loads(saved.read_text()) if saved.exists() else {}
     while True:
-        (timeline,) = s3t.track(
-            video, out / "timelines", model=model, states=[state | {"examples": examples}]
-        ).timelines
-        if timeline.settled or len(examples) >= MOST_ANSWERS:
+        states = [state | {"examples": examples}]
+        (timeline,) = s3t.track(video, out / "timelines", model=model, states=states).timelines
+        timelines = Timelines(out / "timelines")
+        (first_part,) = timelines.for_training(timelines.clips([training_part(open_clip(video))]))
+        asked = timeline.review or first_part.review
+        if not asked or (timeline.settled and len(examples) >= MOST_ANSWERS):
             saved.write_text(json.dumps(examples))
             return timeline
-        examples[timeline.review[0]] = value_at(truth["segments"], timeline.review[0])
+        examples[asked[0]] = value_at(truth["segments"], asked[0])
+
+
+def training_part(recording):
+    return recording.between(0, TRAINING_SHARE * recording.duration)
 
 
 def test_questions(recording, truth):
@@ -78,7 +84,7 @@ def run_one(video, truth, options):
     out.mkdir(parents=True, exist_ok=True)
     timeline = review(video, truth, out, options.model)
     recording = open_clip(video)
-    write_list(out / "clips.jsonl", [recording.between(0, TRAINING_SHARE * recording.duration)])
+    write_list(out / "clips.jsonl", [training_part(recording)])
     settings = {"timelines": out / "timelines", "examples": 0} | settings_from(options.set)
     run = s3t.train(options.model, out / "clips.jsonl", out / "run", recipe="timeline", settings=settings)
 

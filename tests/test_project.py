@@ -1,6 +1,7 @@
 """The command and the docs, as a newcomer meets them."""
 
 import re
+import shutil
 import subprocess
 import sys
 
@@ -10,6 +11,8 @@ from manual import doc
 from test_settings import KEYS
 
 import s3t
+from s3t.backbones.hardware import cpu_has_bf16
+from s3t.engine.cpu import native
 from s3t.method.registry import is_supervised
 from s3t.studies.plan import SHIPPED
 
@@ -71,3 +74,9 @@ def test_the_custom_teacher_in_the_docs_trains(model, generated, tmp_path):
     exec(example.replace("steps=100", f"steps=2, settings={QUICK}"), {})
     assert [line["teacher_frames"] for line in metrics(tmp_path)] == [8, 8]
     assert "own:late_heavy" in (tmp_path / "config.yaml").read_text()
+
+
+@pytest.mark.skipif(not (cpu_has_bf16() and sys.platform == "linux" and shutil.which("cc")), reason="can't run them")
+def test_the_cpu_kernels_compile():
+    """Their own tests are skipped if they don't."""
+    assert native.library() is not None

@@ -110,9 +110,9 @@ def ask(
 def _replies(
     replier: Replier, clips: Iterable[Clip], question: str, frames: int | None, max_new_tokens: int
 ) -> list[replying.Reply]:
-    head = replier.route([question])[question]
     replies = []
     for clip in clips:
+        head = replier.route([(clip, question)])[clip, question]
         replies += replier.reply([Asked(replier.view(clip, frames, head), question, head)], max_new_tokens)
     if any(reply.is_cut_off for reply in replies):
         log.warning("A reply was cut off. --max-new-tokens gives it more room.")

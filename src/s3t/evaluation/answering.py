@@ -39,10 +39,10 @@ def answer(
     if completes_answers is None:
         completes_answers = benchmark.completes_answers
     make_view = CONTROLS[control] if control else uniform_view
-    heads = replier.route([question.prompt for _, questions in videos for question in questions])
+    heads = replier.route([(clip, question.prompt) for clip, questions in videos for question in questions])
 
     def put(clip: Clip | None, question: Question) -> tuple[Question, Asked]:
-        head = heads[question.prompt]
+        head = heads[clip, question.prompt]
         view = replier.view(clip, frames, head, make_view) if clip else None
         return question, Asked(view, question.prompt, head)
 

@@ -1,5 +1,6 @@
 """Getting a model's replies. With a student of timelines, each question goes either to it or to the base model."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -42,10 +43,16 @@ class Replier:
         self.tracer = Tracer(model, origin) if is_routed(origin) else None
         self._has_a_base = self.tracer is not None and model.adapter is not None
 
-    def route(self, prompts: Sequence[str]) -> dict[str, Head | None]:
-        """The head of each question that gets a trace, and None for each other one."""
-        heads = self.tracer.route(prompts) if self.tracer else [None] * len(prompts)
-        return dict(zip(prompts, heads, strict=True))
+    def route(self, asked: Sequence[tuple[Clip | None, str]]) -> dict[tuple[Clip | None, str], Head | None]:
+        """For each prompt about a clip, its head if it gets a trace, and otherwise None."""
+        heads: dict[tuple[Clip | None, str], Head | None] = dict.fromkeys(asked)
+        if self.tracer:
+            together = defaultdict(list)
+            for clip, prompt in asked:
+                together[clip if self.tracer.routes_by_video else None].append((clip, prompt))
+            for shown, own in together.items():
+                heads |= zip(own, self.tracer.route([prompt for _, prompt in own], shown), strict=True)
+        return heads
 
     def view(
         self,

@@ -26,7 +26,7 @@ from s3t.timeline.questions.kind import Goal, Series
 from s3t.timeline.traces import OPENING, read_goal, write_goal, write_head, write_rows, write_title, write_trace
 from s3t.tracking.states import Kind
 from s3t.tracking.zones import WHOLE_FRAME, Zone
-from s3t.video import Clip, View
+from s3t.video import Clip, View, uniform_view
 
 OWN_FROM = 0.5  # the probability of opening a trace from which a question is the adapter's
 QUESTIONS_AT_ONCE = 16
@@ -101,29 +101,34 @@ class Tracer:
         details = origin.get("states", {})
         self.states = [TracedState.from_json(name, details.get(name, {})) for name in origin["traced_states"]]
 
-    def route(self, prompts: Sequence[str]) -> list[Head | None]:
-        """Each question's head, or None if it isn't the adapter's own."""
-        heads: dict[str, Head | None] = {}
+    @property
+    def routes_by_video(self) -> bool:
+        """An adapter that lists no values opens traces only on footage like its own, so it must be shown some."""
+        return not all(state.values for state in self.states)
+
+    def route(self, prompts: Sequence[str], clip: Clip | None = None) -> list[Head | None]:
+        """Each question's head, or None if it isn't the adapter's own. It is shown the two ends of any `clip`."""
+        reading = self.model.prefill(a_second_apart(uniform_view(clip, 2)) if clip else None)
+        heads: dict[str, Head] = {}
         distinct = sorted(set(prompts))
         for first in range(0, len(distinct), QUESTIONS_AT_ONCE):
-            heads |= self._heads(distinct[first : first + QUESTIONS_AT_ONCE])
+            heads |= self._heads(reading, distinct[first : first + QUESTIONS_AT_ONCE])
         return [heads.get(prompt) for prompt in prompts]
 
-    def _heads(self, prompts: Sequence[str]) -> dict[str, Head]:
+    def _heads(self, reading: Reading, prompts: Sequence[str]) -> dict[str, Head]:
         model = self.model
-        no_video = model.prefill(None)
         by_title = {write_title(state.name): state for state in self.states}
         opening = model.opening_tokens(OPENING)[:1]
-        log_chances = model.log_probabilities_many([Request(no_video, prompt, opening) for prompt in prompts])
+        log_chances = model.log_probabilities_many([Request(reading, prompt, opening) for prompt in prompts])
         own = [prompt for prompt, each in zip(prompts, log_chances, strict=True) if each.exp() > OWN_FROM]
         if not own:
             return {}
 
         titles = list(by_title) * len(own)
         if len(by_title) > 1:
-            choices = [Choice(no_video, prompt, list(by_title), negligible=OWN_FROM / 100) for prompt in own]
+            choices = [Choice(reading, prompt, list(by_title), negligible=OWN_FROM / 100) for prompt in own]
             titles = [max(each, key=each.__getitem__) for each in model.probabilities_many(choices)]
-        requests = [Request(no_video, prompt, start=title) for prompt, title in zip(own, titles, strict=True)]
+        requests = [Request(reading, prompt, start=title) for prompt, title in zip(own, titles, strict=True)]
         heads = {}
         for request, tokens in zip(requests, model.decode_many(requests, GOAL_TOKENS, stop=["\n"]), strict=True):
             state = by_title[request.start]

@@ -54,6 +54,8 @@ class Labelled:
     is_settled: bool
     samples: dict[str, list[Sample]]
     """By the clip's name, in order of time. It is empty unless the timeline is settled."""
+    review: Sequence[float]
+    """The times at which answers would help most, if the clips alone don't settle it."""
 
     @property
     def changes(self) -> int:
@@ -192,11 +194,15 @@ class Timelines:
             is_settled = tracked.timeline.settled
             if is_settled:
                 part = _restricted(evidence, {frame for own in by_clip.values() for frame in own})
-                pictures = self.folder.pictures(part.pictures, part.pieces)
-                timeline = OpenTimeline(part, pictures, is_believed=is_believed)
-                tracked = self.folder.fit(timeline, self.index, self.answers, only=allowed)
+                tracked = self._refit(part, allowed, is_believed=is_believed)
+                if not tracked.timeline.settled and not is_believed:  # too few answers to correct the model's guess
+                    tracked = self._refit(part.model_copy(update={"readings": {}}), allowed, is_believed=False)
             labelled.append(_labelled(tracked, by_clip, is_settled=is_settled))
         return labelled
+
+    def _refit(self, part: Evidence, allowed: set[Key], *, is_believed: bool) -> Tracked:
+        timeline = OpenTimeline(part, self.folder.pictures(part.pictures, part.pieces), is_believed=is_believed)
+        return self.folder.fit(timeline, self.index, self.answers, only=allowed)
 
     def _fit(self, evidence: Evidence) -> tuple[Tracked, bool]:
         """The whole timeline, and whether the model's readings alone show that it can read the state there."""
@@ -292,4 +298,4 @@ def _labelled(tracked: Tracked, by_clip: dict[str, dict[int, Piece]], *, is_sett
         )
 
     samples = {name: [sample(*each) for each in own.items()] for name, own in by_clip.items()} if is_settled else {}
-    return Labelled(evidence.state, evidence.video, is_settled, samples)
+    return Labelled(evidence.state, evidence.video, is_settled, samples, tracked.timeline.review)

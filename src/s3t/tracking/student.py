@@ -99,7 +99,9 @@ def label_samples(
         # Once the broad lines are drawn, what keeps the timeline from settling matters most.
         weights = 1e-6 + fit.doubts + is_in_doubt * (len(seen_labels) >= REVIEWED_FRAMES)
         review = first_to_ask + fit.regression.most_useful(weights, is_open, REVIEWED_FRAMES, as_if_answered)
-    is_sure = (reasons == "") & (fit.scores.argmax(axis=1) == guesses) & (is_still | (fit.doubts <= SETTLED_DOUBT))
+    most_doubt = SETTLED_DOUBT if is_settled else SETTLED_DOUBT / 3  # with few answers, the student is overconfident
+    is_sure = (reasons == "") & (fit.scores.argmax(axis=1) == guesses) & (is_still | (fit.doubts <= most_doubt))
+    is_sure &= is_settled or len(set(seen_labels.tolist())) > 1 or fit.follows_teacher
     is_sure[given.samples] = True
     probabilities = _probabilities(fit.scores, fit.variances)
     return Labelling(guesses, reasons, probabilities, is_sure, is_settled, review[:REVIEWED_FRAMES])

@@ -30,7 +30,7 @@ def write_examples(run: Path, trainer: Trainer) -> None:
         return model.reply(model.prefill(view, Role.REFERENCE), question, settings.max_answer_tokens)
 
     def after(view: View, question: str) -> str:
-        asked = Asked(view, question, replier.route([question])[question])
+        asked = Asked(view, question, replier.route([(view.clip, question)])[view.clip, question])
         return replier.reply([asked], settings.max_answer_tokens)[0].text
 
     examples = []

@@ -46,7 +46,7 @@ static void attend(bf16 *out, const bf16 *query, const bf16 *keys, const bf16 *v
         total += scores[i];
         EACH(v, HEAD_VECTORS) sum[v] += scores[i] * load(values + seen[i] * stride + 16 * v);
     }
-    EACH(v, HEAD_VECTORS) store(out + 16 * v, count ? sum[v] / total : ZERO);
+    EACH(v, HEAD_VECTORS) store(out + 16 * v, sum[v] / (total + 1e-30f));
     free(scores);
 }
 

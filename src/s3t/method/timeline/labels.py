@@ -73,6 +73,12 @@ def make_labels(timelines: Timelines, clips: Sequence[Clip], student_frames: int
             "%d of %d timelines are not settled, so they teach nothing. `%s` settles them.%s",
             *(len(unsettled), len(labelled), timelines.review_command, listing(unsettled, 5)),
         )
+    if advice := _where_to_answer(labelled):
+        log.warning(
+            "The footage that is trained on has too few answers of its own, so only its surest frames teach. For more, answer"
+            " at these times with `%s`, and train into a new folder.%s",
+            *(timelines.review_command, advice),
+        )
     source = timelines.digest(clips)
     return Labels(source=source, has_answers=timelines.has_answers(), clips=len(clips), timelines=teaching)
 
@@ -84,7 +90,18 @@ def _nothing_to_teach(timelines: Timelines, state: State, labelled: Sequence[Lab
     return NothingToTeach(
         f"{problem}: no change of it is sure within the footage that is trained on. Use footage in which it changes."
         f" If it does change there, answer for a few of those frames with `{timelines.review_command}`."
+        + _where_to_answer(labelled)
     )
+
+
+def _where_to_answer(labelled: Sequence[Labelled]) -> str:
+    """A line for each timeline that is settled as a whole, but not by the footage that is trained on."""
+    lines = [
+        f"{each.video}, {each.state.name}: {', '.join(f'{time:g}' for time in each.review[:6])} s"
+        for each in labelled
+        if each.is_settled and each.review
+    ]
+    return listing(lines, 5)
 
 
 def _teaching_frames(labelled: Labelled, clips: dict[str, Clip], student_frames: int) -> TeachingFrames:
