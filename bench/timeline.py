@@ -30,7 +30,7 @@ BRIEF = {"frames": 2, "max_new_tokens": 8}
 OTHER_QUESTIONS = Path(__file__).parent / "recordings/other_questions.txt"
 CLIPS_PER_FOLDER = 6
 STATEGEN = find_benchmark("stategen")
-PARTS = ("main", "long", "longest", "other")
+PARTS = ("main", "long", "other")
 
 
 class Experiment:
@@ -86,19 +86,17 @@ class Experiment:
             share("Questions that got a trace", ["trace" in each for each in adapter]),
         ]
 
-    def long(self, seconds=32):
-        """A change for every three seconds at most, and the default frames, which are one for each second."""
-        scenes = {"frames": FPS * seconds, "min_events": 3, "max_events": round(3 * seconds / 8)}
-        test_set = self.test_set(f"{self.options.look}-{seconds}", self.options.look, scenes)
-        name, questions = test_set
-        # The generator balances its answers by leaving some questions out, so each clip's own is written here.
-        asked = [changes_question(self.out / name, question) for question in {q.path: q for q in questions}.values()]
-        records = self.records((name, asked), self.run, frames=None)
-        assert {each["frames"] for each in records if "trace" in each} == {seconds}
-        return [exactly_right(f"Changes counted exactly, at {seconds} frames", records)]
-
-    def longest(self):
-        return self.long(64)
+    def long(self):
+        """Clips of a minute and their first halves, at a frame for each second, so that the two share frames."""
+        scenes = {"frames": 63 * FPS + 1, "min_events": 6, "max_events": 24}
+        name, questions = self.test_set(f"{self.options.look}-long", self.options.look, scenes)
+        one_for_each_clip = {question.path: question for question in questions}.values()
+        rows = []
+        for frames in (32, 64):
+            asked = [changes_question(self.out / name, question, frames) for question in one_for_each_clip]
+            records = self.records((f"{name}-{frames}", asked), self.run, frames)
+            rows.append(exactly_right(f"Changes counted exactly, at {frames} frames", records))
+        return rows
 
     def other(self):
         """Questions about other things, on two frames of real videos, beside the base's replies to them."""
@@ -121,12 +119,14 @@ class Experiment:
         ]
 
 
-def changes_question(folder, other):
-    """The question of how often the value changes, about the same clip as the `other` one."""
+def changes_question(folder, other, frames):
+    """How often the value changes within the first seconds of the `other` question's clip."""
     scene = ClearScene.checked(json.loads((folder / "logs" / f"{other.path.stem}.json").read_text()))
     (draft,) = CLEAR_TASKS["changes"].drafts(scene, Random(scene.seed))
-    asked = {"text": draft.text, "prompt": prompt_for(draft.text, 0), "answer": str(draft.answer)}
-    return replace(other, task="changes", choices=(), form="number", **asked)
+    length = (frames - 1) * FPS + 1
+    changes = sum(0 < stretch.start < length for stretch in scene.stretches)
+    asked = {"text": draft.text, "prompt": prompt_for(draft.text, 0), "answer": str(changes), "span": (0, length / FPS)}
+    return replace(other, task="changes", choices=(), numeric=True, **asked)
 
 
 def by_task(records):

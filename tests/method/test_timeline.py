@@ -152,6 +152,13 @@ def test_the_reports_example_is_a_whole_clip_while_lessons_are_still_short(teach
     assert re.fullmatch(r"How many times does the .*color.* change\?", example["probe"])
 
 
+def test_a_state_that_was_dropped_before_training_began_is_not_taught(teach, tmp_path):
+    (tmp_path / "own.yaml").write_text(STATES + "- {question: 'Is it on?', options: [on, off], crop: [30, 30, 9, 9]}\n")
+    with pytest.raises(s3t.S3TError, match="nothing to teach about 'Is it on"):
+        teach(more={"states": tmp_path / "own.yaml"})
+    assert origin_of(teach(steps=1))["traced_states"] == ["the color of the lamp"]
+
+
 def test_footage_without_a_change_is_refused(teach, tmp_path):
     for colour in ("red", "blue"):
         film(tmp_path / f"still/{colour}.mp4", [(colour, 3)])

@@ -73,17 +73,13 @@ def span_of(clip: Clip) -> tuple[float, float]:
 class Timelines:
     """The timelines in one folder. Nothing here writes to it."""
 
-    def __init__(self, path: Path, states: Sequence[State] | None = None) -> None:
-        """Given `states`, it passes over the timelines of any others."""
+    def __init__(self, path: Path) -> None:
         self.path = path
         self.folder = Folder(path)
         if not path.is_dir() or kind_of(path) != KIND:
             raise S3TError(f"{path} is not a folder of timelines. Name one that `s3t track --out` wrote.")
         self.index = self.folder.index()
         self.evidence = [self.folder.evidence(entry["id"]) for entry in self.index["entries"] if entry["source"]]
-        if states is not None:
-            wanted = [replace(state, examples=()) for state in states]
-            self.evidence = [evidence for evidence in self.evidence if evidence.state in wanted]
         if not self.evidence:
             raise S3TError(f"{path} has no timeline that can teach. Run `s3t track` into it again.")
         self.answers = AnswerJournal(path)

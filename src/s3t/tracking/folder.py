@@ -153,10 +153,13 @@ class Folder:
         write_parts(parts, tracked, self.pictures(evidence.pictures, evidence.pieces))
         write_text(parts / STAMP, _stamp(index, answers, subject_of(evidence.state)))
 
-    def add(self, added: Sequence[Json], settings: Json, failed: Mapping[str, str]) -> None:
-        """Put one run's entries first. They replace earlier ones of the same video and state, and all others stay."""
+    def add(
+        self, added: Sequence[Json], settings: Json, failed: Mapping[str, str], *, keeps_others: bool = True
+    ) -> None:
+        """Put one run's entries first. They replace earlier ones of the same video and state, and others may stay."""
         index = self.index()
-        kept = [entry for entry in index["entries"] if not any(self._replaces(new, entry) for new in added)]
+        earlier = index["entries"] if keeps_others else []
+        kept = [entry for entry in earlier if not any(self._replaces(new, entry) for new in added)]
         sources = {entry["video"]: entry["source"] for entry in added}
         for entry in kept:
             if sources.get(entry["video"], entry["source"]) != entry["source"]:  # another video now has its name

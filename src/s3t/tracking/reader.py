@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from s3t import log
 from s3t.adapters.locating import load_adapter
 from s3t.adapters.needs import settings_mismatches
 from s3t.backbones.base import Backbone, Choice, Reading
@@ -40,6 +41,9 @@ class LazyReader:
         self.family = fetch(setup.settings)
         self.name = setup.settings.model
         self.adapter = setup.adapter
+        if self.adapter and setup.is_routed:
+            log.warning("That adapter answers questions about whole videos, so its base model reads the single frames.")
+            self.adapter = None
         self._identity = digest(identify(self.family), self.adapter and self.adapter.digest(), READER_VERSION)
 
     @cached_property

@@ -95,14 +95,18 @@ def track(
 
 
 def track_clips(clips: Sequence[Clip], states: Sequence[State], out: Path, model: Model, every: float | None) -> None:
-    """Do what `track` does, for clips that are open already. A recording's windows get one timeline between them."""
+    """Do what `track` does, for clips that are open already. A recording's windows get one timeline between them.
+
+    The folder keeps its readings and answers, and no other timelines.
+    """
     by_recording = defaultdict(list)
     for clip in clips:
         by_recording[clip.source_digest].append(clip)
     recordings = [inputs.spanning(windows) for windows in by_recording.values()]
     settings = TrackSettings(every=every)
     open_teacher = partial(_open_teacher, model, None, None, 0, settings)
-    found = _track(recordings, states, Folder(out), settings, open_teacher, {"adapter": None, "endpoint": None}, {})
+    facts = {"adapter": None, "endpoint": None}
+    found = _track(recordings, states, Folder(out), settings, open_teacher, facts, failed={}, keeps_others=False)
     if found.failed:
         raise S3TError(f"Some clips can't be tracked.{listing([': '.join(each) for each in found.failed.items()])}")
 
@@ -116,6 +120,8 @@ def _track(
     facts: Json,
     failed: dict[str, str],
     known_files: KnownFiles | None = None,
+    *,
+    keeps_others: bool = True,
 ) -> Tracking:
     check_any_usable(clips, failed)
     earlier = folder.names() if any(each.examples for each in chosen) else []
@@ -141,7 +147,7 @@ def _track(
             except UnusableClip as error:
                 failed[video.name] = error.cause
         check_any_usable(entries, failed)
-        folder.add(entries, facts, failed)
+        folder.add(entries, facts, failed, keeps_others=keeps_others)
         fitted = folder.write_outputs(run.answers)
     timelines = [fitted[entry["id"]] for entry in entries]
     return Tracking(timelines, failed, folder.path / "report.html", teacher.frames_read if teacher else 0)

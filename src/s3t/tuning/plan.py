@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from s3t.benchmarks import Benchmark, benchmark_of_file
 from s3t.benchmarks.custom import FIRST_LIMIT, Custom
-from s3t.benchmarks.videos import open_videos
+from s3t.benchmarks.videos import Videos, open_videos
 from s3t.errors import S3TError, listing
 from s3t.evaluation.arguments import check_counts
 from s3t.questions.question import ROOM_TO_FINISH
@@ -79,7 +80,21 @@ class TuneRequest:
     def pool(self) -> list[Clip]:
         if self.clips is None:
             raise S3TError("Name the footage with --clips, or a folder that `s3t track` wrote with --timelines.")
+        # The question file may be the list of clips too, but the reader of such lists knows no --column or --videos.
+        is_question_file = self.questions and Path(self.clips).resolve() == Path(self.questions).resolve()
+        if is_question_file and (self.columns or self.videos):
+            _, videos = self.question_file
+            return [window for clip, _ in videos for window in cut_into_windows(clip, self.pool_settings.window)]
         return load_pool(self.clips, self.pool_settings)
+
+    @cached_property
+    def question_file(self) -> tuple[Benchmark, Videos]:
+        """How the question file is read and scored, and its videos with their questions."""
+        assert self.questions is not None
+        skip_bad = self.pool_settings.skip_bad
+        options = SheetOptions(self.columns, self.videos, skips_broken_rows=skip_bad)
+        benchmark = benchmark_of_file(Path(self.questions)).with_options(options)
+        return benchmark, open_videos(benchmark.questions(self.questions), skip_missing=skip_bad)
 
     @property
     def recipe_list(self) -> Sequence[StrPath]:
@@ -152,7 +167,7 @@ def plan_tune(request: TuneRequest) -> TunePlan:
     if request.questions is None:
         judge = _judge_by_timelines(request, runs, tracked, frames)
     else:
-        judge = _judge_by_sheet(request, runs, tracked, Path(request.questions))
+        judge = _judge_by_sheet(request, runs, tracked)
     if request.frames is None and all(run.usual_frames for run in runs):
         frames = frames_by_length(max(clip.duration for clip in judge.splits.held_out_clips), frames)
     for run in runs:
@@ -199,18 +214,10 @@ def _check_lengths(splits: Splits, runs: Sequence[RecipeRun], settings: PoolSett
         check_lengths(splits.clips, settings)
 
 
-def _judge_by_sheet(request: TuneRequest, runs: list[RecipeRun], tracked: TrackedStates | None, sheet: Path) -> Judge:
+def _judge_by_sheet(request: TuneRequest, runs: list[RecipeRun], tracked: TrackedStates | None) -> Judge:
     pool_settings = request.pool_settings
-    options = SheetOptions(request.columns, request.videos, skips_broken_rows=pool_settings.skip_bad)
-    benchmark = benchmark_of_file(sheet).with_options(options)
-    videos = open_videos(benchmark.questions(sheet), skip_missing=pool_settings.skip_bad)
-    # The sheet may be the list of clips too, but the reader of such lists knows no --column or --videos.
-    if tracked:
-        pool = list(tracked.pool)
-    elif (request.columns or request.videos) and Path(request.clips or "").resolve() == sheet.resolve():
-        pool = [window for clip, _ in videos for window in cut_into_windows(clip, pool_settings.window)]
-    else:
-        pool = request.pool()
+    benchmark, videos = request.question_file
+    pool = list(tracked.pool) if tracked else request.pool()
 
     is_older = predates_copies(request.folder)  # then it keeps the split and the limit that it began with
     copies = find_copies([clip for clip, _ in videos], pool)

@@ -140,7 +140,7 @@ def _timelines(plan: TunePlan, tracked: TrackedStates, processes: Processes) -> 
         (run.settings.model_dump()["timeline"]["every"] for run in plan.runs if "states" in run.overrides), None
     )
     path = processes.on_main(lambda: tracked.timelines(used, plan.folder, plan.base, every))
-    timelines = Timelines(path, tracked.states)
+    timelines = Timelines(path)
     processes.on_main(lambda: pin(plan.folder, {"timelines": timelines.digest(used)}))
     return timelines
 

@@ -75,8 +75,8 @@ def make_labels(timelines: Timelines, clips: Sequence[Clip], student_frames: int
         )
     if advice := _where_to_answer(labelled):
         log.warning(
-            "The footage that is trained on has too few answers of its own, so only its surest frames teach. For more, answer"
-            " at these times with `%s`, and train into a new folder.%s",
+            "The footage that is trained on has too few answers of its own, so only its surest frames teach. For"
+            " more, answer at these times with `%s`, and train into a new folder.%s",
             *(timelines.review_command, advice),
         )
     source = timelines.digest(clips)

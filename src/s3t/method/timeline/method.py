@@ -96,7 +96,7 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
         folder = Path(self.settings.timelines or run / OWN_TIMELINES)
         if self.settings.states and (is_new or not folder.exists()):
             track_clips(clips, self.states, folder, model, self.settings.timeline.every)
-        timelines = Timelines(folder, self.states)
+        timelines = Timelines(folder)
         if is_new or not (run / LABELS).exists():
             make_labels(timelines, clips, self.settings.student_frames).write(run)
         self.labels = Labels.read(run)
