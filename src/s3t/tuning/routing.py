@@ -9,18 +9,16 @@ from typing import Self
 
 from s3t.adapters.adapter import Adapter
 from s3t.engine.loading import load_engine
-from s3t.method.timeline.other_questions import decoy_question
-from s3t.method.timeline.prompts import dress
-from s3t.method.timeline.scenes import random_walk
 from s3t.questions.text import stems
 from s3t.settings import ModelSettings
 from s3t.storage.files import Json, write_json
 from s3t.storage.formats import Count, Stored
 from s3t.timeline.answering import Tracer
 from s3t.timeline.questions import KINDS
-from s3t.timeline.questions.drawing import draw_question
-from s3t.timeline.questions.kind import Series
+from s3t.timeline.questions.drawing import draw_question, random_walk
+from s3t.timeline.questions.others import decoy_question
 from s3t.timeline.questions.phrases import phrases_of
+from s3t.timeline.questions.prompts import dress
 from s3t.tracking.states import State
 
 OWN_QUESTIONS = 50
@@ -98,7 +96,7 @@ def _own_questions(states: Sequence[State]) -> Iterator[str]:
     all_phrases = phrases_of(states)
     while True:
         phrases = rng.choice(all_phrases)
-        series = Series(random_walk(phrases.state.values, 6, rng), phrases.state.values)
+        series = random_walk(phrases.state.values, 6, rng)
         if question := draw_question(rng.choice(KINDS), series, phrases, rng, held_out=True):
             yield dress(question.text, question.result, question.goal.options, rng)
 

@@ -11,12 +11,12 @@ from s3t.adapters.needs import is_routed
 from s3t.errors import NothingToTeach
 from s3t.evaluation.records import Evaluation
 from s3t.evaluation.run import EvaluationJob, answer_questions
-from s3t.method.timeline.labels import make_labels
 from s3t.processes import Processes
 from s3t.storage.files import StrPath
 from s3t.storage.folders import pin
 from s3t.storage.hashes import slug
 from s3t.tables.roles import Columns
+from s3t.timeline.labels import make_labels
 from s3t.timeline.timelines import Timelines
 from s3t.training.run import train_with
 from s3t.tuning.decision import choose

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
 
-from s3t.method.timeline.scenes import Scene, Shots, random_walk
+from s3t.method.timeline.scenes import Scene, Shots
 from s3t.method.timeline.settings import TimelineSettings
 from s3t.timeline.questions import KINDS
-from s3t.timeline.questions.drawing import TimelineQuestion, draw_question
+from s3t.timeline.questions.drawing import TimelineQuestion, draw_question, random_walk
 from s3t.timeline.questions.kind import Goal, Series
 from s3t.timeline.questions.phrases import Phrases
 
@@ -56,11 +56,11 @@ class Course:
     def question(self, rng: Random) -> TimelineQuestion:
         """A question to restate. It may name any of the state's values, whether or not the footage has them."""
         possible = rng.choice([self.values, self.values, self.state.values])
-        return self._question(Series(random_walk(possible, rng.randint(SHORTEST, 6), rng), possible), rng)
+        return self._question(random_walk(possible, rng.randint(SHORTEST, 6), rng), rng)
 
     def drill(self, rng: Random) -> tuple[Goal, Series]:
         """A conclusion to draw from a summary. One that needs the rows can't be drilled."""
-        series = Series(random_walk(self.values, min(self.settings.student_frames, LONGEST_DRILL), rng), self.values)
+        series = random_walk(self.values, min(self.settings.student_frames, LONGEST_DRILL), rng)
         while (goal := self._question(series, rng).goal).kind.needs_rows:
             continue
         return goal, series

@@ -16,18 +16,17 @@ from s3t.errors import S3TError
 from s3t.method.anchor import AnchoredMethod
 from s3t.method.base import Outcome, Plan
 from s3t.method.divergences import cross_entropy, kl
-from s3t.method.timeline.labels import LABELS, Labels, make_labels
 from s3t.method.timeline.lessons import Course, Lesson
-from s3t.method.timeline.other_questions import other_question
-from s3t.method.timeline.prompts import dress
 from s3t.method.timeline.scenes import Scene
 from s3t.method.timeline.settings import TimelineSettings
 from s3t.method.turn import Turn
 from s3t.settings import ModelSettings
 from s3t.storage.files import Json
 from s3t.timeline.answering import TracedState, row_tokens
-from s3t.timeline.questions.drawing import TimelineQuestion
+from s3t.timeline.labels import LABELS, Labels, make_labels
+from s3t.timeline.questions.others import other_question
 from s3t.timeline.questions.phrases import phrases_of
+from s3t.timeline.questions.prompts import dress
 from s3t.timeline.timelines import Timelines
 from s3t.timeline.traces import OPENING, write_conclusion, write_head, write_rows, write_summary
 from s3t.tracking.examples import states_digest
@@ -180,7 +179,7 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
         rng = turn.random("heads")
         requests = []
         for course in rng.choices(self.courses, k=self.settings.timeline.questions):
-            question: TimelineQuestion = course.question(rng)
+            question = course.question(rng)
             prompt = dress(question.text, question.result, question.goal.options, rng)
             head = turn.model.opening_tokens(write_head(course.state.name, question.goal))
             requests.append(Request(no_video, prompt, head))

@@ -56,14 +56,3 @@ class Scene:
         frames = [(self.recordings[clip_name], sample.frame) for sample in chosen]
         times = [round(sample.time - chosen[0].time, 3) for sample in chosen]
         return Shots(frames, tuple(str(sample.value) for sample in chosen), times)
-
-
-def random_walk(possible: Sequence[str], length: int, rng: Random) -> tuple[str, ...]:
-    """Draw `length` values, with any number of changes."""
-    most_changes = length - 1 if len(possible) > 1 else 0
-    change_points = rng.sample(range(1, length), rng.randint(0, most_changes))
-    values = [rng.choice(possible)]
-    for index in range(1, length):
-        others = [value for value in possible if value != values[-1]]
-        values.append(rng.choice(others) if index in change_points else values[-1])
-    return tuple(values)

@@ -26,6 +26,16 @@ class TimelineQuestion:
     """What `answer` is, unless there are options."""
 
 
+def random_walk(possible: Sequence[str], length: int, rng: Random) -> Series:
+    """Draw `length` values. Every number of changes is equally likely."""
+    change_points = rng.sample(range(1, length), rng.randint(0, length - 1) if len(possible) > 1 else 0)
+    values = [rng.choice(possible)]
+    for index in range(1, length):
+        others = [value for value in possible if value != values[-1]]
+        values.append(rng.choice(others) if index in change_points else values[-1])
+    return Series(tuple(values), tuple(possible))
+
+
 def draw_question(
     kind: QuestionKind, series: Series, phrases: Phrases, rng: Random, *, held_out: bool = False
 ) -> TimelineQuestion | None:
