@@ -28,6 +28,8 @@ FEW_TOKENS = ["--max-new-tokens", "2"]
 QUICKER = {
     "train": ["--steps", "1", *(f"--set={each}" for each in SMALL)],
     "tune": ["--steps", "1", *FEW_TOKENS, *(f"--set={each}" for each in SMALL)],
+    "doctor": [f"--set={each}" for each in SMALL],
+    "study": [f"--set={each}" for each in SMALL],
     "eval": [*FEW_TOKENS, "--frames", "2"],
     "predict": [*FEW_TOKENS, "--frames", "2"],
     "ask": [*FEW_TOKENS, "--frames", "2"],
@@ -90,10 +92,10 @@ def test_every_command_that_needs_no_cluster_or_network_runs(cli, model, tmp_pat
     Path("questions.csv").write_text("\n".join(["video,question,answer,room", *rows]))
 
     lines = [line for page in PAGES for block in blocks(page, "sh") for line in block.replace("\\\n", "").split("\n")]
-    needs_more = r"s3t (fetch|review)|yard/|\$(JOB|URL)"  # the last test here runs the example with `review`
+    needs_more = r"s3t (fetch|review)|yard/|shravvvv|\$(JOB|URL)"  # the last test here runs the example with `review`
     commands = [line for line in lines if line.startswith("s3t ") and not re.search(needs_more, line)]
     for line in dict.fromkeys(commands):
-        _, *words = shlex.split(line.replace("$MODEL", str(model)), comments=True)
+        _, *words = shlex.split(line.replace("$MODEL", str(model)).replace("$SCALE", "smoke"), comments=True)
         cli(*words, *QUICKER.get(words[0], []))
     named = {line.split()[1] for line in commands}
     assert {"track", "tune", "train", "eval", "predict", "export", "study"} <= named

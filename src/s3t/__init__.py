@@ -37,6 +37,7 @@ if TYPE_CHECKING:  # for type checkers and editors. At run time, `__getattr__` f
     from s3t.studies.run import study as study
     from s3t.tracking.run import track as track
     from s3t.tracking.server import review as review
+    from s3t.training.doctor import doctor as doctor
     from s3t.training.estimate import dry_run as dry_run
     from s3t.training.run import train as train
     from s3t.tuning.demonstration import demo as demo
@@ -60,6 +61,7 @@ _HOMES = {
     "compare": "evaluation.comparison",
     "demo": "tuning.demonstration",
     "diagnose": "analysis.diagnosis",
+    "doctor": "training.doctor",
     "dry_run": "training.estimate",
     "dry_run_study": "studies.run",
     "dry_run_tune": "tuning.run",

@@ -33,6 +33,9 @@ class _PeerFailed(S3TError):
     """Another process stopped first, so this one has no failure of its own to note."""
 
 
+LOCAL_JOBS = "S3T_LOCAL_JOBS"  # the environment variable that says how many of a study's workers share this machine
+
+
 def world_size() -> int:
     """How many processes the launcher started, without joining them."""
     return int(os.environ.get("WORLD_SIZE", "1"))

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field
 from s3t.schema import Schema
 
 DEMO_MODEL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+PAPER_MODEL = "lmms-lab-encoder/LLaVA-OneVision-2-8B-Instruct"
 SHORT_DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 
 Dtype = Annotated[
@@ -33,6 +34,9 @@ class ModelSettings(Schema):
     """The most pixels in a frame, in families whose frame size varies."""
     frame_route: Literal["video", "images"] = "video"
     """LLaVA-OneVision-2 only: `video` is VSTAT's route, `images` is lmms-eval's."""
+    system_prompt: str | None = Field(default=None, pattern=r"\S", max_length=10_000)
+    frame_rate: float | None = Field(default=None, gt=0, le=1000)
+    """Where questions are answered, a clip gets so many frames for each second, up to the number that is allowed."""
     cache: bool = True
     fast_path: bool | Literal["auto"] = "auto"
     """Compiled blocks and decoding in a graph. `auto` means on CUDA."""

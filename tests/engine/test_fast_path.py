@@ -1,5 +1,8 @@
 """The path that a GPU takes. Without one it runs on the CPU, with everything but the capture of a CUDA graph."""
 
+import os
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -17,6 +20,8 @@ from s3t.adapters.adapter import Adapter
 from s3t.backbones.base import Request, Role
 from s3t.backbones.families import llava_onevision2
 from s3t.engine import dropout
+from s3t.engine.attention import PackedMask
+from s3t.engine.attention import attend as plain_attend
 from s3t.engine.cuda import attention, cache
 from s3t.engine.cuda.compiling import Compiler
 from s3t.engine.cuda.kernels import FastKernels
@@ -26,6 +31,7 @@ from s3t.engine.passes import Pass
 from s3t.engine.vision_check import _RedThenBlue
 from s3t.storage.cache import Cache
 from s3t.storage.hashes import digest
+from s3t.studies.scheduling import worker_slots
 from s3t.video import View, uniform_view
 from tests.simulated_gpu.card import IS_SIMULATED
 
@@ -313,5 +319,76 @@ def test_the_cache_answers_from_memory_while_it_writes_in_the_background(cold_ca
     may_write.set()
     background.flush()
     assert [Cache().get(key)["x"][0] for key in keys] == [0, 1]
+    assert not background._in_memory, "nothing has been used twice"
+    for key in keys:
+        background.get(key)
     Cache().clear()
     assert [background.get(key) is not None for key in keys] == [True, False]  # only one fits
+
+
+@pytest.mark.parametrize(
+    ("groups", "files"),
+    [
+        ("0::/slurm/job/step", {"slurm/job/memory.max": "5000", "slurm/job/step/memory.max": "max"}),
+        ("7:cpu,cpuacct:/other\n4:memory:/slurm/job\n0::/", {"memory/slurm/job/memory.limit_in_bytes": "5000"}),
+        ("4:memory:/docker/abc", {"memory/memory.limit_in_bytes": "5000"}),
+    ],
+)
+def test_the_memory_limit_is_found_in_either_version_of_cgroups(groups, files, tmp_path):
+    for name, text in {"proc/self/cgroup": groups, **{f"sys/fs/cgroup/{k}": v for k, v in files.items()}}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert list(cache._cgroup_limits(tmp_path)) == [5000]
+
+
+def test_a_studys_workers_share_the_memory(monkeypatch):
+    monkeypatch.setattr(cache, "_cgroup_limits", lambda: [4000])
+    for name, value in worker_slots(4, [s3t.ModelSettings(model="m", device="cpu")])[0].keywords["environment"].items():
+        monkeypatch.setenv(name, value)
+    assert cache._spare_memory() == 1000
+
+
+def test_jobs_at_the_same_time_compile_into_folders_of_their_own(tmp_path):
+    script = "from s3t.storage.cache import own_compiler_dir as d; print(d().name, flush=True); input()"
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    options["env"] = os.environ | {"S3T_CACHE_DIR": str(tmp_path)}
+    for count in (2, 1):  # a later job takes over the first folder
+        jobs = [subprocess.Popen([sys.executable, "-c", script], **options) for _ in range(count)]
+        names = {job.stdout.readline().strip() for job in jobs}
+        for job in jobs:
+            job.communicate("\n")
+        assert names == set("01"[:count])
+
+
+def test_a_torch_without_a_private_name_takes_the_plain_path(train, tmp_path, monkeypatch, caplog):
+    monkeypatch.delattr("torch._dynamo.exc.FailOnRecompileLimitHit")
+    for name in ("compiling", "graphs", "trials", "kernels"):
+        monkeypatch.delitem(sys.modules, f"s3t.engine.cuda.{name}", raising=False)
+    assert len(metrics(train(tmp_path / "run", 1, {"fast_path": True}))) == 1
+    assert "FailOnRecompileLimitHit" in caplog.text and "Going on with the plain path" in caplog.text
+
+
+def test_a_step_that_runs_out_of_memory_is_redone_with_checkpointing(train, tmp_path, monkeypatch, caplog):
+    expected = metrics(train(tmp_path / "roomy", 2))
+    run = Pass.run
+
+    def run_if_it_fits(self, lora, *, checkpointed=False):
+        if torch.is_grad_enabled() and any(stack.requires_grad for stack in lora.stacks) and not checkpointed:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return run(self, lora, checkpointed=checkpointed)
+
+    monkeypatch.setattr(Pass, "run", run_if_it_fits)
+    assert_about_equal(metrics(train(tmp_path / "tight", 2)), expected)
+    assert caplog.text.count("gradient checkpointing is on") == 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("lengths", [[20, 45], [30, 3]])
+def test_a_lone_last_query_of_packed_texts_gets_its_own_mask(lengths):
+    """Before torch 2.14 it didn't, for keys that are broadcast over the heads. The simulated card refuses those."""
+    generator = torch.Generator().manual_seed(0)
+    queries = torch.randn(sum(lengths), 4, 64, generator=generator)
+    keys, values = torch.randn(2, 9 + sum(lengths), 2, 64, generator=generator)
+    expected = plain_attend(queries, keys, values, 0.125, PackedMask(9, lengths))
+    found = plain_attend(queries.cuda(), keys.cuda(), values.cuda(), 0.125, PackedMask(9, lengths))
+    assert torch.allclose(found.cpu(), expected, atol=1e-3)

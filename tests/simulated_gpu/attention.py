@@ -43,6 +43,8 @@ def _for_cpu(query, key, value, attn_bias=None, is_causal=False, scale=None, end
 
 
 def _efficient(compute_log_sumexp, **arguments):
+    # Before torch 2.14, this kernel takes such heads for rows, and reads the wrong row of the mask (pytorch#191937).
+    assert arguments["key"].stride(1) or arguments["value"].stride(1), "keys and values are broadcast over the heads"
     output, log_sum_exp = forward(**arguments)
     padding = -log_sum_exp.shape[-1] % LOG_SUM_EXP_ALIGNMENT
     return output, pad(log_sum_exp, (0, padding), value=torch.inf) if compute_log_sumexp else None

@@ -6,7 +6,7 @@ from s3t.errors import S3TError
 from s3t.settings import Model, ModelSettings, model_settings
 from s3t.storage.files import Json
 
-INPUT_SETTINGS = ("max_pixels", "frame_route")
+INPUT_SETTINGS = ("max_pixels", "frame_route", "system_prompt")
 USUAL_FRAMES = 64
 
 

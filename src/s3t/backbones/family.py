@@ -195,6 +195,9 @@ class Family:
         content = [{"type": media}] if media else []
         content.append({"type": "text", "text": question})
         messages = [{"role": "user", "content": content}]
+        if self.settings.system_prompt:
+            system = {"type": "text", "text": self.as_text(self.settings.system_prompt)}
+            messages.insert(0, {"role": "system", "content": [system]})
         options = {"enable_thinking": False} if self.can_think else {}
         return str(self.processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False, **options))
 

@@ -1,18 +1,23 @@
 """Choosing a device and a dtype, and explaining a lack of memory."""
 
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
 from s3t.backbones.failures import is_out_of_memory
+from s3t.backbones.gpus import driver_report
 from s3t.errors import S3TError
 from s3t.processes import world_size
 from s3t.settings import ModelSettings
 
+FIRST_SOUND_ON_MPS = "2.14"  # see pytorch/pytorch#195910, #181133 and #193487
+
 
 def choose_device(settings: ModelSettings) -> torch.device:
-    """`auto` is CUDA, else MPS, else the CPU. A device that isn't there is refused."""
+    """`auto` is CUDA, else MPS, else the CPU. A device that isn't there is refused, and so is a card that can't run."""
     if settings.device_map and world_size() > 1:
         raise S3TError("device_map spreads one process over the GPUs. Start it without a launcher, or unset it.")
     is_available = {  # in the order of preference
@@ -21,6 +26,13 @@ def choose_device(settings: ModelSettings) -> torch.device:
         "cpu": True,
     }
     name = settings.device
+    if name == "auto" or name.startswith("cuda"):
+        _check_cards_are_usable()
+    if is_available["mps"] and name in ("auto", "mps") and torch.__version__ < FIRST_SOUND_ON_MPS:
+        raise S3TError(
+            f"torch {torch.__version__} computes attention wrongly on Apple's GPUs. Install torch {FIRST_SOUND_ON_MPS}"
+            " or later, or set device=cpu."
+        )
     if name == "auto":
         name = next(kind for kind in is_available if is_available[kind])
     device = torch.device(name)
@@ -28,6 +40,26 @@ def choose_device(settings: ModelSettings) -> torch.device:
     if not (is_available[device.type] and has_index):
         raise S3TError(f"This machine has no '{name}' device. Set device=auto.")
     return torch.device("cuda", torch.cuda.current_device()) if name == "cuda" else device
+
+
+def _check_cards_are_usable() -> None:
+    """Falling back to the CPU without a word would turn hours into weeks."""
+    if torch.cuda.is_available():
+        built_for = [int(re.sub(r"\D", "", name)) for name in torch.cuda.get_arch_list()]
+        major, minor = torch.cuda.get_device_capability()
+        if built_for and 10 * major + minor < min(built_for):
+            raise S3TError(
+                f"torch {torch.__version__} has no kernels for {torch.cuda.get_device_name()}, which is too old for it."
+                " Install a build of torch for an earlier CUDA, as pytorch.org shows, or set device=cpu."
+            )
+    elif os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1") and (driver_report() or torch.cuda.device_count()):
+        card = f" ({driver_report()[0].replace(', ', ', with driver ')})" if driver_report() else ""
+        built = f"is built for CUDA {torch.version.cuda}" if torch.version.cuda else "is built without CUDA"
+        raise S3TError(
+            f"This machine has an NVIDIA card{card}, but torch {torch.__version__}, which {built}, can't use it."
+            " `nvidia-smi` shows the latest CUDA that the driver runs. Install a build of torch for that one, as"
+            " pytorch.org shows, or update the driver. To run on the CPU all the same, set device=cpu."
+        )
 
 
 def choose_dtype(settings: ModelSettings, device: torch.device, float16_fault: str | None = None) -> torch.dtype:
@@ -54,12 +86,17 @@ def has_bf16(device: torch.device) -> bool:
 
 
 def cpu_has_bf16() -> bool:
-    return bool(torch.cpu._is_avx512_bf16_supported())
+    return cpu_has("_is_avx512_bf16_supported")
 
 
 def cpu_has_amx() -> bool:
     """Whether PyTorch can use Intel's matrix units here."""
-    return bool(torch.cpu._is_amx_tile_supported() and torch.cpu._init_amx())
+    return cpu_has("_is_amx_tile_supported") and cpu_has("_init_amx")
+
+
+def cpu_has(probe: str) -> bool:
+    """The answer of one of torch's private probes. A torch that has dropped it gets the plain path."""
+    return bool(getattr(torch.cpu, probe, bool)())
 
 
 def dtype_name(dtype: torch.dtype) -> str:

@@ -21,12 +21,18 @@ from s3t.storage.files import Json
 from s3t.storage.folders import marker, pin
 from s3t.storage.hub import check_reachable, commit_of, has_weights, model_folder
 
-IDENTIFYING = ("quantize", "max_pixels", "frame_route")
+IDENTIFYING = ("quantize", "max_pixels", "frame_route", "system_prompt")
 
 
 def open_family(settings: ModelSettings) -> Family:
     """Load a model's config and processor. No weights are downloaded."""
-    return load_family(model_folder(settings.model, settings.revision, weights=False), settings)
+    family = load_family(model_folder(settings.model, settings.revision, weights=False), settings)
+    if settings.system_prompt:
+        with named_failure(f"The chat template of '{settings.model}' takes no system_prompt"):
+            is_rendered = family.as_text(settings.system_prompt).strip() in family.render("")
+        if not is_rendered:
+            raise S3TError(f"The chat template of '{settings.model}' has no place for a system_prompt. Unset it.")
+    return family
 
 
 def fetch(settings: ModelSettings) -> Family:
@@ -124,12 +130,18 @@ def _complete_or_refuse(model: Any, family: Family, report: Json) -> None:
 
 def skeleton(family: Family) -> Any:
     """Build the model on the meta device, where it has shapes and no weights."""
+    return random_model(family, torch.float32, torch.device("meta"))
+
+
+def random_model(family: Family, dtype: torch.dtype, device: torch.device) -> Any:
+    """Build the model from its config alone."""
     config = deepcopy(family.config)
     config._attn_implementation = config._experts_implementation = None  # see `local_implementations`
-    with named_failure(f"Can't build '{family.settings.model}'"), torch.device("meta"):
+    with named_failure(f"Can't build '{family.settings.model}'"), device:
         if family.model_class is family.own_model:
-            return family.own_model(config)
-        return AutoModelForImageTextToText.from_config(config, trust_remote_code=family.settings.trust_remote_code)
+            return family.own_model._from_config(config, dtype=dtype)
+        is_trusted = family.settings.trust_remote_code
+        return AutoModelForImageTextToText.from_config(config, dtype=dtype, trust_remote_code=is_trusted)
 
 
 def _check_bitsandbytes() -> None:

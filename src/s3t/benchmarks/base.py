@@ -26,6 +26,8 @@ class Benchmark(ABC):
     max_new_tokens: ClassVar[int]
     completes_answers: ClassVar[bool] = False
     """Whether the model completes "Answer:" after a reply that was cut off or unread. No published protocol does."""
+    has_harness: ClassVar[bool] = False
+    """Whether models get the inputs that `backbones/harness.py` lists."""
     hub_id: ClassVar[str | None] = None
     hub_revision: ClassVar[str | None] = None
     subset_tasks: ClassVar[tuple[str, ...]] = ()

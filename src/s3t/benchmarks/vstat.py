@@ -33,14 +33,16 @@ class Vstat(Benchmark):
 
     name = "vstat"
     protocol = "VSTAT official"
+    has_harness = True
     max_new_tokens = 16_384
     hub_id: ClassVar[str | None] = "nyu-visionx/vstat"
     hub_revision = "21b3198fb46627acea9770216a36651a407394b8"
     sizes: ClassVar[Mapping[str, int]] = {"": 1500}
     how_to_complete = (
-        "Its YouTube clips are not on the Hub. With yt-dlp and ffmpeg installed, run its makers' two scripts in its"
-        " folder: `python scripts/download_youtube.py --resolution-map youtube_resolutions.json`, then"
-        " `bash scripts/redact.sh`. Some sources are gone from YouTube; the makers share a full copy on request."
+        "Its YouTube clips are not on the Hub. Its makers share all 834 clips on request, already redacted:"
+        " docs/google_drive.md in github.com/vision-x-nyu/vstat says how. Name that copy's folder, which holds"
+        " vstat_qa_clean.json and videos/, with --data (in a study: --data vstat=FOLDER), and don't run their scripts"
+        " download_youtube.py and redact.sh on it."
     )
     # The paper doesn't list its 185 questions. These tasks fit its words: assembly, pouring, nesting and counting.
     subset_tasks = (
@@ -97,6 +99,7 @@ class StateGen(Vstat):
     """The questions that `s3t generate` writes."""
 
     name = "stategen"
+    has_harness = False
     max_new_tokens = 16
     hub_id = None
     sizes: ClassVar[Mapping[str, int]] = {}

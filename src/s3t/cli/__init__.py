@@ -20,6 +20,7 @@ COMMANDS: dict[str, Callable[..., None]] = {  # in the order of `s3t --help`
     "demo": studies.demo,
     "generate": data.generate,
     "check": data.check,
+    "doctor": training.doctor,
     "train": training.train,
     "recipes": training.recipes,
     "soup": adapters.soup,

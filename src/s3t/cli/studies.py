@@ -109,7 +109,9 @@ def study(
     data: Annotated[list[str] | None, Option(metavar="NAME=PATH", help="A benchmark's data, or footage=CLIPS.")] = None,
     seeds: Annotated[str | None, Option(help="Such as 0-2.")] = None,
     skip_missing: common.SkipMissing = False,
-    workers: Annotated[int | None, Option(metavar="N", help="Processes to work in, one to a GPU.")] = None,
+    workers: Annotated[
+        int | None, Option(metavar="N", help="Processes to work in. By default, one for each GPU.")
+    ] = None,
     slurm: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Submit jobs with this sbatch option.")] = None,
     no_wait: Annotated[bool, Option("--no-wait", help="With --slurm: submit the jobs and return.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="List the work, its cost, and all that is missing.")] = False,

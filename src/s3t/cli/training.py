@@ -1,5 +1,6 @@
 """Commands about training."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,7 +8,7 @@ from typer import Option
 
 import s3t
 from s3t.cli import early
-from s3t.cli.common import Fps, Set, SkipBad, Subject, Trust, Window, say, say_table, settings_from
+from s3t.cli.common import AsJson, Fps, Set, SkipBad, Subject, Trust, Window, say, say_json, say_table, settings_from
 from s3t.errors import S3TError
 
 if TYPE_CHECKING:
@@ -43,8 +44,12 @@ def train(
         run = s3t.train(model, clips, out, recipe=recipe, settings=settings)
         say(f"Adapter: {run / 'adapter'}")
         return
+    from s3t.training.estimate import memory_shortfall
+
     estimate = s3t.dry_run(model, clips, recipe=recipe, settings=settings, out=out)
     _print_estimate(estimate)
+    if shortfall := memory_shortfall(sum(estimate.memory_gb.values()), estimate.card_gb):
+        raise S3TError(shortfall)
     if estimate.lacks_weights:
         raise S3TError("The model's folder has no .safetensors weights, so the real run would stop. Add them.")
 
@@ -60,6 +65,26 @@ def _print_estimate(estimate: "DryRun") -> None:
     say("", f"Estimated peak memory: {sum(estimate.memory_gb.values()):.2f} GB")
     say(*(f"  {size:6.2f}  {cause}" for cause, size in estimate.memory_gb.items()))
     say(f"Estimated cache size: {estimate.cache_gb:.2f} GB (the cap is {estimate.cache_cap_gb:g} GB)")
+
+
+def doctor(
+    model: Annotated[str | None, Option(metavar="M", help="By default, the paper's on a GPU.")] = None,
+    recipe: Annotated[str, Option(metavar="NAME|FILE", help="See `s3t recipes`.")] = "paper",
+    as_json: AsJson = False,
+    assignments: Set = None,
+    trust_remote_code: Trust = False,
+) -> None:
+    """Check that this machine will run a recipe, and how fast."""
+    early.check_model(model)
+    found = s3t.doctor(model, recipe=recipe, settings=settings_from(assignments, trust_remote_code=trust_remote_code))
+    if as_json:
+        say_json(asdict(found) | {"ok": found.ok})
+    else:
+        say(f"The recipe {found.recipe} on {found.model}:", "")
+        say(*(f"{'ok' if check.ok else 'FAILED':6}  {check.name}: {check.finding}" for check in found.checks))
+    if not found.ok:
+        failed = [check.name for check in found.checks if not check.ok]
+        raise S3TError(f"These checks failed, and each gives its fix: {', '.join(failed)}.")
 
 
 def recipes() -> None:

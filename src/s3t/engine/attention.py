@@ -139,18 +139,19 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, scale: float, mask: At
         if has_several_texts and len(queries) > MAX_PACKED_TOKENS_ON_CPU:
             return _attend_text_by_text(queries, keys, values, scale, mask)
 
-    # The KV heads become the batch, and are broadcast to their queries. With a mask, or in float32, `enable_gqa` would
-    # send a GPU to the kernel that writes out every score. All three are kv_heads × queries_per_kv × tokens × head_dim.
+    # The queries that share a KV head become the batch, over which the keys and values are broadcast. With a mask, or
+    # in float32, `enable_gqa` would send a GPU to the kernel that writes out every score. Don't broadcast over the
+    # heads' axis: before torch 2.14, the memory-efficient kernel then gives a lone last query the first one's mask
+    # (pytorch/pytorch#191937). All three are queries_per_kv × kv_heads × tokens × head_dim.
     kv_heads = keys.shape[1]
-    queries = queries.unflatten(1, (kv_heads, -1)).permute(1, 2, 0, 3)
-    queries_per_kv = queries.shape[1]
-    keys = keys.transpose(0, 1)[:, None].expand(-1, queries_per_kv, -1, -1)
-    values = values.transpose(0, 1)[:, None].expand(-1, queries_per_kv, -1, -1)
+    queries = queries.unflatten(1, (kv_heads, -1)).permute(2, 1, 0, 3)
+    keys = keys.transpose(0, 1).expand(len(queries), -1, -1, -1)
+    values = values.transpose(0, 1).expand(len(queries), -1, -1, -1)
 
     bias = mask.bias(queries) if mask else None
     with sdpa_kernel(ANY_SHAPE_BACKENDS):
         output = scaled_dot_product_attention(queries, keys, values, bias, is_causal=mask is None, scale=scale)
-    return output.permute(2, 0, 1, 3).flatten(1)
+    return output.permute(2, 1, 0, 3).flatten(1)
 
 
 def _attend_text_by_text(queries: Tensor, keys: Tensor, values: Tensor, scale: float, mask: PackedMask) -> Tensor:

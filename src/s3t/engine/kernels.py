@@ -15,6 +15,11 @@ from s3t.storage.cache import Tensors
 if TYPE_CHECKING:
     from s3t.engine.decoding import Continuation, Decoder
 
+FAST_PATH_FAILED = (
+    "The fast path can't be used here (%s). Going on with the plain path, which is slower."
+    " --set fast_path=false skips the attempt."
+)
+
 VisionPass = Callable[["Kernels", Lora, Tensors], Tensors]
 """One pass of the vision side, from pixels to features."""
 
@@ -28,6 +33,8 @@ class Kernels:
     """Whether a video is prefilled in one pass with its first texts, as an image always is. That rounds differently."""
     joins_projections = False
     """Whether linear layers that share an input run as one."""
+    failure: str | None = None
+    """Why the fast path isn't used, though it was wanted."""
 
     # The engine asks for the kernels before each kind of work, so that a subclass can hand back the plain ones.
 

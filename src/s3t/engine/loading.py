@@ -16,10 +16,11 @@ from s3t.backbones.loading import fetch, identify, load_model
 from s3t.engine.base import Engine
 from s3t.engine.cpu.kernels import tune_for_cpu
 from s3t.engine.general import GeneralEngine
-from s3t.engine.kernels import Kernels
+from s3t.engine.kernels import FAST_PATH_FAILED, Kernels
 from s3t.engine.packed import PackedEngine
 from s3t.engine.support import runs_on_our_blocks
 from s3t.engine.vision_check import check_vision
+from s3t.errors import first_line
 from s3t.settings import ModelSettings
 from s3t.storage.cache import Cache
 from s3t.storage.files import Json
@@ -97,10 +98,18 @@ def _kernels_and_cache(model: Any, family: Family, allows_int16: bool) -> tuple[
     if not uses_fast_path(family.settings, model.device):
         kernels = tune_for_cpu(model, family, allows_int16=allows_int16) or Kernels()
         return kernels, Cache(family.settings.cache)
-    from s3t.engine.cuda.cache import BackgroundCache  # the compiler takes seconds to import
-    from s3t.engine.cuda.kernels import FastKernels
+    from s3t.engine.cuda.cache import BackgroundCache
 
-    return FastKernels(family), BackgroundCache(family.settings.cache)
+    cache = BackgroundCache(family.settings.cache)
+    try:
+        from s3t.engine.cuda.kernels import FastKernels  # the compiler takes seconds to import
+
+        return FastKernels(family), cache
+    except (ImportError, AttributeError) as error:  # the fast path uses private names, which a later torch may drop
+        kernels = Kernels()
+        kernels.failure = f"torch {torch.__version__} lacks a name that it needs: {first_line(error)}"
+        log.warning(FAST_PATH_FAILED, kernels.failure)
+        return kernels, cache
 
 
 def _all_facts(model: Any, family: Family, identity: Json, engine_name: str, tuned_attention: str | None) -> Json:

@@ -112,11 +112,6 @@ class Footprint:
             return 0.0
         return self.clips * size
 
-    def layer_input_size(self) -> int:
-        """The sizes of all the language layers' inputs, added up. An input that several read counts once."""
-        layers = self._language_linears().items()
-        return sum(layer.in_features for name, layer in layers if not name.endswith(("k_proj", "v_proj", "up_proj")))
-
     def pass_flops(self, tokens: int) -> float:
         """FLOPs of the language model's forward pass. The base is frozen, so a backward pass costs only as much."""
         weights = _weight_count(self._language_linears())

@@ -7,10 +7,11 @@ from s3t import log
 from s3t.benchmarks import Benchmark, Question
 from s3t.evaluation.completing import complete_answers, is_closed
 from s3t.evaluation.controls import CONTROLS
+from s3t.evaluation.inputs import MakeView
 from s3t.evaluation.replying import Asked, Replier
 from s3t.evaluation.responses import Response, stored_span
 from s3t.storage.files import Json
-from s3t.video import Clip, UnusableClip, uniform_view
+from s3t.video import Clip, UnusableClip
 
 ALL_BATCHES = slice(None)
 
@@ -26,6 +27,7 @@ def answer(
     max_new_tokens: int,
     control: str | None = None,
     *,
+    make_view: MakeView | None = None,
     completes_answers: bool | None = None,
     done: Container[int] = (),
     shard: slice = ALL_BATCHES,
@@ -38,7 +40,8 @@ def answer(
     """
     if completes_answers is None:
         completes_answers = benchmark.completes_answers
-    make_view = CONTROLS[control] if control else uniform_view
+    if control:
+        make_view = CONTROLS[control]
     heads = replier.route([(clip, question.prompt) for clip, questions in videos for question in questions])
 
     def put(clip: Clip | None, question: Question) -> tuple[Question, Asked]:

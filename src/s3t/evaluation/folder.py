@@ -58,7 +58,12 @@ def resume(folder: Path, pinned: Json, *, skip_missing: bool) -> set[int]:
         to_check = videos_now
     elif skip_missing:
         to_check = videos_before | to_check
-    checked = pin(folder, pinned | {"videos": to_check}, defaults={"completes_answers": False}, started=has_started)
+    checked = pin(
+        folder,
+        pinned | {"videos": to_check},
+        defaults={"completes_answers": False, "frame_rate": None},
+        started=has_started,
+    )
 
     # Then add the new ones. They have no records yet, so the evaluation is unfinished again.
     if videos_now.keys() - to_check.keys():

@@ -1,15 +1,16 @@
 """Getting a model's replies. With a student of timelines, each question goes either to it or to the base model."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from s3t.adapters.needs import USUAL_FRAMES, is_routed
 from s3t.backbones.base import Backbone, Request, Role
+from s3t.evaluation.inputs import MakeView, view_maker
 from s3t.storage.files import Json
 from s3t.timeline.answering import Head, Tracer, frames_by_length
-from s3t.video import Clip, View, uniform_view
+from s3t.video import Clip, View
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,12 @@ class Replier:
         clip: Clip,
         frames: int | None,
         head: Head | None,
-        make_view: Callable[[Clip, int], View | None] = uniform_view,
+        make_view: MakeView | None = None,
     ) -> View | None:
         """Unless `frames` are given, a trace's follow the clip's length, and other questions get the base's 64."""
-        if frames is None and self.tracer and head:
+        settings = self.model.family.settings
+        make_view = make_view or view_maker(settings)
+        if frames is None and self.tracer and head and not settings.frame_rate:
             frames = frames_by_length(clip.duration, self.tracer.window)
         return make_view(clip, frames or USUAL_FRAMES)
 

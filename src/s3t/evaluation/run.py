@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import s3t
@@ -29,6 +29,7 @@ from s3t.evaluation.folder import (
     shard_path,
     stored_records,
 )
+from s3t.evaluation.inputs import Inputs
 from s3t.evaluation.records import FORMAT_VERSION, RECORDS, SUMMARY, Evaluation, summarise, with_baseline
 from s3t.evaluation.replying import Replier
 from s3t.evaluation.responses import Response, read_responses
@@ -143,16 +144,21 @@ def answer_questions(
     videos = _open_videos(job, control)
     clips = [clip for clip, _ in videos if clip]
     setup = Setup.of(base, adapter)
+    inputs = Inputs.of(job.benchmark, setup.settings)
+    setup = replace(setup, settings=inputs.settings)
     clips_trained_on = _count_trained_on(job, setup, clips)
 
     given = {"frames": frames, "max_new_tokens": max_new_tokens, "completes_answers": completes_answers}
     asking: Json = _default_asking(job, setup) | {key: value for key, value in given.items() if value is not None}
     asking["control"] = control
     facts: Json = asking | {"adapter_hash": adapter.digest() if adapter else None}
+    facts["frame_rate"] = setup.settings.frame_rate
     if asking["frames"] is None:  # then each record has its own number, which is at most this
         facts |= {"frames": USUAL_FRAMES, "frames_follow_length": True}
     video_hashes = {clip.name: clip.digest[:16] for clip in clips}
     pinned = job.identity | facts | {"replies": "routed" if setup.is_routed else "by a model", "videos": video_hashes}
+    if inputs.has_harness_frames:
+        pinned["replies"] += ", on the harness's frames"
     if setup.is_routed:
         pinned["frames_follow_length"] = asking["frames"] is None
 
@@ -171,7 +177,14 @@ def answer_questions(
         shard = slice(processes.rank, None, processes.count)
         replier = Replier(model, setup.merged_origin)
         records = answer(
-            replier, job.benchmark, videos, **asking, done=done, shard=shard, skip_missing=job.skip_missing
+            replier,
+            job.benchmark,
+            videos,
+            **asking,
+            make_view=inputs.make_view,
+            done=done,
+            shard=shard,
+            skip_missing=job.skip_missing,
         )
         for record in track(records, "Answering", math.ceil(todo / processes.count)):
             append_line(shard_path(job.out, processes.rank), record)
@@ -182,6 +195,7 @@ def answer_questions(
             "adapter": None if adapter_source is None else str(adapter_source),
             "supervised": any(origin.get("supervised") for origin in setup.origins),
             "clips_trained_on": clips_trained_on,
+            "unlike_harness": inputs.differences,
             "max_new_tokens": min(asking["max_new_tokens"], model.context),
         }
         processes.on_main(lambda: _finish(job, _all_records(job, resumed=done), facts))
@@ -259,6 +273,8 @@ def _finish(job: EvaluationJob, records: list[Json], facts: Json) -> None:
     protocol = job.benchmark.protocol
     if facts.get("completes_answers") and not job.benchmark.completes_answers:
         protocol += ", but with unfinished answers completed"
+    if differences := facts.pop("unlike_harness", ()):
+        protocol = f"{protocol.replace('official', 'prompts and scorer')}, with {' and '.join(differences)}"
     summary = {
         "format_version": FORMAT_VERSION,
         **job.identity,

@@ -1,15 +1,19 @@
 """Tensors on disk, by a hash of everything that they depend on. Jobs can share it, and it is safe to delete."""
 
+import atexit
 import os
 import shutil
 import time
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import cache
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
+from filelock import Timeout
 from safetensors.torch import load, save
 from torch import Tensor
 
@@ -17,6 +21,7 @@ from s3t import log
 from s3t.errors import S3TError
 from s3t.storage.files import remove, staged
 from s3t.storage.folders import cache_dir
+from s3t.storage.locking import locked
 
 Tensors = dict[str, Tensor]
 
@@ -25,6 +30,9 @@ CHECKSUM_BYTES = 4
 DEFAULT_CAP_GB = 50
 RETRY_SECONDS = 60  # before a full cache looks for room again
 DISK_RESERVE = 2 * 10**9  # checkpoints matter more than the cache
+
+_held_until_exit = ExitStack()
+atexit.register(_held_until_exit.close)
 
 
 def gigabytes(variable: str, default: float) -> int:
@@ -44,6 +52,21 @@ def cap_bytes() -> int:
 def compiler_dir() -> Path:
     """Where compiled kernels are kept between runs."""
     return cache_dir() / "compiled"
+
+
+@cache
+def own_compiler_dir() -> Path:
+    """A folder in `compiler_dir` that no other living process has. Later processes take it over, with its kernels.
+
+    Triton can crash when processes share its cache on a network disk.
+    """
+    for number in count():
+        folder = compiler_dir() / str(number)
+        folder.mkdir(parents=True, exist_ok=True)
+        with suppress(Timeout):
+            _held_until_exit.enter_context(locked(folder / "lock", wait_seconds=0))
+            break
+    return folder
 
 
 @dataclass(frozen=True)
@@ -114,6 +137,9 @@ class Cache:
             self.put(key, tensors)
         return tensors
 
+    def flush(self) -> None:
+        """Wait until every entry is on disk."""
+
     def usage(self) -> CacheUsage:
         """Measure the folder, so that other jobs' entries count too."""
         entries = self._entries()
@@ -176,7 +202,7 @@ def _checksum(key: str, content: bytes) -> bytes:
 
 def cache_usage(*, clear: bool = False) -> CacheUsage:
     """What the cache holds, after emptying it if `clear`."""
-    cache = Cache()
+    stored = Cache()
     if clear:
-        cache.clear()
-    return cache.usage()
+        stored.clear()
+    return stored.usage()

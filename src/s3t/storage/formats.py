@@ -186,6 +186,7 @@ class AdapterOrigin(Stored):
     states: dict[str, StoredState] = {}
     max_pixels: Positive | None = None
     frame_route: str = ""
+    system_prompt: str | None = None
     data: str = ""
     verdict: Claim | None = None
 

@@ -66,7 +66,7 @@ def fetch_model(name: str, settings: Mapping[str, Any] | None) -> Path:
     if "/" not in name and not Path(name).is_dir():  # no hub id, so it is probably misspelt
         choose("benchmark or study", name, {**BENCHMARKS, **SHIPPED})
     without_device = {key: value for key, value in (settings or {}).items() if key not in ("device", "device_map")}
-    return loading.fetch(ModelSettings.build(without_device, {"model": name})).folder
+    return loading.fetch(ModelSettings.build(without_device, {"model": name, "device": "cpu"})).folder
 
 
 def _fetch_benchmark(benchmark: Benchmark) -> Path:

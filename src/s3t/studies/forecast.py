@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import torch
 
+from s3t.backbones.gpus import Card
 from s3t.backbones.hardware import choose_device
 from s3t.benchmarks import find_benchmark
 from s3t.errors import S3TError
@@ -55,18 +56,18 @@ class StudyForecast:
     missing: list[str]
 
 
-def forecast(study: Study, *, on_gpus_elsewhere: bool) -> StudyForecast:
-    """Estimate a study's cost, without writing to its folder."""
+def forecast(study: Study, card: Card | None) -> StudyForecast:
+    """Estimate a study's cost, without writing to its folder. The jobs run here, unless they get a cluster's `card`."""
     inputs = find_inputs(study)
     graph = JobGraph(study)
-    device = torch.device("cuda") if on_gpus_elsewhere else choose_device(study.model_settings(study.models[0]))
+    device = torch.device("cuda") if card else choose_device(study.model_settings(study.models[0]))
 
     basis = "There is no estimate without a model."
     rows: list[Json] = []
     cost_by_cache_key: defaultdict[str, Cost] = defaultdict(Cost)
     earliest_finish: dict[str, float] = {}  # in hours from now, with any number of workers
     with tempfile.TemporaryDirectory() as scratch:
-        estimator = _JobEstimator(graph, inputs, generate(scratch, [0]), device)
+        estimator = _JobEstimator(graph, inputs, generate(scratch, [0]), device, card)
         for job in graph.jobs.values():
             fraction_left = _fraction_left(job, graph)
             cost = Cost()
@@ -76,6 +77,8 @@ def forecast(study: Study, *, on_gpus_elsewhere: bool) -> StudyForecast:
                     cost, sizer, cache_key = estimator.estimate(job)
                     hours_left, basis = hours(fraction_left * cost.flops, sizer)
                     cost_by_cache_key[cache_key] += cost
+                    if fraction_left:
+                        sizer.check_fits(cost.memory_gb, job.name)
             earliest_start = max((earliest_finish[name] for name in job.needs), default=0)
             earliest_finish[job.name] = earliest_start + hours_left
             rows.append(
@@ -127,13 +130,15 @@ class _Estimate(NamedTuple):
 class _JobEstimator:
     """Estimates runs and evaluations in order. A generated clip stands in for videos that aren't here yet."""
 
-    def __init__(self, graph: JobGraph, inputs: StudyInputs, generated: Path, device: torch.device) -> None:
+    def __init__(
+        self, graph: JobGraph, inputs: StudyInputs, generated: Path, device: torch.device, card: Card | None
+    ) -> None:
         self.graph = graph
         self.study = graph.study
         self.inputs = inputs
         self.generated = generated
         self.stand_in_pool = load_pool(generated)
-        self.sizer = cache(lambda settings: Sizer(settings, device))
+        self.sizer = cache(lambda settings: Sizer(settings, device, card))
         self.example_clip = cache(self._example_clip)
         self.encoded: set[str] = set()  # the cache keys whose frames an earlier evaluation will have encoded
 

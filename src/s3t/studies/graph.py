@@ -1,7 +1,7 @@
 """A study as a graph of jobs, and the lines of its table. Both follow from its options, without any work."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic import Field
@@ -62,10 +62,13 @@ class JobGraph:
         plan = self.study.plan
         model_folder = Path(slug(model)) if len(self.study.models) > 1 else Path()
 
-        base_row = StudyRow(name=BASE, paper=plan.paper_base)
+        base_row = StudyRow(name=BASE, paper=plan.paper_base, paper_axes=plan.paper_base_axes)
         base_folder = model_folder / slug(BASE)
         base = {spec.name: [self._add_evaluation(model, spec, base_folder, None)] for spec in plan.evaluations}
         for spec in plan.evaluations:
+            if not spec.is_stand_in and not spec.where and (score := plan.figure(plan.paper_base, model, spec)):
+                (job,) = base[spec.name]
+                self.jobs[job.name] = replace(job, papers_score=score)
             against = base[spec.against] if spec.against else []
             yield TableLine(model, base_row, spec, base[spec.name], against, runs=[])
 

@@ -52,6 +52,8 @@ class StudyJob:
     """A fingerprint of the arguments, the user's files and the needed jobs. The job runs again if it changes."""
     own_methods: Json = field(default_factory=dict)
     """Where a worker finds the user's own methods, if the study has any."""
+    papers_score: float | None = None
+    """For an evaluation of the base on a real benchmark, what the paper found there."""
 
     @classmethod
     def load(cls, spec: Path) -> Self:

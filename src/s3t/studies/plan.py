@@ -1,9 +1,9 @@
 """What a study's YAML file says, and the scales that it can run at."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from pydantic import Field, model_validator
 
@@ -17,6 +17,7 @@ from s3t.storage.hashes import slug
 
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("shipped/*.yaml"))}
 BASE = "Base"
+T = TypeVar("T")
 
 Figures = float | dict[str, float] | None
 """The paper's scores: one for the first evaluation, or several by the name of an evaluation or a model."""
@@ -59,6 +60,8 @@ class StudyRow(Schema):
     evaluations: tuple[str, ...] = ()
     """The names of the evaluations that score this row. By default, all do."""
     paper: Figures = None
+    paper_axes: dict[str, tuple[float, ...]] = Field(default_factory=dict)
+    """By the name of a model, the paper's score on each of the study's `axes`."""
 
 
 class EvaluationSpec(Schema):
@@ -108,6 +111,7 @@ class StudySpec(Schema):
     baseline_columns: bool = False
     budget_map: bool = False
     paper_base: Figures = None
+    paper_base_axes: dict[str, tuple[float, ...]] = Field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
     @model_validator(mode="after")
@@ -143,6 +147,14 @@ class StudySpec(Schema):
             return []
         return [spec for spec in self.evaluations if not row.evaluations or spec.name in row.evaluations]
 
+    def figure(self, figures: Figures, model: str, spec: EvaluationSpec) -> float | None:
+        """The paper's score for one model on one evaluation. A lone one, or one for a model, is for the first."""
+        if isinstance(figures, dict) and spec.name in figures:
+            return figures[spec.name]
+        if spec != self.evaluations[0]:
+            return None
+        return of_model(figures, model) if isinstance(figures, dict) else figures
+
     def choose_models(self, given: Sequence[str] | str) -> list[str]:
         """The models that the user named, or else the file's own."""
         if isinstance(given, str):
@@ -150,6 +162,11 @@ class StudySpec(Schema):
         if not given and not self.models:
             raise S3TError("Name the model to study with --model.")
         return list(given or self.models)
+
+
+def of_model(by_model: Mapping[str, T], model: str) -> T | None:
+    """A model's entry. A folder that is named as a hub id ends counts as that model."""
+    return next((entry for name, entry in by_model.items() if Path(name).name == Path(model).name), None)
 
 
 def load_plan(source: StrPath) -> StudySpec:

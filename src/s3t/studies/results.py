@@ -1,8 +1,9 @@
 """A study's table, from its evaluations' records."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache
+from itertools import zip_longest
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -20,7 +21,7 @@ from s3t.studies.graph import Fingerprints, JobGraph, TableLine
 from s3t.studies.jobs import unfinished
 from s3t.studies.leaks import is_held_out
 from s3t.studies.options import Study
-from s3t.studies.plan import StudySpec
+from s3t.studies.plan import StudySpec, of_model
 
 FORMAT_VERSION = 1
 PAPER_COLUMN = "Paper's figure"
@@ -30,7 +31,7 @@ COLUMNS_NOTE = (
 )
 PAPER_NOTE = (
     "Paper's figure is the paper's, not measured here: the real benchmark at full scale,"
-    " on LLaVA-OneVision-2-8B unless the row names another model."
+    " with its own settings, on LLaVA-OneVision-2-8B unless the study has figures for each model."
 )
 PART_NOTE = (
     "A score on part of a benchmark can't be set beside the paper's figure for the whole, so that is left out there."
@@ -110,7 +111,9 @@ def _make_table(study: Study, scored: Sequence[_ScoredLine], unscored: Sequence[
     columns = rows[0] if rows else {}
     header = [name for name in columns if any(row[name] is not None for row in rows)]
 
-    notes = [f"Models: {', '.join(study.models)}.", *study.plan.notes, COLUMNS_NOTE]
+    notes = [f"Models: {', '.join(study.models)}.", *_overrides_note(study), *study.plan.notes, COLUMNS_NOTE]
+    protocols = dict.fromkeys(each.summary["protocol"] for each in scored if each.summary["benchmark"] == "vstat")
+    notes += [f"Protocol: {protocol}." for protocol in protocols]
     if PAPER_COLUMN in header:
         notes.append(PAPER_NOTE)
     if any(_is_part_of_benchmark(each.summary) for each in scored):
@@ -150,7 +153,6 @@ def _cells(study: Study, scored: _ScoredLine) -> dict[str, Cell]:
     line = scored.line
     comparison = scored.comparison
     seed_scores = comparison.seed_scores_b
-    axis_scores = {axis.value: axis.score_b for axis in comparison.axes if axis.group in AXES}
     cells: dict[str, Cell] = {
         "Model": line.model if len(study.models) > 1 else None,
         "Row": _row_label(scored),
@@ -164,7 +166,7 @@ def _cells(study: Study, scored: _ScoredLine) -> dict[str, Cell]:
         "Low": comparison.ci_low if line.against else None,
         "High": comparison.ci_high if line.against else None,
         "Verdict": _verdict(scored),
-        **{axis.capitalize(): axis_scores.get(axis) for axis in study.plan.axes},
+        **_axis_cells(study.plan, scored),
         "Unparsed": round(comparison.unparsed_b),
         "Count MAE": comparison.counts_b["mean_absolute_error"],
         "Count bias": comparison.counts_b["bias"],
@@ -206,17 +208,33 @@ def _verdict(scored: _ScoredLine) -> str | None:
 
 
 def _papers_figure(plan: StudySpec, scored: _ScoredLine) -> float | None:
-    if _is_part_of_benchmark(scored.summary):
-        return None
     line = scored.line
-    figures = line.row.paper
-    # A lone figure, or one under a model's name, is for the first evaluation.
-    is_first = line.spec == plan.evaluations[0]
-    if not isinstance(figures, dict):
-        return figures if is_first else None
-    if line.spec.name in figures:
-        return figures[line.spec.name]
-    return figures.get(line.model) if is_first else None
+    return None if _is_part_of_benchmark(scored.summary) else plan.figure(line.row.paper, line.model, line.spec)
+
+
+def _axis_cells(plan: StudySpec, scored: _ScoredLine) -> dict[str, Cell]:
+    """Our score on each axis, with the paper's beside it."""
+    ours = {axis.value: axis.score_b for axis in scored.comparison.axes if axis.group in AXES}
+    theirs = of_model(scored.line.row.paper_axes, scored.line.model) if _papers_figure(plan, scored) else None
+    cells: dict[str, Cell] = {}
+    for axis, figure in zip_longest(plan.axes, (theirs or ())[: len(plan.axes)]):
+        cells |= {axis.capitalize(): ours.get(axis), f"Paper's {axis}": figure}
+    return cells
+
+
+def _overrides_note(study: Study) -> list[str]:
+    overrides = [f"--set {key}={value}" for key, value in _dotted(study.settings)]
+    if study.clips:
+        overrides.append(f"--clips {Path(study.clips).name}")
+    return [f"Changed from the study as it is written: {', '.join(overrides)}."] if overrides else []
+
+
+def _dotted(settings: Json, prefix: str = "") -> Iterator[tuple[str, object]]:
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from _dotted(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
 
 
 def _training_cells(runs: Sequence[Path]) -> dict[str, Cell]:

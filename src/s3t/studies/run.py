@@ -5,8 +5,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import torch
+
 from s3t import log
+from s3t.backbones.hardware import choose_device
 from s3t.errors import S3TError
+from s3t.method.registry import BUILT_IN
 from s3t.processes import Processes, world_size
 from s3t.reports.tables import ResultTable
 from s3t.settings import ModelSettings
@@ -23,6 +27,8 @@ from s3t.studies.own_methods import locate_methods, refuse_study_in_worker
 from s3t.studies.results import write_study
 from s3t.studies.scheduling import run_in_slots, run_in_this_process, worker_slots
 from s3t.studies.slurm import Slurm
+
+GPUS_FOR_TWO_SEEDS = 4
 
 
 def study(
@@ -45,7 +51,8 @@ def study(
     `data` has benchmarks' folders by name, and real training clips under "footage". Below the `paper` scale,
     held-out StateGen clips stand in for a benchmark that isn't given. `settings` apply to every run.
 
-    The jobs run in this process, in `workers` processes, or on a cluster with the `slurm` options. Without `wait`,
+    The jobs run in this process, in `workers` processes, or on a cluster with the `slurm` options. A machine with
+    several GPUs gets a worker for each by default. Without `wait`,
     this returns once the jobs are submitted, with the table so far. If a job fails, all that doesn't depend on it
     is done before an `S3TError` names it.
     """
@@ -64,7 +71,13 @@ def study(
     folder = Path(out)
     cluster = None if slurm is None else Slurm(slurm)
     _check_how_to_run(cluster, workers, wait=wait)
+    if workers is None and cluster is None:
+        workers = _one_for_each_gpu(chosen)
     slots = [] if workers is None else worker_slots(workers, _all_model_settings(chosen))
+    if len(slots) >= GPUS_FOR_TWO_SEEDS and len(chosen.plan.seeds) == 1:
+        log.info(
+            "With %d workers, consider --seeds 0-1: the paper's scores vary by ±0.52 from seed to seed.", len(slots)
+        )
     processes = Processes(chosen.settings.get("device", "auto"))
 
     own_methods = {}
@@ -117,8 +130,7 @@ def dry_run_study(
             settings=settings,
             skip_missing=skip_missing,
         )
-        on_cluster_gpus = slurm is not None and _wants_gpu(chosen) and Slurm(slurm).has_gpus
-        return forecast(chosen, on_gpus_elsewhere=on_cluster_gpus)
+        return forecast(chosen, Slurm(slurm).card if slurm is not None and _wants_gpu(chosen) else None)
 
 
 def _check_how_to_run(cluster: Slurm | None, workers: int | None, *, wait: bool) -> None:
@@ -129,6 +141,18 @@ def _check_how_to_run(cluster: Slurm | None, workers: int | None, *, wait: bool)
         raise S3TError("--slurm doesn't go with --workers, and --no-wait goes only with --slurm.")
     if cluster:
         cluster.check()
+
+
+def _one_for_each_gpu(chosen: Study) -> int | None:
+    """The default number of workers. None where the jobs must run in this process, or have one GPU at most."""
+    has_own_method = any(chosen.train_settings(row).method not in BUILT_IN for row in chosen.trained_rows)
+    takes_any_card = all(
+        each.device in ("auto", "cuda") and not each.device_map for each in _all_model_settings(chosen)
+    )
+    if world_size() > 1 or has_own_method or not takes_any_card:
+        return None
+    choose_device(chosen.model_settings(chosen.models[0]))  # cards that torch can't use are an error, and not workers
+    return torch.cuda.device_count() if torch.cuda.device_count() > 1 else None
 
 
 def _all_model_settings(chosen: Study) -> list[ModelSettings]:

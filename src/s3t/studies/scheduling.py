@@ -10,13 +10,15 @@ import torch
 
 from s3t import log
 from s3t.errors import Interrupted, S3TError
-from s3t.processes import Processes
+from s3t.evaluation.records import RECORDS, Evaluation, is_part
+from s3t.processes import LOCAL_JOBS, Processes
 from s3t.settings import ModelSettings
 from s3t.signals import deferred_signals
 from s3t.studies.jobs import StudyJob
 from s3t.studies.worker import Worker
 
 POLL_SECONDS = 0.1
+FAR_FROM_THE_PAPER = 1.5  # points, which is about three times its spread between seeds
 
 
 class Handle(Protocol):
@@ -48,6 +50,7 @@ def run_in_this_process(jobs: Sequence[StudyJob], processes: Processes) -> None:
                     job.perform()
                 else:
                     processes.on_main(job.perform)
+            processes.on_main(partial(_compare_with_the_paper, job))
         except Exception:
             if processes.count > 1:
                 raise
@@ -63,7 +66,7 @@ def worker_slots(count: int, models: Sequence[ModelSettings]) -> list[Slot]:
     gpu_count = torch.cuda.device_count() if wants_gpu else 0
     if not gpu_count:
         # Fewer threads would round differently, and so change the table. They must only not spin while they wait.
-        return [partial(Worker, environment={"OMP_WAIT_POLICY": "PASSIVE"})] * count
+        return [partial(Worker, environment={"OMP_WAIT_POLICY": "PASSIVE", LOCAL_JOBS: str(count)})] * count
 
     if any(settings.device_map or ":" in settings.device for settings in models):
         raise S3TError("Each worker gets one GPU. Unset device_map and device, and choose with CUDA_VISIBLE_DEVICES.")
@@ -72,17 +75,18 @@ def worker_slots(count: int, models: Sequence[ModelSettings]) -> list[Slot]:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = visible.split(",") if visible else [str(index) for index in range(gpu_count)]
     gpus = gpus[: min(count, gpu_count)]
-    threads = str(max(1, torch.get_num_threads() // len(gpus)))
-    return [
-        partial(Worker, environment={"OMP_NUM_THREADS": threads, "CUDA_VISIBLE_DEVICES": gpu.strip()}) for gpu in gpus
-    ]
+    shared = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // len(gpus))), LOCAL_JOBS: str(len(gpus))}
+    return [partial(Worker, environment=shared | {"CUDA_VISIBLE_DEVICES": gpu.strip()}) for gpu in gpus]
 
 
 def run_in_slots(jobs: Sequence[StudyJob], slots: Sequence[Slot]) -> None:
-    """Start each job once those that it needs are done. Runs go first, since they take longest."""
+    """Start each job once those that it needs are done.
+
+    A base that the paper has a score for goes first, and then the runs, since they take longest.
+    """
     for job in jobs:
         job.prepare()
-    waiting = sorted(jobs, key=lambda job: job.kind != "run")
+    waiting = sorted(jobs, key=lambda job: (job.papers_score is None, job.kind != "run"))
     running: dict[int, tuple[StudyJob, Handle]] = {}  # by the slot's index
     not_done = {job.name for job in jobs}  # a job that fails stays here, so its dependants never start
     ended = 0
@@ -116,8 +120,24 @@ def run_in_slots(jobs: Sequence[StudyJob], slots: Sequence[Slot]) -> None:
 def announce_end(job: StudyJob, number: int, total: int) -> None:
     if job.is_done:
         log.info("[%d/%d] Finished %s", number, total, job.name)
+        _compare_with_the_paper(job)
     else:
         log.warning("[%d/%d] Not finished: %s", number, total, job.name)
+
+
+def _compare_with_the_paper(job: StudyJob) -> None:
+    """A base that scores otherwise than the paper's says that the setup differs, before hours are spent on training."""
+    if job.papers_score is None or is_part(summary := Evaluation.load(job.folder).summary):
+        return
+    scores = f"The base scores {summary['score']:.2f}, and the paper's scored {job.papers_score:.2f}."
+    if abs(summary["score"] - job.papers_score) <= FAR_FROM_THE_PAPER:
+        log.info("%s", scores)
+        return
+    log.warning(
+        "%s That is far apart, so the clips, the model or the settings probably differ from the paper's. Look at the"
+        " replies in %s. Ctrl-C stops the study, and the same command resumes it.",
+        *(scores, job.folder / RECORDS),
+    )
 
 
 def _stop(handles: Sequence[Handle]) -> None:

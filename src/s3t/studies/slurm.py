@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from s3t import log
+from s3t.backbones.gpus import Card, card_named
 from s3t.errors import Interrupted, S3TError, first_line
 from s3t.signals import deferred_signals
 from s3t.storage.files import Json
@@ -68,14 +69,20 @@ class Slurm:
             raise S3TError("There is no `sbatch` here. Run this on a login node, or use --workers on this machine.")
 
     @property
-    def has_gpus(self) -> bool:
-        """Whether the partition has GPUs. A dry run away from the cluster supposes that it has."""
+    def card(self) -> Card | None:
+        """The card that the options name, or else that the partition has, or else an H100. None if it has no GPUs.
+
+        A dry run away from the cluster supposes that it has.
+        """
         if self.is_local:
-            return False
-        if not shutil.which("sinfo"):
-            return True
-        partition = [f"--partition={self.options['partition']}"] if "partition" in self.options else []
-        return "gpu" in _run_command("sinfo", "--noheader", "--format=%G", *partition)
+            return None
+        resources = "gpu"
+        if shutil.which("sinfo"):
+            partition = [f"--partition={self.options['partition']}"] if "partition" in self.options else []
+            resources = _run_command("sinfo", "--noheader", "--format=%G", *partition)
+        if "gpu" not in resources:
+            return None
+        return card_named(" ".join(self.options.values())) or card_named(resources) or card_named("H100")
 
     def local_slot(self, study: Path) -> Slot:
         """submitit's local executor, for trying the jobs out where there is no Slurm."""
@@ -88,7 +95,7 @@ class Slurm:
     def submit(self, jobs: Sequence[StudyJob], *, wants_gpu: bool) -> None:
         """Submit the jobs that aren't in the queue. One that is there stays, unless it waits for one that has gone."""
         queue = _queue()
-        use_gpus = wants_gpu and self.has_gpus
+        use_gpus = wants_gpu and self.card is not None
         slurm_ids: dict[str, str] = {}  # by the job's name
         submitted: set[str] = set()
         for job in jobs:

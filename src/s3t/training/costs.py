@@ -12,7 +12,6 @@ from s3t.training.estimate import DryRun, Sizer
 from s3t.video import Clip, uniform_view
 
 FLOPS_UTILIZATION = 0.4  # the part of a device's matrix rate that a model reaches
-H100_FLOPS = 8e14
 MEMORY_OF_EVALUATION = ("weights", "the largest pass", "keys and values", "runtime")
 
 
@@ -54,9 +53,9 @@ def evaluation_cost(sizer: Sizer, like: Clip, frames: int, videos: int, question
 
 def hours(flops: float, sizer: Sizer) -> tuple[float, str]:
     """The hours that this work takes on one device, and a sentence on the basis of that figure."""
-    if sizer.device.type == "cuda" and not torch.cuda.is_available():
-        rate = H100_FLOPS
-        source = "assumed for an H100"
+    if sizer.card:
+        rate = sizer.card.flops
+        source = f"assumed for the card {sizer.card.name}"
     else:
         rate = _matrix_rate(sizer.device, sizer.dtype)
         source = f"measured on this {sizer.device.type.upper()} device"

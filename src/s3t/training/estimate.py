@@ -11,6 +11,7 @@ import torch
 from s3t.backbones.base import Backbone
 from s3t.backbones.failures import named_failure
 from s3t.backbones.family import Family
+from s3t.backbones.gpus import Card, memory_gb
 from s3t.backbones.hardware import choose_device, choose_dtype, dtype_name
 from s3t.backbones.loading import check_loadable, open_family, skeleton
 from s3t.engine.loading import uses_fast_path
@@ -28,6 +29,8 @@ from s3t.training.preflight import checked_clips
 from s3t.training.settings import TrainSettings
 from s3t.training.starting import earlier_adapter, trainable_parameters
 from s3t.video import Clip, View
+
+LESS_MEMORY = "Set gradient_checkpointing=true, which gives the same results. If that isn't enough, set quantize=4bit."
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,15 @@ class DryRun:
     """Of the run's folder."""
     lacks_weights: bool = False
     """True for a local folder that has only the config and the processor, which is enough for estimates."""
+    card_gb: float | None = None
+    """The memory of the GPU, if the run would use one."""
+
+
+def memory_shortfall(needed_gb: float, card_gb: float | None, what: str = "The run") -> str | None:
+    """The message for work whose estimate exceeds the card's memory. None if it fits."""
+    if card_gb is None or needed_gb <= card_gb:
+        return None
+    return f"{what} needs an estimated {needed_gb:.1f} GB, and the card has {card_gb:.1f} GB. {LESS_MEMORY}"
 
 
 def dry_run(
@@ -75,18 +87,32 @@ def dry_run(
 
 
 class Sizer:
-    """One model's shapes, for any number of estimates. `device` need not be in this machine."""
+    """One model's shapes, for any number of estimates. They are for a `card` elsewhere, if one is given."""
 
-    def __init__(self, settings: ModelSettings, device: torch.device) -> None:
+    def __init__(self, settings: ModelSettings, device: torch.device, card: Card | None = None) -> None:
         self.family = open_family(settings)
         self.device = device
-        is_gpu_elsewhere = device.type == "cuda" and not torch.cuda.is_available()
-        if is_gpu_elsewhere and settings.dtype == "auto":
+        self.card = card
+        if card and settings.dtype == "auto":
             self.dtype = torch.bfloat16
         else:
             self.dtype = choose_dtype(settings, device, self.family.float16_fault)
         self.shapes = skeleton(self.family)  # the model without its weights
         self._describe = cache(partial(_describe, self.family))
+
+    @property
+    def card_gb(self) -> float | None:
+        """The memory that one job has on the GPU or GPUs, if it is known."""
+        if self.card:
+            return None if self.family.settings.device_map else self.card.memory_gb
+        if self.device.type != "cuda":
+            return None
+        indices = range(torch.cuda.device_count()) if self.family.settings.device_map else [self.device.index]
+        return sum(memory_gb(torch.device("cuda", index)) for index in indices)
+
+    def check_fits(self, needed_gb: float, what: str) -> None:
+        if shortfall := memory_shortfall(needed_gb, self.card_gb, what):
+            raise S3TError(shortfall)
 
     def run(self, settings: TrainSettings, method: Method[Any], pool: Sequence[Clip], clips: int) -> DryRun:
         """Estimate a run on so many `clips`, each like the largest in `pool`."""
@@ -115,6 +141,7 @@ class Sizer:
             memory_gb={cause: size / 1e9 for cause, size in method.memory(footprint).items()},
             cache_gb=method.cache_bytes(footprint) / 1e9 if settings.cache else 0.0,
             cache_cap_gb=cap_bytes() / 1e9,
+            card_gb=self.card_gb,
             flops=method.flops(footprint, settings.steps),
             disk_gb=adapter_bytes * (1 + 3 * checkpoints) / 1e9,  # a checkpoint has Adam's two moments too
             lacks_weights=not commit_of(self.family.folder) and not has_weights(self.family.folder),

@@ -23,7 +23,9 @@ def check_launch(settings: TrainSettings) -> None:
     if settings.clips_per_step % processes:
         raise S3TError(
             f"clips_per_step is {settings.clips_per_step}, which {processes} processes can't share equally."
-            f" Pass --set clips_per_step={processes} (or a multiple), or start fewer processes."
+            " To keep the recipe as it is, start one process for each run: `s3t study --workers N` gives each GPU its"
+            f" own run or seed. --set clips_per_step={processes} shares one run, but shows it {processes} clips in each"
+            " step, which is another experiment."
         )
     check_installed(settings)
 

@@ -1,9 +1,9 @@
 """One optimizer step of any method: the clips' losses, the update, and the line of metrics."""
 
+import gc
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, TypeVar
@@ -11,8 +11,10 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from s3t import log
 from s3t.adapters.adapter import Adapter
 from s3t.backbones.base import Backbone, RedoStep
+from s3t.backbones.failures import is_out_of_memory
 from s3t.errors import S3TError, listing
 from s3t.method.base import Method, Outcome, Plan, Step
 from s3t.method.turn import Turn
@@ -177,10 +179,21 @@ class Trainer:
         return results
 
     def _learn(self, step: int, turns: Turns, loss_scale: float) -> list[Outcome]:
-        """Compute the gradients of this process's clips, a second time if the engine asks for that."""
-        with suppress(RedoStep):
-            return self._backpropagate(step, turns, loss_scale)
-        return self._backpropagate(step, turns, loss_scale)
+        """Compute the gradients of this process's clips, again if the engine asks for that or can save memory."""
+        while True:
+            try:
+                return self._backpropagate(step, turns, loss_scale)
+            except RedoStep:  # which the engine raises only once
+                continue
+            except (MemoryError, RuntimeError) as error:
+                if not is_out_of_memory(error) or self.model.family.settings.gradient_checkpointing:
+                    raise
+            log.warning(
+                "A step ran out of memory, so gradient checkpointing is on from here. The results are the same."
+            )
+            family = self.model.family
+            family.settings = family.settings.model_copy(update={"gradient_checkpointing": True})
+            gc.collect()  # the failed step's activations
 
     def _backpropagate(self, step: int, turns: Turns, loss_scale: float) -> list[Outcome]:
         self.optimizer.zero_grad()

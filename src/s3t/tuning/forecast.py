@@ -29,8 +29,8 @@ class TuneForecast:
     test_videos: list[str]
 
 
-def forecast(plan: TunePlan) -> TuneForecast:
-    """Estimate a plan's cost, without downloading any weights."""
+def forecast(plan: TunePlan, *, must_fit: bool = False) -> TuneForecast:
+    """Estimate a plan's cost, without downloading any weights. If it `must_fit`, too small a card is an error."""
     splits = plan.judge.splits
     sizer = Sizer(plan.base, choose_device(plan.base))
     check_loadable(sizer.family)
@@ -47,6 +47,8 @@ def forecast(plan: TunePlan) -> TuneForecast:
         lines.append(line)
     cost += _evaluations_cost(plan, sizer)
 
+    if must_fit:
+        sizer.check_fits(cost.memory_gb, "This")
     total_hours, basis = hours(cost.flops, sizer)
     disk_gb = cost.disk_gb + cost.cache_gb
     candidates = len(plan.candidates)

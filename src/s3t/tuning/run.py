@@ -92,7 +92,7 @@ def dry_run_tune(
                 with_questions(plan.judge.splits, plan.tracked.given)
         except NothingToTeach as error:
             raise plan.tracked.with_findings(error) from None
-    return forecast(plan)
+    return forecast(plan, must_fit=True)
 
 
 def _carry_out(plan: TunePlan) -> Verdict:

@@ -21,8 +21,8 @@ from s3t.storage.text import read_json
 from s3t.video import Frames, View
 
 PLACEHOLDER = "<image>"
-SYSTEM = "<|im_start|>system\nYou are a helpful assistant.<|im_end|>\n"
-PROMPT = SYSTEM + "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
+SYSTEM = "You are a helpful assistant."
+PROMPT = "<|im_start|>system\n{}<|im_end|>\n<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
 GREY = (127, 127, 127)
 
 
@@ -86,7 +86,8 @@ class Cambrian(Family):
 
     def render(self, question: str, *, video: bool = True) -> str:
         """The prompt is the makers' `qwen_2` conversation."""
-        return PROMPT.format(f"{PLACEHOLDER}\n{question}" if video else question)
+        system = self.as_text(self.settings.system_prompt or SYSTEM)
+        return PROMPT.format(system, f"{PLACEHOLDER}\n{question}" if video else question)
 
     def end_of_turn(self) -> int:
         """There is no chat template to ask."""

@@ -9,11 +9,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from s3t import log
-from s3t.backbones.hardware import cpu_has_bf16
+from s3t.backbones.hardware import cpu_has, cpu_has_bf16
 
 HERE = Path(__file__).parent
 FLAGS = "-O2 -shared -fPIC -fopenmp -fno-strict-aliasing -ffp-contract=fast"
@@ -22,7 +21,7 @@ FLAGS = "-O2 -shared -fPIC -fopenmp -fno-strict-aliasing -ffp-contract=fast"
 @cache
 def library() -> ctypes.CDLL | None:
     """Build the AVX-512 kernels. None without the instructions or a compiler."""
-    if sys.platform != "linux" or not (cpu_has_bf16() or torch.cpu._is_vnni_supported()):
+    if sys.platform != "linux" or not (cpu_has_bf16() or cpu_has("_is_vnni_supported")):
         return None
     dot_product_flag = "-mavx512bf16" if cpu_has_bf16() else "-mavx512vnni"
     return build(HERE, ["-mavx512f", "-mavx512bw", "-mavx512vl", dot_product_flag])

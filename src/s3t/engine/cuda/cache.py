@@ -1,6 +1,7 @@
 """The feature cache as a GPU needs it: in memory as far as it fits, and written to disk in the background."""
 
 import os
+from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,7 @@ import psutil
 import torch
 
 from s3t.engine.threads import background_threads
+from s3t.processes import LOCAL_JOBS
 from s3t.storage.cache import Cache, Tensors, gigabytes
 
 MAX_PENDING_WRITES = 256  # a disk that can't keep up then slows the job, rather than fill its memory
@@ -24,12 +26,16 @@ class _PendingWrite(NamedTuple):
 
 
 class BackgroundCache(Cache):
-    """When its memory is full it keeps what it has, since in epochs evicting the oldest would miss every time."""
+    """Memory keeps an entry from its second use on, since an evaluation uses each only once.
+
+    When memory is full it keeps what it has, since in epochs evicting the oldest would miss every time.
+    """
 
     def __init__(self, enabled: bool = True) -> None:
         super().__init__(enabled)
         self._free_bytes = gigabytes("S3T_MEMORY_CACHE_GB", SHARE_OF_SPARE_MEMORY * _spare_memory() / 1e9)
         self._in_memory: dict[str, Tensors] = {}
+        self._used_once: set[str] = set()
         self._pending: dict[str, _PendingWrite] = {}
         self._writer = background_threads(1, "s3t-cache")
 
@@ -72,6 +78,9 @@ class BackgroundCache(Cache):
         super().put(key, tensors)
 
     def _keep_in_memory(self, key: str, tensors: Tensors) -> None:
+        if key not in self._used_once:
+            self._used_once.add(key)
+            return
         size = sum(tensor.nbytes for tensor in tensors.values())
         if size <= self._free_bytes and key not in self._in_memory:
             self._free_bytes -= size
@@ -80,13 +89,19 @@ class BackgroundCache(Cache):
 
 def _spare_memory() -> float:
     """This process's share of the free memory, within any limit that Slurm or a container has set."""
-    limits = [int(psutil.virtual_memory().available)]
+    processes = int(os.environ.get("LOCAL_WORLD_SIZE", "1")) * int(os.environ.get(LOCAL_JOBS, "1"))
+    return min([int(psutil.virtual_memory().available), *_cgroup_limits()]) / processes
+
+
+def _cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
+    """The memory limits of this process's control groups and their parents, in version 1 or 2."""
     with suppress(OSError):
-        own_cgroup = Path("/proc/self/cgroup").read_text().rpartition(":/")[2].strip()
-        own_folder = Path("/sys/fs/cgroup", own_cgroup)
-        for folder in (own_folder, *own_folder.parents):
-            file = folder / "memory.max"
-            limit = file.read_text().strip() if file.exists() else "max"
-            if limit.isdecimal():
-                limits.append(int(limit))
-    return min(limits) / int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controllers and "memory" not in controllers.split(","):
+                continue
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
+            own = Path(group.lstrip("/"))
+            for file in (root / "sys/fs/cgroup" / controllers / each / name for each in (own, *own.parents)):
+                if file.exists() and (limit := file.read_text().strip()).isdecimal():
+                    yield int(limit)

@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -23,12 +23,20 @@ class Capturer:
     def __init__(self) -> None:
         self.has_failed = False
 
+    @cached_property
+    def _stream(self) -> torch.cuda.Stream:
+        """The default stream can't be captured. This one is kept, since cuBLAS holds a workspace for each that it sees.
+
+        Models don't share one, since destroying a graph frees its stream's workspace (pytorch/pytorch#193402).
+        """
+        return torch.cuda.Stream()
+
     def run_and_capture(self, work: Callable[[], Tensor], pool: Pool) -> tuple[Tensor, Replay | None]:
         """Run `work` once as usual, which compiles it and lets cuBLAS make its workspace, and then capture it.
 
         Graphs that never run at the same time may share a memory `pool`. The replay is None if the capture failed.
         """
-        stream = _capture_stream(torch.cuda.current_device())
+        stream = self._stream
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             result = work()
@@ -102,9 +110,3 @@ def _no_garbage_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-@cache
-def _capture_stream(device: int) -> torch.cuda.Stream:
-    """The default stream can't be captured. This one is kept, since cuBLAS holds a workspace for each that it sees."""
-    return torch.cuda.Stream(device)

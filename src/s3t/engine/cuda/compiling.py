@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
 from torch._inductor.runtime.cache_dir_utils import default_cache_dir
 
 from s3t.backbones.failures import is_out_of_memory
-from s3t.storage.cache import compiler_dir
+from s3t.storage.cache import own_compiler_dir
 
 MAX_VARIANTS = 64  # of one function in a process: each model, rank and role has its own
 
@@ -26,7 +27,8 @@ class Compiler:
         self.enabled = enabled and not torch._dynamo.config.disable
         # Importing the compiler fills this variable in, with a temporary folder that a cluster wipes between jobs.
         if os.environ.get("TORCHINDUCTOR_CACHE_DIR", default_cache_dir()) == default_cache_dir():
-            os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(compiler_dir())
+            with suppress(OSError):  # then the temporary folder will do
+                os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(own_compiler_dir())
 
     def __call__(self, function: Callable[..., Any], *, fullgraph: bool = True) -> Callable[..., Any]:
         """Compile for fixed sizes, except along axes that the caller marks with `mark_dynamic_length`."""

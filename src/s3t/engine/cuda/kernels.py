@@ -23,7 +23,7 @@ from s3t.engine.cuda.graphs import GraphDecoders, compile_halves
 from s3t.engine.cuda.self_check import Trial
 from s3t.engine.decoding import Continuation, Decoder
 from s3t.engine.hf_modules import Forward, without_hooks, wrap_forwards
-from s3t.engine.kernels import Kernels, VisionPass
+from s3t.engine.kernels import FAST_PATH_FAILED, Kernels, VisionPass
 from s3t.engine.language import LanguageModel
 from s3t.engine.lora import Lora, LoraLinear
 from s3t.errors import first_line
@@ -111,11 +111,8 @@ class FastKernels(Kernels):
     def _fail(self, cause: Exception | str) -> None:
         if not self.has_failed:
             log.debug("The fast path failed.", exc_info=cause if isinstance(cause, Exception) else None)
-            log.warning(
-                "The fast path can't be used here (%s). Going on with the plain path, which is slower."
-                " --set fast_path=false skips the attempt.",
-                cause if isinstance(cause, str) else first_line(cause),
-            )
+            self.failure = cause if isinstance(cause, str) else first_line(cause)
+            log.warning(FAST_PATH_FAILED, self.failure)
         self.has_failed = True
         self._graph_decoders = None  # frees their buffers
 

@@ -26,6 +26,7 @@ from s3t.storage.cache import Tensors
 LONG_VIDEO_TOKENS = CUDNN_MIN_TOKENS + 40
 SHORT_VIDEO_TOKENS = 12
 TEXT_TOKENS = 20
+PACKED_TOKENS = (TEXT_TOKENS, 45)  # one more than a kernel's tile of 32 or 64 queries, which is an edge of its code
 DECODED_VIDEO_TOKENS = (300, SHORT_VIDEO_TOKENS)
 DECODING_STEPS = 2
 DROPOUT = 0.5
@@ -84,9 +85,10 @@ def passes(model: LanguageModel, adapter: RandomAdapter, fast: Kernels, run: Run
         # Nothing else of a video's rows comes out of a pass.
         keys, values = first.kv_cache.layers[-1].first(video_length)
         cached += [keys.flatten(1), values.flatten(1)]
-        for text_count in (1, 2):
-            texts = [_random_tokens(TEXT_TOKENS, seed).tolist() for seed in range(text_count)]
-            later = PromptGroup(first.kv_cache, first.next_position, texts)
+        texts = [_random_tokens(length, seed).tolist() for seed, length in enumerate(PACKED_TOKENS)]
+        # The plain path takes the texts one at a time, so that a fault in the mask of packed texts shows too.
+        for own in [texts[:1], texts] if run is Run.FAST else [texts[:1], *([text] for text in texts)]:
+            later = PromptGroup(first.kv_cache, first.next_position, own)
             hidden += Pass(model, kernels, [later]).run(lora).hidden
     return adapter.with_gradients({"hidden states": hidden, "keys and values": cached})
 
