@@ -156,9 +156,10 @@ def answer_questions(
     if asking["frames"] is None:  # then each record has its own number, which is at most this
         facts |= {"frames": USUAL_FRAMES, "frames_follow_length": True}
     video_hashes = {clip.name: clip.digest[:16] for clip in clips}
-    pinned = job.identity | facts | {"replies": "routed" if setup.is_routed else "by a model", "videos": video_hashes}
+    replies = "routed" if setup.is_routed else "by a model"
     if inputs.has_harness_frames:
-        pinned["replies"] += ", on the harness's frames"
+        replies += ", on the harness's frames"
+    pinned: Json = job.identity | facts | {"replies": replies, "videos": video_hashes}
     if setup.is_routed:
         pinned["frames_follow_length"] = asking["frames"] is None
 
