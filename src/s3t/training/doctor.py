@@ -120,7 +120,7 @@ def _machine() -> Json:
 
 def _about_device(device: torch.device, machine: Json) -> str:
     if device.type != "cuda":
-        return f"torch {machine['torch']} runs on the {device.type.upper()}, with {machine['threads']} threads."
+        return f"torch {machine['torch']} runs on the {device.type.upper()}."
     names = ", ".join(card["name"] for card in machine["cards"])
     return f"The driver runs torch {machine['torch']}, which is built for CUDA {machine['torch_cuda']}, on {names}."
 
@@ -204,9 +204,9 @@ def _check_disks(checkup: Checkup, folders: list[tuple[str, Path, float, str]]) 
         free = (shutil.disk_usage(folder).free - DISK_RESERVE) / 1e9
         try:
             with TemporaryFile(dir=folder):
-                finding = (
-                    f"It needs an estimated {own_gb:.1f} GB, on a disk that has {free:.0f} GB for {needed:.1f} GB."
-                )
+                finding = f"It needs an estimated {own_gb:.1f} GB, and its disk has {free:.0f} GB free."
+                if needed > max(own_gb, free):
+                    finding += f" With the other folders there, {needed:.1f} GB are needed."
                 checkup.add(name, finding, _if(needed > free, f"{move} a folder on a larger disk."))
         except OSError as error:
             if own_gb:
