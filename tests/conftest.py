@@ -7,16 +7,20 @@ from pathlib import Path
 # On a GPU, compiling every tiny model would take hours. `test_fast_path.py` turns the compiler back on.
 os.environ.setdefault("TORCH_COMPILE_DISABLE", "1")
 
+import re
+
 import pytest
 import tiny
 import torch
+import typer
 from hypothesis import settings
 
 import s3t
 from s3t import progress
 from s3t.backbones.hardware import choose_device
-from s3t.cli import main
+from s3t.cli import app, main
 from s3t.engine.loading import load_engine
+from s3t.errors import FLAG
 from s3t.video import load_pool
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -140,9 +144,19 @@ def run(train, tmp_path_factory):
     return train(tmp_path_factory.mktemp("run"), 4, {"examples": 1, "keep_every": 2, "optimizer.lr": 0.01})
 
 
+def flags_that_dont_exist(message, running):
+    """A flag belongs to the running command, or to another that its paragraph quotes, as in `s3t review --port`."""
+    commands = typer.main.get_command(app).commands
+    if running not in commands or message.startswith("Usage:"):
+        return []
+    names = {running, *re.findall(r"s3t (\w+)", message)} & commands.keys()
+    known = {flag for name in names for parameter in commands[name].params for flag in parameter.opts}
+    return [flag for flag in FLAG.findall(message) if flag not in known]
+
+
 @pytest.fixture
 def cli(capsys, monkeypatch):
-    """Runs the command, checks its exit status, and returns what it printed."""
+    """Runs the command, checks its exit status and the flags that its messages name, and returns what it printed."""
     for attribute in ("handlers", "propagate", "level"):
         monkeypatch.setattr(s3t.log, attribute, getattr(s3t.log, attribute))
 
@@ -152,6 +166,7 @@ def cli(capsys, monkeypatch):
             main([str(word) for word in words])
         printed = capsys.readouterr()
         assert stop.value.code == status, printed.err
+        assert flags_that_dont_exist(printed.err, str(words[0]) if words else "") == []
         return printed
 
     yield command

@@ -2,10 +2,14 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from difflib import get_close_matches
 from typing import TypeVar
 
 T = TypeVar("T")
+FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
+command_flags: ContextVar[set[str] | None] = ContextVar("command_flags", default=None)
+"""The flags of the command that is running, if one is."""
 
 
 class S3TError(Exception):
@@ -22,6 +26,12 @@ class Interrupted(BaseException):
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)
         self.signal_number = signal_number
+
+
+def if_offered(*advice: str) -> str:
+    """The first advice that names only flags which the running command has. It is empty if there is none."""
+    flags = command_flags.get()
+    return next((each for each in advice if flags is None or flags.issuperset(FLAG.findall(each))), "")
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -1,7 +1,6 @@
 """Which column of a sheet is taken for what, and how its keys are read."""
 
 import json
-import logging
 
 import pytest
 from conftest import lines
@@ -65,7 +64,7 @@ def test_windows_under_other_names(tmp_path, names, cells):
     (question,) = read(path)
     assert (question.span, question.groups) == ((1, 2.5), {})
     (tmp_path / "a.mp4").touch()
-    assert read_list(path)[0].span == (1, 2.5)
+    assert read_list(path)[0][0].span == (1, 2.5)
 
 
 @pytest.mark.parametrize(
@@ -86,7 +85,7 @@ def test_windows_under_other_names(tmp_path, names, cells):
 )
 def test_a_likely_window_is_refused_by_name_until_it_has_a_role(tmp_path, names, cells):
     path = sheet(tmp_path, names, cells)
-    with pytest.raises(s3t.S3TError, match=f"'{names.split(',')[0]}'.*--column group=NAME"):
+    with pytest.raises(s3t.S3TError, match=f"'{names.split(',')[0]}'.*--column group={names.split(',')[0]}"):
         read(path)
     (question,) = read(path, group=names.split(","))
     assert (question.span, list(question.groups)) == (None, names.lower().split(","))
@@ -157,7 +156,7 @@ def test_the_commands_take_roles_and_say_what_they_took(cli, model, clips, tmp_p
     ]
     said = "video = 'film'; question = 'ask'; answer = 'gold'; group = 'room'; choices = 'a', 'b'."
     for command in commands:
-        assert "--column ROLE=NAME" in cli(*command, status=2).err
+        assert "--column video=NAME" in cli(*command, status=2).err
         assert f"{said} Unused: 'id', 'answer'." in cli(*command, *roles).err
     assert lines(tmp_path / "e/records.jsonl")[0]["answer"] == "A"
     tune = ["tune", "--questions", tmp_path / "q.csv", "--clips", tmp_path / "q.csv", *quick, "--out", tmp_path / "t"]
@@ -165,13 +164,6 @@ def test_the_commands_take_roles_and_say_what_they_took(cli, model, clips, tmp_p
     assert "ROLE=NAME" in cli(*commands[0], "--column", "film", status=2).err
     fixed = ["eval", "--benchmark", "vstat", "--responses", replies, "--out", tmp_path / "v", *roles]
     assert "fixed layout" in cli(*fixed, status=2).err
-
-
-def test_a_list_of_clips_names_a_window_that_it_passes_over(tmp_path, caplog):
-    (tmp_path / "a.mp4").touch()
-    with caplog.at_level(logging.WARNING):
-        assert read_list(sheet(tmp_path, "start_frame,end_frame", "25,50"))[0].span is None
-    assert "'start_frame', 'end_frame'" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ import s3t
 from s3t.benchmarks.videos import open_videos
 from s3t.questions.replies import chosen_letter, stated_number, yes_or_no
 from s3t.questions.sheet import SheetOptions, read_sheet
-from s3t.tables import reading
+from s3t.tables import reading, workbooks
 from s3t.video import load_pool
 
 CASES = DATA / "cases-2"
@@ -179,6 +179,7 @@ def test_a_workbook_is_read_as_it_is_shown(tmp_path):
 
 def test_a_table_past_the_limits_is_refused_before_it_is_unpacked(tmp_path, monkeypatch):
     monkeypatch.setattr(reading, "MAX_TEXT_BYTES", 2**20)
+    monkeypatch.setattr(workbooks, "MAX_TEXT_BYTES", 2**20)
     monkeypatch.setattr(reading, "MAX_ROWS", 5000)
     with zipfile.ZipFile(tmp_path / "q.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/sharedStrings.xml", " " * 2**21)

@@ -96,8 +96,8 @@ def test_options_in_other_forms(tmp_path, row):
             "row 3: .*text or its number",
         ),
         ([{"choices": ["red", "", "blue"], "answer": "B"}], "neither one of the choices"),
-        ([{"picks": ["red", "blue"], "answer": "B"}], "'picks' seems to hold options"),
-        ([{"distractors": "red", "answer": "blue"}], "'distractors' seems to hold options"),
+        ([{"picks": ["red", "blue"], "answer": "B"}], "'picks' may hold options"),
+        ([{"distractors": "red", "answer": "blue"}], "'distractors' may hold options"),
         ([{"question": "Which?\nA. blue\nB. red", "choices": ["red", "blue"], "answer": "B"}], "in another order"),
     ],
 )

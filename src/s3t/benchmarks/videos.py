@@ -7,7 +7,7 @@ from pathlib import Path
 
 from s3t import log
 from s3t.benchmarks.base import Benchmark
-from s3t.errors import S3TError, listing
+from s3t.errors import S3TError, if_offered, listing
 from s3t.progress import track
 from s3t.questions.question import Question
 from s3t.video import Clip, UnusableClip, open_clip
@@ -45,7 +45,8 @@ def open_videos(
         log.warning("Leaving out the questions on %d videos:%s", len(problems), details)
         return videos
     if videos:
-        fix = "Add them, or pass --skip-missing to leave their questions out."
+        flags = ("--skip-missing", "--skip-bad")
+        fix = if_offered(*(f"Add them, or pass {flag} to leave their questions out." for flag in flags), "Add them.")
     else:
-        fix = "Check --data, or name their folder with --videos."
+        fix = if_offered("Check their paths, or name their folder with --videos.", "Check their paths.")
     raise S3TError(f"{len(problems)} of {len(by_clip)} videos can't be used. {fix}{details}")

@@ -3,13 +3,13 @@
 import io
 import sys
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import s3t
 from s3t.cli import adapters, data, evaluation, inspection, studies, tracking, training
-from s3t.errors import Interrupted, S3TError
+from s3t.errors import Interrupted, S3TError, command_flags
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 COMMANDS: dict[str, Callable[..., None]] = {  # in the order of `s3t --help`
@@ -46,11 +46,19 @@ def _print_version(asked: bool) -> None:
 
 
 @app.callback()
-def _start(_: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True)] = False) -> None:
+def _start(
+    context: typer.Context,
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True)] = False,
+) -> None:
     """Teach a video LLM to track state without labels, and find out whether it helped."""
     from s3t import progress
 
     progress.show_with_messages()
+    group: Any = context.command
+    token = command_flags.set(
+        {flag for parameter in group.commands[context.invoked_subcommand].params for flag in parameter.opts}
+    )
+    context.call_on_close(lambda: command_flags.reset(token))
 
 
 def main(arguments: list[str] | None = None) -> None:

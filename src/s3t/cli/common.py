@@ -32,7 +32,7 @@ Column = Annotated[
     Option(
         "--column",
         metavar="ROLE=NAME",
-        help="Take the sheet's column NAME as video, question, answer, choices, start, end, duration, window, fps,"
+        help="Take a table's column NAME as video, question, answer, choices, start, end, duration, window, fps,"
         " task or group. May be repeated.",
     ),
 ]

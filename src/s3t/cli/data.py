@@ -7,7 +7,19 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 import s3t
-from s3t.cli.common import AsJson, Clips, Fps, Set, Window, say, say_json, say_table, settings_from
+from s3t.cli.common import (
+    AsJson,
+    Clips,
+    Column,
+    Fps,
+    Set,
+    Window,
+    columns_from,
+    say,
+    say_json,
+    say_table,
+    settings_from,
+)
 from s3t.errors import choose
 
 
@@ -29,6 +41,7 @@ def check(
     sheet: Annotated[Path | None, Option(help="Draw both views of the first clips into this PNG.")] = None,
     fps: Fps = None,
     window: Window = None,
+    column: Column = None,
     student_frames: int = 12,
     teacher_frames: int = 24,
 ) -> None:
@@ -36,9 +49,14 @@ def check(
 
     Exits with 2 if any is unusable.
     """
-
     found = s3t.check(
-        clips, fps=fps, window=window, sheet=sheet, student_frames=student_frames, teacher_frames=teacher_frames
+        clips,
+        fps=fps,
+        window=window,
+        sheet=sheet,
+        student_frames=student_frames,
+        teacher_frames=teacher_frames,
+        columns=columns_from(column),
     )
     if as_json:
         say_json(asdict(found))

@@ -74,12 +74,14 @@ def diagnose(
     benchmark: Annotated[str, Option(help="For headroom.")] = "stategen",
     data: Annotated[Path | None, Option(help="Its questions. By default, those generated with the clips.")] = None,
     subject: common.Subject = None,
+    column: common.Column = None,
     as_json: common.AsJson = False,
     assignments: common.Set = None,
     trust_remote_code: common.Trust = False,
 ) -> None:
     """Measure a base model before training it."""
-    settings = settings_from(assignments, subject=subject, trust_remote_code=trust_remote_code)
+    columns = common.columns_from(column) or None
+    settings = settings_from(assignments, columns=columns, subject=subject, trust_remote_code=trust_remote_code)
     base, pool, method = _split_settings(model, settings)
     early.check_clips(clips)
     early.check_benchmark(benchmark, data)
@@ -106,11 +108,13 @@ def events(
     out: Annotated[Path, Option(metavar="DIR", help="The same command resumes it.")],
     limit: Annotated[int | None, Option(min=1, help="Only the first clips.")] = None,
     subject: common.Subject = None,
+    column: common.Column = None,
     assignments: common.Set = None,
     trust_remote_code: common.Trust = False,
 ) -> None:
     """Find state changes with the model, and plot them."""
-    settings = settings_from(assignments, subject=subject, trust_remote_code=trust_remote_code)
+    columns = common.columns_from(column) or None
+    settings = settings_from(assignments, columns=columns, subject=subject, trust_remote_code=trust_remote_code)
     base, pool, method = _split_settings(model, settings)
     early.check_clips(clips)
     found = s3t.find_events(base, clips, out, limit=limit, settings=method, pool=pool)

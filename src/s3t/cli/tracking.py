@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import s3t
 from s3t.cli import common, early
-from s3t.cli.common import model_from, say, say_table, settings_from
+from s3t.cli.common import columns_from, model_from, say, say_table, settings_from
 from s3t.errors import S3TError, listing, printable
 
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ def track(
     endpoint: Annotated[str | None, Option(metavar="URL", help="Send frames to --model on this server.")] = None,
     timeout: Annotated[float, Option(metavar="SECONDS", help="For each request to --endpoint.")] = 120,
     fps: common.Fps = None,
+    column: common.Column = None,
     assignments: common.Set = None,
     trust_remote_code: common.Trust = False,
 ) -> None:
@@ -72,6 +73,7 @@ def track(
         ignore=ignore or (),
         endpoint=endpoint,
         timeout=timeout,
+        columns=columns_from(column),
     )
     for timeline in found.timelines:
         _say_timeline(timeline, out)

@@ -8,7 +8,21 @@ from typer import Option
 
 import s3t
 from s3t.cli import early
-from s3t.cli.common import AsJson, Fps, Set, SkipBad, Subject, Trust, Window, say, say_json, say_table, settings_from
+from s3t.cli.common import (
+    AsJson,
+    Column,
+    Fps,
+    Set,
+    SkipBad,
+    Subject,
+    Trust,
+    Window,
+    columns_from,
+    say,
+    say_json,
+    say_table,
+    settings_from,
+)
 from s3t.errors import S3TError
 
 if TYPE_CHECKING:
@@ -29,12 +43,14 @@ def train(
     fps: Fps = None,
     window: Window = None,
     skip_bad: SkipBad = False,
+    column: Column = None,
     trust_remote_code: Trust = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Print sizes and estimates, without loading weights.")] = False,
 ) -> None:
     """Train an adapter, by default on unlabeled clips."""
     flags = {"steps": steps, "seed": seed, "subject": subject, "fps": fps, "window": window, "skip_bad": skip_bad}
-    settings = settings_from(assignments, trust_remote_code=trust_remote_code, **flags)
+    columns = columns_from(column) or None
+    settings = settings_from(assignments, trust_remote_code=trust_remote_code, columns=columns, **flags)
     if out is None and not dry_run:
         raise S3TError("Name the run's folder with --out.")
     early.check_recipe(recipe, model, settings)

@@ -12,8 +12,8 @@ from s3t.errors import S3TError, listing
 from s3t.questions.question import LETTERS
 from s3t.questions.sheet import ID_COLUMNS
 from s3t.storage.files import Json
-from s3t.tables.reading import Row
-from s3t.tables.roles import Table
+from s3t.tables.cells import Row
+from s3t.tables.table import Table
 from s3t.timeline.options import option_for
 from s3t.timeline.traces import split_trace
 
@@ -72,9 +72,8 @@ FIELDS: dict[str, Callable[[object], str]] = {
 def _naming_fields(row: Row) -> dict[str, str]:
     """Those of `FIELDS` that a row has. Records have some under `clip`, and lmms-eval under `doc`."""
     values: Json = {"span": None} if _is_ours(row) else {}
-    for inner in (row.cells.get("doc"), row.cells.get("clip"), row.cells):
-        if isinstance(inner, dict):
-            values |= inner
+    for prefix in ("doc.", "clip.", ""):
+        values |= {key.removeprefix(prefix): cell for key, cell in row.cells.items() if key.startswith(prefix)}
     if id_column := next((key for key in ID_COLUMNS if key in values), None):
         values["id"] = values[id_column]
     return {name: comparable(values[name]) for name, comparable in FIELDS.items() if name in values}
@@ -82,7 +81,7 @@ def _naming_fields(row: Row) -> dict[str, str]:
 
 def _is_ours(row: Row) -> bool:
     """Whether it is an evaluation's record or a line of `predict`'s, which name their question in full."""
-    has_own_field = isinstance(row.cells.get("clip"), dict) or "answered_by" in row.cells or "span" in row.cells
+    has_own_field = any(key in ("clip.path", "span") or key.startswith("answered_by") for key in row.cells)
     return has_own_field and "video" in row.cells and "question" in row.cells
 
 
@@ -91,9 +90,10 @@ def _fields_of(question: Question) -> dict[str, str]:
     return {name: comparable(values[name]) for name, comparable in FIELDS.items()}
 
 
-def _response_in(row: Row) -> Response:
+def _response_in(table: Table, row: Row) -> Response:
+    replies = [row.cells[column.key] for column in table.by_role["response"] if column.key in row.cells]
     when_absent = "" if row.separator else None  # CSV can't tell an empty reply from none
-    reply = row.cells.get("<response>", when_absent)
+    reply = replies[0] if replies else when_absent
     while isinstance(reply, list) and len(reply) == 1:  # as lmms-eval wraps it
         reply = reply[0]
     if not isinstance(reply, str | int | float):
@@ -110,14 +110,14 @@ def read_responses(
     broken: Sequence[int] = (),
 ) -> dict[int, Response]:
     """Replies by their question's index. `wanted` are the `questions` to be scored, and `broken` the rows left out."""
-    table = Table(path, ("response", "index"), required=["response"])
+    table = Table(path, ("response", "index"), ["response"], {"response"})
     pairing = _Pairing(questions, table.rows, broken)
     replies: dict[int, Response] = {}
     strays = []
 
     def pair(row: Row) -> None:
-        response = _response_in(row)
-        index = pairing.question_of(row)
+        response = _response_in(table, row)
+        index = pairing.question_of(row, table.cell(row, "index"))
         if index is None:
             strays.append(f"{row.place}: {row.cells.get('video')}: {_normal_text(row.cells.get('question'))}")
         elif index in replies:
@@ -126,7 +126,7 @@ def read_responses(
             replies[index] = response
 
     table.convert(pair)
-    table.report_problems(skips=False, flag=None)
+    table.report_problems()
 
     missing = [
         f"index {each.index}: {each.video}: {_normal_text(each.text)}" for each in wanted if each.index not in replies
@@ -173,9 +173,9 @@ class _Pairing:
             name for row in rows for name, value in _naming_fields(row).items() if (name, value) in known
         }
 
-    def question_of(self, row: Row) -> int | None:
+    def question_of(self, row: Row, index_cell: object) -> int | None:
         """The index of the row's question. None if the row names one that the data doesn't have."""
-        written = str(row.cells.get("<index>")).removesuffix(".0")
+        written = str(index_cell).removesuffix(".0")
         index = int(written) if written.isdecimal() else None
         named = _naming_fields(row)
         if not _is_ours(row):

@@ -13,6 +13,8 @@ from s3t.questions.numerals import number
 from s3t.questions.question import LETTERS
 from s3t.questions.text import words
 from s3t.storage.files import Json
+from s3t.tables.nesting import by_field
+from s3t.tables.roles import parts_of_choices
 
 MAX_INLINE_OPTION = 1000  # characters
 LABEL_WORD = "(?:Option|Choice|Caption|Sentence|Statement|Description)"
@@ -111,7 +113,7 @@ def _are_meant(inline: dict[str, str], question: str, answer: str) -> bool:
 
 def seems_to_hold_options(name: str, cell: object, answer: str) -> bool:
     """For a cell whose column has no role, in a row that has no options."""
-    if isinstance(cell, list | dict):
+    if isinstance(cell, list):
         is_list = len(cell) > 1
     else:
         is_list = bool(re.match(r"\[.*\]$|[^|]*\|", str(cell)))
@@ -150,10 +152,12 @@ def _without_joiner(option: str) -> str:
 def _from_cell(cell: object) -> Options | None:
     if isinstance(cell, str):
         cell = _parsed(cell)
+    if isinstance(cell, list) and cell and all(isinstance(each, dict) for each in cell):  # JSON inside a cell
+        fields = by_field(cell)
+        parts = {role: fields[name] for name, role in parts_of_choices(list(fields)).items()}
+        cell = with_labels(parts.get("choices"), parts.get("labels"))
     if isinstance(cell, dict):
         return _keyed(cell)
-    if isinstance(cell, list):
-        cell = [_option_in(each) for each in cell]
     if not isinstance(cell, list | tuple) or any(isinstance(each, list | dict) for each in cell):
         raise ValueError(f"choices needs 2 to {len(LETTERS)} options as plain text, separated by |")
     texts = ["" if each is None else str(each).strip() for each in cell]
@@ -167,11 +171,11 @@ def _from_cell(cell: object) -> Options | None:
     return _lettered(zip(LETTERS, texts, strict=False))
 
 
-def _option_in(item: object) -> object:
-    """A list's item may be an object, as in {"choice_id": 0, "choice": "red"}."""
-    if isinstance(item, dict):
-        return item.get("choice", item.get("text", item))
-    return item
+def with_labels(options: object, labels: object) -> object:
+    """A list of options by their labels, if each has its own."""
+    if isinstance(options, list) and isinstance(labels, list) and len(set(map(str, labels))) == len(options):
+        return dict(zip(map(str, labels), options, strict=False))
+    return options
 
 
 def _parsed(text: str) -> object:
@@ -200,6 +204,8 @@ def _literal(text: str) -> object:
 
 def _keyed(cell: Json) -> Options | None:
     """Options that are keyed by letters or numbers, in any order."""
+    if any(isinstance(text, list | dict) for text in cell.values()):
+        raise ValueError("each option must be plain text")
     keys = [re.sub(r"(?i)^(option|choice)|[\W_]", "", str(key)).upper() for key in cell]
     are_distinct = len(set(keys)) == len(keys)
     if are_distinct and all(key.isdecimal() and int(key) < len(LETTERS) for key in keys):

@@ -1,30 +1,32 @@
-"""A user's sheet as questions, with their prompts."""
+"""A user's question file as questions, with their prompts."""
 
 import re
-from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from s3t import log
-from s3t.errors import S3TError
+from s3t.errors import S3TError, if_offered
 from s3t.questions.conventions import Convention, Key
 from s3t.questions.keys import bare_key, free_answer
-from s3t.questions.options import Options, find_options, seems_to_hold_options
+from s3t.questions.options import Options, find_options, seems_to_hold_options, with_labels
 from s3t.questions.question import LETTERS, Question
-from s3t.storage.files import StrPath
-from s3t.tables import windows
-from s3t.tables.nesting import KEY
-from s3t.tables.reading import Row
-from s3t.tables.roles import ONE_OPTION, Columns, Table
+from s3t.storage.files import Json, StrPath
+from s3t.tables.cells import Row, unambiguous
+from s3t.tables.doubts import Doubt, doubts
+from s3t.tables.nesting import KEY, Derived
+from s3t.tables.roles import CHOOSABLE, ONE_OPTION, Columns
+from s3t.tables.table import Table
 from s3t.video.finding import VideoFinder
-from s3t.video.listfile import entry_of
+from s3t.video.listfile import Entry, entry_of
 
-ROLES = ("video", "question", "answer", "choices", *windows.ROLES, "fps", "task")
+ROLES = [role for role in CHOOSABLE if role != "group"]
 ID_COLUMNS = ("id", "question_id", "qid", "q_uid", "uid", KEY)
 NEVER_GROUPS = ("id", "index", KEY)
 MAX_GROUP_VALUES = 50  # a column with more is an identifier or a note
 INDEX_COLUMNS = {"answer_index", "answer_idx", "answer_id", "correct_choice"}
-MEDIA_TAG = r"<(?:video|image)>\s*"  # where a training set puts the video in its prompt
+MEDIA_TAG = re.compile(r"<(?:video|image)>\s*")  # where a training set puts the video in its prompt
 LONE_SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can hold one, and UTF-8 can't
 WANTED = {"number": "a single number", "yes or no": "yes or no", "text": "a word or a short phrase"}
 
@@ -41,183 +43,139 @@ class SheetOptions:
     needs_videos: bool = True
 
 
-@dataclass(frozen=True)
-class _Parsed:
+class _Parsed(NamedTuple):
     """A row, before the file's convention for answers is known."""
 
-    blank: Question
-    """With all but its text and answer."""
+    clip: Entry
     text: str
     options: Options | None
     answer: str
     key: Key | None
+    groups: dict[str, str]
 
 
 def read_sheet(path: Path, options: SheetOptions) -> tuple[list[Question], list[int]]:
     """The questions, and the indices of the broken rows that were left out. Indices count all rows."""
     sheet = _Sheet(path, options)
     table = sheet.table
+    table.refuse(doubts(table.columns, has_questions=True))
     parsed = table.convert(sheet.parse)
-    sheet.check_no_options_are_overlooked(parsed)
+    table.refuse(sheet.overlooked_options(parsed))
     if parsed:
-        log.info("%s", sheet.describe([each.blank for each in parsed.values()]))
+        log.info("%s", table.describe([column for column in sheet.groups if len(column.texts) <= MAX_GROUP_VALUES]))
     if searched := sheet.finder.found_elsewhere:
         name, found = next(iter(searched.items()))
         log.info("Found %d videos by searching, such as '%s' at %s.", len(searched), name, found)
 
-    is_named_as_index = any(table.role_of.get(key) == "answer" for key in INDEX_COLUMNS)
-    keys = [each.key for each in parsed.values() if each.key]
-    convention = Convention(keys, is_named_as_index=is_named_as_index)
+    is_named_as_index = any(column.key in INDEX_COLUMNS for column in table.by_role["answer"])
+    convention = Convention([each.key for each in parsed.values() if each.key], is_named_as_index=is_named_as_index)
     questions = []
     for index, row in parsed.items():
         try:
-            questions.append(_question(row, convention, index))
+            questions.append(sheet.question(index, row, convention))
         except ValueError as error:
-            table.rows[index] = replace(table.rows[index], problem=str(error))
-    table.report_problems(skips=options.skips_broken_rows, flag="--skip-missing (in tune, --skip-bad)")
+            table.rows[index].problem = str(error)
+    advice = if_offered(*(f", or pass {flag} to go on without them" for flag in ("--skip-missing", "--skip-bad")))
+    table.report_problems(skips=options.skips_broken_rows, advice=advice)
     return questions, [index for index, row in enumerate(table.rows) if row.problem]
 
 
-def worded(question: Question, text: str, choices: tuple[str, ...], answer: str) -> Question:
-    """The question with this text, and with a sheet's prompt for it. Among `choices`, the answer is a letter."""
+def wording(text: str, choices: tuple[str, ...], answer: str) -> Json:
+    """The fields of a `Question` that has this text. Among `choices`, the answer is a letter."""
     if choices:
-        text += "".join(f"\n({letter}) {choice}" for letter, choice in zip(LETTERS, choices, strict=False))
+        text += "".join([f"\n({letter}) {choice}" for letter, choice in zip(LETTERS, choices, strict=False)])
         form = f"{len(choices)} choices"
     else:
         answer, form = free_answer(answer, text)
     wanted = WANTED.get(form, "the option's letter")
     prompt = f"{text}\nAnswer with {wanted} only."
-    return replace(question, text=text, prompt=prompt, form=form, answer=answer, choices=choices)
-
-
-def _question(row: _Parsed, convention: Convention, index: int) -> Question:
-    answer = convention.letter(row.key) if row.key else row.answer
-    choices = row.options.texts if row.options else ()
-    question = worded(row.blank, row.text, choices, answer)
-    is_numbered = bool(row.options and row.options.is_numbered_in_text)
-    task = question.groups.get("task", question.form)
-    return replace(question, index=index, task=task, is_numbered=is_numbered)
+    return {"text": text, "prompt": prompt, "form": form, "answer": answer, "choices": choices}
 
 
 class _Sheet:
     def __init__(self, path: Path, options: SheetOptions) -> None:
         self.required = ["video", "answer", "question"] if options.needs_answers else ["video", "question"]
-        self.table = table = Table(path, ROLES, self.required, options.columns)
-        self.windows = windows.find_window(table)
-        self._refuse_doubtful_windows()
-
+        self.table = table = Table(path, ROLES, self.required, {"question"}, options.columns)
         folder = Path(options.videos or path.parent)
         if not folder.is_dir():
             raise S3TError(f"--videos names {folder}, which is not a folder. Check the path.")
         self.finder = VideoFinder(folder, strict=options.needs_videos)
 
-        self.window_roles = {column.key: role for role, column in self.windows.by_role.items()}
-        self.option_keys = [key for key, role in table.role_of.items() if role == "option"]
-        self.are_options_chosen = "choices" in (options.columns or {})
-        self.free_keys = [key for key in table.names if key not in table.role_of and key not in self.window_roles]
-        chosen_groups = [key for key, role in table.role_of.items() if role == "group"]
-        self.group_keys = [*(key for key in self.free_keys if key not in NEVER_GROUPS), *chosen_groups]
-        self.id_key = next((key for key in ID_COLUMNS if self._is_unique(key)), None)
+        free = [each for each in table.by_role[None] if each.key not in NEVER_GROUPS and type(each.name) is not Derived]
+        self.groups = [
+            column
+            for column in (*free, *table.by_role["group"])
+            if any(not isinstance(cell, list | bytes) for cell in column.cells.values())
+        ]
+        ids = {
+            column.key for column in table.columns if column.key in ID_COLUMNS and len(column.texts) == len(table.rows)
+        }
+        self.id_key = next((key for key in ID_COLUMNS if key in ids), None)
 
     def parse(self, row: Row) -> _Parsed:
-        for role in self.required:
-            if f"<{role}>" not in row.cells:
-                raise ValueError(f"'{role}' is empty or missing. Fill it in, or pass --column {role}=NAME")
-        text = row.cells["<question>"]
-        written_answer = row.cells.get("<answer>", "")
-        if isinstance(written_answer, list) and len(written_answer) == 1:
-            (written_answer,) = written_answer
-        if isinstance(text, list | dict) or isinstance(written_answer, list | dict):
+        table = self.table
+        if "question" in table.chosen.values():
+            parts = list(table.cells(row, "question").values())
+        else:
+            parts = [table.cell(row, "question"), *table.cells(row, "input").values()]
+        written = table.cell(row, "answer")
+        for role, cell in (("question", parts[0] if parts else None), ("answer", written)):
+            if cell is None and role in self.required:
+                raise ValueError(f"'{role}' is empty or missing. Fill it in{if_offered(', or name it with --column')}")
+        if isinstance(written, list) and len(written) == 1:
+            (written,) = written
+        if any(isinstance(cell, list) for cell in (*parts, written)):
             raise ValueError("'question' and 'answer' must each be one value, not a list or an object")
 
-        answer = bare_key(str(written_answer))
-        text = re.sub(MEDIA_TAG, "", str(text)).replace("\N{NO-BREAK SPACE}", " ").strip()
-        cell = row.cells.get("<choices>") or self._option_cells(row)
+        answer = "" if written is None else bare_key(str(written))
+        text = MEDIA_TAG.sub("", "\n".join(map(str, parts))).replace("\N{NO-BREAK SPACE}", " ").strip()
+        cell = self._choices(row)
         text, options = find_options(text, cell, answer)
         if not options:
-            row.unambiguous("<answer>")  # refuses a number such as 1,200
-        is_typed = type(written_answer) is int and isinstance(cell, list) and isinstance(cell[0], str)
+            unambiguous(written, row.separator)
+        is_typed = type(written) is int and isinstance(cell, list) and isinstance(cell[0], str)
         key = Key(answer, options, is_typed) if options and answer else None
 
-        groups = self._groups(row)
-        clip = entry_of(row, self.windows, self.finder)
+        cells = {column.key: row.cells.get(column.key) for column in self.groups} | {"task": table.cell(row, "task")}
+        groups = {name: str(cell) for name, cell in cells.items() if not isinstance(cell, list | bytes | None)}
+        clip = entry_of(table, row, self.finder)
         choices = options.texts if options else ()
         if LONE_SURROGATE.search(" ".join([text, answer, clip.name, *choices, *groups, *groups.values()])):
             raise ValueError("it holds half of an emoji or a rare letter. Retype it")
+        return _Parsed(clip, text, options, answer, key, groups)
 
-        blank = Question(
-            video=clip.name,
-            path=clip.path,
-            text="",
-            prompt="",
-            answer="",
-            task="",
-            span=clip.span,
-            fps=clip.fps,
-            groups=groups,
-            row_id=str(row.cells[self.id_key]) if self.id_key else None,
-        )
-        return _Parsed(blank, text, options, answer, key)
-
-    def _groups(self, row: Row) -> dict[str, str]:
-        """The cells by which scores may be broken down."""
-        cells = {key: row.cells[key] for key in self.group_keys if key in row.cells}
-        if "<task>" in row.cells:
-            cells["task"] = row.cells["<task>"]
-        return {key: str(cell) for key, cell in cells.items() if not isinstance(cell, list | dict | bytes)}
-
-    def check_no_options_are_overlooked(self, parsed: dict[int, _Parsed]) -> None:
-        """Refuse a column without a role that looks like options in most of the open questions that fill it."""
-        filled: Counter[str] = Counter()
-        suspect: Counter[str] = Counter()
-        for index, row in parsed.items():
-            if row.options:
-                continue
-            cells = self.table.rows[index].cells
-            for key in cells.keys() & self.free_keys:
-                filled[key] += 1
-                suspect[key] += seems_to_hold_options(key, cells[key], row.answer)
-        for key in self.free_keys:
-            if suspect[key] > filled[key] / 2:
-                raise S3TError(
-                    f"{self.table.path}: '{self.table.names[key]}' seems to hold options. Put them all in a column"
-                    " called choices, or pass --column choices=NAME or --column group=NAME."
-                )
-
-    def describe(self, questions: list[Question]) -> str:
-        """Say which column was taken for which role, and which were left unused."""
-        by_role = defaultdict(list)
-        for key, name in self.table.names.items():
-            role = self.table.role_of.get(key) or self.window_roles.get(key, "group")
-            if role == "option":
-                role = "choices"
-            elif role == "group":
-                values = {each.groups[key] for each in questions if key in each.groups}
-                if not values or len(values) > MAX_GROUP_VALUES:
-                    role = "unused"
-            by_role[role].append(f"'{name}'")
-        unused = ", ".join(by_role.pop("unused", ["none"]))
-        taken = "; ".join(f"{role} = {', '.join(names)}" for role, names in by_role.items())
-        return f"Columns of {self.table.path.name}: {taken}. Unused: {unused}."
-
-    def _option_cells(self, row: Row) -> object:
-        """The options that have a column each: in the order that the user named them, or else under their labels."""
-        if not any(key in row.cells for key in self.option_keys):
+    def _choices(self, row: Row) -> object:
+        """The row's options as a text, a list, or a dict by their labels."""
+        if (cell := self.table.cell(row, "choices")) is not None:
+            return with_labels(cell, self.table.cell(row, "labels"))
+        columns = self.table.by_role["option"]
+        if not columns or not (cells := self.table.cells(row, "option")):
             return None
-        if self.are_options_chosen:
-            return [row.cells.get(key) for key in self.option_keys]
-        labels = (ONE_OPTION.fullmatch(key) for key in self.option_keys)
-        return {label[2]: row.cells.get(label[0]) for label in labels if label}
+        if columns[0].key in self.table.chosen:  # in the order that the user named them
+            return [cells.get(column) for column in columns]
+        labels = {column: match[2] for column in columns if (match := ONE_OPTION.fullmatch(column.key))}
+        return {labels.get(column, column.key.rpartition(".")[2]): cells.get(column) for column in columns}
 
-    def _is_unique(self, key: str) -> bool:
-        values = {str(row.cells[key]) for row in self.table.rows if key in row.cells}
-        return len(values) == len(self.table.rows)
+    def question(self, index: int, row: _Parsed, convention: Convention) -> Question:
+        answer = convention.letter(row.key) if row.key else row.answer
+        worded = wording(row.text, row.options.texts if row.options else (), answer)
+        return Question(
+            **worded,
+            video=row.clip.name,
+            path=row.clip.path,
+            span=row.clip.span,
+            fps=row.clip.fps,
+            task=row.groups.get("task", worded["form"]),
+            groups=row.groups,
+            index=index,
+            row_id=str(self.table.rows[index].cells[self.id_key]) if self.id_key else None,
+            is_numbered=bool(row.options and row.options.is_numbered_in_text),
+        )
 
-    def _refuse_doubtful_windows(self) -> None:
-        if quoted := " and ".join(f"'{column.written}'" for column in self.windows.doubtful):
-            raise S3TError(
-                f"{self.table.path}: {quoted} may say which part of the video a question is about. If so, give each its"
-                " role with --column start=NAME, and end=NAME or duration=NAME, or with --column window=NAME for a cell"
-                " that has both times. If not, keep each as a group with --column group=NAME. For a command without"
-                " --column, call the window's columns start and end, or rename these."
-            )
+    def overlooked_options(self, parsed: dict[int, _Parsed]) -> Iterator[Doubt]:
+        """Yield each column without a role that looks like options in most of the open questions that fill it."""
+        answers = {index: row.answer for index, row in parsed.items() if not row.options}
+        for column in self.table.by_role[None]:
+            pairs = [(cell, answers[index]) for index, cell in column.cells.items() if index in answers]
+            if sum(seems_to_hold_options(column.key, cell, answer) for cell, answer in pairs) > len(pairs) / 2:
+                yield Doubt(column, "choices", "options")

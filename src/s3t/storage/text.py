@@ -2,12 +2,11 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer import from_bytes
+import chardet
 
 from s3t import log
 from s3t.errors import S3TError
@@ -16,36 +15,30 @@ from s3t.storage.files import Json
 MAX_TEXT_BYTES = 128 * 2**20
 MAX_NESTING = 32
 # What Windows and Excel write. Among all encodings, a short sheet is too often taken for a rare one.
-ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251", "gb18030", "cp932"]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "cp1251", "gb18030", "cp932"]
 
 
 def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
-    """Read a text file without any BOM, and with `\\n` line ends. An encoding other than UTF-8 gets a warning."""
+    """Read a text file without any BOM, and with `\\n` line ends. An encoding that is only a guess gets a warning."""
     if not path.is_file():
         raise S3TError(f"{path} is {'not a file' if path.exists() else 'missing'}. Check the path.")
     size = path.stat().st_size
     if size > max_bytes:
         raise S3TError(f"{path} is {size / 2**20:.1f} MiB; the limit for this kind of file is {max_bytes >> 20} MiB.")
-    text = _decode(path.read_bytes(), path)
+    data = path.read_bytes()
+    try:
+        encoding = chardet.detect(data, max_bytes=max_bytes, include_encodings=ENCODINGS)["encoding"] or ""
+        text = data.decode(encoding)
+    except (LookupError, UnicodeError):
+        raise S3TError(f"{path} is not a text file in an encoding that can be told. Save it as UTF-8.") from None
+    if not encoding.lower().startswith("utf") and not text.isascii():
+        _warn_of_encoding(path, encoding)
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _decode(data: bytes, path: Path) -> str:
-    # UTF-8 is never left to a guess, which can mistake a short text with many symbols. NULs mean UTF-16, or no text.
-    if b"\0" not in data:
-        with suppress(UnicodeDecodeError):
-            return data.decode("utf-8-sig")
-    guess = from_bytes(data, cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
-    if guess is None or "\0" in str(guess):
-        raise S3TError(f"{path} is not a text file in an encoding that can be told. Save it as UTF-8.")
-    _warn_of_encoding(path, guess.encoding)
-    return str(guess)
 
 
 @cache
 def _warn_of_encoding(path: Path, encoding: str) -> None:
-    name = encoding.replace("cp125", "Windows-125").replace("utf_", "UTF-")
-    log.warning("%s is not UTF-8, and is read as %s. If its text comes out wrong, save it as UTF-8.", path, name)
+    log.warning("%s is not UTF-8, and is read as %s. If its text comes out wrong, save it as UTF-8.", path, encoding)
 
 
 def parse_json(text: str, source: object) -> Any:

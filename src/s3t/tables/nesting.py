@@ -1,113 +1,158 @@
-"""The rows in nested JSON: keyed by id, listed under their video, or written as conversations."""
+"""Nested JSON as flat rows. Nothing is dropped: a row has the fields around it, and those inside it by their paths."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from s3t.storage.files import Json
 
 KEY = "json_key"  # the column for the key that a row stands under. Keys further in are json_key_2 and so on.
 CONVERSATIONS = ("messages", "conversations", "conversation")
-USERS = ("user", "human")
-ASSISTANTS = ("assistant", "gpt")
+NOT_INHERITED = {"question", "input", "answer", "choices", "option", "labels"}  # by a question's follow-ups
 
-IsRow = Callable[[Iterable[str]], bool]
-"""Whether an object with these field names is a row."""
-
-
-def flatten(document: Any, is_row: IsRow, has_role: Callable[[Iterable[str]], object]) -> Iterator[Json]:
-    """Each row, with the fields of the objects around it. `is_row` and `has_role` judge the names of fields."""
-    if isinstance(document, dict) and _children(document, is_row):
-        # A wrapper's version or licence says nothing about its rows.
-        document = {name: value for name, value in document.items() if _is_nested(value) or has_role([name])}
-    return _rows(document, is_row, {})
+RolesOf = Callable[[Iterable[str]], Mapping[str, str]]
+"""It gives the roles that some fields have, by their names."""
 
 
-def _rows(node: Any, is_row: IsRow, inherited: Json) -> Iterator[Json]:
-    if isinstance(node, list):
-        for item in node:
-            if isinstance(item, dict):
-                yield from _rows(item, is_row, inherited)
-            else:  # a list of files
-                yield inherited | {"video": item}
-    elif not isinstance(node, dict):
-        yield {"video": node}
-    elif field := _conversation_field(node):
-        other_fields = {name: value for name, value in node.items() if name != field}
-        yield from _exchanges(node[field], inherited | other_fields)
-    elif children := _children(node, is_row):
-        other_fields = {name: value for name, value in node.items() if name not in children}
-        yield from _rows_of_children(children, is_row, inherited | other_fields)
-    else:
-        yield inherited | node
+class Derived(str):
+    """A name that the file doesn't spell out, such as a nested field's path. Such a column is no group by default."""
+
+    __slots__ = ()
 
 
-def _rows_of_children(children: Json, is_row: IsRow, inherited: Json) -> Iterator[Json]:
-    """A child's key becomes a cell of its rows, since it may be their id or their video."""
-    keys_so_far = sum(name.startswith(KEY) for name in inherited)
-    key_column = f"{KEY}_{keys_so_far + 1}" if keys_so_far else KEY
-    for key, child in children.items():
-        is_a_field_name = len(children) == 1 and re.fullmatch("[A-Za-z_ ]+", key)  # such as "questions"
-        key_cell = {} if is_a_field_name else {key_column: key}
-        yield from _rows(child, is_row, inherited | key_cell)
+class Flattener:
+    """Finds a document's rows, which are its objects that have a field for one of the `row_roles`."""
 
+    def __init__(self, roles_of: RolesOf, row_roles: set[str]) -> None:
+        self.roles_of = roles_of
+        self.row_roles = row_roles
 
-def _is_list_of_objects(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+    def rows(self, node: Any, outer: Json) -> Iterator[Json]:
+        """The rows in `node`, with the `outer` fields of the objects around it."""
+        if isinstance(node, list):
+            for item in node:
+                yield from self.rows(item if isinstance(item, dict) else {"video": item}, outer)
+        elif not isinstance(node, dict):
+            yield {"video": node}
+        elif conversation := _conversation(node):
+            shared = _within(outer, node, without=[conversation])
+            yield from (_within(shared, exchange) for exchange in _exchanges(node[conversation]))
+        elif children := self._children(node):
+            yield from self._rows_under(_within(outer, node, without=children), children)
+        else:
+            yield _within(outer, node)
+
+    def rows_of_file(self, document: Any) -> Iterator[Json]:
+        """The fields of an object that only wraps the rows are about the file, and are called file.NAME."""
+        children = self._children(document) if isinstance(document, dict) else {}
+        if not children or {"video", "question"}.intersection(self.roles_of(document).values()):
+            return self.rows(document, {})
+        about = {name: value for name, value in document.items() if name not in children}
+        return self._rows_under(_within({}, {"file": about}), children)
+
+    def _rows_under(self, fields: Json, children: Json) -> Iterator[Json]:
+        """A child's key becomes a cell of its rows, since it may be their id or their video."""
+        keys = {name: value for name, value in fields.items() if name.startswith(KEY)}
+        key_column = f"{KEY}_{len(keys) + 1}" if keys else KEY
+        rows: list[Json] = []
+        for key, child in children.items():
+            is_a_field_name = len(children) == 1 and re.fullmatch("[A-Za-z_ ]+", key)  # such as "questions"
+            rows += self.rows(child, keys if is_a_field_name else keys | {key_column: key})
+
+        roles = self.roles_of(fields)
+        has_follow_ups = any(roles.get(name) == "question" for name in rows[0] if name in fields)
+        if has_follow_ups:
+            yield fields
+            fields = {name: value for name, value in fields.items() if roles.get(name) not in NOT_INHERITED}
+        yield from (_within(fields, row) for row in rows)
+
+    def _is_row(self, node: Json) -> bool:
+        roles = self.roles_of(name for name, value in node.items() if not _is_nested(value))
+        return bool(_conversation(node) or self.row_roles.intersection(roles.values()))
+
+    def _holds_rows(self, value: Any) -> bool:
+        if isinstance(value, dict):
+            return self._is_row(value) or any(map(self._holds_rows, value.values()))
+        return isinstance(value, list) and any(map(self._holds_rows, value))
+
+    def _children(self, node: Json) -> Json:
+        """The fields that hold rows."""
+        children = {name: value for name, value in node.items() if _is_nested(value) and self._holds_rows(value)}
+        if not children or _conversation(node):
+            return {}
+        if self._is_row(node):  # then an object inside it is one of its fields
+            return {name: value for name, value in children.items() if isinstance(value, list)}
+        are_keyed_rows = all(isinstance(value, dict) for value in node.values())
+        if are_keyed_rows and any(map(self._is_row, children.values())):
+            return node  # with any broken one, so that it is named and not passed over
+        return children
 
 
 def _is_nested(value: Any) -> bool:
-    return isinstance(value, dict) or _is_list_of_objects(value)
-
-
-def _is_a_row(node: Json, is_row: IsRow) -> bool:
-    if _conversation_field(node):
-        return True
-    return is_row(name for name, value in node.items() if not _is_nested(value))
-
-
-def _holds_rows(value: Any, is_row: IsRow) -> bool:
     if isinstance(value, list):
-        return any(_holds_rows(item, is_row) for item in value)
-    if not isinstance(value, dict):
-        return False
-    return _is_a_row(value, is_row) or any(_holds_rows(inner, is_row) for inner in value.values())
+        return bool(value) and isinstance(value[0], dict)
+    return isinstance(value, dict)
 
 
-def _children(node: Json, is_row: IsRow) -> Json:
-    """The fields that hold rows."""
-    children = {name: value for name, value in node.items() if _is_nested(value) and _holds_rows(value, is_row)}
-    if not children or _conversation_field(node):
-        return {}
-    if _is_a_row(node, is_row):  # then an object inside it is only a detail
-        return {name: value for name, value in children.items() if isinstance(value, list)}
-    are_keyed_rows = all(isinstance(value, dict) for value in node.values())
-    if are_keyed_rows and any(_is_a_row(child, is_row) for child in children.values()):
-        return node  # with any broken one, so that it is named and not passed over
-    return children
-
-
-def _conversation_field(node: Json) -> str | None:
-    return next((name for name in CONVERSATIONS if _is_list_of_objects(node.get(name))), None)
-
-
-def _exchanges(turns: list[Any], shared: Json) -> list[Json]:
-    """A row for each of the user's turns, with the assistant's next one as its answer."""
-    rows: list[Json] = []
-    for turn in turns:
-        if not isinstance(turn, dict):
+def _within(outer: Json, node: Json, without: Iterable[str] = ()) -> Json:
+    """The outer fields and the node's. Where both have a name, a different outer value is kept as outer.NAME."""
+    fields = dict(outer)
+    for name, value in node.items():
+        if name in without:
             continue
-        speaker = turn.get("role", turn.get("from"))
-        content = turn.get("content", turn.get("value", ""))
-        if isinstance(content, list):  # of parts, such as {"type": "video", "video": "a.mp4"}
-            parts = [part for part in content if isinstance(part, dict)]
-            if videos := [part["video"] for part in parts if part.get("video")]:
-                shared["video"] = videos
-            content = "\n".join(str(part["text"]) for part in parts if part.get("text"))
-        if speaker in USERS:
-            rows.append({"question": content})
-        elif speaker in ASSISTANTS and rows:
-            rows[-1].setdefault("answer", content)
+        if _is_nested(value):
+            inner = _within({}, value if isinstance(value, dict) else by_field(value))
+            fields |= {Derived(f"{name}.{path}"): cell for path, cell in inner.items()}
+        elif fields.get(name) in (None, value):
+            fields[name] = value
+        elif value is not None:  # Parquet has a null wherever a row leaves a field out
+            fields |= {Derived(f"outer.{name}"): fields[name], name: value}
+    return fields
+
+
+def by_field(items: list[Any]) -> Json:
+    """A list of objects as an object of lists. A list of one object is that object."""
+    objects = [item if isinstance(item, dict) else {"item": item} for item in items]
+    names = dict.fromkeys(name for each in objects for name in each)
+    return objects[0] if len(objects) == 1 else {name: [each.get(name) for each in objects] for name in names}
+
+
+def _conversation(node: Json) -> str | None:
+    """The name of the node's list of turns, if it has one."""
+    for name in CONVERSATIONS:
+        if isinstance(turns := node.get(name), list) and _is_nested(turns) and turns[0].keys() & {"role", "from"}:
+            return name
+    return None
+
+
+def _exchanges(turns: list[Any]) -> list[Json]:
+    """A row for each of the user's turns, with the assistant's next one as its answer.
+
+    The other fields of a turn and its parts are called turn.NAME. A video holds until a turn brings another.
+    """
+    rows: list[Json] = []
+    others: list[Json] = []  # the turns of other speakers, such as the system
+    media: list[Json] = []
+    for turn in turns:
+        fields = dict(turn) if isinstance(turn, dict) else {"content": turn}
+        speaker = str(fields.pop("role", None) or fields.pop("from", None)).lower()
+        content = fields.pop("content", None) or fields.pop("value", "")
+        parts = content if isinstance(content, list) else [content]  # such as {"type": "video", "video": "a.mp4"}
+        parts = [dict(part) if isinstance(part, dict) else {"text": part} for part in parts]
+        texts = [part for part in parts if part.get("text") is not None]
+        media = [part for part in parts if part.get("text") is None] or media
+        text = "\n".join(str(part.pop("text")) for part in texts)
+        if speaker in ("user", "human"):
+            rows.append({"question": text, "turn": _merged([*media, *texts, fields])})
+        elif speaker in ("assistant", "gpt") and rows and "answer" not in rows[-1]:
+            rows[-1] |= {"answer": text, "reply": _merged([*parts, fields])}
         else:
-            shared[str(speaker)] = content
-    return [shared | row for row in rows] or [shared]
+            others.append({speaker: text, f"{speaker}_turn": _merged([*parts, fields])})
+    return [_merged(others) | row for row in rows] or [_merged(others)]
+
+
+def _merged(parts: list[Json]) -> Json:
+    """The fields of several objects, apart from `type`. A field that more than one has becomes a list."""
+    names = dict.fromkeys(name for part in parts for name in part if name != "type")
+    values = {name: [part[name] for part in parts if part.get(name) is not None] for name in names}
+    return {name: found[0] if len(found) == 1 else found for name, found in values.items()}

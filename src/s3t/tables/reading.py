@@ -1,89 +1,52 @@
 """Any table as rows: CSV with any common separator, JSON, JSON Lines, xlsx or Parquet."""
 
 import csv
-import datetime
 import io
 import re
-import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
-from s3t import log
 from s3t.errors import S3TError
 from s3t.storage.files import Json
 from s3t.storage.text import MAX_TEXT_BYTES, parse_json, parse_json_lines, read_text
-from s3t.tables.nesting import flatten
+from s3t.tables.cells import Row
+from s3t.tables.nesting import Derived, Flattener
 
 SEPARATORS = ",;\t|"
 MAX_ROWS_ABOVE_HEADER = 50
 MAX_ROWS = 1_000_000
-MAX_WORKBOOK_CELLS = 10_000_000  # with the empty ones between, which take no room in the file
 WORKBOOKS = (".xlsx", ".xlsm")
 
 RolesNamed = Callable[[Iterable[str]], set[str]]
-"""Which of the wanted roles some column names have. It tells the header from a title, and a row from its wrapping."""
+"""It gives the roles that some column names have, and so tells the header from a title."""
 
 
-@dataclass(frozen=True)
-class Row:
-    """Cells by their column's name. `problem` says why a row can't be used, if that is known already."""
-
-    place: str
-    cells: Json
-    separator: str = ""
-    problem: str = ""
-
-    def unambiguous(self, name: str) -> Any:
-        """The cell. Raises `ValueError` for a number that one country would read as a thousand times another's."""
-        cell = self.cells.get(name)
-        if not isinstance(cell, str):
-            return cell
-        marks = ",." if self.separator == ";" else ","  # semicolons are a sign of a country with decimal commas
-        match = re.fullmatch(rf"([-+]?[1-9]\d{{0,2}})([{marks}])(\d{{3}})", cell)
-        if match:
-            before, mark, after = match.groups()
-            kind = "comma" if mark == "," else "point"
-            raise ValueError(
-                f"'{cell}' could have a decimal {kind} or a thousands separator. Write {before}{after}, or {cell}0"
-            )
-        return cell
-
-
-def read_rows(path: Path, roles_named: RolesNamed, row_role: str) -> list[Row]:
-    """The table's rows. In nested JSON, a row is an object that has a field for `row_role`."""
-    rows = list(islice(_rows_in_any_format(path, roles_named, row_role), MAX_ROWS + 1))
+def read_rows(path: Path, roles_named: RolesNamed, flattener: Flattener) -> list[Row]:
+    rows = list(islice(_rows_in_any_format(path, roles_named, flattener), MAX_ROWS + 1))
     _check_size(path, rows=len(rows))
     return rows
 
 
-def _rows_in_any_format(path: Path, roles_named: RolesNamed, row_role: str) -> Iterator[Row]:
+def _rows_in_any_format(path: Path, roles_named: RolesNamed, flattener: Flattener) -> Iterator[Row]:
     suffix = path.suffix.lower()
     if suffix in (".xls", ".ods", ".numbers"):
         raise S3TError(f"{path} is in a spreadsheet's own format. Save it as xlsx or CSV.")
     if suffix in WORKBOOKS:
-        return _under_header(_workbook_lines(path), roles_named)
+        from s3t.tables.workbooks import workbook_lines  # openpyxl is slow to import
+
+        return _under_header(workbook_lines(path), roles_named)
     if suffix == ".parquet":
-        return _nested_rows([("", read_parquet(path))], roles_named, row_role)
-    text = read_text(path)
-    if is_json(path, text):
-        return _nested_rows(_json_documents(text, path), roles_named, row_role)
-    return _csv_rows(text, path, roles_named)
-
-
-def _nested_rows(documents: Iterable[tuple[str, Any]], roles_named: RolesNamed, row_role: str) -> Iterator[Row]:
-    """A row's place is its document's line, or else its own number."""
-
-    def is_row(names: Iterable[str]) -> bool:
-        return row_role in roles_named(names)
-
-    number = 0
-    for line, document in documents:
-        for cells in flatten(document, is_row, roles_named):
-            number += 1
-            yield Row(line or f"row {number}", cells)
+        document = read_parquet(path)
+    elif not is_json(path, text := read_text(path)):
+        return _csv_rows(text, path, roles_named)
+    elif _is_json_lines(path, text):
+        lines = parse_json_lines(text, path)
+        return (Row(f"line {number}", cells) for number, line in lines for cells in flattener.rows(line, {}))
+    else:
+        document = parse_json(text, path)
+    return (Row(f"row {number}", cells) for number, cells in enumerate(flattener.rows_of_file(document), 1))
 
 
 def is_json(path: Path, text: str) -> bool:
@@ -131,45 +94,10 @@ def _check_size(path: Path, rows: int = 0, unpacked_bytes: int = 0) -> None:
         raise S3TError(f"{path} is too large: the limit for a table is {limit}. Split it.")
 
 
-def _json_documents(text: str, path: Path) -> Iterable[tuple[str, Any]]:
-    """The file's JSON values, each with its line if the file is JSON Lines."""
+def _is_json_lines(path: Path, text: str) -> bool:
     first_line, _, rest = text.strip().partition("\n")
     is_an_object = first_line.startswith("{") and first_line.rstrip().endswith("}")
-    if is_an_object and (rest or path.suffix.lower() == ".jsonl"):
-        return ((f"line {number}", row) for number, row in parse_json_lines(text, path))
-    return [("", parse_json(text, path))]
-
-
-def _workbook_lines(path: Path) -> Iterator[tuple[int, Sequence[Any]]]:
-    """The first visible sheet's rows, with their numbers. A formula gives the value that was saved with it."""
-    import openpyxl
-
-    cells = 0
-    try:
-        with zipfile.ZipFile(path) as archive:
-            _check_size(path, unpacked_bytes=sum(member.file_size for member in archive.infolist()))
-        with path.open("rb") as file:
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            sheet: Any = next(each for each in book.worksheets if each.sheet_state == "visible")
-            if len(book.worksheets) > 1:
-                log.info("%s has several sheets. Reading the first, '%s'.", path, sheet.title)
-            sheet.reset_dimensions()  # which some programs write wrongly
-            for number, line in enumerate(sheet.iter_rows(), 1):
-                cells += len(line) + 1
-                if cells > MAX_WORKBOOK_CELLS:
-                    raise S3TError(f"{path} is too large: the limit for a workbook is {MAX_WORKBOOK_CELLS:,} cells.")
-                yield number, [_as_shown(cell) for cell in line]
-    except (zipfile.BadZipFile, OSError, KeyError, ValueError, SyntaxError) as error:
-        raise S3TError(f"{path} can't be read as a workbook ({error}). Save it again, as xlsx or CSV.") from None
-
-
-def _as_shown(cell: Any) -> Any:
-    """A spreadsheet takes a typed 1:05 for hours and minutes. It still shows 1:05, which is what a CSV would have."""
-    if isinstance(cell.value, datetime.time) and "s" not in cell.number_format:
-        return f"{cell.value.hour}:{cell.value.minute:02d}"
-    if isinstance(cell.value, datetime.time | datetime.timedelta | datetime.date):
-        return str(cell.value)
-    return cell.value
+    return is_an_object and bool(rest or path.suffix.lower() == ".jsonl")
 
 
 def _csv_rows(text: str, path: Path, roles_named: RolesNamed) -> Iterator[Row]:
@@ -181,7 +109,7 @@ def _csv_rows(text: str, path: Path, roles_named: RolesNamed) -> Iterator[Row]:
         number = above + 1
         try:
             for cells in reader:
-                inner_lines = (line for cell in cells for line in cell.split("\n")[1:])
+                inner_lines = [line for cell in cells if "\n" in cell for line in cell.split("\n")[1:]]
                 if any(_looks_like_a_row(line, separator, len(cells)) for line in inner_lines):
                     raise csv.Error("a quote opens here, and takes in the rows after it")
                 yield number, cells
@@ -203,28 +131,17 @@ def _under_header(
     lines: Iterator[tuple[int, Sequence[Any]]], roles_named: RolesNamed, separator: str = ""
 ) -> Iterator[Row]:
     """The header is the first of the top lines that names the most roles."""
-
-    def count_roles(line: tuple[int, Sequence[Any]]) -> int:
-        _, cells = line
-        return len(roles_named(map(str, cells)))
-
     top = list(islice(lines, MAX_ROWS_ABOVE_HEADER))
-    header_number, header = max(top, key=count_roles, default=(0, []))
-    names = ["" if name is None else str(name).strip() for name in header]
+    header_number, header = max(top, key=lambda line: len(roles_named(map(str, line[1]))), default=(0, []))
+    names: list[str] = []
     for number, cells in chain(top, lines):
+        for place in range(len(names), max(len(header), len(cells))):
+            name = str(header[place]).strip() if place < len(header) and header[place] is not None else ""
+            names.append(name or Derived(f"column {place + 1}"))
+            if name in names[:-1]:  # `Table` joins names that differ in spaces, and checks that their cells agree
+                names[-1] += " " * place
         if number > header_number and cells != header:  # files that were joined repeat their header
-            yield _named_cells(f"row {number}", names, cells, separator)
-
-
-def _named_cells(place: str, names: Sequence[str], cells: Sequence[Any], separator: str) -> Row:
-    by_name = dict.fromkeys(filter(None, names))
-    problem = ""
-    for name, cell in zip(names, cells, strict=False):
-        if not name or cell in (None, ""):
-            continue
-        if by_name[name] not in (None, cell):
-            problem = f"two columns are called '{name}'. Rename one"
-        by_name[name] = cell
-    if separator and any(cell.strip() for cell in cells[len(names) :]):
-        problem = f"it has more cells than the header. Quote any text that holds {separator!r}"
-    return Row(place, by_name, separator, problem)
+            row = Row(f"row {number}", dict(zip_longest(names, cells)), separator)
+            if separator and any(cell.strip() for cell in cells[len(header) :]):
+                row.problem = f"it has more cells than the header. Quote any text that holds {separator!r}"
+            yield row

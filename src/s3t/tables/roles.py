@@ -1,23 +1,17 @@
-"""Which column of a table plays which role. That is decided once, for the whole file."""
+"""Which column of a table plays which role. That is decided here alone, once for the whole file."""
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
-from s3t import log
-from s3t.errors import S3TError, choose, listing, suggestion
+from s3t.errors import S3TError, choose
+from s3t.tables.cells import CLOCK_TIME, LOOKS_LIKE_TIME, Column
 from s3t.tables.nesting import KEY
-from s3t.tables.reading import Row, read_rows
 
-MAX_LISTED_PROBLEMS = 50
-
-T = TypeVar("T")
 Columns = Mapping[str, str | Sequence[str]]
-"""Columns' names by their role. `group` and `choices` may have several."""
+"""Columns' names by their role. `question`, `choices` and `group` may have several."""
 
 
 class Names(NamedTuple):
@@ -32,8 +26,9 @@ TIME_SPELLINGS = "{0} {0}_time {0}time time_{0} {0}_s {0}_(s) {0}_sec {0}_second
 NAMES = {
     "video": Names(
         "video video_path video_file",
-        "video_name videos file_name filename file_path filepath path paths file files clip clips gif_name videoid"
-        f" video_id video_uid vid_name vid clip_id video_url url images frames q_uid key {KEY}",
+        "turn.video turn.path turn.url turn.video_url turn.video_url.url video.path video.url video_name videos"
+        " file_name filename file_path filepath path paths file files clip clips gif_name media_file media_file_name"
+        f" videoid video_id video.id video_uid vid_name vid clip_id video_url url images frames q_uid key {KEY}",
     ),
     "question": Names("question", "question_text query problem q instruction prompt"),
     "answer": Names(
@@ -46,13 +41,24 @@ NAMES = {
     "end": Names(TIME_SPELLINGS.format("end")),
     "duration": Names(),  # a column of that name is as often the whole video's
     "window": Names(),
-    "fps": Names("fps"),
+    "fps": Names("fps video.fps turn.fps file.fps"),
     "task": Names("task"),
     "response": Names("response", "filtered_resps resps prediction predict pred reply model_output output"),
     "index": Names("index", "doc_id"),
 }
 # A column that holds one option, such as option_a, choice1 or a0. The groups are its stem and its label.
 ONE_OPTION = re.compile(r"((?:answer_?)?(?:option|choice|candidate|opt)|answer|ans|a|)_?\(?([a-j]|\d\d?)\)?")
+OPTION_TEXT = re.compile("text|choice")  # in a list of objects, such as {"label": "A", "text": "red"}
+OPTION_LABEL = re.compile("(option_|choice_)?(label|letter|key|id|index|idx|name|tag)|option")
+WINDOW_ROLES = ("start", "end", "duration", "window")
+CHOOSABLE = ("video", "question", "answer", "choices", *WINDOW_ROLES, "fps", "task", "group")
+ROLE_OF_WORD = {
+    **dict.fromkeys(("start", "starts", "begin", "beginning", "onset", "offset"), "start"),
+    **dict.fromkeys(("end", "ends", "stop", "finish", "until"), "end"),
+    **dict.fromkeys(("duration", "dur", "length", "len"), "duration"),
+}
+# `in,out` may as well count people, so these words need a sign that they hold times.
+ROLE_OF_VAGUE_WORD = {"in": "start", "from": "start", "out": "end", "to": "end"}
 
 
 @lru_cache(maxsize=4096)
@@ -61,109 +67,89 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().strip("\ufeff").lower())
 
 
-class Table:
-    """A file's rows. A cell stands under its column's role, as in `<video>`, or else under the column's key."""
+def roles_by_name(
+    names: Iterable[str], wanted: Sequence[str], required: Sequence[str], chosen: Mapping[str, str]
+) -> dict[str, str]:
+    """The role of each of these columns that has one, by its key. The `chosen` roles come first.
 
-    def __init__(
-        self, path: Path, roles: Sequence[str], required: Sequence[str], columns: Columns | None = None
-    ) -> None:
-        """The last of the `required` roles is the one that each row of nested JSON has for itself."""
-        self.path = path
-        self._roles = roles
-        self._required = required
-        self._chosen = _chosen_roles(columns or {}, roles)
+    A role that is given to an object goes to the fields inside it.
+    """
+    keys = dict.fromkeys(map(column_key, names))
+    role_of = {key: role for name, role in chosen.items() for key in keys if is_within(key, name)}
+    settled = _settled_roles(chosen.values())
 
-        @lru_cache(maxsize=256)  # nested JSON asks once for each object
-        def required_roles_in(names: tuple[str, ...]) -> set[str]:
-            return set(required).intersection(self._assign_roles(names).values())
+    def free(candidates: Iterable[str]) -> list[str]:
+        return [key for key in candidates if key in keys and key not in role_of]
 
-        written_rows = read_rows(path, lambda names: required_roles_in(tuple(names)), required[-1])
-        self.names = {column_key(name): name.strip() for row in written_rows for name in row.cells}
-        """How the file spells each column, by its key."""
-        self.role_of = self._assign_roles(self.names)
-        """By the column's key. `group`, `option` and `unused` are roles too."""
-        self._check_columns(has_rows=bool(written_rows))
-        self.rows = [row for row in map(self._with_roles, written_rows) if row.cells or row.problem]
-
-    def _assign_roles(self, names: Iterable[str]) -> dict[str, str]:
-        """The role of each of these columns that has one, by its key. The user's choices come first."""
-        keys = dict.fromkeys(map(column_key, names))
-        role_of = {key: role for key, role in self._chosen.items() if key in keys}
-        settled = _settled_roles(self._chosen.values())
-
-        def free_columns(candidates: Iterable[str]) -> list[str]:
-            return [key for key in candidates if key in keys and key not in role_of]
-
-        for role in self._roles:
-            found = free_columns(NAMES[role].own.split())
-            if role in settled:
-                role_of |= dict.fromkeys(found, "unused")
-                continue
-            if not found and role in (*self._required, "index"):
-                found = free_columns(NAMES[role].stand_ins.split())[:1]
-            role_of |= dict.fromkeys(found, role)
-        if "choices" in self._roles and "choices" not in settled:
-            role_of |= dict.fromkeys(_option_columns(free_columns(keys)), "option")
-        return role_of
-
-    def convert(self, convert_row: Callable[[Row], T]) -> dict[int, T]:
-        """What each row becomes, by its index. A row for which that raises `ValueError` gets it as its problem."""
-        converted = {}
-        for index, row in enumerate(self.rows):
-            try:
-                if not row.problem:
-                    converted[index] = convert_row(row)
-            except ValueError as error:
-                self.rows[index] = replace(row, problem=str(error))
-        return converted
-
-    def report_problems(self, *, skips: bool, flag: str | None) -> None:
-        """List all the broken rows at once: in a warning if the caller `skips` them, and otherwise in an error."""
-        problems = [f"{row.place}: {row.problem}." for row in self.rows if row.problem]
-        if not problems:
-            return
-        can_go_on = len(problems) < len(self.rows)
-        listed = listing(problems, MAX_LISTED_PROBLEMS)
-        if skips and can_go_on:
-            log.warning("Leaving out %d broken rows of %s:%s", len(problems), self.path, listed)
-            return
-        fix = f"Mend them, or pass {flag} to go on without them." if flag and can_go_on else "Mend them."
-        raise S3TError(f"{len(problems)} of the {len(self.rows)} rows of {self.path} can't be used. {fix}{listed}")
-
-    def _check_columns(self, *, has_rows: bool) -> None:
-        for key in self._chosen:
-            if key not in self.names:
-                hint = suggestion(key, self.names.values())
-                raise S3TError(f"--column names '{key}', which {self.path} doesn't have. {hint}")
-
-        missing = [role for role in self._required if role not in self.role_of.values()]
-        if has_rows and missing:
-            present = ", ".join(repr(name[:40]) for name in list(self.names.values())[:20])
-            fix = "Add or rename one"
-            if "question" in self._required:  # only sheets take --column
-                fix += ", or name yours with --column ROLE=NAME"
-            raise S3TError(f"{self.path} has no column for the {' or the '.join(missing)}. It has {present}. {fix}.")
-
-    def _with_roles(self, row: Row) -> Row:
-        cells: dict[str, Any] = {}
-        problem = row.problem
-        for name, cell in row.cells.items():
-            key = column_key(name)
-            role = self.role_of.get(key)
-            if isinstance(cell, str) and role != "response":  # a reply stays as it was written, even an empty one
-                cell = cell.strip() or None
-            is_nan = cell != cell  # as pandas writes an empty cell
-            if is_nan or cell in (None, []):
-                continue
-            target = key if role in (None, "group", "option", "unused") else f"<{role}>"
-            if cells.setdefault(target, cell) != cell:
-                problem = f"two columns mean '{role or key}'. Rename one"
-        return Row(row.place, cells, row.separator, problem)
+    for role in wanted:
+        found = free(NAMES[role].own.split())
+        if not found and role not in settled and role in (*required, "index"):
+            found = free(NAMES[role].stand_ins.split())[:1]
+        role_of |= dict.fromkeys(found, "unused" if role in settled else role)
+    if role_of.get("instruction") == "question" and "question" not in settled:
+        role_of |= dict.fromkeys(free(["input"]), "input")  # Alpaca's second part of a question
+    if "choices" in wanted and "choices" not in settled:
+        role_of |= dict.fromkeys(_option_columns(free(keys)), "option")
+        in_choices = [key for key in free(keys) if key.partition(".")[0] in NAMES["choices"].own.split()]
+        role_of |= parts_of_choices(in_choices)
+    elif holder := next((name for name, role in chosen.items() if role == "choices" and name not in keys), None):
+        in_choices = [key for key in keys if is_within(key, holder) and key not in chosen]
+        role_of |= dict.fromkeys(in_choices, "unused") | parts_of_choices(in_choices)
+    return role_of
 
 
-def _settled_roles(chosen_roles: Iterable[str]) -> set[str]:
+def is_within(key: str, name: str) -> bool:
+    return key == name or key.startswith(f"{name}.")
+
+
+def parts_of_choices(keys: Sequence[str]) -> dict[str, str]:
+    """The fields of `choices` are either its texts and labels, or an option each, as in {"A": "red", "B": "blue"}."""
+    texts = [key for key in keys if OPTION_TEXT.fullmatch(key.rpartition(".")[2])][:1]
+    labels = [key for key in keys if OPTION_LABEL.fullmatch(key.rpartition(".")[2])][:1]
+    if not texts and labels and len(keys) == 2:
+        texts = [key for key in keys if key not in labels]
+    return dict.fromkeys(texts, "choices") | dict.fromkeys(labels, "labels") if texts else dict.fromkeys(keys, "option")
+
+
+def give_window_roles(columns: Sequence[Column], chosen: Mapping[str, str]) -> None:
+    """Find the window by the words of the names, if they make a whole one.
+
+    Columns that differ only in their unit share a role, as start_min and start_sec do.
+    """
+    held = {column.role: column for column in columns if column.cells}
+    settled = _settled_roles(chosen.values())
+    has_onset = any(column.own_words == ["onset"] for column in columns)
+    found = defaultdict(list)
+    for column in columns:
+        role = None if column.role else certain_role(column)
+        if has_onset and role and column.own_words == ["offset"]:
+            role = "end"  # alone, an offset is where a window starts
+        if not role or role in settled or not column.holds(LOOKS_LIKE_TIME):
+            continue
+        if role not in held or (column.units and column.subject == held[role].subject):
+            found[role].append(column)
+
+    roles = {*held, *found}
+    if "end" in roles:
+        found.pop("duration", None)  # beside an end, a duration is the video's or the window's, and adds nothing
+    is_unclear = any(len({column.subject for column in rivals}) > 1 for rivals in found.values())
+    if "start" in roles and roles & {"end", "duration"} and not is_unclear:
+        for role, own in found.items():
+            for column in own:
+                column.role = role
+
+
+def certain_role(column: Column) -> str | None:
+    """The part of a window that a column's name is a usual name for."""
+    word = column.own_words[0] if len(column.own_words) == 1 else ""
+    if word in ROLE_OF_VAGUE_WORD and (column.is_named_as_time or column.holds(CLOCK_TIME)):
+        return ROLE_OF_VAGUE_WORD[word]
+    return ROLE_OF_WORD.get(word)
+
+
+def _settled_roles(roles: Iterable[str]) -> set[str]:
     """The roles that the user's choices leave no room for in other columns."""
-    settled = {"choices" if role == "option" else role for role in chosen_roles}
+    settled = {"choices" if role == "option" else role for role in roles}
     if "duration" in settled:
         settled.add("end")
     if "window" in settled:
@@ -182,14 +168,14 @@ def _option_columns(keys: Iterable[str]) -> list[str]:
     return largest if len(largest) > 1 else []
 
 
-def _chosen_roles(columns: Columns, roles: Sequence[str]) -> dict[str, str]:
+def chosen_roles(columns: Columns) -> dict[str, str]:
     """The role of each column that the user named, by its key."""
     chosen: dict[str, str] = {}
     for role, given in columns.items():
-        choose("column role", role, dict.fromkeys([*roles, "group"]))
+        choose("column role", role, dict.fromkeys(CHOOSABLE))
         names = [given] if isinstance(given, str) else given
         keys = [column_key(name) for name in names]
-        if len(keys) > 1 and role not in ("group", "choices"):
+        if len(keys) > 1 and role not in ("group", "choices", "question"):
             raise S3TError(f"--column gives '{role}' {len(keys)} columns. Name one.")
         for key in keys:
             if key in chosen:

@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 
 TIME = r"\d+(?::[0-5]?\d){0,2}(?:[.,]\d+)?"
+TWO_TIMES = re.compile(rf"[\[(]*'?({TIME})s?'?\s*(?:-+>?|–|to|[,;]|\s)\s*'?({TIME})s?'?[\])]*")
 
 
 def seconds(written: object) -> float:

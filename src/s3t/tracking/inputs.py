@@ -42,6 +42,7 @@ class TrackSettings(Schema):
     read_all: bool = False
     fps: float | None = Field(default=None, gt=0, le=10_000)
     join: bool = False
+    columns: dict[str, str | list[str]] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _check_span(self) -> "TrackSettings":
@@ -79,7 +80,7 @@ def open_videos(sources: Sequence[StrPath], settings: TrackSettings) -> tuple[li
     failed: dict[str, str] = {}
     for source in map(Path, sources):
         try:
-            pool = scan(source, PoolSettings(fps=settings.fps))
+            pool = scan(source, PoolSettings(fps=settings.fps, columns=settings.columns))
         except S3TError as error:
             failed[str(source)] = str(error)
             continue
@@ -109,8 +110,11 @@ def join_videos(
 ) -> tuple[list[Clip], dict[str, str]]:
     """A recording for each camera in some videos, folders and list files; and why any file is unusable."""
     entries: dict[Path, Entry] = {}
+    broken: dict[str, str] = {}
     for source in map(Path, sources):
-        for entry in list_entries(source, PoolSettings(fps=settings.fps)):
+        listed, broken_rows = list_entries(source, PoolSettings(fps=settings.fps, columns=settings.columns))
+        broken |= broken_rows
+        for entry in listed:
             if entry.span:
                 raise S3TError(f"--join takes whole files, but {source} names a part of {entry.name}.")
             name = entry.name if len(sources) == 1 or not source.is_dir() else f"{source.name}/{entry.name}"
@@ -119,7 +123,7 @@ def join_videos(
         return [], {}
     name = Path(os.path.commonpath([Path(source).resolve() for source in sources])).name or "joined"
     recordings, failed = join(name, list(entries.values()), known)
-    return list(recordings), failed
+    return list(recordings), broken | failed
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from s3t.errors import S3TError, listing
 from s3t.settings import Model
 from s3t.storage.files import Json, StrPath
 from s3t.storage.folders import check_output_folder, lock_folder
+from s3t.tables.roles import Columns
 from s3t.tracking import examples as given
 from s3t.tracking import inputs
 from s3t.tracking.evidence import Evidence, by_frame, subject_of
@@ -65,6 +66,7 @@ def track(
     ignore: Sequence[Sequence[int] | str] | Sequence[int] | str = (),
     endpoint: str | None = None,
     timeout: float = 120,
+    columns: Columns | None = None,
 ) -> Tracking:
     """Find a state's timeline in each video, and add it to the folder `out`.
 
@@ -73,7 +75,7 @@ def track(
     frames are sent. Without a model, the examples and the answers from `review` are the only teacher. Another call
     resumes or reuses the work in `out`. A video that can't be used doesn't stop the others.
     """
-    span = {"every": every, "start": start, "end": end, "fps": fps, "join": join}
+    span = {"every": every, "start": start, "end": end, "fps": fps, "join": join, "columns": columns or {}}
     settings = TrackSettings.checked(
         span | {"crop": crop, "ignore": ignore, "smoothing": smoothing, "read_all": read_all}
     )
@@ -133,7 +135,7 @@ def _track(
     if facts["endpoint"]:
         counts = [len(each.samples.frames) if settings.read_all else most_readings(each.samples) for each in planned]
         log.warning("Sending at most %d frames to %s.", len(chosen) * sum(counts), facts["endpoint"])
-    facts = {"model": teacher and teacher.name} | facts | settings.model_dump(mode="json")
+    facts = {"model": teacher and teacher.name} | facts | settings.model_dump(mode="json", exclude={"columns"})
 
     with lock_folder(folder.path, KIND):
         folder.upgrade()

@@ -19,12 +19,12 @@ from s3t.storage.files import Json, write_text
 from s3t.storage.folders import check_output_folder, check_pinned, marker, pin
 from s3t.storage.hashes import digest
 from s3t.storage.hub import has_weights
+from s3t.storage.suffixes import LATER_SUFFIXES
 from s3t.training.checkpoints import latest_state
 from s3t.training.preparing import identity_of
 from s3t.training.settings import TrainSettings
 from s3t.training.state import TrainState
 from s3t.video import Clip
-from s3t.video.finding import LATER_SUFFIXES
 
 
 def has_work(run: Path) -> bool:

@@ -25,7 +25,7 @@ Trackers = Annotated[
 
 # A resumed run may change these. The model and the clips are held to their hashes instead of their names.
 FREE_ON_RESUME = {
-    *("steps", "recipe", "skip_bad", "trackers", "examples"),
+    *("steps", "recipe", "skip_bad", "columns", "trackers", "examples"),
     *("checkpoint_every", "keep_last", "keep_every"),
     *("eval_every", "eval_data", "eval_benchmark", "eval_frames"),
     *("model", "revision", "clips", "dtype", "trust_remote_code"),

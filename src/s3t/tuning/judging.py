@@ -12,7 +12,7 @@ from s3t.benchmarks import Question
 from s3t.errors import NothingToTeach
 from s3t.evaluation.bootstrap import MIN_CLUSTERS
 from s3t.questions.prepared import write_prepared
-from s3t.questions.sheet import worded
+from s3t.questions.sheet import wording
 from s3t.timeline.questions import KINDS
 from s3t.timeline.questions.drawing import TimelineQuestion, draw_question
 from s3t.timeline.questions.kind import Series
@@ -85,7 +85,7 @@ def draw_questions(
             if chosen := _hardest_to_guess([draft for draft in drafts if draft], answers_so_far[kind.name]):
                 answers_so_far[kind.name][chosen.answer] += 1
                 task = f"{state.name}: {kind.name}" if phrases.others else kind.name
-                question = worded(replace(blank, task=task), chosen.text, chosen.goal.options, chosen.answer)
+                question = replace(blank, task=task, **wording(chosen.text, chosen.goal.options, chosen.answer))
                 questions.append((clip.name, question))
     return questions
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from s3t.storage.files import StrPath
+from s3t.tables.roles import Columns
 from s3t.video.clip import Clip
 from s3t.video.pool import PoolSettings, scan
 from s3t.video.sheet import contact_sheet
@@ -44,12 +45,13 @@ def check(
     student_frames: int = 12,
     teacher_frames: int = 24,
     sheet: StrPath | None = None,
+    columns: Columns | None = None,
 ) -> PoolReport:
     """Describe a pool. `sheet` names a PNG for the student's and teacher's views of the first clips."""
     budgets = {"student": student_frames, "teacher": teacher_frames}
     for count in budgets.values():
         check_frame_count(count)
-    pool = scan(clips, PoolSettings.build({"fps": fps, "window": window}))
+    pool = scan(clips, PoolSettings.build({"fps": fps, "window": window, "columns": columns or {}}))
     if sheet and pool.clips:
         rows = [
             (f"{clip.name}: {role}", uniform_view(clip, count))

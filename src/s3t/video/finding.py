@@ -13,16 +13,9 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from s3t.storage.files import staged
 from s3t.storage.folders import cache_dir
 from s3t.storage.hashes import digest
+from s3t.storage.suffixes import VIDEO_SUFFIXES
 from s3t.video.folder import is_picture
 
-LATER_SUFFIXES = {
-    *(".264", ".265", ".avc", ".f4v", ".dav", ".m2v", ".m2t", ".mjpeg", ".mjpg", ".qt", ".rm", ".rmvb", ".nut"),
-}
-"""The endings that the first release passed over. A run that it began resumes without such files."""
-VIDEO_SUFFIXES = LATER_SUFFIXES | {
-    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".vob", ".gif"),
-    *(".flv", ".wmv", ".asf", ".ogv", ".3gp", ".3g2", ".mxf", ".y4m", ".h264", ".h265", ".hevc", ".ivf", ".dv"),
-}
 SIDE_FOLDERS = {"__macosx", "@eadir", "$recycle.bin", "system volume information"}
 MOST_FOLDERS_SEARCHED = 100_000
 LABEL_STUDIO_UPLOAD = re.compile(r"\A.*/upload/\d+/[0-9a-f]{8}-")

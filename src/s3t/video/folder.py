@@ -12,10 +12,9 @@ from PIL import Image, ImageOps
 
 from s3t import log
 from s3t.storage.hashes import digest, file_digest
+from s3t.storage.suffixes import PICTURE_SUFFIXES
 from s3t.video.clip import Frames, StoredClip, UnusableClip, check_resolution
 from s3t.video.ordering import as_taken
-
-PICTURE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"}
 
 
 def is_picture(name: str) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,10 +10,12 @@ from s3t import log
 from s3t.errors import S3TError
 from s3t.storage.journals import write_lines
 from s3t.storage.text import read_text
-from s3t.tables.reading import WORKBOOKS, Row, find_header, is_json
-from s3t.tables.roles import NAMES, Table, column_key
+from s3t.tables.cells import Column, Row, unambiguous
+from s3t.tables.doubts import doubts
+from s3t.tables.reading import WORKBOOKS, find_header, is_json
+from s3t.tables.roles import NAMES, WINDOW_ROLES, Columns, certain_role, chosen_roles, column_key
+from s3t.tables.table import Table
 from s3t.tables.times import TIME, window
-from s3t.tables.windows import ROLES, WindowColumns, find_window
 from s3t.video.clip import Clip
 from s3t.video.finding import VideoFinder, exists, locate
 from s3t.video.folder import is_picture
@@ -34,22 +36,22 @@ class Entry:
     fps: float | None = None
 
 
-def entry_of(row: Row, windows: WindowColumns, finder: VideoFinder) -> Entry:
+def entry_of(table: Table, row: Row, finder: VideoFinder) -> Entry:
     """The clip that a table's row names. Raises `ValueError`."""
-    fps = row.unambiguous("<fps>")
+    fps = unambiguous(table.cell(row, "fps"), row.separator)
     if fps is not None and not re.fullmatch(r"\d*[.,]?\d+", str(fps)):
         raise ValueError(f"the fps '{fps}' is not a number")
-    name, path = finder.find_cell(row.cells.get("<video>"))
+    name, path = finder.find_cell(table.cell(row, "video"))
     rate = float(str(fps).replace(",", ".")) if fps else None
-    return Entry(path, name, windows.span(row), rate)
+    return Entry(path, name, table.span(row), rate)
 
 
-def read_list(path: Path, *, skip_bad: bool = False) -> list[Entry]:
-    """The clips that a list file or a table names. Its paths are relative to it."""
+def read_list(path: Path, columns: Columns | None = None) -> tuple[list[Entry], dict[str, str]]:
+    """The clips that a list file or a table names, relative to it; and each broken row's place with its cause."""
     is_binary = path.suffix.lower() in (*WORKBOOKS, ".parquet")
     text = "" if is_binary else read_text(path)
-    is_table = is_binary or _is_table(path, text)
-    entries = _table_entries(path, skip_bad) if is_table else list(_line_entries(path, text))
+    is_table = is_binary or _is_table(path, text, columns or {})
+    entries, broken = _table_entries(path, columns) if is_table else (list(_line_entries(path, text)), {})
 
     is_lone_line = not is_table and len(entries) == 1  # which gets the usual message for a missing file
     if entries and not is_lone_line and not any(exists(entry.path) for entry in entries):
@@ -57,32 +59,38 @@ def read_list(path: Path, *, skip_bad: bool = False) -> list[Entry]:
             f"{path} is not a list of paths that exist: the first would be {entries[0].path}. Paths are relative to"
             " the list, one on each line or in a column called video. Move the list, or name the videos' folder."
         )
-    return entries
+    return entries, broken
 
 
-def _is_table(path: Path, text: str) -> bool:
+def _is_table(path: Path, text: str, columns: Columns) -> bool:
     """A file whose header has just path, start and end is read as lines, which allow any separator and comments."""
     if is_json(path, text):
         return True
-    video_names = {*" ".join(NAMES["video"]).split(), "youtube_id"}
+    video_names = {*" ".join(NAMES["video"]).split(), "youtube_id", *chosen_roles(columns)}
     *_, found = find_header(text, lambda names: video_names.intersection(map(column_key, names)))
+    *_, times = find_header(re.sub("(?m)^#.*", "", text[:HEADER_WITHIN]), _edges_named)
     if found == {"youtube_id"}:
         raise S3TError(
             f"{path} is not a list of paths: it names YouTube ids, as Kinetics does. Name the videos' folder."
         )
-    return bool(found) and not HEADER.search(text[:HEADER_WITHIN])
+    return bool(found or len(times) > 1) and not HEADER.search(text[:HEADER_WITHIN])
 
 
-def _table_entries(path: Path, skip_bad: bool) -> list[Entry]:
-    table = Table(path, ("video", "fps", *ROLES), required=["video"])
-    windows = find_window(table)
-    if windows.doubtful:
-        names = ", ".join(f"'{column.written}'" for column in windows.doubtful)
-        log.warning("%s: passing over %s. For a window, give start and end in seconds.", path, names)
+def _edges_named(names: Iterable[str]) -> set[str]:
+    return {role for name in names if (role := certain_role(Column(name, name)))}
+
+
+def _table_entries(path: Path, columns: Columns | None) -> tuple[list[Entry], dict[str, str]]:
+    table = Table(path, ("video", "fps", "question", *WINDOW_ROLES), ["video"], {"video", "question", "start"}, columns)
+    table.refuse(doubts(table.columns, has_questions=False))
     finder = VideoFinder(path.parent)
-    entries = table.convert(lambda row: entry_of(row, windows, finder))
-    table.report_problems(skips=skip_bad, flag="--skip-bad")
-    return list(dict.fromkeys(entries.values()))  # annotations name a video once for each caption
+    entries = table.convert(lambda row: entry_of(table, row, finder))
+    if not entries:
+        table.report_problems()
+    if table.by_role[None]:
+        log.info("%s", table.describe())
+    broken = {f"{path.name}, {row.place}": f"{row.problem}." for row in table.rows if row.problem}
+    return list(dict.fromkeys(entries.values())), broken  # annotations name a video once for each caption
 
 
 def _is_header(line: str) -> bool:
@@ -132,8 +140,8 @@ def _window_in(rest: str, video: Path, has_times: bool) -> tuple[float, float] |
         return None
     if not has_times and (not are_times or _counts_frames(video, words[0])):
         return None
-    row = Row("", {"start": words[0], "end": words[1]}, ";" if ";" in rest else "")
-    return window(row.unambiguous("start"), row.unambiguous("end"))
+    start, end = (unambiguous(word, ";" if ";" in rest else "") for word in words)
+    return window(start, end)
 
 
 def _path_and_rest(line: str, root: Path) -> tuple[str, str]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from pydantic import Field
 
 from s3t import log
-from s3t.errors import S3TError, listing
+from s3t.errors import S3TError, if_offered, listing
 from s3t.progress import track
 from s3t.schema import Schema
 from s3t.storage.files import StrPath
@@ -37,6 +37,8 @@ class PoolSettings(Schema):
     window: float | None = Field(default=None, ge=0.1)
     """Cut recordings into clips of this many seconds. A shorter rest is dropped."""
     skip_bad: bool = False
+    columns: dict[str, str | list[str]] = Field(default_factory=dict)
+    """The names of a table's columns, by their role."""
 
 
 @dataclass
@@ -53,25 +55,34 @@ def open_clip(path: StrPath, fps: float | None = None, name: str | None = None) 
     path = Path(path)
     if path.is_dir():
         if not fps or fps < 0:
-            raise UnusableClip(path, "a folder of frames needs its rate. Pass --fps.")
+            raise UnusableClip(path, "a folder of frames needs its rate. " + if_offered("Pass --fps.", "Set its fps."))
         return FrameFolder(path, name or path.name, fps)
     if not path.is_file():
         raise UnusableClip(path, "there is no such file. Check the path.")
     return VideoFile(path, name or path.name)
 
 
-def list_entries(source: StrPath, settings: PoolSettings) -> list[Entry]:
-    """What a video, a folder or a list file names, before anything is opened."""
-    entries = list(_entries(Path(source), settings))
+def list_entries(source: StrPath, settings: PoolSettings) -> tuple[list[Entry], dict[str, str]]:
+    """What a video, a folder or a list file names, before anything is opened; and a table's broken rows."""
+    path = Path(source)
+    broken: dict[str, str] = {}
+    if path.is_dir():
+        found = (Entry(each, each.relative_to(path).as_posix()) for each in _walk(path, settings))
+        entries = sorted(found, key=lambda entry: natural_order(entry.name))
+    elif is_video(path.name) or _is_other_video(path):
+        entries = [Entry(path, path.name)]
+    else:
+        entries, broken = read_list(path, settings.columns)
     if not entries:
-        raise S3TError(f"Found no clips in {source}. Name a folder of videos or a list file; frames need --fps.")
-    return entries
+        frames = if_offered(" Folders of frames need --fps.")
+        raise S3TError(f"Found no clips in {source}. Name a folder of videos or a list file.{frames}")
+    return entries, broken
 
 
 def scan(source: StrPath, settings: PoolSettings, index: ClipIndex | None = None) -> Pool:
     """Open every clip and read its last frame. A bad one is listed, not raised."""
-    entries = list_entries(source, settings)
-    pool = Pool()
+    entries, broken = list_entries(source, settings)
+    pool = Pool(unusable=list(broken.items()))
     opened: dict[Path, Clip] = {}  # a list may name many windows of one file
 
     def open_windows(entry: Entry) -> list[Clip]:
@@ -102,7 +113,8 @@ def load_pool(source: StrPath, settings: PoolSettings | None = None, index: Clip
     if not pool.clips:
         raise S3TError(f"No clip in {source} can be used.{listing(problems)}")
     if problems and not settings.skip_bad:
-        raise S3TError(f"Unusable clips in {source}. Fix them, or pass --skip-bad.{listing(problems)}")
+        advice = if_offered(", or pass --skip-bad", ", or pass --set skip_bad=true")
+        raise S3TError(f"Unusable clips in {source}. Fix them{advice}.{listing(problems)}")
     if problems:
         log.warning("Skipping %d unusable clips:%s", len(problems), listing(problems, len(problems)))
     return pool.clips
@@ -130,16 +142,6 @@ def cut_into_windows(clip: Clip, seconds: float | None) -> list[Clip]:
         with suppress(UnusableClip):  # a pause in the recording has no frames
             windows.append(clip.between(index * seconds, (index + 1) * seconds))
     return windows or [clip]
-
-
-def _entries(source: Path, settings: PoolSettings) -> Iterator[Entry]:
-    if source.is_dir():
-        found = (Entry(path, path.relative_to(source).as_posix()) for path in _walk(source, settings))
-        yield from sorted(found, key=lambda entry: natural_order(entry.name))
-    elif is_video(source.name) or _is_other_video(source):
-        yield Entry(source, source.name)
-    else:
-        yield from read_list(source, skip_bad=settings.skip_bad)
 
 
 def _walk(root: Path, settings: PoolSettings) -> Iterator[Path]:
@@ -172,9 +174,10 @@ def _warn_of_pictures(folder: str, pictures: list[str], videos: list[str]) -> No
     if len(others) > 1:
         log.warning(
             "Passing over %d pictures in %s, since it has videos too. To use them as a clip, move them to a folder of"
-            " their own and pass --fps.",
+            " their own%s.",
             len(others),
             folder,
+            if_offered(" and pass --fps"),
         )
 
 

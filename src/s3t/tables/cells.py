@@ -1,0 +1,106 @@
+"""A table's rows and columns, and what a column's name says about its cells."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from s3t.storage.files import Json
+from s3t.tables.times import seconds
+
+UNSAVED = "#FORMULA!"  # stands for a formula that was saved without its value
+SPREADSHEET_ERROR = re.compile(r"#(FORMULA!|N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!)")
+SECONDS_IN_UNIT = {
+    **dict.fromkeys(("s", "ss", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("ms", "msec", "millis", "milliseconds"), 0.001),
+    **dict.fromkeys(("mm", "min", "mins", "minute", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hh", "hr", "hour", "hours"), 3600.0),
+}
+TIME_WORDS = {"time", "times", "timestamp", "timestamps", "stamp", "timecode", "tc", "ts", "t", "point", "mark"}
+FRAME_WORDS = {"frame", "frames"}
+STRETCH_WORDS = {"video", "clip", "segment", "seg", "window", "span", "interval", "range", "at", "turn"}
+LOOKS_LIKE_TIME = re.compile(rf"-?\d[\d:.,; ]*(?:[hms][a-z]*[\d:.,; ]*)*|{SPREADSHEET_ERROR.pattern}")
+CLOCK_TIME = re.compile(r"\d+(?::[0-5]\d){1,2}(?:[.,]\d+)?")
+THOUSANDS_OR_DECIMALS = re.compile(r"([-+]?[1-9]\d{0,2})([,.])(\d{3})")
+
+
+@dataclass(slots=True)
+class Row:
+    """Cells by their column. `problem` says why a row can't be used, if that is known already."""
+
+    place: str
+    cells: Json
+    separator: str = ""
+    problem: str = ""
+
+
+def unambiguous(cell: Any, separator: str) -> Any:
+    """Raise `ValueError` for a number that one country would read as a thousand times another's."""
+    if isinstance(cell, str) and (match := THOUSANDS_OR_DECIMALS.fullmatch(cell)):
+        before, mark, after = match.groups()
+        if mark == "," or separator == ";":  # semicolons are a sign of a country with decimal commas
+            kind = "comma" if mark == "," else "point"
+            raise ValueError(
+                f"'{cell}' could have a decimal {kind} or a thousands separator. Write {before}{after}, or {cell}0"
+            )
+    return cell
+
+
+@dataclass(eq=False)
+class Column:
+    """One column of a table. Its `key` names it in the rows, and its `name` is as the file spells it."""
+
+    key: str
+    name: str
+    role: str | None = None
+    cells: dict[int, Any] = field(default_factory=dict)
+    """The cells that aren't empty, by their row's index."""
+
+    @cached_property
+    def words(self) -> list[str]:
+        """The words of its name: `videoStart (s)` has video, start and s."""
+        spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", self.name)
+        return re.findall(r"[^\W_]+", spaced.lower())
+
+    @cached_property
+    def subject(self) -> tuple[str, ...]:
+        """The words of its name that don't merely say that it is a time."""
+        return tuple(word for word in self.words if word not in TIME_WORDS and word not in SECONDS_IN_UNIT)
+
+    @cached_property
+    def own_words(self) -> list[str]:
+        """The words of its name that don't merely say that it is a time in a video."""
+        return [word for word in self.subject if word not in STRETCH_WORDS]
+
+    @cached_property
+    def units(self) -> list[float]:
+        """The seconds in each unit that its name gives."""
+        return [SECONDS_IN_UNIT[word] for word in self.words if word in SECONDS_IN_UNIT]
+
+    @property
+    def is_named_as_time(self) -> bool:
+        return len(self.subject) < len(self.words) or bool(FRAME_WORDS.intersection(self.words))
+
+    def items(self) -> Iterator[tuple[int, str]]:
+        """Yield each cell as text with its row's index, and each item of a list by itself."""
+        for row, cell in self.cells.items():
+            for item in cell if isinstance(cell, list) else [cell]:
+                yield row, "" if isinstance(item, bytes) else str(item)
+
+    @cached_property
+    def texts(self) -> set[str]:
+        return {text for _, text in self.items()}
+
+    def holds(self, pattern: re.Pattern[str]) -> bool:
+        return any(map(pattern.fullmatch, self.texts))
+
+    def in_seconds(self, cell: object) -> float:
+        """Read a cell in the unit that the column's name gives. Raises `ValueError`."""
+        if FRAME_WORDS.intersection(self.words) and not TIME_WORDS.intersection(self.words):
+            raise ValueError(f"'{self.name}' counts frames. Give the window in seconds")
+        if not self.units or re.search("[:s]", str(cell)):
+            return seconds(cell)
+        if len(self.units) > 1 and self.units[0] != 1:  # ss.msec is in seconds, but mm.ss has no decimals
+            raise ValueError(f"'{self.name}' names several units. Write '{cell}' as a clock time, such as 1:05")
+        return round(seconds(cell) * self.units[0], 9)
