@@ -10,11 +10,11 @@ from s3t.questions.text import numbers, words
 YES_NO = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
 # Where the answer doesn't settle it, a question's wording tells what to ask for.
 OPENINGS = {
-    "number": r"(.* )?(how many|how often|what is the (total )?number)\b",
-    "yes or no": r"(is|are|was|were|do|does|did|has|have|had|can|could|will|would)\b(?!.* or )",
-    "text": "",
+    "number": re.compile(r"(.* )?(how many|how often|what is the (total )?number)\b"),
+    "yes or no": re.compile(r"(is|are|was|were|do|does|did|has|have|had|can|could|will|would)\b(?!.* or )"),
+    "text": re.compile(""),
 }
-NAMES_THE_TWO = r"\b(true (or|/) false|yes (or|/) no|t / f|y / n)\b"
+NAMES_THE_TWO = re.compile(r"\b(true (or|/) false|yes (or|/) no|t / f|y / n)\b")
 MAY_ASK_FOR_A_LETTER = r"\b(what|which|who|where|letter|character|key|name|read|spell|type|write)\b"
 POLITE_REQUEST = r"(can|could|will|would) you\b"
 
@@ -31,30 +31,30 @@ def bare_key(key: str) -> str:
 def free_answer(key: str, question: str) -> tuple[str, str]:
     """The key of a question without options as extraction would give it, and the name of its form."""
     asked = words(question)
-    asked_for = next(form for form, opening in OPENINGS.items() if re.match(opening, asked))
+    asked_for = next(form for form, opening in OPENINGS.items() if opening.match(asked))
     if not key:
         return "", asked_for
-    if truth := _truth(key, asked, asked_for):
-        return truth, "yes or no"
-    if (count := _number(key, asked, asked_for)) is not None:
-        return count, "number"
-    return words(key), "text"
-
-
-def _truth(key: str, asked: str, asked_for: str) -> str | None:
-    """Yes or no, for keys such as `TRUE`, `T`, `1` and `No, it stays shut`."""
     said = words(key)
+    if truth := _truth(key, said, asked, asked_for):
+        return truth, "yes or no"
+    if (count := _number(key, said, asked, asked_for)) is not None:
+        return count, "number"
+    return said, "text"
+
+
+def _truth(key: str, said: str, asked: str, asked_for: str) -> str | None:
+    """Yes or no, for keys such as `TRUE`, `T`, `1` and `No, it stays shut`."""
     if said in YES_NO:
         return YES_NO[said]
     is_yes_or_no = asked_for == "yes or no" and not re.match(POLITE_REQUEST, asked)
-    if is_yes_or_no or re.search(NAMES_THE_TWO, asked):
+    if is_yes_or_no or NAMES_THE_TWO.search(asked):
         return yes_or_no(key)
     if said in ("y", "n", "t", "f") and asked_for != "number" and not re.search(MAY_ASK_FOR_A_LETTER, asked):
         return yes_or_no(key)
     return None
 
 
-def _number(key: str, asked: str, asked_for: str) -> str | None:
+def _number(key: str, said: str, asked: str, asked_for: str) -> str | None:
     """The number in keys such as `4`, `4,5` and `four boxes`."""
     key = re.sub(r"^([-+]?\d+),(\d+)$", r"\1.\2", key.replace("−", "-"))
     if (value := number(key)) is not None:
@@ -65,7 +65,7 @@ def _number(key: str, asked: str, asked_for: str) -> str | None:
         key = re.sub(r"(?i)^no (?=\w+\.?$)", "0 ", key)
         return stated_number(key) if len(numbers(key)) == 1 else None
     # "2 cups" is a count if the question names the cups, and otherwise the noun is a part of the answer.
-    counted = re.fullmatch(rf"({NUMBER}) (\w+)", words(key))
+    counted = re.fullmatch(rf"({NUMBER}) (\w+)", said)
     if not counted:
         return None
     amount, noun = counted.groups()

@@ -5,7 +5,8 @@ import unicodedata
 
 from s3t.questions.numerals import NUMBER, number
 
-WORD = r"(?<!\w)-?\d+(?:\.\d+)?(?!\w)|\w+|[^\w\s.,;:!?'\"()\[\]-]"
+WORD = re.compile(r"(?<!\w)-?\d+(?:\.\d+)?(?!\w)|\w+|[^\w\s.,;:!?'\"()\[\]-]")
+MAY_BE_MARKUP = re.compile(r"[\\*_`${}]")
 ARTICLES = ("a", "an", "the")
 FILLERS = (*ARTICLES, "is", "are", "was", "were", "being", "do", "does", "did", "his", "her", "its", "their")
 ENDING = r"(?:ing|ed|es|e|s|ly)"
@@ -13,6 +14,8 @@ ENDING = r"(?:ing|ed|es|e|s|ly)"
 
 def plain(text: str) -> str:
     """The text without Markdown, LaTeX or typographic forms."""
+    if text.isascii() and not MAY_BE_MARKUP.search(text):
+        return text.strip()
     text = re.sub(r"(?<=\d)(?=[¼-¾⅐-⅞])", " ", text)  # or 2½ would become 21/2
     text = text.replace("。", ". ").replace("，", ", ")
     text = unicodedata.normalize("NFKC", text).replace("−", "-").replace("’", "'")
@@ -23,7 +26,7 @@ def plain(text: str) -> str:
 
 def words(text: str) -> str:
     """The text in lower case, without punctuation or a leading article."""
-    found = re.findall(WORD, plain(text.replace("_", " ")).casefold())
+    found = WORD.findall(plain(text.replace("_", " ")).casefold())
     has_article = len(found) > 1 and found[0] in ARTICLES
     return " ".join(found[1:] if has_article else found)
 
