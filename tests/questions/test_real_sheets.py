@@ -253,4 +253,4 @@ def test_compare_notices_two_versions_of_the_extraction(tmp_path):
     assert "extraction" not in " ".join(s3t.compare(tmp_path / "old", tmp_path / "new").notes)
     del summary["extraction"]
     (tmp_path / "old/summary.json").write_text(json.dumps(summary))
-    assert "versions of the extraction (1 and 4)" in " ".join(s3t.compare(tmp_path / "old", tmp_path / "new").notes)
+    assert "versions of the extraction (1 and 5)" in " ".join(s3t.compare(tmp_path / "old", tmp_path / "new").notes)

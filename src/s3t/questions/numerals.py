@@ -1,8 +1,9 @@
-"""Numbers in digits, fractions, English words and Chinese characters, all brought to one spelling."""
+"""Numbers in digits, fractions, English words and Chinese characters, and times, all brought to one spelling."""
 
 import re
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 
 UNITS = (
     "zero one two three four five six seven eight nine ten"
@@ -34,7 +35,24 @@ _NUMERALS = "(?![百千万])(?:[一二两三四五六七八九]?[十百千万]�
 _CHINESE = rf"(?<![第每这那哪])负?(?!一[共起些样直定下般开])(?:{_NUMERALS})"  # not an ordinal, nor a word like 一共
 NUMBER = rf"(?:{_ENGLISH}|{_CHINESE})"
 
+SECONDS_IN = {
+    "h|hrs?|hours?|小时": Fraction(3600),
+    r"mins?|minutes?|m(?= ?\d)|分钟?": Fraction(60),  # a lone "5 m" is a length
+    "s|secs?|seconds?|秒钟?": Fraction(1),
+    "ms|milliseconds?|毫秒": Fraction(1, 1000),
+}
+_AMOUNT = rf"(?<!\d,)(?:{NUMBER}|(?<=[hmn])\d\d?|\ban?(?= minute| hour))"  # also the 5 of 1m5s
+_BEFORE_UNIT = r"(?:st|nd|rd|th|(?<=half) an?)?[ -]?"  # the 10th second, half a minute
+_HOURS, _MINUTES, _SECONDS, _MILLISECONDS = (rf"{_AMOUNT}{_BEFORE_UNIT}(?:{unit})(?![a-z])" for unit in SECONDS_IN)
+_AND = r",? ?(?:and )?"
+_CLOCK = r"(?<![\d:])\d{1,4}(?::\d\d){1,2}(?:\.\d{1,9})?(?!\d)"
+TIME = (
+    rf"(?:{_CLOCK}(?: ?(?:s|seconds|minutes)\b)?|(?<=at )(?:second|minute) \d{{1,9}}(?:\.\d{{1,9}})?"
+    rf"|(?:(?:{_HOURS}(?:{_AND}{_MINUTES})?|{_MINUTES})(?:{_AND}{_SECONDS}| and a half)?|{_SECONDS}|{_MILLISECONDS}))"
+)
 
+
+@lru_cache(maxsize=4096)  # the keys of a file repeat
 def number(text: str) -> str | None:
     """The number that `text` is: "three", "3.0", "03" and "三" are all "3"."""
     text = text.strip().lower().removeprefix("+")
@@ -45,6 +63,19 @@ def number(text: str) -> str | None:
     digits = f"{Decimal(value.numerator) / value.denominator:f}"
     is_negative = unsigned != text and value != 0
     return f"-{digits}" if is_negative else digits
+
+
+def seconds(time: str) -> Fraction:
+    """The length of a match of `TIME`: "1:05", "65 s" and "a minute and five seconds" are all 65."""
+    if clock := re.match(_CLOCK, time):
+        parts = reversed(clock[0].split(":"))
+        return Fraction(sum(Fraction(part) * 60**power for power, part in enumerate(parts)))
+    time = re.sub(r"\A(second|minute) (.+)", r"\2 \1", time)
+    total = Fraction(0)
+    for unit, length in SECONDS_IN.items():
+        if part := re.search(rf"({_AMOUNT}){_BEFORE_UNIT}(?:{unit})(?![a-z])( and a half)?", time):
+            total += length * (Fraction(number(part[1]) or 1) + Fraction(bool(part[2]), 2))
+    return total
 
 
 def _value(text: str) -> Fraction:

@@ -4,7 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from s3t.questions.replies import chosen_letter, short_phrase, stated_number, yes_or_no
+from s3t.questions.numerals import number
+from s3t.questions.replies import chosen_letter, short_phrase, stated_number, stated_time, yes_or_no
+from s3t.questions.replies.times import is_time
+from s3t.questions.text import words
 
 LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 ROOM_TO_FINISH = 512  # new tokens for a reply to a user's own question
@@ -38,6 +41,14 @@ class Question:
     """The sheet's own name for the row, by which replies may refer to it."""
     is_numbered: bool = False
     """Whether the sheet's text calls its options "Option 1" and so on, as replies made elsewhere then do."""
+    written_answer: str = field(default="", compare=False)
+    """The key as the question file spells it, without any reasoning or `<answer>` tags around it."""
+
+    @property
+    def target(self) -> str:
+        """The reply to train on: the key as written, unless the prompt asks for less, as it does of "4 boxes"."""
+        written = self.written_answer
+        return written if self.answer in (words(written), number(written)) else self.answer
 
     @property
     def wants_number(self) -> bool:
@@ -52,6 +63,8 @@ class Question:
         if self.choices:
             stem = self.text.partition("\n(A) ")[0]
             return chosen_letter(reply, self.choices, stem, numbered=self.is_numbered)
+        if is_time(self.written_answer) and (time := stated_time(reply, self.text)):
+            return self.answer if time == stated_time(self.written_answer, self.text) else time
         if self.wants_number:
             return stated_number(reply, self.text)
         if self.wants_yes_or_no:

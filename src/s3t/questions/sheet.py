@@ -80,6 +80,7 @@ def read_sheet(path: Path, options: SheetOptions) -> tuple[list[Question], list[
 
 def worded(question: Question, text: str, choices: tuple[str, ...], answer: str) -> Question:
     """The question with this text, and with a sheet's prompt for it. Among `choices`, the answer is a letter."""
+    written = "" if choices else answer
     if choices:
         text += "".join(f"\n({letter}) {choice}" for letter, choice in zip(LETTERS, choices, strict=False))
         form = f"{len(choices)} choices"
@@ -87,7 +88,9 @@ def worded(question: Question, text: str, choices: tuple[str, ...], answer: str)
         answer, form = free_answer(answer, text)
     wanted = WANTED.get(form, "the option's letter")
     prompt = f"{text}\nAnswer with {wanted} only."
-    return replace(question, text=text, prompt=prompt, form=form, answer=answer, choices=choices)
+    return replace(
+        question, text=text, prompt=prompt, form=form, answer=answer, written_answer=written, choices=choices
+    )
 
 
 def _question(row: _Parsed, convention: Convention, index: int) -> Question:

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Sequence
 
-from s3t.questions.numerals import NUMBER, number
+from s3t.questions.numerals import NUMBER, TIME, number
 from s3t.questions.replies.clauses import affirmed, sentences
 from s3t.questions.replies.rules import Reader
 from s3t.questions.text import numbers, plain, stems
 
+ASKS_FOR_A_COUNT = r"\b(?:how many|number of) (?!(?:[a-z]+ )?(?:\w*seconds|minutes|hours)\b)|\bin frames\b"
 UNIT = r"(?:frames?|s|sec|seconds?|minutes?)\b"
 # Numbers that are struck out before the count is looked for
 NOT_COUNTS = (
@@ -59,6 +60,8 @@ class CountReader(Reader):
         text = self._without_the_questions_numbers(passage.lower())
         if re.search(BOUND, text):
             return None
+        if re.search(ASKS_FOR_A_COUNT, self.question.lower()):
+            text = re.sub(TIME, " ", text)
         for pattern in NOT_COUNTS:
             text = re.sub(pattern, " ", text)
         text = re.sub(NOTHING, "0", text)
