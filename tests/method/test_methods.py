@@ -137,6 +137,24 @@ def test_supervised_resumes_exactly_and_is_held_to_its_answers(train, sheet, tmp
         supervised(train, tmp_path / "parts", moved, 6, more)
 
 
+def test_supervised_trains_on_an_answer_as_written_and_is_held_to_its_spelling(train, generated, tmp_path, caplog):
+    def write(answer):
+        with (tmp_path / "q.csv").open("w", newline="") as file:
+            csv.writer(file).writerows(
+                [["video", "question", "answer"], [generated / "clips/000000.mp4", "When?", answer]]
+            )
+        return tmp_path / "q.csv"
+
+    run = supervised(train, tmp_path / "run", write("[00:10, 00:20]"), 1, {"max_answer_tokens": 48})
+    assert [line["answer"] for line in metrics(run)] == ["[00:10, 00:20]"]
+    assert "max_answer_tokens" not in caplog.text
+    with pytest.raises(s3t.S3TError, match="questions_and_answers: was"):
+        supervised(train, run, write("00 10 00 20"), 2, {"max_answer_tokens": 48})
+
+    supervised(train, tmp_path / "short", write("[00:10, 00:20]"), 1, {"max_answer_tokens": 3})
+    assert "Only the first 3 tokens of each answer" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [

@@ -6,7 +6,8 @@ import torch
 from pydantic import Field
 
 from s3t import log
-from s3t.backbones.base import Request, Role
+from s3t.adapters.adapter import Adapter
+from s3t.backbones.base import Backbone, Request, Role
 from s3t.benchmarks import Question, benchmark_of_file
 from s3t.benchmarks.videos import open_videos
 from s3t.engine.memory import QUESTION_TOKENS, Footprint
@@ -19,8 +20,6 @@ from s3t.storage.files import Json
 from s3t.storage.hashes import digest
 from s3t.video import Clip, uniform_view
 
-ANSWER_TOKENS = 4  # for the estimate: answers are letters, numbers or a word
-
 
 class SupervisedSettings(MethodSettings):
     questions: str = Field(min_length=1)
@@ -30,7 +29,7 @@ class SupervisedSettings(MethodSettings):
 
 
 class Supervised(Method[SupervisedSettings]):
-    """Prompts and answers are those of `s3t eval` on the same file."""
+    """Prompts are those of `s3t eval` on the same file, and free answers are trained on as they are written."""
 
     Settings = SupervisedSettings
     title = "supervised fine-tuning on labelled questions"
@@ -68,8 +67,18 @@ class Supervised(Method[SupervisedSettings]):
 
     def pinned(self) -> Json:
         """A hash of the prompts and answers, so that their file may move."""
-        rows = [(name, each.prompt, each.answer) for name, asked in self.questions.items() for each in asked]
+        rows = [(name, each.prompt, each.target) for name, asked in self.questions.items() for each in asked]
         return {"questions_and_answers": digest(rows)[:16]}
+
+    def attach(self, model: Backbone, adapter: Adapter) -> None:
+        """Warn if `max_answer_tokens` cuts any answer short."""
+        longest = max(len(model.tokens(target)) for target in self._targets())
+        if longest > self.settings.max_answer_tokens:
+            log.warning(
+                "Only the first %d tokens of each answer are trained on. To train on all, set max_answer_tokens=%d.",
+                self.settings.max_answer_tokens,
+                longest,
+            )
 
     def plan(self, turn: Turn[SupervisedSettings]) -> Plan:
         """The uniform view. The first of the turn's questions stands for them all."""
@@ -80,7 +89,7 @@ class Supervised(Method[SupervisedSettings]):
         model = turn.model
         limit = self.settings.max_answer_tokens
         reading = model.prefill(plan.student, Role.STUDENT, dropout_seed=turn.seed)
-        requests = [Request(reading, each.prompt, model.tokens(each.answer)[:limit]) for each in self._asked(turn)]
+        requests = [Request(reading, each.prompt, model.tokens(each.target)[:limit]) for each in self._asked(turn)]
         answers = [token for request in requests for token in request.answer]
         loss = cross_entropy(torch.cat(model.score_many(requests)), answers)
         return Outcome(loss, turn.clip, requests[0].answer, facts={"questions": len(requests)})
@@ -88,7 +97,12 @@ class Supervised(Method[SupervisedSettings]):
     def memory(self, footprint: Footprint) -> dict[str, float]:
         """The student's pass is longer by each further question."""
         count = min(self.settings.questions_per_clip, max(map(len, self.questions.values())))
-        return footprint.step(count * ANSWER_TOKENS, more_tokens=(count - 1) * QUESTION_TOKENS)
+        longest = max(map(len, self._targets())) + 1  # at worst a token for each character, and the end token
+        answer_tokens = min(longest, self.settings.max_answer_tokens)
+        return footprint.step(count * answer_tokens, more_tokens=(count - 1) * QUESTION_TOKENS)
+
+    def _targets(self) -> set[str]:
+        return {each.target for asked in self.questions.values() for each in asked}
 
     def _asked(self, turn: Turn[SupervisedSettings]) -> list[Question]:
         questions = self.questions[turn.clip.name]
