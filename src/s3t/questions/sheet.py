@@ -82,6 +82,7 @@ def read_sheet(path: Path, options: SheetOptions) -> tuple[list[Question], list[
 
 def wording(text: str, choices: tuple[str, ...], answer: str) -> Json:
     """The fields of a `Question` that has this text. Among `choices`, the answer is a letter."""
+    written = "" if choices else answer
     if choices:
         text += "".join([f"\n({letter}) {choice}" for letter, choice in zip(LETTERS, choices, strict=False)])
         form = f"{len(choices)} choices"
@@ -89,7 +90,7 @@ def wording(text: str, choices: tuple[str, ...], answer: str) -> Json:
         answer, form = free_answer(answer, text)
     wanted = WANTED.get(form, "the option's letter")
     prompt = f"{text}\nAnswer with {wanted} only."
-    return {"text": text, "prompt": prompt, "form": form, "answer": answer, "choices": choices}
+    return {"text": text, "prompt": prompt, "form": form, "answer": answer, "written_answer": written, "choices": choices}
 
 
 class _Sheet:
