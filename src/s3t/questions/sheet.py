@@ -90,7 +90,14 @@ def wording(text: str, choices: tuple[str, ...], answer: str) -> Json:
         answer, form = free_answer(answer, text)
     wanted = WANTED.get(form, "the option's letter")
     prompt = f"{text}\nAnswer with {wanted} only."
-    return {"text": text, "prompt": prompt, "form": form, "answer": answer, "written_answer": written, "choices": choices}
+    return {
+        "text": text,
+        "prompt": prompt,
+        "form": form,
+        "answer": answer,
+        "written_answer": written,
+        "choices": choices,
+    }
 
 
 class _Sheet:
