@@ -1,4 +1,4 @@
-"""What the second release wrote opens, and goes on under the limit and the split that it was begun with.
+"""What the second release wrote opens, and the work that it began is refused without any loss.
 
 `released/v2` was written by `released/write_v2.py`, with the commit 680d00b installed.
 """
@@ -24,34 +24,55 @@ def in_a_copy(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(RELEASED / "v2", tmp_path / "v2"))
 
 
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
 def test_its_verdict_is_reported_as_it_was_given():
     page = Page(s3t.report("tuned"))
     assert (page.headings[0], "Count MAE" in page.text) == (VERDICT["sentence"], True)
 
 
+@pytest.mark.parametrize("command", [s3t.tune, s3t.dry_run_tune])
 @pytest.mark.parametrize("folder", ["interrupted-tune", "tuned"])
-def test_a_tune_keeps_its_split_and_limit_and_gets_todays_rule(folder):
-    verdict = write_v2.tune(folder)
-    assert (verdict.test_videos, verdict.adapter_score) == (VERDICT["test_videos"], VERDICT["adapter_score"])
-    summaries = [json.loads(path.read_text()) for path in Path(folder).glob("*/*/summary.json")]
-    assert [(each["max_new_tokens"], each.get("completed", 0)) for each in summaries] == [(64, 0)] * 6
-    assert (VERDICT["recommended"], verdict.reason) == ("adapter", "no_gain_over_guess")
-    assert "1 of the test videos have a copy" in verdict.notes[-1]
-    assert not Path(folder, "adapter").exists()
+def test_a_tune_does_not_go_on_with_its_split(folder, command, monkeypatch):
+    monkeypatch.setattr(s3t, "tune", command)
+    before = contents(folder)
+    with pytest.raises(s3t.S3TError, match=r"earlier release.*copies of one video.*a new --out"):
+        write_v2.tune(folder)
+    assert contents(folder) == before
 
 
-def test_an_evaluation_resumes_under_its_limit():
-    (begun,) = lines("interrupted-evaluation/records.0.jsonl")
-    resumed = write_v2.evaluate("interrupted-evaluation")
-    new = write_v2.evaluate("new")
-    assert [each.summary["max_new_tokens"] for each in (resumed, new)] == [64, 512]
-    assert (resumed.records[0]["response"], resumed.summary["completed"]) == (begun["response"], 0)
-    assert "differ in max_new_tokens" in " ".join(s3t.compare(resumed, new).notes)
+def test_a_tunes_scores_and_adapter_are_still_of_use():
+    assert s3t.compare("tuned/test/base", "tuned/test/choice").delta == pytest.approx(VERDICT["delta"])
+    assert "Training: " in Page(s3t.report("interrupted-tune")).text
+    scores = s3t.evaluate("custom", "sheet.csv", "new", model=write_v2.model(), adapter="tuned/adapter").summary
+    assert (scores["score"], scores["clips_trained_on"]) == (100, len(VERDICT["training_videos"]))
 
 
-def test_predictions_resume_score_and_are_kept():
+@pytest.mark.parametrize(
+    ("command", "out", "folder"),
+    [
+        (write_v2.evaluate, "interrupted-evaluation", "interrupted-evaluation"),
+        (write_v2.predict, "later.jsonl", "later.jsonl.unfinished"),
+    ],
+)
+def test_unfinished_replies_are_kept_and_not_mixed_with_new_ones(command, out, folder):
+    before = contents(folder)
+    with pytest.raises(s3t.S3TError, match=rf"(?s)earlier release.*never completed.*move these folders.*{folder}"):
+        command(out)
+    assert contents(folder) == before
+    shutil.move(folder, "kept")
+    command(out)
+
+
+def test_a_finished_evaluation_compares_with_a_new_one():
+    notes = s3t.compare("study/base/eval-custom-2", write_v2.evaluate("new")).notes
+    assert "differ in max_new_tokens" in " ".join(notes)
+
+
+def test_predictions_score_and_are_kept():
     stored = lines("replies.jsonl")
-    assert write_v2.predict("later.jsonl")[0]["response"] == stored[0]["response"]
     header, *rows = Path("short.csv").read_text().splitlines()
     Path("short.csv").write_text("\n".join([header, *rows[::-1]]))
     records = s3t.evaluate("custom", "short.csv", "scored", responses="replies.jsonl").records
@@ -61,10 +82,21 @@ def test_predictions_resume_score_and_are_kept():
         write_v2.predict("replies.jsonl")
 
 
-def test_a_study_scores_its_remaining_rows_as_it_did_the_first():
+def test_a_study_names_the_evaluations_to_move_and_then_keeps_its_runs(monkeypatch):
+    base = Path("study/base/eval-custom-2")
+    before = contents("study")
+    with pytest.raises(s3t.S3TError, match=rf"(?s)earlier release.*move these folders.*{base}") as refusal:
+        write_v2.study()
+    with monkeypatch.context() as patch:
+        patch.setattr(s3t, "study", s3t.dry_run_study)
+        assert write_v2.study().missing == [str(refusal.value)]
+    assert contents("study") == before
+
+    adapter = contents("study/plain/seed-0/run/adapter")
+    shutil.move(base, "kept")
     assert len(write_v2.study().rows) == 2
-    summaries = [json.loads(path.read_text()) for path in Path("study").rglob("summary.json")]
-    assert [(each["max_new_tokens"], each.get("completed", 0)) for each in summaries] == [(64, 0)] * 2
+    assert [json.loads(path.read_text())["max_new_tokens"] for path in Path("study").rglob("summary.json")] == [512] * 2
+    assert contents("study/plain/seed-0/run/adapter") == adapter
 
 
 def test_an_export_has_the_frames_on_its_card():

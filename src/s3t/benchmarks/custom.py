@@ -10,7 +10,6 @@ from s3t.questions.question import LETTERS, ROOM_TO_FINISH, Question
 from s3t.questions.replies import VERSION
 from s3t.questions.sheet import SheetOptions, read_sheet
 
-FIRST_LIMIT = 64  # of new tokens, in folders that earlier releases began
 ENDINGS = ("csv", "tsv", "json", "jsonl", "xlsx", "parquet")
 
 

@@ -3,10 +3,11 @@
 Each process appends to a shard of its own. At the end the shards are merged into `records.jsonl`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from s3t.benchmarks import Benchmark, Question
+from s3t.errors import S3TError, listing
 from s3t.evaluation.records import RECORDS, SUMMARY
 from s3t.storage.files import Json
 from s3t.storage.folders import marker, pin
@@ -31,10 +32,19 @@ def has_records(folder: Path) -> bool:
     return any(folder.glob("records*.jsonl"))
 
 
-def predates_completion(folder: Path) -> bool:
-    """Whether an evaluation was begun when replies had a lower limit, and answers were never completed."""
-    pinned = marker(folder).get("settings", {})
-    return has_records(folder) and "max_new_tokens" in pinned and "completes_answers" not in pinned
+def check_can_complete(folders: Iterable[Path]) -> None:
+    """Refuse to go on with completed answers in evaluations that were begun before s3t completed any."""
+    pinned = {folder: marker(folder).get("settings", {}) for folder in folders if has_records(folder)}
+    outdated = [
+        str(folder) for folder, own in pinned.items() if "max_new_tokens" in own and "completes_answers" not in own
+    ]
+    if outdated:
+        raise S3TError(
+            "An earlier release began these evaluations. It never completed a reply that was cut off, so its scores"
+            " can't be mixed with today's. Nothing was changed, and finished ones still open in `s3t compare` and"
+            " `s3t report`. To score again, move these folders elsewhere and run the same command, or name a new"
+            f" --out.{listing(outdated, len(outdated))}"
+        )
 
 
 def stored_records(folder: Path) -> dict[int, Json]:

@@ -22,8 +22,8 @@ from s3t.evaluation.answering import answer, extract, make_record, score
 from s3t.evaluation.arguments import check_answer_source, check_counts
 from s3t.evaluation.folder import (
     SHARDS,
+    check_can_complete,
     has_records,
-    predates_completion,
     question_identity,
     resume,
     shard_path,
@@ -38,7 +38,7 @@ from s3t.progress import track
 from s3t.questions.sheet import SheetOptions
 from s3t.settings import Model
 from s3t.storage.files import Json, StrPath, write_json
-from s3t.storage.folders import marker, pin
+from s3t.storage.folders import pin
 from s3t.storage.hashes import digest, file_digest
 from s3t.storage.journals import append_line, write_lines
 from s3t.tables.roles import Columns
@@ -148,9 +148,16 @@ def answer_questions(
     setup = replace(setup, settings=inputs.settings)
     clips_trained_on = _count_trained_on(job, setup, clips)
 
-    given = {"frames": frames, "max_new_tokens": max_new_tokens, "completes_answers": completes_answers}
-    asking: Json = _default_asking(job, setup) | {key: value for key, value in given.items() if value is not None}
-    asking["control"] = control
+    if completes_answers is None:
+        completes_answers = job.benchmark.completes_answers
+    if completes_answers:
+        check_can_complete([job.out])
+    asking: Json = {
+        "frames": setup.frames if frames is None else frames,
+        "max_new_tokens": max_new_tokens or job.benchmark.max_new_tokens,
+        "completes_answers": completes_answers,
+        "control": control,
+    }
     facts: Json = asking | {"adapter_hash": adapter.digest() if adapter else None}
     facts["frame_rate"] = setup.settings.frame_rate
     if asking["frames"] is None:  # then each record has its own number, which is at most this
@@ -221,18 +228,6 @@ def _count_trained_on(job: EvaluationJob, setup: Setup, clips: Sequence[Clip]) -
     if seen:
         log.warning("The adapter was trained on %d of these %d clips, so this score is not held out.", seen, len(clips))
     return seen
-
-
-def _default_asking(job: EvaluationJob, setup: Setup) -> Json:
-    """How questions are put unless the caller says otherwise. A folder keeps the defaults that it was begun with."""
-    if predates_completion(job.out):
-        pinned = marker(job.out)["settings"]
-        return {"frames": pinned["frames"], "max_new_tokens": pinned["max_new_tokens"], "completes_answers": False}
-    return {
-        "frames": setup.frames,
-        "max_new_tokens": job.benchmark.max_new_tokens,
-        "completes_answers": job.benchmark.completes_answers,
-    }
 
 
 def _all_records(job: EvaluationJob, resumed: set[int]) -> list[Json]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from s3t.backbones.loading import open_family
 from s3t.benchmarks import find_benchmark
-from s3t.evaluation.folder import has_records, predates_completion, question_identity
+from s3t.evaluation.folder import check_can_complete, has_records, question_identity
 from s3t.storage.folders import check_pinned
 from s3t.storage.hashes import digest
 from s3t.studies.graph import Fingerprints, JobGraph
@@ -18,11 +18,12 @@ from s3t.studies.plan import StudyRow
 from s3t.video.stamps import stamp
 
 
-def check_questions(study: Study, inputs: StudyInputs) -> None:
-    """Refuse a study whose questions are no longer those that it has begun to score, before it does any work."""
+def check_evaluations(study: Study, inputs: StudyInputs) -> None:
+    """Refuse a study that can't go on with the evaluations that it has begun, before it does any work."""
     graph = JobGraph(study)
-    for name, spec in graph.spec_of_evaluation.items():
-        folder = graph.jobs[name].folder
+    specs = {graph.jobs[name].folder: spec for name, spec in graph.spec_of_evaluation.items()}
+    check_can_complete(folder for folder, spec in specs.items() if find_benchmark(spec.benchmark).completes_answers)
+    for folder, spec in specs.items():
         if spec.folder in inputs.questions and has_records(folder):
             check_pinned(folder, question_identity(find_benchmark(spec.benchmark), inputs.questions[spec.folder]))
 
@@ -36,13 +37,10 @@ def take_fingerprints(study: Study, inputs: StudyInputs) -> Fingerprints:
             identity = question_identity(find_benchmark(spec.benchmark), questions)
             evaluations[spec.folder] = digest(identity, _stamps(question.path for question in questions))
 
-    graph = JobGraph(study)
-    on_sheets = [graph.jobs[name] for name, spec in graph.spec_of_evaluation.items() if spec.benchmark == "custom"]
     return Fingerprints(
         models={model: stamp(open_family(study.model_settings(model)).folder) for model in study.models},
         training={row.name: _training_fingerprint(study, row, inputs) for row in study.trained_rows},
         evaluations=evaluations,
-        predates_completion=any(predates_completion(job.folder) for job in on_sheets),
     )
 
 

@@ -19,6 +19,7 @@ from s3t.stategen.pool import generate
 from s3t.storage.cache import cap_bytes
 from s3t.storage.files import Json
 from s3t.storage.journals import read_journal
+from s3t.studies.fingerprints import check_evaluations
 from s3t.studies.graph import JobGraph
 from s3t.studies.inputs import StudyInputs, collect_errors, find_inputs
 from s3t.studies.jobs import StudyJob
@@ -59,6 +60,8 @@ class StudyForecast:
 def forecast(study: Study, card: Card | None) -> StudyForecast:
     """Estimate a study's cost, without writing to its folder. The jobs run here, unless they get a cluster's `card`."""
     inputs = find_inputs(study)
+    with collect_errors(inputs.missing):
+        check_evaluations(study, inputs)
     graph = JobGraph(study)
     device = torch.device("cuda") if card else choose_device(study.model_settings(study.models[0]))
 

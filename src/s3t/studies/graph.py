@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
-from s3t.benchmarks.custom import FIRST_LIMIT
 from s3t.errors import S3TError
 from s3t.method.recipes import load_recipe
 from s3t.schema import Schema
@@ -37,13 +36,13 @@ class TableLine:
 class Fingerprints(Schema):
     """Hashes of the user's files when the study was started. A finished job is checked again if they change."""
 
+    model_config = ConfigDict(extra="ignore")  # a queued Slurm job may hold those of another release
+
     models: dict[str, str] = Field(default_factory=dict)
     training: dict[str, str] = Field(default_factory=dict)
     """By a row's name: its clips, and any question file."""
     evaluations: dict[str, str] = Field(default_factory=dict)
     """By an evaluation's folder: its questions and videos, including those that are missing."""
-    predates_completion: bool = False
-    """Whether an earlier release began to score a sheet here. The other rows must then be scored as it did."""
 
 
 class JobGraph:
@@ -152,8 +151,6 @@ class JobGraph:
             "limit": study.video_limit(spec),
             "skip_missing": study.skips_missing,
         }
-        if self.fingerprints.predates_completion and spec.benchmark == "custom":
-            arguments |= {"max_new_tokens": FIRST_LIMIT, "complete_answers": False}
         other_inputs = [self.fingerprints.models.get(model), self.fingerprints.evaluations.get(spec.folder)]
         job = self._add("evaluation", folder / spec.folder, arguments, needs, other_inputs)
         self.spec_of_evaluation[job.name] = spec

@@ -17,7 +17,7 @@ from s3t.settings import ModelSettings
 from s3t.storage.files import StrPath
 from s3t.storage.folders import lock_folder, pin
 from s3t.studies.fetching import fetch, fetch_model
-from s3t.studies.fingerprints import check_questions, take_fingerprints
+from s3t.studies.fingerprints import check_evaluations, take_fingerprints
 from s3t.studies.forecast import StudyForecast, forecast
 from s3t.studies.graph import Fingerprints, JobGraph
 from s3t.studies.inputs import find_inputs
@@ -173,7 +173,7 @@ def _fetch_inputs(chosen: Study) -> Fingerprints:
     """Fetch here what the jobs need, since their nodes may have no network."""
     inputs = find_inputs(chosen)
     inputs.check()
-    check_questions(chosen, inputs)
+    check_evaluations(chosen, inputs)
     for model in chosen.models:
         fetch_model(model, chosen.model_settings(model).model_dump(exclude_unset=True))
     if benchmarks := [name for name in inputs.to_fetch if name not in chosen.models]:

@@ -29,10 +29,15 @@ def has_work(folder: Path) -> bool:
     return any(any(folder.glob(pattern)) for pattern in ("runs/*/checkpoints", "runs/*/adapter", "validation", VERDICT))
 
 
-def predates_copies(folder: Path) -> bool:
-    """Whether a folder was begun when copies were known by their bytes alone, and replies had a lower limit."""
+def check_split_is_sound(folder: Path) -> None:
+    """Refuse a folder whose split knew copies by their bytes alone. Only such a folder pins no `max_new_tokens`."""
     pinned = marker(folder).get("settings", {})
-    return "candidates" in pinned and "max_new_tokens" not in pinned and has_work(folder)
+    if "candidates" in pinned and "max_new_tokens" not in pinned and has_work(folder):
+        raise S3TError(
+            f"An earlier release began {folder}. Its split could put copies of one video into both training and the"
+            " test, so it can't go on. Nothing was changed: `s3t report` still opens it, and its adapters still work."
+            " For a verdict on held-out videos, run the same command with a new --out."
+        )
 
 
 def experiment(splits: Splits, candidates: Sequence[str], asking: Json, *, needs_labels: bool) -> Json:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from s3t.benchmarks import Benchmark, benchmark_of_file
-from s3t.benchmarks.custom import FIRST_LIMIT, Custom
+from s3t.benchmarks.custom import Custom
 from s3t.benchmarks.videos import Videos, open_videos
 from s3t.errors import S3TError, listing
 from s3t.evaluation.arguments import check_counts
@@ -23,8 +23,8 @@ from s3t.tracking.states import read_states
 from s3t.training.preflight import check_lengths
 from s3t.training.starting import earlier_adapter
 from s3t.tuning.candidates import PlannedSoup, RecipeRun, plan_runs, plan_soups
-from s3t.tuning.folder import check_folder, experiment, predates_copies
-from s3t.tuning.split import Splits, leaked_copies, make_splits
+from s3t.tuning.folder import check_folder, check_split_is_sound, experiment
+from s3t.tuning.split import Splits, make_splits
 from s3t.tuning.tracked import TrackedStates
 from s3t.tuning.unlabelled import split_footage
 from s3t.video import Clip, PoolSettings, load_pool
@@ -110,11 +110,8 @@ class Judge:
     benchmark: Benchmark
     splits: Splits
     max_new_tokens: int
-    completes_answers: bool = True
     by_timelines: bool = False
     """Whether timelines judge, for want of a question file. The splits' questions are blank until those are read."""
-    caveats: Sequence[str] = ()
-    """What the verdict must say about a folder that an earlier release began."""
 
 
 @dataclass(frozen=True)
@@ -146,9 +143,7 @@ class TunePlan:
     @property
     def pinned(self) -> Json:
         """The settings that the folder is held to."""
-        asking: Json = {"frames": self.frames}
-        if self.judge.completes_answers:
-            asking["max_new_tokens"] = self.judge.max_new_tokens
+        asking: Json = {"frames": self.frames, "max_new_tokens": self.judge.max_new_tokens}
         if self.tracked:
             asking["states"] = self.tracked.digest
         if self.judge.by_timelines:
@@ -159,6 +154,7 @@ class TunePlan:
 def plan_tune(request: TuneRequest) -> TunePlan:
     """Read and check every input, and split the footage. Nothing is written."""
     folder = request.folder
+    check_split_is_sound(folder)
     settings = request.run_settings
     runs, frames = plan_runs(request.recipe_list, folder, settings, request.frames)
     check_counts(frames=frames, max_new_tokens=request.max_new_tokens)
@@ -219,42 +215,20 @@ def _judge_by_sheet(request: TuneRequest, runs: list[RecipeRun], tracked: Tracke
     benchmark, videos = request.question_file
     pool = list(tracked.pool) if tracked else request.pool()
 
-    is_older = predates_copies(request.folder)  # then it keeps the split and the limit that it began with
-    copies = find_copies([clip for clip, _ in videos], pool)
     splits = make_splits(
         pool,
         videos,
         runs[0].settings.seed,
         needs_labels=any(run.needs_labels for run in runs),
-        copies=None if is_older else copies,
+        copies=find_copies([clip for clip, _ in videos], pool),
         window=pool_settings.window,
     )
     if not all(run.needs_labels for run in runs):
         if not splits.clips:
             source = request.clips or request.timelines
             raise S3TError(f"Every clip of {source} is needed for choosing and testing. Add clips to train on.")
-        if not is_older:
-            _check_lengths(splits, runs, pool_settings)
-
-    if is_older:
-        return _older_judge(request, benchmark, splits, leaked_copies(splits, copies))
+        _check_lengths(splits, runs, pool_settings)
     return Judge(benchmark, splits, request.max_new_tokens or ROOM_TO_FINISH)
-
-
-def _older_judge(request: TuneRequest, benchmark: Benchmark, splits: Splits, leaks: int) -> Judge:
-    """Judge as the earlier release that began this folder did, and say so."""
-    limit = FIRST_LIMIT if isinstance(benchmark, Custom) else benchmark.max_new_tokens
-    if request.max_new_tokens not in (None, limit):
-        raise S3TError(
-            f"{request.folder} was begun with a limit of {limit} new tokens. Keep that, or use another folder."
-        )
-    caveats = [f"An earlier release began this folder, so replies were cut off at {limit} tokens, and not completed."]
-    if leaks:
-        caveats.append(
-            f"Its split is not held out: {leaks} of the test videos have a copy among those for training or"
-            " validation. Run `s3t tune` into a new folder before you act on this verdict."
-        )
-    return Judge(benchmark, splits, limit, completes_answers=False, caveats=caveats)
 
 
 def _check_start_is_unseen(run: RecipeRun, splits: Splits) -> None:

@@ -127,7 +127,7 @@ def _carry_out(plan: TunePlan) -> Verdict:
         judged_by = JUDGED_BY_ANSWERS
         if judge.by_timelines:
             judged_by = JUDGED_BY_REVIEWED_TIMELINES if timelines.has_answers() else JUDGED_BY_TIMELINES
-        verdict = verdict_of(evidence, splits, plan.frames, folder, judge.caveats, judged_by)
+        verdict = verdict_of(evidence, splits, plan.frames, folder, judged_by)
         processes.on_main(lambda: publish(verdict, choice, folder))
     return verdict
 
@@ -160,7 +160,7 @@ def _gather_evidence(plan: TunePlan, splits: Splits) -> Evidence:
             is_held_out=splits.gap is not None,
             allows_int16=allows_int16,
         )
-        answer_questions(job, plan.base, adapter, plan.frames, control, judge.max_new_tokens, judge.completes_answers)
+        answer_questions(job, plan.base, adapter, plan.frames, control, judge.max_new_tokens, completes_answers=True)
         return Evaluation.load(job.out)
 
     base_on_validation = score(splits.validation, "validation/base").summary["score"]

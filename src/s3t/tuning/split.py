@@ -215,10 +215,3 @@ class _Splitter:
         return [
             clip for clip in self.pool if self.recording_of(clip) not in recordings and clip.path.resolve() not in paths
         ]
-
-
-def leaked_copies(splits: Splits, copies: Mapping[str, str]) -> int:
-    """How many test recordings have a copy in another split. Only a split that was made without `copies` has any."""
-    elsewhere = [*splits.clips, *splits.labelled.clips, *splits.validation.clips]
-    names = {copies[clip.source_digest] for clip in elsewhere}
-    return sum(copies[recording] in names for recording in splits.test.recordings)

@@ -1,6 +1,6 @@
 """The verdict as it is stored and said."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
@@ -77,15 +77,8 @@ class Evidence:
     routing: Routing | None = None
 
 
-def verdict_of(
-    evidence: Evidence,
-    splits: Splits,
-    frames: int,
-    out: Path,
-    caveats: Sequence[str] = (),
-    judged_by: str = JUDGED_BY_ANSWERS,
-) -> Verdict:
-    """Apply the rule, and put its outcome into words. `caveats` are added to the notes."""
+def verdict_of(evidence: Evidence, splits: Splits, frames: int, out: Path, judged_by: str) -> Verdict:
+    """Apply the rule, and put its outcome into words."""
     records = evidence.adapter.records
     elsewhere = [
         {"prompt": question.prompt, "answer": question.answer, "numeric": question.numeric}
@@ -109,7 +102,7 @@ def verdict_of(
         reason=reason,
         judged_by=judged_by,
         sentence=_sentence(decision, reason, score, splits),
-        notes=[*notes, *caveats],
+        notes=notes,
         choice=choose(evidence.candidates),
         delta=decision.base.lead.delta,
         ci_low=decision.base.lead.ci_low,
