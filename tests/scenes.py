@@ -29,6 +29,19 @@ def reencode(source, target, *, scale=1.0, every=1, codec="libx264", **options):
     return write_video(target, frames[::every], fps, codec, **options)
 
 
+def remux(source, target):
+    """Write a copy with the same coded pictures in another container."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(source)) as original, av.open(str(target), "w") as copy:
+        copy.metadata["title"] = "A copy"
+        stream = copy.add_stream_from_template(original.streams.video[0])
+        for packet in original.demux(video=0):
+            if packet.size:
+                packet.stream = stream
+                copy.mux(packet)
+    return target
+
+
 def lamp_frames(colours, seed):
     """A frame for each colour of a lamp that fills the picture, with a moth whose path depends on the seed."""
     random = np.random.default_rng(seed)

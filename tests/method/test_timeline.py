@@ -12,7 +12,7 @@ import tiny
 import torch
 from conftest import DATA, lines, metrics, weights
 from films import FPS, film, lamp_frames
-from scenes import write_video
+from scenes import remux, write_video
 from spies import count_calls
 
 import s3t
@@ -447,6 +447,18 @@ def test_tune_takes_a_folder_with_examples_anywhere_and_says_what_has_changes(cl
 
     cli(*command, "--clips", clips.rename(tmp_path / "moved"))
     assert json.loads((tmp_path / "second/verdict.json").read_text()) == verdicts[1]
+
+
+def test_tune_on_timelines_refuses_what_has_seen_its_held_out_footage(model, footage, train, tmp_path):
+    clips = film_eight(tmp_path / "clips")
+    s3t.track(clips, tmp_path / "tracked", model=model, states=footage / "states.yaml")
+    for video in clips.iterdir():
+        remux(video, tmp_path / f"copies/{video.stem}.mkv")
+    run = train(tmp_path / "run", 1, clips=tmp_path / "copies")
+    for base, start in ((model, run), (s3t.export(run, tmp_path / "export").folder, None)):
+        with pytest.raises(s3t.S3TError, match="was trained on videos that would choose or test"):
+            s3t.tune(base, out=tmp_path / "tuned", timelines=tmp_path / "tracked", settings={"lora.start_from": start})
+    assert not (tmp_path / "tuned").exists()
 
 
 def test_tune_stops_at_unsettled_timelines(cli, model, footage, tmp_path):

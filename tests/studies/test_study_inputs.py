@@ -69,6 +69,15 @@ def test_a_row_that_is_scored_on_its_training_is_not_held_out(study, tmp_path, m
     )
 
 
+def test_a_remuxed_copy_of_its_training_is_not_held_out(study, tmp_path, monkeypatch):
+    monkeypatch.setitem(METHODS, "peeking", Peeking)
+    for name, video in {"trained": "train/00.mp4", "labelled": "test/02.mp4"}.items():
+        scenes.remux(tmp_path / video, tmp_path / f"{name}.mkv")
+        (tmp_path / f"{name}.csv").write_text(f"video,question,answer\n{name}.mkv,How many?,1")
+    rows = [{"name": "own", "set": {"method": "peeking", "questions": str(tmp_path / "labelled.csv")}}]
+    assert [verdicts(study(rows, scored_on)) for scored_on in ("trained.csv", "test.csv")] == [["not held out"]] * 2
+
+
 def change_an_answer(folder):
     (folder / "test.csv").write_text((folder / "test.csv").read_text().replace(",1", ",2"))
 

@@ -272,11 +272,3 @@ def test_predict_gives_the_replies_that_eval_would(cli, tuned, lamps, tmp_path):
     )
     mistake = ["--questions", lamps / "open.csv", "--adapter", verdict.adapter, "--out", lamps / "sheet.csv"]
     assert "did not write it" in cli("predict", *mistake, status=2).err
-
-
-def test_a_start_that_has_seen_the_test_videos_is_refused(model, footage, train, tmp_path):
-    earlier = train(tmp_path / "earlier", 1, clips=footage / "clips")
-    settings = SETTINGS | {"lora.start_from": earlier}
-    with pytest.raises(s3t.S3TError, match="was trained on videos that would choose or test"):
-        s3t.tune(model, footage / "clips", footage / "sheet.csv", tmp_path / "out", settings=settings, **OPTIONS)
-    assert not (tmp_path / "out").exists()

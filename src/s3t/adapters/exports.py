@@ -1,4 +1,4 @@
-"""What an exported model remembers of the adapter that was merged into it."""
+"""What an exported model remembers of the adapter that was merged into it, and what later work inherits."""
 
 import re
 from pathlib import Path
@@ -8,6 +8,7 @@ from s3t.adapters.cards import CARD
 from s3t.storage.files import Json, write_json
 from s3t.storage.folders import kind_of
 from s3t.storage.formats import AdapterOrigin
+from s3t.video.footage import Footage
 
 EXPORT_ORIGIN = "s3t_export.json"
 
@@ -26,3 +27,15 @@ def read_export_origin(folder: Path) -> Json:
         if match := re.search(r"\| Frames to use \| Show the model (\d+) frames", card):
             return {"frames": int(match[1])}
     return {}
+
+
+def inherited_origin(own: Json, earlier: Json) -> Json:
+    """An adapter has seen the clips and labels of the one that it starts from, and of the one merged into its base."""
+    if not earlier:
+        return own
+    origin = own | Footage.in_origins(own, earlier).as_origin()
+    if earlier.get("supervised"):
+        origin["supervised"] = True
+    elif "supervised" not in earlier and not own.get("supervised"):
+        origin.pop("supervised", None)  # the earlier one doesn't say, so nobody knows
+    return origin

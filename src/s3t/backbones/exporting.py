@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 from s3t import log
 from s3t.adapters.adapter import Adapter
 from s3t.adapters.cards import CARD, card
-from s3t.adapters.exports import write_export_origin
+from s3t.adapters.exports import inherited_origin, read_export_origin, write_export_origin
 from s3t.adapters.full_weights import untie_output_layer
 from s3t.adapters.locating import load_adapter
 from s3t.adapters.needs import USUAL_FRAMES, base_of, default_frames, is_routed, settings_mismatches
@@ -77,6 +77,7 @@ def export(adapter: StrPath, out: StrPath, *, model: Model | None = None, specia
         if family.folder.resolve() == folder.resolve():
             raise S3TError(f"{folder} is the base model itself. Export to another folder.")
         settings_mismatches(lora, settings, weights_digest(family.folder))
+        lora.origin = inherited_origin(lora.origin, read_export_origin(family.folder))
         stored = _stored_dtype(family.folder)
         dtype = stored if settings.dtype == "auto" else getattr(torch, settings.dtype)
         merged = load_model(family, torch.promote_types(stored, dtype), torch.device("cpu"))

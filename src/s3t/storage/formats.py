@@ -175,6 +175,7 @@ class AdapterOrigin(Stored):
     revision: str | None = None
     clips: list[str] = []
     windows: dict[str, list[Annotated[list[Count], Field(min_length=2, max_length=2)]]] = {}
+    streams: dict[str, str] = {}
     recipe: str = ""
     method: str = ""
     step: Count = 0

@@ -12,6 +12,7 @@ from s3t.method.recipes import read_config
 from s3t.method.registry import BUILT_IN
 from s3t.studies.graph import JobGraph
 from s3t.studies.jobs import StudyJob
+from s3t.video.streams import stream_digest
 
 SHEET_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl")
 
@@ -22,8 +23,16 @@ def is_held_out(graph: JobGraph, job: StudyJob, evaluation: Evaluation) -> bool:
         return False
     if not evaluation.summary.get("supervised"):
         return True
-    scored = {Path(record["clip"]["path"]).resolve() for record in evaluation.records}
-    return all(scored.isdisjoint(_labelled_videos(run)) for run in _runs_behind(graph, job))
+    labelled = {_identity(video) for run in _runs_behind(graph, job) for video in _labelled_videos(run)}
+    scored = {Path(record["clip"]["path"]) for record in evaluation.records}
+    return not labelled or labelled.isdisjoint(map(_identity, scored))
+
+
+def _identity(video: Path) -> str | Path:
+    """What a video shares with its remuxed copies. A folder of frames, or a file that has gone, has only its path."""
+    with suppress(S3TError):
+        return stream_digest(video)
+    return video.resolve()
 
 
 def _runs_behind(graph: JobGraph, job: StudyJob) -> Iterator[StudyJob]:
@@ -52,5 +61,5 @@ def _labelled_videos(run: StudyJob) -> set[Path]:
         if key == "questions" or Path(value).suffix.lower() in SHEET_SUFFIXES:
             with suppress(S3TError):  # it is some other kind of table
                 questions = benchmark_of_file(Path(value)).questions(value)
-                videos.update(question.path.resolve() for question in questions)
+                videos.update(question.path for question in questions)
     return videos

@@ -19,10 +19,8 @@ from s3t.video.footage import Footage
 
 
 def training_footage(clips: Sequence[Clip], settings: TrainSettings) -> Footage:
-    """What a run on these clips may see."""
-    if settings.model_dump().get("questions"):  # its questions choose their own windows of these recordings
-        return Footage(whole=frozenset(clip.source_digest for clip in clips), windows={})
-    return Footage.of(clips)
+    """What a run on these clips may see. One with questions chooses its own windows of their recordings."""
+    return Footage.of(clips, counts_whole=bool(settings.model_dump().get("questions")))
 
 
 class HeldOut:

@@ -8,6 +8,7 @@ from typing import Any
 
 from s3t import log
 from s3t.adapters.adapter import Adapter
+from s3t.adapters.exports import inherited_origin, read_export_origin
 from s3t.adapters.needs import INPUT_SETTINGS, settings_mismatches
 from s3t.adapters.paths import checkpoint_path
 from s3t.backbones.hardware import memory_advice
@@ -27,7 +28,7 @@ from s3t.training.loop import run_steps
 from s3t.training.preflight import checked_clips
 from s3t.training.preparing import prepare
 from s3t.training.settings import TrainSettings
-from s3t.training.starting import earlier_adapter, inherited_origin, trainable_parameters
+from s3t.training.starting import earlier_adapter, trainable_parameters
 from s3t.training.trainer import Trainer
 from s3t.video import Clip, UnusableClip
 from s3t.video.footage import Footage
@@ -169,6 +170,7 @@ def _record_origin(trainer: Trainer, identity: Json, trained_on: Footage, start:
         "student_frames": settings.student_frames,
         **{key: identity[key] for key in ("weights", *INPUT_SETTINGS)},
     }
+    adapter.origin = inherited_origin(adapter.origin, read_export_origin(trainer.model.family.folder))
     if start:
         adapter.origin = inherited_origin(adapter.origin, start.origin)
 

@@ -10,8 +10,6 @@ from s3t.backbones.family import Family
 from s3t.errors import S3TError, suggestion
 from s3t.method.base import Method
 from s3t.method.settings import LoraSettings
-from s3t.storage.files import Json
-from s3t.video.footage import Footage
 
 
 def layers_to_train(method: Method[Any], family: Family, model: nn.Module) -> dict[str, nn.Linear]:
@@ -44,16 +42,6 @@ def earlier_adapter(settings: LoraSettings) -> Adapter | None:
         return adapter
     except S3TError as error:
         raise S3TError(f"lora.start_from: {error}") from None
-
-
-def inherited_origin(own: Json, earlier: Json) -> Json:
-    """A run's adapter has seen all that the earlier one has: its clips, and any labels."""
-    origin = own | Footage.in_origins(own, earlier).as_origin()
-    if earlier.get("supervised"):
-        origin["supervised"] = True
-    elif "supervised" not in earlier and not own["supervised"]:
-        del origin["supervised"]  # another tool made it, so nobody knows
-    return origin
 
 
 def trainable_parameters(

@@ -6,9 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from s3t import log
 from s3t.benchmarks import Benchmark, benchmark_of_file
 from s3t.benchmarks.custom import Custom
 from s3t.benchmarks.videos import Videos, open_videos
+from s3t.engine.setup import Setup
 from s3t.errors import S3TError, listing
 from s3t.evaluation.arguments import check_counts
 from s3t.questions.question import ROOM_TO_FINISH
@@ -29,6 +31,7 @@ from s3t.tuning.tracked import TrackedStates
 from s3t.tuning.unlabelled import split_footage
 from s3t.video import Clip, PoolSettings, load_pool
 from s3t.video.copies import find_copies
+from s3t.video.footage import Footage
 from s3t.video.pool import cut_into_windows
 
 RECIPES = ("paper", "paper-alternating")
@@ -166,8 +169,7 @@ def plan_tune(request: TuneRequest) -> TunePlan:
         judge = _judge_by_sheet(request, runs, tracked)
     if request.frames is None and all(run.usual_frames for run in runs):
         frames = frames_by_length(max(clip.duration for clip in judge.splits.held_out_clips), frames)
-    for run in runs:
-        _check_start_is_unseen(run, judge.splits)
+    _check_is_unseen(runs, judge.splits)
 
     plan = TunePlan(folder, runs, plan_soups(runs, folder), frames, judge, tracked)
     check_folder(folder, plan.pinned)
@@ -231,12 +233,19 @@ def _judge_by_sheet(request: TuneRequest, runs: list[RecipeRun], tracked: Tracke
     return Judge(benchmark, splits, request.max_new_tokens or ROOM_TO_FINISH)
 
 
-def _check_start_is_unseen(run: RecipeRun, splits: Splits) -> None:
-    """A run that starts from an adapter has seen what that one has."""
-    earlier = earlier_adapter(run.settings.lora)
-    seen = set(earlier.origin.get("clips", [])) if earlier else set()
-    if leaked := sorted({clip.name for clip in splits.held_out_clips if clip.source_digest in seen}):
-        raise S3TError(
-            "The adapter in lora.start_from was trained on videos that would choose or test the result. Ask the"
-            f" questions about other videos, or leave it out.{listing(leaked)}"
-        )
+def _check_is_unseen(runs: Sequence[RecipeRun], splits: Splits) -> None:
+    """Refuse runs whose model, or whose starting adapter, was trained on any part of a held-out recording."""
+    origins = {}
+    for run in runs:
+        origins[f"The model {run.settings.model}"] = Setup.of(run.settings.of_model(), None).merged_origin
+        if earlier := earlier_adapter(run.settings.lora):
+            origins[f"The adapter {run.settings.lora.start_from} in lora.start_from"] = earlier.origin
+    for name, origin in origins.items():
+        seen = Footage.in_origins(origin)
+        if leaked := {clip.recording.name for clip in splits.held_out_copies if seen.shares_a_recording_with(clip)}:
+            raise S3TError(
+                f"{name} was trained on videos that would choose or test the result, or on copies of them. Start from"
+                f" one that wasn't, or judge on other videos.{listing(sorted(leaked))}"
+            )
+        if origin and not (seen.streams and seen.streams.keys() >= seen.whole | seen.windows.keys()):
+            log.warning("%s says too little about its training to rule out that it saw the held-out videos.", name)

@@ -68,6 +68,8 @@ class Splits:
     """The only questions that a recipe may learn from."""
     validation: Split
     test: Split
+    held_out_copies: Sequence[Clip]
+    """Every known clip of a recording that `validation` or `test` has a part of, in any of its copies."""
     gap: float | None = None
     """The seconds between blocks, if recordings were split by time."""
     left_out: int = 0
@@ -164,7 +166,7 @@ class _Splitter:
     def by_recording(self) -> Splits:
         labelled, validation, test = self.deal(self.recordings())
         held_out = Split([*validation.blocks, *test.blocks])
-        return Splits(self.pool_without(held_out), labelled, validation, test)
+        return Splits(self.pool_without(held_out), labelled, validation, test, self.copies_of(held_out))
 
     def by_time(self, windows_in_a_block: int, window: float | None) -> Splits:
         usual = usual_window(self.videos)
@@ -184,7 +186,7 @@ class _Splitter:
             elif recording in labelled.recordings:
                 clips.append(clip)
         left_out = sum(len(asked) for _, asked in self.videos) - len(Split(blocks).questions)
-        return Splits(clips, labelled, validation, test, gap, left_out)
+        return Splits(clips, labelled, validation, test, self.copies_of(Split(held_out)), gap, left_out)
 
     def deal(self, blocks: Sequence[Block]) -> tuple[Split, Split, Split]:
         """Deal the blocks out to training, validation and the test, in an order that follows from the seed."""
@@ -207,6 +209,11 @@ class _Splitter:
         taken = {shuffle_key(block) for block in training}
         held_out = [block for block in shuffled if shuffle_key(block) not in taken]
         return Split(training), Split(held_out[test_size:]), Split(held_out[:test_size])
+
+    def copies_of(self, split: Split) -> list[Clip]:
+        recordings = split.recordings
+        known = [*self.pool, *(clip for clip, _ in self.videos)]
+        return [clip for clip in known if self.recording_of(clip) in recordings]
 
     def pool_without(self, split: Split) -> list[Clip]:
         """The pool's clips from other recordings. Paths count too, since a folder of frames hashes with its rate."""

@@ -64,6 +64,11 @@ class Clip(ABC):
         return self.digest
 
     @property
+    def stream_digest(self) -> str:
+        """A hash of the whole recording's coded pictures, which a remuxed copy shares."""
+        return self.source_digest
+
+    @property
     def first_frame(self) -> int:
         """The number of this clip's first frame in the whole recording."""
         return 0
@@ -191,6 +196,10 @@ class Span(DerivedClip):
     @property
     def source_digest(self) -> str:
         return self.source.source_digest
+
+    @property
+    def stream_digest(self) -> str:
+        return self.source.stream_digest
 
     @property
     def first_frame(self) -> int:

@@ -23,7 +23,7 @@ from s3t.video.clip import Frames, StoredClip, UnusableClip, check_resolution
 from s3t.video.containers import defect
 from s3t.video.packets import FrameIndex, frame_times, late_frames, list_packets
 from s3t.video.picture import Display
-from s3t.video.streams import decode, open_stream, packets_of
+from s3t.video.streams import decode, open_stream, packets_of, stream_digest
 
 # FFmpeg guesses these formats' display times, so only decoding tells the frames and their order.
 UNTIMED_FORMATS = {"h264", "hevc", "m4v", "mpeg", "mpegvideo"}
@@ -91,6 +91,11 @@ class VideoFile(StoredClip):
         if self.duration % 1 > 0.998:  # a millisecond clock ends 3 s at 2.999, which prompts would call 2
             self.duration = float(round(self.duration))
         self._to_rgb(first_frame, 16, 16, VideoReformatter())  # colours that can't be converted are refused now
+
+    @property
+    def stream_digest(self) -> str:
+        self._check_unchanged()
+        return stream_digest(self.path)
 
     # Opening: which packet gives which frame, and when it is shown
 

@@ -93,6 +93,12 @@ class FrameFolder(StoredClip):
         self.width, self.height = self._load(0).size
         self._load(len(self._files) - 1)  # a copy that was cut short ends in half a picture
 
+    @cached_property
+    def stream_digest(self) -> str:
+        """A hash of the pictures, at whatever rate they are shown."""
+        self._check_unchanged()
+        return digest([file_digest(self.path / file) for file in self._files])
+
     def whereabouts(self) -> dict[str, float]:
         return {"fps": self.fps}
 

@@ -14,14 +14,14 @@ from s3t.storage.text import read_json
 from s3t.video.clip import CHANGED, Clip, Frames, UnusableClip
 
 FORMAT_VERSION = 1
-FACTS = ("name", "digest", "source_digest", "first_frame", "num_frames", "duration", "width", "height", "comment")
 
 
 class _Facts(Stored):
     name: str
     digest: str
     source_digest: str
-    first_frame: int | None = None
+    stream_digest: str
+    first_frame: int
     num_frames: Positive
     duration: float
     width: Positive
@@ -35,7 +35,7 @@ class _Index(Stored):
 
 
 class ClipIndex:
-    """Clips by a key that covers their file's stamp. It is only a shortcut, so a damaged one counts as empty."""
+    """Clips by a key that covers their file's stamp. It is only a shortcut, so an unreadable one is empty."""
 
     def __init__(self, path: Path | None = None) -> None:
         self._known: dict[str, list[Json]] = {}
@@ -55,7 +55,7 @@ class ClipIndex:
         """Write the keys that were asked for, unless they are just those that were known."""
         if self._seen.keys() != self._known.keys():
             entries = {
-                key: [{name: getattr(clip, name) for name in FACTS} for clip in clips]
+                key: [{name: getattr(clip, name) for name in _Facts.model_fields} for clip in clips]
                 for key, clips in self._seen.items()
             }
             write_text(path, json.dumps({"format_version": FORMAT_VERSION, "entries": entries}))
@@ -89,9 +89,11 @@ class _Remembered(Clip):
         return str(self._facts["source_digest"])
 
     @property
+    def stream_digest(self) -> str:
+        return str(self._facts["stream_digest"])
+
+    @property
     def first_frame(self) -> int:
-        if "first_frame" not in self._facts:
-            return self._opened().first_frame
         return int(self._facts["first_frame"])
 
     @property

@@ -1,21 +1,28 @@
 """Opening a file's video stream with FFmpeg, and decoding it as a player does."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import av
+from av.bitstream import BitStreamFilterContext
 from av.codec.context import Flags
 from av.container import InputContainer
 from av.stream import Disposition
 
 from s3t.video.clip import UnusableClip, check_resolution
+from s3t.video.stamps import stamp
 
 Packet: TypeAlias = "av.Packet[Any]"
 # FFmpeg also "plays" text, and playlists that point to other files.
 NOT_VIDEO_FORMATS = {"tty", "concat", "hls", "dash", "bin"}
 NOT_A_VIDEO = "this is not a video that FFmpeg can read. Check the file, or convert it to H.264."
+START_CODE = b"\0\0\1"
+# By codec, the first bytes of the NAL units that hold a slice of a picture
+SLICE_HEADERS = {"h264": {byte for byte in range(128) if 1 <= byte & 0x1F <= 5}, "hevc": set(range(64))}
 
 
 @contextmanager
@@ -62,6 +69,33 @@ def plays(path: Path) -> bool:
 def packets_of(container: InputContainer, stream: av.VideoStream) -> Iterator[Packet]:
     """The stream's packets that hold data, from wherever the container stands."""
     return (packet for packet in container.demux(stream) if packet.size)
+
+
+def stream_digest(path: Path) -> str:
+    """A hash of a file's coded pictures, which stays the same in another container, or with other sound or tags."""
+    return _stream_digest(path.resolve(), stamp(path))
+
+
+@lru_cache(maxsize=4096)
+def _stream_digest(path: Path, _stamp: str) -> str:
+    hashed = hashlib.sha256()
+    with open_stream(path) as (container, stream):
+        for data in _coded_pictures(container, stream):
+            hashed.update(data)
+    return hashed.hexdigest()
+
+
+def _coded_pictures(container: InputContainer, stream: av.VideoStream) -> Iterator[bytes]:
+    """Containers frame H.264 and HEVC in different ways, and add headers of their own. Only the slices count there."""
+    codec = stream.codec_context.name
+    if codec not in SLICE_HEADERS:
+        yield from map(bytes, packets_of(container, stream))
+        return
+    to_start_codes = BitStreamFilterContext(f"{codec}_mp4toannexb", stream)
+    for packet in packets_of(container, stream):
+        with suppress(av.FFmpegError):  # a player passes over a damaged packet too
+            units = b"".join(map(bytes, to_start_codes.filter(packet))).split(START_CODE)
+            yield from (unit.rstrip(b"\0") for unit in units if unit and unit[0] in SLICE_HEADERS[codec])
 
 
 def decode(
