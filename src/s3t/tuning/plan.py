@@ -235,6 +235,7 @@ def _judge_by_sheet(request: TuneRequest, runs: list[RecipeRun], tracked: Tracke
 
 def _check_is_unseen(runs: Sequence[RecipeRun], splits: Splits) -> None:
     """Refuse runs whose model, or whose starting adapter, was trained on any part of a held-out recording."""
+    held_out = {clip.source_digest: clip.recording for clip in splits.held_out_copies}
     origins = {}
     for run in runs:
         origins[f"The model {run.settings.model}"] = Setup.of(run.settings.of_model(), None).merged_origin
@@ -242,10 +243,10 @@ def _check_is_unseen(runs: Sequence[RecipeRun], splits: Splits) -> None:
             origins[f"The adapter {run.settings.lora.start_from} in lora.start_from"] = earlier.origin
     for name, origin in origins.items():
         seen = Footage.in_origins(origin)
-        if leaked := {clip.recording.name for clip in splits.held_out_copies if seen.shares_a_recording_with(clip)}:
+        if leaked := sorted(clip.name for clip in held_out.values() if seen.shares_a_recording_with(clip)):
             raise S3TError(
                 f"{name} was trained on videos that would choose or test the result, or on copies of them. Start from"
-                f" one that wasn't, or judge on other videos.{listing(sorted(leaked))}"
+                f" one that wasn't, or judge on other videos.{listing(leaked)}"
             )
         if origin and not (seen.streams and seen.streams.keys() >= seen.whole | seen.windows.keys()):
             log.warning("%s says too little about its training to rule out that it saw the held-out videos.", name)
