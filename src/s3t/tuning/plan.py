@@ -6,9 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from s3t import log
 from s3t.benchmarks import Benchmark, benchmark_of_file
-from s3t.benchmarks.custom import FIRST_LIMIT, Custom
+from s3t.benchmarks.custom import Custom
 from s3t.benchmarks.videos import Videos, open_videos
+from s3t.engine.setup import Setup
 from s3t.errors import S3TError, listing
 from s3t.evaluation.arguments import check_counts
 from s3t.questions.question import ROOM_TO_FINISH
@@ -23,12 +25,13 @@ from s3t.tracking.states import read_states
 from s3t.training.preflight import check_lengths
 from s3t.training.starting import earlier_adapter
 from s3t.tuning.candidates import PlannedSoup, RecipeRun, plan_runs, plan_soups
-from s3t.tuning.folder import check_folder, experiment, predates_copies
-from s3t.tuning.split import Splits, leaked_copies, make_splits
+from s3t.tuning.folder import check_folder, check_split_is_sound, experiment
+from s3t.tuning.split import Splits, make_splits
 from s3t.tuning.tracked import TrackedStates
 from s3t.tuning.unlabelled import split_footage
 from s3t.video import Clip, PoolSettings, load_pool
 from s3t.video.copies import find_copies
+from s3t.video.footage import Footage
 from s3t.video.pool import cut_into_windows
 
 RECIPES = ("paper", "paper-alternating")
@@ -110,11 +113,8 @@ class Judge:
     benchmark: Benchmark
     splits: Splits
     max_new_tokens: int
-    completes_answers: bool = True
     by_timelines: bool = False
     """Whether timelines judge, for want of a question file. The splits' questions are blank until those are read."""
-    caveats: Sequence[str] = ()
-    """What the verdict must say about a folder that an earlier release began."""
 
 
 @dataclass(frozen=True)
@@ -146,9 +146,7 @@ class TunePlan:
     @property
     def pinned(self) -> Json:
         """The settings that the folder is held to."""
-        asking: Json = {"frames": self.frames}
-        if self.judge.completes_answers:
-            asking["max_new_tokens"] = self.judge.max_new_tokens
+        asking: Json = {"frames": self.frames, "max_new_tokens": self.judge.max_new_tokens}
         if self.tracked:
             asking["states"] = self.tracked.digest
         if self.judge.by_timelines:
@@ -159,6 +157,7 @@ class TunePlan:
 def plan_tune(request: TuneRequest) -> TunePlan:
     """Read and check every input, and split the footage. Nothing is written."""
     folder = request.folder
+    check_split_is_sound(folder)
     settings = request.run_settings
     runs, frames = plan_runs(request.recipe_list, folder, settings, request.frames)
     check_counts(frames=frames, max_new_tokens=request.max_new_tokens)
@@ -170,8 +169,7 @@ def plan_tune(request: TuneRequest) -> TunePlan:
         judge = _judge_by_sheet(request, runs, tracked)
     if request.frames is None and all(run.usual_frames for run in runs):
         frames = frames_by_length(max(clip.duration for clip in judge.splits.held_out_clips), frames)
-    for run in runs:
-        _check_start_is_unseen(run, judge.splits)
+    _check_is_unseen(runs, judge.splits)
 
     plan = TunePlan(folder, runs, plan_soups(runs, folder), frames, judge, tracked)
     check_folder(folder, plan.pinned)
@@ -219,50 +217,36 @@ def _judge_by_sheet(request: TuneRequest, runs: list[RecipeRun], tracked: Tracke
     benchmark, videos = request.question_file
     pool = list(tracked.pool) if tracked else request.pool()
 
-    is_older = predates_copies(request.folder)  # then it keeps the split and the limit that it began with
-    copies = find_copies([clip for clip, _ in videos], pool)
     splits = make_splits(
         pool,
         videos,
         runs[0].settings.seed,
         needs_labels=any(run.needs_labels for run in runs),
-        copies=None if is_older else copies,
+        copies=find_copies([clip for clip, _ in videos], pool),
         window=pool_settings.window,
     )
     if not all(run.needs_labels for run in runs):
         if not splits.clips:
             source = request.clips or request.timelines
             raise S3TError(f"Every clip of {source} is needed for choosing and testing. Add clips to train on.")
-        if not is_older:
-            _check_lengths(splits, runs, pool_settings)
-
-    if is_older:
-        return _older_judge(request, benchmark, splits, leaked_copies(splits, copies))
+        _check_lengths(splits, runs, pool_settings)
     return Judge(benchmark, splits, request.max_new_tokens or ROOM_TO_FINISH)
 
 
-def _older_judge(request: TuneRequest, benchmark: Benchmark, splits: Splits, leaks: int) -> Judge:
-    """Judge as the earlier release that began this folder did, and say so."""
-    limit = FIRST_LIMIT if isinstance(benchmark, Custom) else benchmark.max_new_tokens
-    if request.max_new_tokens not in (None, limit):
-        raise S3TError(
-            f"{request.folder} was begun with a limit of {limit} new tokens. Keep that, or use another folder."
-        )
-    caveats = [f"An earlier release began this folder, so replies were cut off at {limit} tokens, and not completed."]
-    if leaks:
-        caveats.append(
-            f"Its split is not held out: {leaks} of the test videos have a copy among those for training or"
-            " validation. Run `s3t tune` into a new folder before you act on this verdict."
-        )
-    return Judge(benchmark, splits, limit, completes_answers=False, caveats=caveats)
-
-
-def _check_start_is_unseen(run: RecipeRun, splits: Splits) -> None:
-    """A run that starts from an adapter has seen what that one has."""
-    earlier = earlier_adapter(run.settings.lora)
-    seen = set(earlier.origin.get("clips", [])) if earlier else set()
-    if leaked := sorted({clip.name for clip in splits.held_out_clips if clip.source_digest in seen}):
-        raise S3TError(
-            "The adapter in lora.start_from was trained on videos that would choose or test the result. Ask the"
-            f" questions about other videos, or leave it out.{listing(leaked)}"
-        )
+def _check_is_unseen(runs: Sequence[RecipeRun], splits: Splits) -> None:
+    """Refuse runs whose model, or whose starting adapter, was trained on any part of a held-out recording."""
+    held_out = {clip.source_digest: clip.recording for clip in splits.held_out_copies}
+    origins = {}
+    for run in runs:
+        origins[f"The model {run.settings.model}"] = Setup.of(run.settings.of_model(), None).merged_origin
+        if earlier := earlier_adapter(run.settings.lora):
+            origins[f"The adapter {run.settings.lora.start_from} in lora.start_from"] = earlier.origin
+    for name, origin in origins.items():
+        seen = Footage.in_origins(origin)
+        if leaked := sorted(clip.name for clip in held_out.values() if seen.shares_a_recording_with(clip)):
+            raise S3TError(
+                f"{name} was trained on videos that would choose or test the result, or on copies of them. Start from"
+                f" one that wasn't, or judge on other videos.{listing(leaked)}"
+            )
+        if origin and not (seen.streams and seen.streams.keys() >= seen.whole | seen.windows.keys()):
+            log.warning("%s says too little about its training to rule out that it saw the held-out videos.", name)
