@@ -8,7 +8,7 @@ from s3t.adapters.cards import CARD
 from s3t.storage.files import Json, write_json
 from s3t.storage.folders import kind_of
 from s3t.storage.formats import AdapterOrigin
-from s3t.video.footage import Footage
+from s3t.video.footage import TrainedFootage
 
 EXPORT_ORIGIN = "s3t_export.json"
 
@@ -33,7 +33,7 @@ def inherited_origin(own: Json, earlier: Json) -> Json:
     """An adapter has seen the clips and labels of the one that it starts from, and of the one merged into its base."""
     if not earlier:
         return own
-    origin = own | Footage.in_origins(own, earlier).as_origin()
+    origin = own | TrainedFootage.in_origins(own, earlier).as_origin()
     if earlier.get("supervised"):
         origin["supervised"] = True
     elif "supervised" not in earlier and not own.get("supervised"):

@@ -15,7 +15,7 @@ from s3t.adapters.needs import INPUT_SETTINGS
 from s3t.errors import S3TError
 from s3t.storage.files import Json, StrPath
 from s3t.storage.folders import lock_folder
-from s3t.video.footage import Footage
+from s3t.video.footage import TrainedFootage
 
 # The paper's strengths: with the vision encoder frozen, and with LoRA on it too
 FROZEN_STRENGTH = 1.5
@@ -78,7 +78,7 @@ def _origin(adapters: Sequence[Adapter], strength: float, naive: bool) -> Json:
     origins = [adapter.origin for adapter in adapters]
     origin: Json = {key: origins[0][key] for key in ("weights", "revision") if key in origins[0]}
     origin["soup"] = {"strength": strength, "naive": naive, "of": [adapter.digest() for adapter in adapters]}
-    origin |= Footage.in_origins(*origins).as_origin()
+    origin |= TrainedFootage.in_origins(*origins).as_origin()
     origin["supervised"] = any(each.get("supervised") for each in origins)
     for key in ("method", "recipe", "data"):
         if names := _distinct(origins, key):

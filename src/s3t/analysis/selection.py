@@ -21,6 +21,7 @@ from s3t.stategen.logs import scene_of
 from s3t.storage.files import StrPath
 from s3t.storage.folders import lock_folder
 from s3t.video import load_pool, uniform_view
+from s3t.video.footage import TrainedFootage
 
 STRENGTHS = (1.0, 1.1, 1.2, 1.3, 1.4, 1.5, 1.7)  # Table A3's
 
@@ -39,7 +40,8 @@ def select_soup(
     ingredients = [load_adapter(source) for source in adapters]
     clips = load_pool(generated)
     plain = mix(ingredients, 1.0, naive=naive)
-    if seen := [clip.name for clip in clips if clip.source_digest in plain.origin["clips"]]:
+    trained_on = TrainedFootage.in_origins(plain.origin)
+    if seen := [clip.name for clip in clips if trained_on.shares_a_recording_with(clip)]:
         raise S3TError(f"These clips were trained on. Generate others from unused seeds to select on.{listing(seen)}")
     if not all("clips" in ingredient.origin for ingredient in ingredients):
         log.warning("An adapter doesn't say what it was trained on, so these clips can't be checked against it.")

@@ -90,8 +90,11 @@ class Benchmark(ABC):
         questions = []
         for position, question in enumerate(self.read(path, subset_tasks or self.subset_tasks)):
             index = question.index if question.index >= 0 else position  # a reader that skips rows numbers its own
-            groups = {**question.groups, **self.task_groups(question.task)}
-            questions.append(replace(question, index=index, groups=groups))
+            implied = self.task_groups(question.task)
+            is_complete = index == question.index and not implied
+            questions.append(
+                question if is_complete else replace(question, index=index, groups={**question.groups, **implied})
+            )
         if not questions:
             raise S3TError(f"{path} holds no {self.name} questions. Check --data and --benchmark.")
         known = dict.fromkeys(question.task for question in questions)

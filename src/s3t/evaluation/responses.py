@@ -90,10 +90,9 @@ def _fields_of(question: Question) -> dict[str, str]:
     return {name: comparable(values[name]) for name, comparable in FIELDS.items()}
 
 
-def _response_in(table: Table, row: Row) -> Response:
-    replies = [row.cells[column.key] for column in table.by_role["response"] if column.key in row.cells]
-    when_absent = "" if row.separator else None  # CSV can't tell an empty reply from none
-    reply = replies[0] if replies else when_absent
+def _response_in(row: Row, reply: object) -> Response:
+    if reply is None and row.separator:  # CSV can't tell an empty reply from none
+        reply = ""
     while isinstance(reply, list) and len(reply) == 1:  # as lmms-eval wraps it
         reply = reply[0]
     if not isinstance(reply, str | int | float):
@@ -111,13 +110,17 @@ def read_responses(
 ) -> dict[int, Response]:
     """Replies by their question's index. `wanted` are the `questions` to be scored, and `broken` the rows left out."""
     table = Table(path, ("response", "index"), ["response"], {"response"})
-    pairing = _Pairing(questions, table.rows, broken)
+    texts = {number: cell for column in table.by_role["response"] for number, cell in column.cells.items()}
+    indices = table.values("index")
+    rows = table.unused_cells()
+    pairing = _Pairing(questions, rows, broken)
     replies: dict[int, Response] = {}
     strays = []
 
-    def pair(row: Row) -> None:
-        response = _response_in(table, row)
-        index = pairing.question_of(row, table.cell(row, "index"))
+    def pair(number: int) -> None:
+        row = rows[number]
+        response = _response_in(row, texts.get(number))
+        index = pairing.question_of(row, indices.get(number))
         if index is None:
             strays.append(f"{row.place}: {row.cells.get('video')}: {_normal_text(row.cells.get('question'))}")
         elif index in replies:

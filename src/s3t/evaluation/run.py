@@ -43,7 +43,7 @@ from s3t.storage.hashes import digest, file_digest
 from s3t.storage.journals import append_line, write_lines
 from s3t.tables.roles import Columns
 from s3t.video import Clip
-from s3t.video.footage import Footage
+from s3t.video.footage import TrainedFootage
 
 
 @dataclass(frozen=True)
@@ -223,7 +223,7 @@ def _open_videos(job: EvaluationJob, control: str | None) -> Sequence[tuple[Clip
 def _count_trained_on(job: EvaluationJob, setup: Setup, clips: Sequence[Clip]) -> int:
     if job.is_held_out:
         return 0
-    trained_on = Footage.in_origins(*setup.origins)
+    trained_on = TrainedFootage.in_origins(*setup.origins)
     seen = sum(trained_on.shares_a_frame_with(clip) for clip in clips)
     if seen:
         log.warning("The adapter was trained on %d of these %d clips, so this score is not held out.", seen, len(clips))

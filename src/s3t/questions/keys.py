@@ -1,6 +1,7 @@
 """A sheet's right answers, brought into the form in which replies are read."""
 
 import re
+from functools import lru_cache
 
 from s3t.questions.numerals import NUMBER, number
 from s3t.questions.replies import stated_number, yes_or_no
@@ -19,6 +20,7 @@ MAY_ASK_FOR_A_LETTER = r"\b(what|which|who|where|letter|character|key|name|read|
 POLITE_REQUEST = r"(can|could|will|would) you\b"
 
 
+@lru_cache(maxsize=4096)
 def bare_key(key: str) -> str:
     """The key without what a training set wraps it in: reasoning, `<answer>` tags, a box, or "The answer is"."""
     key = re.split(CLOSES_THOUGHT, key)[-1]

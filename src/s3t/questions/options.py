@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -26,12 +26,14 @@ INLINE_LABEL = re.compile(
     r"|\(([A-Ja-j])\)|([A-J])(?:[.):]| =)(?=\s)|([a-j])\)"  # (A), A. and a)
     r")\s*"
 )
+ENDS_A_LABEL = re.compile("(?s)[.):=].")  # a quick test, which most questions fail
 ANSWER_LABEL = re.compile(
     rf"(?:(?i:{LABEL_WORD}) \(?([A-Za-z1-9])"  # Option 1
     r"|[A-Z][a-z]+ ([A-J])(?=:)"  # Clip A:
     r"|\(?([A-Za-z]))"  # (A) or A
     r"(?:[.)]?\Z|[.):]\s)"  # and then nothing, or a mark and the option's text
 )
+WRITTEN_LIST = re.compile(r"\[.*\]$|[^|]*\|")
 QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 
 
@@ -111,24 +113,22 @@ def _are_meant(inline: dict[str, str], question: str, answer: str) -> bool:
     return bool(is_list or re.fullmatch("[A-Za-z]?", answer) or Options(inline).named_by(answer))
 
 
-def seems_to_hold_options(name: str, cell: object, answer: str) -> bool:
-    """For a cell whose column has no role, in a row that has no options."""
-    if isinstance(cell, list):
-        is_list = len(cell) > 1
-    else:
-        is_list = bool(re.match(r"\[.*\]$|[^|]*\|", str(cell)))
-    answer_is_a_letter = re.fullmatch("[A-Ja-j]", answer)
-    holds_the_answer = isinstance(cell, list) and answer in cell
-    if is_list and (answer_is_a_letter or holds_the_answer):
-        return True
+def seems_to_hold_options(name: str, cells_and_answers: Sequence[tuple[object, str]]) -> bool:
+    """Whether a column that has no role looks like options in most of these rows, which have none."""
     is_named_so = re.search("option|choice|candidate|distractor", name) and not re.search("(type|count|id)s?$", name)
-    return bool(is_named_so) and (is_list or "distractor" in name)
+    suspects = 0
+    for cell, answer in cells_and_answers:
+        is_list = len(cell) > 1 if isinstance(cell, list) else WRITTEN_LIST.match(str(cell))
+        if is_list or (is_named_so and "distractor" in name):
+            holds_the_answer = isinstance(cell, list) and answer in cell
+            suspects += bool(is_named_so or holds_the_answer or re.fullmatch("[A-Ja-j]", answer))
+    return suspects > len(cells_and_answers) / 2
 
 
 def _inline(text: str) -> tuple[str, dict[str, str]]:
     """The text without the options, and those: labels that run A, B and so on."""
     labels: list[re.Match[str]] = []
-    for label in INLINE_LABEL.finditer(text):
+    for label in INLINE_LABEL.finditer(text) if ENDS_A_LABEL.search(text) else ():
         letter = _letter_of(label)
         if letter == LETTERS[len(labels)]:
             labels.append(label)

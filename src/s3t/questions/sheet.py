@@ -1,25 +1,27 @@
 """A user's question file as questions, with their prompts."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from s3t import log
 from s3t.errors import S3TError, if_offered
+from s3t.garbage import no_garbage_collection
 from s3t.questions.conventions import Convention, Key
 from s3t.questions.keys import bare_key, free_answer
 from s3t.questions.options import Options, find_options, seems_to_hold_options, with_labels
 from s3t.questions.question import LETTERS, Question
 from s3t.storage.files import Json, StrPath
-from s3t.tables.cells import Row, unambiguous
+from s3t.tables.cells import unambiguous
 from s3t.tables.doubts import Doubt, doubts
 from s3t.tables.nesting import KEY, Derived
 from s3t.tables.roles import CHOOSABLE, ONE_OPTION, Columns
 from s3t.tables.table import Table
 from s3t.video.finding import VideoFinder
-from s3t.video.listfile import Entry, entry_of
+from s3t.video.listfile import entries_of
 
 ROLES = [role for role in CHOOSABLE if role != "group"]
 ID_COLUMNS = ("id", "question_id", "qid", "q_uid", "uid", KEY)
@@ -46,19 +48,17 @@ class SheetOptions:
 class _Parsed(NamedTuple):
     """A row, before the file's convention for answers is known."""
 
-    clip: Entry
     text: str
     options: Options | None
     answer: str
     key: Key | None
-    groups: dict[str, str]
 
 
+@no_garbage_collection()  # which would take a quarter of the time, and find nothing
 def read_sheet(path: Path, options: SheetOptions) -> tuple[list[Question], list[int]]:
     """The questions, and the indices of the broken rows that were left out. Indices count all rows."""
     sheet = _Sheet(path, options)
     table = sheet.table
-    table.refuse(doubts(table.columns, has_questions=True))
     parsed = table.convert(sheet.parse)
     table.refuse(sheet.overlooked_options(parsed))
     if parsed:
@@ -69,15 +69,10 @@ def read_sheet(path: Path, options: SheetOptions) -> tuple[list[Question], list[
 
     is_named_as_index = any(column.key in INDEX_COLUMNS for column in table.by_role["answer"])
     convention = Convention([each.key for each in parsed.values() if each.key], is_named_as_index=is_named_as_index)
-    questions = []
-    for index, row in parsed.items():
-        try:
-            questions.append(sheet.question(index, row, convention))
-        except ValueError as error:
-            table.rows[index].problem = str(error)
+    questions = table.convert(lambda index: sheet.question(index, parsed[index], convention))
     advice = if_offered(*(f", or pass {flag} to go on without them" for flag in ("--skip-missing", "--skip-bad")))
     table.report_problems(skips=options.skips_broken_rows, advice=advice)
-    return questions, [index for index, row in enumerate(table.rows) if row.problem]
+    return list(questions.values()), [index for index, row in enumerate(table.rows) if row.problem]
 
 
 def wording(text: str, choices: tuple[str, ...], answer: str) -> Json:
@@ -104,6 +99,7 @@ class _Sheet:
     def __init__(self, path: Path, options: SheetOptions) -> None:
         self.required = ["video", "answer", "question"] if options.needs_answers else ["video", "question"]
         self.table = table = Table(path, ROLES, self.required, {"question"}, options.columns)
+        table.refuse(doubts(table.columns, has_questions=True))
         folder = Path(options.videos or path.parent)
         if not folder.is_dir():
             raise S3TError(f"--videos names {folder}, which is not a folder. Check the path.")
@@ -116,67 +112,92 @@ class _Sheet:
             if any(not isinstance(cell, list | bytes) for cell in column.cells.values())
         ]
         ids = {
-            column.key for column in table.columns if column.key in ID_COLUMNS and len(column.texts) == len(table.rows)
+            each.key: each for each in table.columns if each.key in ID_COLUMNS and len(each.texts) == len(table.rows)
         }
-        self.id_key = next((key for key in ID_COLUMNS if key in ids), None)
+        self.ids = next((ids[key].cells for key in ID_COLUMNS if key in ids), {})
 
-    def parse(self, row: Row) -> _Parsed:
+        # Each of these is by the row's index.
+        self.clips = entries_of(table, self.finder)
+        self.texts = self._texts()
+        self.answers = table.values("answer")
+        self.choices = self._choices()
+        self.group_cells = {column.key: column.cells for column in self.groups} | {"task": table.values("task")}
+
+    def _texts(self) -> dict[int, list[Any]]:
+        """The parts of each question, in the order in which they are asked."""
         table = self.table
         if "question" in table.chosen.values():
-            parts = list(table.cells(row, "question").values())
+            columns = list(map(table.cells, table.by_role["question"]))
         else:
-            parts = [table.cell(row, "question"), *table.cells(row, "input").values()]
-        written = table.cell(row, "answer")
-        for role, cell in (("question", parts[0] if parts else None), ("answer", written)):
-            if cell is None and role in self.required:
-                raise ValueError(f"'{role}' is empty or missing. Fill it in{if_offered(', or name it with --column')}")
+            columns = [table.values("question"), table.values("input")]
+        parts = defaultdict(list)
+        for cells in columns:
+            for index, cell in cells.items():
+                parts[index].append(cell)
+        return parts
+
+    def _choices(self) -> dict[int, object]:
+        """Each row's options as a text, a list, or a dict by their labels."""
+        table = self.table
+        columns = {column.key: table.cells(column) for column in table.by_role["option"]}
+        by_label = {
+            match[2] if (match := ONE_OPTION.fullmatch(key)) else key.rpartition(".")[2]: cells
+            for key, cells in columns.items()
+        }
+        choices: dict[int, object] = {}
+        for index in set().union(*columns.values()):
+            if "option" in table.chosen.values():  # then they are in the order that the user named them
+                choices[index] = [cells.get(index) for cells in columns.values()]
+            else:
+                choices[index] = {label: cells.get(index) for label, cells in by_label.items()}
+        labels = table.values("labels")
+        return choices | {
+            index: with_labels(cell, labels.get(index)) for index, cell in table.values("choices").items()
+        }
+
+    def parse(self, index: int) -> _Parsed:
+        parts = self.texts.get(index)
+        written = self.answers.get(index)
+        if parts is None or (written is None and "answer" in self.required):
+            role = "answer" if parts else "question"
+            raise ValueError(f"'{role}' is empty or missing. Fill it in{if_offered(', or name it with --column')}")
         if isinstance(written, list) and len(written) == 1:
             (written,) = written
-        if any(isinstance(cell, list) for cell in (*parts, written)):
+        if list in map(type, (*parts, written)):
             raise ValueError("'question' and 'answer' must each be one value, not a list or an object")
 
         answer = "" if written is None else bare_key(str(written))
         text = MEDIA_TAG.sub("", "\n".join(map(str, parts))).replace("\N{NO-BREAK SPACE}", " ").strip()
-        cell = self._choices(row)
+        cell = self.choices.get(index)
         text, options = find_options(text, cell, answer)
         if not options:
-            unambiguous(written, row.separator)
+            unambiguous(written, self.table.separator)
+            return _Parsed(text, None, answer, None)
         is_typed = type(written) is int and isinstance(cell, list) and isinstance(cell[0], str)
-        key = Key(answer, options, is_typed) if options and answer else None
-
-        cells = {column.key: row.cells.get(column.key) for column in self.groups} | {"task": table.cell(row, "task")}
-        groups = {name: str(cell) for name, cell in cells.items() if not isinstance(cell, list | bytes | None)}
-        clip = entry_of(table, row, self.finder)
-        choices = options.texts if options else ()
-        if LONE_SURROGATE.search(" ".join([text, answer, clip.name, *choices, *groups, *groups.values()])):
-            raise ValueError("it holds half of an emoji or a rare letter. Retype it")
-        return _Parsed(clip, text, options, answer, key, groups)
-
-    def _choices(self, row: Row) -> object:
-        """The row's options as a text, a list, or a dict by their labels."""
-        if (cell := self.table.cell(row, "choices")) is not None:
-            return with_labels(cell, self.table.cell(row, "labels"))
-        columns = self.table.by_role["option"]
-        if not columns or not (cells := self.table.cells(row, "option")):
-            return None
-        if columns[0].key in self.table.chosen:  # in the order that the user named them
-            return [cells.get(column) for column in columns]
-        labels = {column: match[2] for column in columns if (match := ONE_OPTION.fullmatch(column.key))}
-        return {labels.get(column, column.key.rpartition(".")[2]): cells.get(column) for column in columns}
+        return _Parsed(text, options, answer, Key(answer, options, is_typed) if answer else None)
 
     def question(self, index: int, row: _Parsed, convention: Convention) -> Question:
         answer = convention.letter(row.key) if row.key else row.answer
         worded = wording(row.text, row.options.texts if row.options else (), answer)
+        clip = self.clips[index]
+        groups = {
+            name: str(cells[index])
+            for name, cells in self.group_cells.items()
+            if index in cells and not isinstance(cells[index], list | bytes)
+        }
+        all_text = "".join([worded["text"], answer, clip.name, *groups, *groups.values()])
+        if not all_text.isascii() and LONE_SURROGATE.search(all_text):
+            raise ValueError("it holds half of an emoji or a rare letter. Retype it")
         return Question(
             **worded,
-            video=row.clip.name,
-            path=row.clip.path,
-            span=row.clip.span,
-            fps=row.clip.fps,
-            task=row.groups.get("task", worded["form"]),
-            groups=row.groups,
+            video=clip.name,
+            path=clip.path,
+            span=clip.span,
+            fps=clip.fps,
+            task=groups.get("task") or worded["form"],
+            groups=groups,
             index=index,
-            row_id=str(self.table.rows[index].cells[self.id_key]) if self.id_key else None,
+            row_id=str(self.ids[index]) if index in self.ids else None,
             is_numbered=bool(row.options and row.options.is_numbered_in_text),
         )
 
@@ -185,5 +206,5 @@ class _Sheet:
         answers = {index: row.answer for index, row in parsed.items() if not row.options}
         for column in self.table.by_role[None]:
             pairs = [(cell, answers[index]) for index, cell in column.cells.items() if index in answers]
-            if sum(seems_to_hold_options(column.key, cell, answer) for cell, answer in pairs) > len(pairs) / 2:
+            if seems_to_hold_options(column.key, pairs):
                 yield Doubt(column, "choices", "options")

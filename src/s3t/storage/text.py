@@ -43,20 +43,20 @@ def _warn_of_encoding(path: Path, encoding: str) -> None:
 
 def parse_json(text: str, source: object) -> Any:
     """Parse JSON, with errors that name `source`. Deep nesting is refused."""
-    too_deep = S3TError(f"{source} is nested more than {MAX_NESTING} levels deep. Flatten it.")
+    too_deep = f"{source} is nested more than {MAX_NESTING} levels deep. Flatten it."
     try:
         value = json.loads(text)
     except RecursionError:
-        raise too_deep from None
+        raise S3TError(too_deep) from None
     except ValueError as error:
         raise S3TError(f"{source} is not valid JSON: {error}.") from None
-    level = [value]  # all the values at one depth
-    for _ in range(MAX_NESTING + 1):
-        in_objects = [child for item in level if isinstance(item, dict) for child in item.values()]
-        in_lists = [child for item in level if isinstance(item, list) for child in item]
-        level = in_objects + in_lists
-    if level:
-        raise too_deep
+    level = [value] if text.count("{") + text.count("[") > MAX_NESTING else []  # the values at one depth
+    depth = 0
+    while level := [item for item in level if isinstance(item, dict | list)]:
+        depth += 1
+        if depth > MAX_NESTING:
+            raise S3TError(too_deep)
+        level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]
     return value
 
 

@@ -4,13 +4,16 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
+from s3t.errors import if_offered
 from s3t.storage.files import Json
-from s3t.tables.times import seconds
+from s3t.tables.times import TWO_TIMES, seconds
 
 UNSAVED = "#FORMULA!"  # stands for a formula that was saved without its value
-SPREADSHEET_ERROR = re.compile(r"#(FORMULA!|N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!)")
+SPREADSHEET_ERRORS = {UNSAVED, "#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!"}
+SAME_TIME = 0.002  # seconds
 SECONDS_IN_UNIT = {
     **dict.fromkeys(("s", "ss", "sec", "secs", "second", "seconds"), 1.0),
     **dict.fromkeys(("ms", "msec", "millis", "milliseconds"), 0.001),
@@ -20,7 +23,7 @@ SECONDS_IN_UNIT = {
 TIME_WORDS = {"time", "times", "timestamp", "timestamps", "stamp", "timecode", "tc", "ts", "t", "point", "mark"}
 FRAME_WORDS = {"frame", "frames"}
 STRETCH_WORDS = {"video", "clip", "segment", "seg", "window", "span", "interval", "range", "at", "turn"}
-LOOKS_LIKE_TIME = re.compile(rf"-?\d[\d:.,; ]*(?:[hms][a-z]*[\d:.,; ]*)*|{SPREADSHEET_ERROR.pattern}")
+LOOKS_LIKE_TIME = re.compile(rf"-?\d[\d:.,; ]*(?:[hms][a-z]*[\d:.,; ]*)*|{UNSAVED}")
 CLOCK_TIME = re.compile(r"\d+(?::[0-5]\d){1,2}(?:[.,]\d+)?")
 THOUSANDS_OR_DECIMALS = re.compile(r"([-+]?[1-9]\d{0,2})([,.])(\d{3})")
 
@@ -104,3 +107,20 @@ class Column:
         if len(self.units) > 1 and self.units[0] != 1:  # ss.msec is in seconds, but mm.ss has no decimals
             raise ValueError(f"'{self.name}' names several units. Write '{cell}' as a clock time, such as 1:05")
         return round(seconds(cell) * self.units[0], 9)
+
+    def both_ends(self, cell: object) -> tuple[float, float]:
+        if not (match := TWO_TIMES.fullmatch(str(cell))):
+            raise ValueError(f"'{cell}' is not a start and an end. Write them as in 12.5-20 or [12.5, 20]")
+        return self.in_seconds(match[1]), self.in_seconds(match[2])
+
+
+def joined_time(times: dict[Column, float]) -> float:
+    """Several columns hold either the same time in different units, or its hours, minutes and seconds."""
+    if max(times.values()) - min(times.values()) < SAME_TIME:
+        return next(iter(times.values()))
+    parts = sorted((column.units[0] if column.units else 0, time) for column, time in times.items())
+    for (unit, time), (larger_unit, larger_time) in pairwise(parts):
+        if not 0 < unit < larger_unit or time >= larger_unit or larger_time % larger_unit:
+            names = " and ".join(f"'{column.name}'" for column in times)
+            raise ValueError(f"{names} disagree. Remove one{if_offered(', or name the right one with --column')}")
+    return round(sum(times.values()), 9)

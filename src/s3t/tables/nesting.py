@@ -8,6 +8,7 @@ from s3t.storage.files import Json
 
 KEY = "json_key"  # the column for the key that a row stands under. Keys further in are json_key_2 and so on.
 CONVERSATIONS = ("messages", "conversations", "conversation")
+NESTED_TYPES = {dict, list}
 NOT_INHERITED = {"question", "input", "answer", "choices", "option", "labels"}  # by a question's follow-ups
 
 RolesOf = Callable[[Iterable[str]], Mapping[str, str]]
@@ -34,6 +35,8 @@ class Flattener:
                 yield from self.rows(item if isinstance(item, dict) else {"video": item}, outer)
         elif not isinstance(node, dict):
             yield {"video": node}
+        elif not outer and not NESTED_TYPES.intersection(map(type, node.values())):
+            yield node
         elif conversation := _conversation(node):
             shared = _within(outer, node, without=[conversation])
             yield from (_within(shared, exchange) for exchange in _exchanges(node[conversation]))

@@ -3,19 +3,19 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cache
-from itertools import pairwise
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
 from s3t import log
 from s3t.errors import S3TError, if_offered, listing, suggestion
-from s3t.tables.cells import SPREADSHEET_ERROR, Column, Row, unambiguous
+from s3t.tables.cells import SPREADSHEET_ERRORS, Column, Row, joined_time, unambiguous
 from s3t.tables.doubts import Doubt
 from s3t.tables.nesting import Flattener
 from s3t.tables.reading import read_rows
 from s3t.tables.roles import (
-    WINDOW_ROLES,
     Columns,
     chosen_roles,
     column_key,
@@ -23,16 +23,15 @@ from s3t.tables.roles import (
     is_within,
     roles_by_name,
 )
-from s3t.tables.times import TWO_TIMES, window
+from s3t.tables.times import window
 
 MAX_LISTED_PROBLEMS = 50
-SAME_TIME = 0.002  # seconds
 
 T = TypeVar("T")
 
 
 class Table:
-    """A row's cells stand under their columns' keys, and empty ones are left out."""
+    """Cells are kept by column and by their row's index, and empty ones are left out."""
 
     def __init__(
         self,
@@ -53,11 +52,12 @@ class Table:
 
         flattener = Flattener(lambda names: roles_of(*names), row_roles)
         rows = read_rows(path, lambda names: set(required).intersection(roles_of(*names).values()), flattener)
-        names = dict.fromkeys(name for row in rows for name in row.cells)
+        names = dict.fromkeys(chain.from_iterable(row.cells for row in rows))
         by_key = {column_key(name): Column(column_key(name), name, roles_of(*names).get(name)) for name in names}
         self.columns = list(by_key.values())
         if rows:
             self._check_columns(required)
+        self.separator = rows[0].separator if rows else ""
         self.rows: list[Row] = []
         by_name = {name: by_key[column_key(name)] for name in names}
         for row in rows:
@@ -83,77 +83,84 @@ class Table:
             )
 
     def _add(self, row: Row, by_name: dict[str, Column]) -> None:
-        cells: dict[str, Any] = {}
+        """An empty row gets no index. pandas writes an empty cell as NaN, which differs from itself."""
+        index = len(self.rows)
+        is_empty = not row.problem
         for name, cell in row.cells.items():
             column = by_name[name]
-            if isinstance(cell, str) and column.role != "response":  # a reply stays as it is, even an empty one
-                cell = cell.strip() or None
-            is_nan = cell != cell  # as pandas writes an empty cell
-            if cell is None or is_nan or cell in ([], {}):
+            if isinstance(cell, str):
+                cell = cell if column.role == "response" else cell.strip() or None
+            elif cell != cell or cell in ([], {}):
                 continue
-            if cells.setdefault(column.key, cell) != cell:
-                row.problem = f"two columns are called '{name.strip()}'. Rename one"
-            column.cells[len(self.rows)] = cell
-        if cells or row.problem:
-            row.cells = cells
+            if cell is not None:
+                is_empty = False
+                if column.cells.setdefault(index, cell) != cell:
+                    row.problem = f"two columns are called '{name.strip()}'. Rename one"
+        if not is_empty:
             self.rows.append(row)
 
-    def cells(self, row: Row, role: str) -> dict[Column, Any]:
-        """The row's cells that have this role. Raises `ValueError` for a formula that gave no value."""
-        found = {}
-        for column in self.by_role[role]:
-            if (cell := row.cells.get(column.key)) is not None:
-                if isinstance(cell, str) and SPREADSHEET_ERROR.fullmatch(cell):
-                    raise ValueError(
-                        f"'{column.name}' has a formula without a value. Open the file in a spreadsheet program, check"
-                        " the cell, and save it"
-                    )
-                found[column] = cell
-        return found
-
-    def cell(self, row: Row, role: str) -> Any:
-        """The row's one value for this role, or None. Raises `ValueError`."""
-        if not self.by_role[role]:
-            return None
-        first, *others = self.cells(row, role).values() or [None]
-        if others and any(other != first for other in others):
-            raise ValueError(f"two columns mean '{role}'. Rename one")
-        return first
-
-    def span(self, row: Row) -> tuple[float, float] | None:
-        """The row's window in seconds, if it has one. Raises `ValueError`."""
-        times = {role: self._time(row, role) for role in WINDOW_ROLES[:3] if self.by_role[role]}
-        for column, cell in self.cells(row, "window").items():
-            if not (match := TWO_TIMES.fullmatch(str(cell))):
-                raise ValueError(f"'{cell}' is not a start and an end. Write them as in 12.5-20 or [12.5, 20]")
-            times = {"start": column.in_seconds(match[1]), "end": column.in_seconds(match[2])}
-        if (duration := times.get("duration")) is not None:
-            times["end"] = round((times.get("start") or 0) + duration, 9)
-        return window(times.get("start"), times.get("end"))
-
-    def _time(self, row: Row, role: str) -> float | None:
-        """Several columns hold either the same time in different units, or its hours, minutes and seconds."""
-        cells = self.cells(row, role)
-        times = {column: column.in_seconds(unambiguous(cell, row.separator)) for column, cell in cells.items()}
-        if not times or max(times.values()) - min(times.values()) < SAME_TIME:
-            return next(iter(times.values()), None)
-        parts = sorted((column.units[0] if column.units else 0, time) for column, time in times.items())
-        for (unit, time), (larger_unit, larger_time) in pairwise(parts):
-            if not 0 < unit < larger_unit or time >= larger_unit or larger_time % larger_unit:
-                names = " and ".join(f"'{column.name}'" for column in times)
-                raise ValueError(f"{names} disagree. Rename one{if_offered(f', or pass --column {role}=NAME')}")
-        return round(sum(times.values()), 9)
-
-    def convert(self, convert_row: Callable[[Row], T]) -> dict[int, T]:
+    def convert(self, convert_row: Callable[[int], T], indices: Iterable[int] | None = None) -> dict[int, T]:
         """What each row becomes, by its index. A row for which that raises `ValueError` gets it as its problem."""
         converted = {}
-        for index, row in enumerate(self.rows):
+        for index in range(len(self.rows)) if indices is None else indices:
+            row = self.rows[index]
             try:
                 if not row.problem:
-                    converted[index] = convert_row(row)
+                    converted[index] = convert_row(index)
             except ValueError as error:
                 row.problem = str(error)
         return converted
+
+    def cells(self, column: Column) -> dict[int, Any]:
+        """The cells of a column that is used. A formula that gave no value breaks its row."""
+        for index, cell in column.cells.items():
+            if isinstance(cell, str) and cell in SPREADSHEET_ERRORS:
+                self.rows[index].problem = (
+                    f"'{column.name}' has a formula without a value. Open the file in a spreadsheet program, check the"
+                    " cell, and save it"
+                )
+        return column.cells
+
+    def values(self, role: str) -> dict[int, Any]:
+        """The one value that each row has for a role."""
+        values: dict[int, Any] = {}
+        for cells in map(self.cells, self.by_role[role]):
+            for index in cells.keys() & values.keys():
+                if cells[index] != values[index]:
+                    self.rows[index].problem = f"two columns mean '{role}'. Rename one"
+            values |= cells
+        return values
+
+    def unused_cells(self) -> list[Row]:
+        """Each row with its cells that have no role, by their column's key."""
+        rows = [replace(row, cells={}) for row in self.rows]
+        for column in self.by_role[None]:
+            for index, cell in column.cells.items():
+                rows[index].cells[column.key] = cell
+        return rows
+
+    def spans(self) -> dict[int, tuple[float, float]]:
+        """The window of each row that has one, in seconds."""
+        starts, ends, durations = map(self._times, ("start", "end", "duration"))
+        ends |= {index: round(starts.get(index, 0) + duration, 9) for index, duration in durations.items()}
+        if both := self.values("window"):
+            column = self.by_role["window"][0]
+            return self.convert(lambda index: window(*column.both_ends(both[index])), both)
+        return self.convert(lambda index: window(starts.get(index), ends.get(index)), starts.keys() | ends.keys())
+
+    def _times(self, role: str) -> dict[int, float]:
+        by_column = {column: self._in_seconds(column) for column in self.by_role[role]}
+        if len(by_column) < 2:
+            return next(iter(by_column.values()), {})
+        return self.convert(
+            lambda index: joined_time({column: times[index] for column, times in by_column.items() if index in times}),
+            {index for times in by_column.values() for index in times},
+        )
+
+    def _in_seconds(self, column: Column) -> dict[int, float]:
+        cells = self.cells(column)
+        read = cache(lambda text: column.in_seconds(unambiguous(text, self.separator)))
+        return self.convert(lambda index: read(str(cells[index])), cells)
 
     def refuse(self, doubts: Iterable[Doubt]) -> None:
         """Raise an error that names each column in doubt, with the `--column` that settles it."""

@@ -30,12 +30,10 @@ def clock_time(time: float, decimals: int = 1) -> str:
     return f"{before_seconds}:{rest:0{width}.{decimals}f}"
 
 
-def window(start: object | None, end: object | None) -> tuple[float, float] | None:
-    """In seconds. A missing end is infinity, and with neither there is no window."""
-    if start is None and end is None:
-        return None
-    start_time = 0.0 if start is None else seconds(start)
-    end_time = math.inf if end is None else seconds(end)
-    if start_time >= end_time:
-        raise ValueError(f"the start ({start_time:g}) must come before the end ({end_time:g})")
-    return start_time, end_time
+def window(start: float | None, end: float | None) -> tuple[float, float]:
+    """A missing start is 0, and a missing end is infinity."""
+    start = start or 0.0
+    end = math.inf if end is None else end
+    if start >= end:
+        raise ValueError(f"the start ({start:g}) must come before the end ({end:g})")
+    return start, end

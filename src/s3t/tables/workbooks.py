@@ -57,7 +57,7 @@ def _merges_and_unsaved(xml: IO[bytes], is_from_script: bool) -> tuple[dict[Any,
     merged, unsaved = {}, set()
     for _, element in iterparse(xml):
         if element.tag.endswith("}mergeCell"):
-            cells = CellRange(element.get("ref"))
+            cells = CellRange(element.attrib["ref"])
             merged[cells.min_row, cells.min_col] = cells.max_row
         elif element.tag.endswith("}row"):
             for cell in element.iterfind("{*}c[{*}f]"):

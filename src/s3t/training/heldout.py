@@ -15,18 +15,18 @@ from s3t.storage.files import Json
 from s3t.storage.hashes import digest
 from s3t.training.settings import TrainSettings
 from s3t.video.clip import Clip
-from s3t.video.footage import Footage
+from s3t.video.footage import TrainedFootage
 
 
-def training_footage(clips: Sequence[Clip], settings: TrainSettings) -> Footage:
+def training_footage(clips: Sequence[Clip], settings: TrainSettings) -> TrainedFootage:
     """What a run on these clips may see. One with questions chooses its own windows of their recordings."""
-    return Footage.of(clips, counts_whole=bool(settings.model_dump().get("questions")))
+    return TrainedFootage.of(clips, counts_whole=bool(settings.model_dump().get("questions")))
 
 
 class HeldOut:
     """The questions of `eval_data`, opened once for the whole run."""
 
-    def __init__(self, settings: TrainSettings, trained_on: Footage) -> None:
+    def __init__(self, settings: TrainSettings, trained_on: TrainedFootage) -> None:
         self.benchmark = find_benchmark(settings.eval_benchmark)
         self.frames = settings.eval_frames or settings.student_frames
         self.videos = open_videos(self.benchmark.questions(settings.eval_data), skip_missing=settings.skip_bad)

@@ -31,7 +31,7 @@ from s3t.training.settings import TrainSettings
 from s3t.training.starting import earlier_adapter, trainable_parameters
 from s3t.training.trainer import Trainer
 from s3t.video import Clip, UnusableClip
-from s3t.video.footage import Footage
+from s3t.video.footage import TrainedFootage
 from s3t.video.remembering import ClipIndex
 
 CLIP_INDEX = ".clips.json"
@@ -131,7 +131,7 @@ def _train(
     if saved and any(name.endswith(family.unadapted) for name in saved.factors):
         family.unadapted = ()  # it was begun on the general path, which adapts them all
     if saved and len(clips) < len(began_with):  # it was trained on those that have gone too
-        trained_on = Footage.in_origins(trained_on.as_origin(), saved.origin)
+        trained_on = TrainedFootage.in_origins(trained_on.as_origin(), saved.origin)
     start = None
     if settings.lora.start_from:
         # A checkpoint has all that came from lora.start_from, so that adapter may be gone by now.
@@ -154,7 +154,7 @@ def _train(
     processes.on_main(lambda: write_examples(run, trainer))
 
 
-def _record_origin(trainer: Trainer, identity: Json, trained_on: Footage, start: Adapter | None) -> None:
+def _record_origin(trainer: Trainer, identity: Json, trained_on: TrainedFootage, start: Adapter | None) -> None:
     """Note in the adapter what it is trained on, for its model card and for the checks where it is used."""
     adapter = trainer.adapter
     settings = trainer.settings

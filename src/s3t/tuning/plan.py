@@ -31,7 +31,7 @@ from s3t.tuning.tracked import TrackedStates
 from s3t.tuning.unlabelled import split_footage
 from s3t.video import Clip, PoolSettings, load_pool
 from s3t.video.copies import find_copies
-from s3t.video.footage import Footage
+from s3t.video.footage import TrainedFootage
 from s3t.video.pool import cut_into_windows
 
 RECIPES = ("paper", "paper-alternating")
@@ -83,8 +83,10 @@ class TuneRequest:
     def pool(self) -> list[Clip]:
         if self.clips is None:
             raise S3TError("Name the footage with --clips, or a folder that `s3t track` wrote with --timelines.")
-        # The question file may be the list of clips too, but the reader of such lists knows no --column or --videos.
-        is_question_file = self.questions and Path(self.clips).resolve() == Path(self.questions).resolve()
+        if not self.questions:
+            return load_pool(self.clips, self.pool_settings.model_copy(update={"columns": self.columns or {}}))
+        # --column and --videos describe the question file, which may be the list of clips too.
+        is_question_file = Path(self.clips).resolve() == Path(self.questions).resolve()
         if is_question_file and (self.columns or self.videos):
             _, videos = self.question_file
             return [window for clip, _ in videos for window in cut_into_windows(clip, self.pool_settings.window)]
@@ -198,8 +200,8 @@ def _judge_by_timelines(
             "Give --timelines DIR or --states FILE to teach and judge states, or --questions FILE to judge by your"
             " answers."
         )
-    if request.columns or request.videos or any(run.needs_labels for run in runs):
-        raise S3TError("--column, --videos or a supervised recipe needs a sheet. Add --questions FILE.")
+    if request.videos or any(run.needs_labels for run in runs):
+        raise S3TError("--videos or a supervised recipe needs a question file. Add --questions FILE.")
     is_chosen = request.frames is not None or "student_frames" in request.run_settings
     seconds = frames if is_chosen else max(frames, SHORTEST_WINDOW)  # a frame for each second
     splits = split_footage(tracked, runs[0].settings.seed, seconds, request.pool_settings.window)
@@ -242,7 +244,7 @@ def _check_is_unseen(runs: Sequence[RecipeRun], splits: Splits) -> None:
         if earlier := earlier_adapter(run.settings.lora):
             origins[f"The adapter {run.settings.lora.start_from} in lora.start_from"] = earlier.origin
     for name, origin in origins.items():
-        seen = Footage.in_origins(origin)
+        seen = TrainedFootage.in_origins(origin)
         if leaked := sorted(clip.name for clip in held_out.values() if seen.shares_a_recording_with(clip)):
             raise S3TError(
                 f"{name} was trained on videos that would choose or test the result, or on copies of them. Start from"

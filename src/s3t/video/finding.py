@@ -63,23 +63,25 @@ class VideoFinder:
         self.is_strict = strict
         self.found_elsewhere: dict[str, Path] = {}
         """The videos that aren't at the path which the table gives, by that path."""
-        self._known: dict[str, Path] = {}
+        self._known: dict[str, tuple[str, Path]] = {}
         self._first_names: dict[Path, str] = {}
 
     def find_cell(self, cell: object) -> tuple[str, Path]:
         """The name and path for a table's cell, which is one video or a list of pictures. Raises `ValueError`."""
+        if isinstance(cell, str) and cell in self._known:
+            return self._known[cell]
         while isinstance(cell, list) and len(cell) == 1:
             cell = cell[0]
         if isinstance(cell, list) and all(isinstance(each, str) and is_picture(Path(each).name) for each in cell):
             return f"{cell[0]} to {cell[-1]} ({len(cell)} pictures)", self._folder_of(cell)
-        if cell is None or isinstance(cell, list | dict):
+        if isinstance(cell, list | dict):
             raise ValueError("'video' needs one path, or a list of pictures")
         if isinstance(cell, float) and cell.is_integer():  # a workbook turns the id 17 into 17.0
             cell = int(cell)
         name = str(cell)
         if name not in self._known:
-            self._known[name] = self._find(name)
-        return name.replace("\\", "/"), self._known[name]
+            self._known[name] = name.replace("\\", "/"), self._find(name)
+        return self._known[name]
 
     def _find(self, name: str) -> Path:
         written = _without_scheme(name)

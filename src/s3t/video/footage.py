@@ -11,7 +11,7 @@ from s3t.video.clip import Clip
 
 
 @dataclass(frozen=True)
-class Footage:
+class TrainedFootage:
     """Recordings, by their hashes: some whole, and some in windows."""
 
     whole: frozenset[str]

@@ -10,12 +10,12 @@ from s3t import log
 from s3t.errors import S3TError
 from s3t.storage.journals import write_lines
 from s3t.storage.text import read_text
-from s3t.tables.cells import Column, Row, unambiguous
+from s3t.tables.cells import Column, unambiguous
 from s3t.tables.doubts import doubts
 from s3t.tables.reading import WORKBOOKS, find_header, is_json
 from s3t.tables.roles import NAMES, WINDOW_ROLES, Columns, certain_role, chosen_roles, column_key
 from s3t.tables.table import Table
-from s3t.tables.times import TIME, window
+from s3t.tables.times import TIME, seconds, window
 from s3t.video.clip import Clip
 from s3t.video.finding import VideoFinder, exists, locate
 from s3t.video.folder import is_picture
@@ -36,14 +36,20 @@ class Entry:
     fps: float | None = None
 
 
-def entry_of(table: Table, row: Row, finder: VideoFinder) -> Entry:
-    """The clip that a table's row names. Raises `ValueError`."""
-    fps = unambiguous(table.cell(row, "fps"), row.separator)
-    if fps is not None and not re.fullmatch(r"\d*[.,]?\d+", str(fps)):
-        raise ValueError(f"the fps '{fps}' is not a number")
-    name, path = finder.find_cell(table.cell(row, "video"))
-    rate = float(str(fps).replace(",", ".")) if fps else None
-    return Entry(path, name, table.span(row), rate)
+def entries_of(table: Table, finder: VideoFinder) -> dict[int, Entry]:
+    """The clip that each of a table's rows names, by the row's index."""
+    videos, rates, spans = table.values("video"), table.values("fps"), table.spans()
+
+    def entry(index: int) -> Entry:
+        fps = rates.get(index)
+        if fps is not None and not re.fullmatch(r"\d*[.,]?\d+", str(unambiguous(fps, table.separator))):
+            raise ValueError(f"the fps '{fps}' is not a number")
+        if index not in videos:
+            raise ValueError("'video' is empty or missing. Fill it in")
+        name, path = finder.find_cell(videos[index])
+        return Entry(path, name, spans.get(index), float(str(fps).replace(",", ".")) if fps else None)
+
+    return table.convert(entry)
 
 
 def read_list(path: Path, columns: Columns | None = None) -> tuple[list[Entry], dict[str, str]]:
@@ -83,8 +89,7 @@ def _edges_named(names: Iterable[str]) -> set[str]:
 def _table_entries(path: Path, columns: Columns | None) -> tuple[list[Entry], dict[str, str]]:
     table = Table(path, ("video", "fps", "question", *WINDOW_ROLES), ["video"], {"video", "question", "start"}, columns)
     table.refuse(doubts(table.columns, has_questions=False))
-    finder = VideoFinder(path.parent)
-    entries = table.convert(lambda row: entry_of(table, row, finder))
+    entries = entries_of(table, VideoFinder(path.parent))
     if not entries:
         table.report_problems()
     if table.by_role[None]:
@@ -140,7 +145,7 @@ def _window_in(rest: str, video: Path, has_times: bool) -> tuple[float, float] |
         return None
     if not has_times and (not are_times or _counts_frames(video, words[0])):
         return None
-    start, end = (unambiguous(word, ";" if ";" in rest else "") for word in words)
+    start, end = (seconds(unambiguous(word, ";" if ";" in rest else "")) for word in words)
     return window(start, end)
 
 

@@ -1,8 +1,7 @@
 """Capturing CUDA graphs, and leaving the process sound when a capture fails."""
 
-import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +10,7 @@ from torch import Tensor
 
 from s3t import log
 from s3t.errors import first_line
+from s3t.garbage import no_garbage_collection
 
 Replay = Callable[[], Tensor]
 """Runs the captured work again. The next replay of any graph may overwrite the tensor that it returns."""
@@ -58,7 +58,7 @@ def _capture(work: Callable[[], Tensor], pool: Pool) -> Replay:
     # A graph's memory must come fresh from the driver, and the allocator can't give any back during a capture.
     torch.cuda.empty_cache()
     graph = torch.cuda.CUDAGraph()
-    with _no_garbage_collection():
+    with no_garbage_collection():  # a collection could destroy an old graph, which CUDA forbids during a capture
         graph.capture_begin(pool, capture_error_mode="thread_local")  # other threads go on pinning and copying
         try:
             result = work()
@@ -98,15 +98,3 @@ def _leave_capture_mode(pool: Pool) -> None:
     trivial.capture_begin(capture_error_mode="thread_local")
     counter += 1
     trivial.capture_end()
-
-
-@contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """A collection could destroy an old graph, which CUDA forbids during a capture."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
