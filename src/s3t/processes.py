@@ -23,6 +23,7 @@ from torch import Tensor
 from s3t.errors import S3TError
 from s3t.storage.files import write_text
 from s3t.storage.folders import lock_folder
+from s3t.storage.locking import Claim, claim_on, writing_under
 
 T = TypeVar("T")
 FAILURE = ".s3t-failure"
@@ -117,17 +118,20 @@ class Processes:
     def lock_folder(self, folder: Path, kind: str) -> Iterator[Path]:
         """Lock an output folder in the main process, for them all. One that fails leaves its message there."""
 
-        def take() -> Path:
+        def take() -> Claim | None:
             stack.enter_context(lock_folder(folder, kind))
             (folder / FAILURE).unlink(missing_ok=True)
-            return folder
+            return claim_on(folder)
 
         with ExitStack() as stack:
-            self._failure = self.on_main(take) / FAILURE
+            claim = self.on_main(take)
+            if claim and not self.is_main:
+                stack.enter_context(writing_under(claim))
+            self._failure = folder / FAILURE
             try:
                 yield folder
             except Exception as error:
                 if self.count > 1 and not isinstance(error, _PeerFailed):
-                    with suppress(OSError):
+                    with suppress(OSError, S3TError):
                         write_text(self._failure, f"Process {self.rank} failed: {error or type(error).__name__}")
                 raise

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from s3t.benchmarks import Benchmark, Question
 from s3t.evaluation.records import RECORDS, SUMMARY
-from s3t.storage.files import Json
+from s3t.storage.files import Json, remove
 from s3t.storage.folders import marker, pin
 from s3t.storage.formats import Reply
 from s3t.storage.hashes import digest
@@ -67,7 +67,7 @@ def resume(folder: Path, pinned: Json, *, skip_missing: bool) -> set[int]:
 
     # Then add the new ones. They have no records yet, so the evaluation is unfinished again.
     if videos_now.keys() - to_check.keys():
-        (folder / SUMMARY).unlink(missing_ok=True)
+        remove(folder / SUMMARY)
         pin(folder, checked | {"videos": to_check | videos_now}, started=False)
 
     for shard in folder.glob(SHARDS):

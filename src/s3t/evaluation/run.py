@@ -37,7 +37,7 @@ from s3t.processes import Processes
 from s3t.progress import track
 from s3t.questions.sheet import SheetOptions
 from s3t.settings import Model
-from s3t.storage.files import Json, StrPath, write_json
+from s3t.storage.files import Json, StrPath, remove, write_json
 from s3t.storage.folders import marker, pin
 from s3t.storage.hashes import digest, file_digest
 from s3t.storage.journals import append_line, write_lines
@@ -290,7 +290,7 @@ def _finish(job: EvaluationJob, records: list[Json], facts: Json) -> None:
     write_lines(job.out / RECORDS, records)
     write_json(job.out / SUMMARY, summary)
     for shard in job.out.glob(SHARDS):
-        shard.unlink()
+        remove(shard)
 
 
 def _count_read_differently(job: EvaluationJob, records: list[Json]) -> int:

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from s3t.storage.locking import check_lease, claim_on
+
 StrPath = str | os.PathLike[str]
 Json = dict[str, Any]
 
@@ -17,6 +19,12 @@ PARTIAL = ".partial-"
 
 def remove(path: Path) -> None:
     """Delete a file or a folder, if it is there. A link is removed, and never what it points to."""
+    check_lease(path)
+    _discard(path)
+
+
+def _discard(path: Path) -> None:
+    """A job may delete its own drafts even after it has lost its lease."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
@@ -34,6 +42,7 @@ def sync(path: Path) -> None:
 @contextmanager
 def staged(path: Path, *, durable: bool = True) -> Iterator[Path]:
     """Yield a path at which to write a file or folder, which takes the name `path` only once it is complete."""
+    check_lease(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(_partial_name(path.suffix))
     old = path.with_name(_partial_name(path.suffix))
@@ -41,14 +50,15 @@ def staged(path: Path, *, durable: bool = True) -> Iterator[Path]:
         yield draft
         if durable:
             sync(draft)
+        check_lease(path)
         if draft.is_dir() and os.path.lexists(path):
             path.rename(old)  # a folder can't be renamed over another
         draft.replace(path)
     finally:
         if os.path.lexists(old) and not os.path.lexists(path):  # stopped between the two renames
             old.rename(path)
-        remove(draft)
-        remove(old)
+        _discard(draft)
+        _discard(old)
 
 
 @contextmanager
@@ -82,9 +92,10 @@ def staged_folder(path: Path, *, last: str, outdated: Sequence[str] = ()) -> Ite
         for old in (path / last, *stale):
             remove(old)
         for file in sorted(draft.iterdir(), key=lambda file: file.name == last):
+            remove(path / file.name)  # a folder can't be renamed over another
             file.replace(path / file.name)
     finally:
-        remove(draft)
+        _discard(draft)
 
 
 def _partial_name(suffix: str = "") -> str:
@@ -92,6 +103,13 @@ def _partial_name(suffix: str = "") -> str:
 
 
 def _can_be_swapped(folder: Path) -> bool:
+    if claim := claim_on(folder):  # a lock comes along only as a hard link, since a copy is another lock
+        probe = folder / _partial_name()
+        try:
+            os.link(claim.lease, probe)
+        except OSError:
+            return False
+        probe.unlink()
     return not os.path.ismount(folder) and not Path.cwd().is_relative_to(folder) and os.access(folder.parent, os.W_OK)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from s3t.storage.files import Json, write_text
+from s3t.storage.locking import check_lease
 from s3t.storage.text import parse_json_lines
 
 
@@ -18,10 +19,12 @@ def read_journal(path: Path, most: int | None = None) -> list[Json]:
     return [row for _, row in islice(rows, most)]
 
 
-def append_line(path: Path, row: Mapping[str, Any]) -> None:
-    """Add one JSON line to a journal, which `read_journal` reads."""
+def append_line(path: Path, *rows: Mapping[str, Any]) -> None:
+    """Add a JSON line for each row to a journal, which `read_journal` reads."""
+    check_lease(path)
     with path.open("a", encoding="utf-8") as file:
-        file.write(json.dumps(row) + "\n")
+        check_lease(path)  # a job that takes over after this and rewrites the journal leaves us the old file
+        file.writelines(json.dumps(row) + "\n" for row in rows)
 
 
 def write_lines(path: Path, rows: list[Json]) -> None:

@@ -12,6 +12,7 @@ from s3t.errors import S3TError
 from s3t.storage.files import Json, sync
 from s3t.storage.formats import Count, Stored
 from s3t.storage.journals import append_line
+from s3t.storage.locking import check_lease
 from s3t.storage.text import parse_json
 from s3t.tracking.evidence import Evidence, subject_of
 from s3t.tracking.pictures import Key
@@ -109,6 +110,7 @@ def _finished_lines(path: Path, schema: type[Stored]) -> Iterator[Json]:
     with path.open("rb") as file:
         for number, line in enumerate(file, 1):
             if not line.endswith(b"\n"):
+                check_lease(path)
                 os.truncate(path, finished_bytes)
                 return
             source = f"{path}, line {number}"

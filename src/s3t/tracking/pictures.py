@@ -13,6 +13,7 @@ import numpy as np
 
 from s3t import progress
 from s3t.errors import S3TError
+from s3t.storage.locking import check_lease
 from s3t.tracking.cameras import layout_of
 from s3t.tracking.features import FEATURES, Features, describe, thumbnail_of, thumbnail_of_jpeg
 from s3t.tracking.zones import WHOLE_FRAME, Zone, shrunk
@@ -92,6 +93,7 @@ def store_pictures(clip: Clip, frames: Sequence[int], zones: Mapping[Zone, Pictu
         databases = {}
         missing: set[int] = set()
         for zone, pictures in zones.items():
+            check_lease(pictures.path)
             pictures.path.parent.mkdir(parents=True, exist_ok=True)
             database = databases[zone] = stack.enter_context(pictures.opened())
             database.execute(
@@ -109,6 +111,7 @@ def store_pictures(clip: Clip, frames: Sequence[int], zones: Mapping[Zone, Pictu
             for zone, database in databases.items():
                 picture = zone.cut(whole, PICTURE_SIDE)
                 row = *key_of(pieces, frame), describe(thumbnail_of(picture)), layout, as_jpeg(picture)
+                check_lease(zones[zone].path)
                 database.execute("INSERT OR IGNORE INTO frames VALUES (?, ?, ?, ?, ?)", row)
                 if count % FRAMES_PER_COMMIT == 0 or count == len(missing):
                     database.commit()

@@ -1,6 +1,5 @@
 """All that changes during a run, and its history on disk. Randomness isn't here: it follows from seed and step."""
 
-import json
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,7 +10,7 @@ from s3t.errors import S3TError
 from s3t.storage.files import Json, sync
 from s3t.storage.formats import HeldOutScore, HistoryEntry, Metrics
 from s3t.storage.hashes import digest
-from s3t.storage.journals import write_lines
+from s3t.storage.journals import append_line, write_lines
 
 METRICS = "metrics.jsonl"
 HELD_OUT = "held_out.jsonl"
@@ -58,8 +57,7 @@ class TrainState:
 
     def journal(self, run: Path) -> None:
         """Put the steps since the last call safely on disk, before a checkpoint that counts on them."""
-        with (run / HISTORY).open("a", encoding="utf-8") as file:
-            file.writelines(json.dumps(entry) + "\n" for entry in self._entries(self.journalled))
+        append_line(run / HISTORY, *self._entries(self.journalled))
         sync(run / HISTORY)
         self.journalled = self.step
 
