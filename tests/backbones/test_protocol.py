@@ -12,6 +12,7 @@ from twin import Case
 
 import s3t
 from s3t.backbones.base import Choice, Request, Role
+from s3t.backbones.spellings import Search
 from s3t.engine.loading import load_engine
 from s3t.engine.passes import Pass
 from s3t.engine.sampling import with_noise
@@ -112,6 +113,35 @@ def test_many_choices_share_one_pass(backbone, clips, monkeypatch):
     passes = count_calls(monkeypatch, Pass, "run")
     assert backbone.probabilities_many(choices) == [pytest.approx(each, rel=1e-3) for each in alone]
     assert len(passes) == 1
+
+
+def test_many_options_are_scored_without_holding_all_their_logits(backbone, clips, monkeypatch):
+    options = [f"a{number}" for number in range(40)]
+    choices = [Choice(backbone.prefill(uniform_view(clips[0], 2)), f"Which{' one' * n}?", options) for n in range(2)]
+    expected = backbone.probabilities_many(choices)
+    passes = count_calls(monkeypatch, Pass, "run")
+    unread = []  # at each lesson, the number of passes since the one before
+    learn = Search.learn
+
+    def learn_and_count(*arguments):
+        unread.append(len(passes) - sum(unread))
+        learn(*arguments)
+
+    monkeypatch.setattr(Search, "learn", learn_and_count)
+    monkeypatch.setattr("s3t.backbones.base.MAX_HELD_LOGITS", 10_000)
+    assert backbone.probabilities_many(choices) == [pytest.approx(each, rel=1e-3) for each in expected]
+    assert max(unread) == 1 and len(passes) > 8
+
+
+def test_long_questions_neither_crowd_a_pass_nor_stay_in_the_cache(backbone, clips, monkeypatch):
+    reading = backbone.prefill(uniform_view(clips[0], 2))
+    requests = [Request(reading, "Which? " * 50, [token]) for token in range(6)]
+    expected = torch.cat(backbone.score_many(requests))
+    assert len(reading.kv_cache.layers[0].keys) < 6 * 350 or DEVICE.type != "cpu"  # a GPU prefills along with texts
+    passes = count_calls(monkeypatch, Pass, "run")
+    monkeypatch.setattr("s3t.engine.prefill.TEXT_TOKENS_PER_VIDEO", 1000)
+    torch.testing.assert_close(torch.cat(backbone.score_many(requests)), expected, rtol=1e-3, atol=1e-3)
+    assert [len(each.groups[0].texts) for each, _ in passes] == [2, 2, 2]
 
 
 @pytest.mark.parametrize("options", [[], "yes", ["a", ""], {"a": []}, {"yes": ["y"], "yeah": ["y"]}])

@@ -120,7 +120,7 @@ def test_a_count_is_not_taken_for_its_first_digit(number, max_count, expected, b
     space, *digits = backbone.tokenizer.encode(f" {number}")
     said = [space, *digits, backbone.end_tokens[0]]
 
-    def score_many(requests):
+    def score_each(requests):
         """A model that gives the first digit a probability of 0.35, and is sure of what follows it."""
         logits = []
         for request in requests:
@@ -130,9 +130,9 @@ def test_a_count_is_not_taken_for_its_first_digit(number, max_count, expected, b
             if len(chances) > 1:
                 chances[1, [backbone.tokenizer.encode(str(digit))[0] for digit in range(3, 10)]] = 0.265
             logits.append(chances.log())
-        return logits
+        return enumerate(logits)
 
-    monkeypatch.setattr(backbone, "score_many", score_many)
+    monkeypatch.setattr(backbone, "score_each", score_each)
     state = make_state({"question": "How many?", "max_count": max_count})
     reader = LazyReader(backbone.family.settings)
     reader.model = backbone

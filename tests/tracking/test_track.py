@@ -20,6 +20,7 @@ from twin import Case
 import s3t
 from s3t.backbones.base import Backbone
 from s3t.engine.vision import Vision
+from s3t.tracking.reader import LazyReader
 
 LAMP = {"state": "What colour is the lamp?", "options": list(COLOURS)}
 LAMP_FLAGS = ["--state", LAMP["state"], "--options", "red,blue,green"]
@@ -184,6 +185,17 @@ def test_a_small_lamp_in_a_still_scene_takes_few_readings(seeing, track, tmp_pat
 def test_read_all_reads_every_sample(seeing, track, video):
     found = track(video, read_all=True, every=0.25, **LAMP)
     assert found.frames_read == 56 and values_of(found) == [colour for colour, _ in STORY]
+
+
+def test_many_states_are_read_a_few_at_a_time(seeing, track, video, tmp_path, monkeypatch):
+    states = [{"question": f"What colour is lamp {number}?", "options": list(COLOURS)} for number in range(5)]
+    states[1]["crop"] = "0,0,32,32"
+    track(video, "together", states=states, read_all=True, every=2)
+    monkeypatch.setattr("s3t.tracking.run.VALUES_AT_ONCE", 2 * len(COLOURS))
+    reads = count_calls(monkeypatch, LazyReader, "read")
+    track(video, "apart", states=states, read_all=True, every=2)
+    assert [max(map(len, wanted.values())) for _, _, wanted in reads] == [2, 2, 1]
+    assert rows(tmp_path / "apart/readings.csv") == rows(tmp_path / "together/readings.csv")
 
 
 def test_another_smoothing_or_example_loads_no_model(seeing, track, video, monkeypatch):

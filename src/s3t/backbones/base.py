@@ -1,7 +1,8 @@
 """The protocol between a method and a model: show it views, then decode or score answers. `engine` implements it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import Enum
@@ -21,6 +22,7 @@ from s3t.video import View
 Options = Sequence[str] | Mapping[str, Sequence[str]]
 """The valid answers to a closed question, or each of them with its spellings."""
 KEPT_SPELLINGS = 256  # sets of options whose tokens are remembered
+MAX_HELD_LOGITS = 2**26  # while options are scored. That is 0.27 GB in float32, or 440 tokens of an 8B model.
 DIGITS = frozenset("0123456789")
 
 
@@ -135,8 +137,8 @@ class Backbone(ABC):
         """
 
     @abstractmethod
-    def score_many(self, requests: Sequence[Request]) -> list[Tensor]:
-        """For each request, the logits that predict its answer: tokens × vocabulary. A student's have gradients."""
+    def score_each(self, requests: Sequence[Request]) -> Iterator[tuple[int, Tensor]]:
+        """What `score_many` gives, with each request's index, as soon as its pass has run."""
 
     @abstractmethod
     def score_with_hidden_states(self, requests: Sequence[Request]) -> list[Scored]:
@@ -159,6 +161,11 @@ class Backbone(ABC):
     def decode(self, reading: Reading, question: str, max_tokens: int, draft: Sequence[int] = ()) -> list[int]:
         """The greedy answer, with its end token, within `max_tokens` and the context. A good `draft` saves time."""
         return self.decode_many([Request(reading, question, draft)], max_tokens)[0]
+
+    def score_many(self, requests: Sequence[Request]) -> list[Tensor]:
+        """For each request, the logits that predict its answer: tokens × vocabulary. A student's have gradients."""
+        logits = dict(self.score_each(requests))
+        return [logits[index] for index in range(len(requests))]
 
     def score(self, reading: Reading, question: str, answer: Sequence[int]) -> Tensor:
         """The logits that predict each token of `answer`: tokens × vocabulary."""
@@ -206,18 +213,28 @@ class Backbone(ABC):
         """
         searches = [Search(self._spellings_of(choice.options), choice.negligible) for choice in choices]
         while True:  # each round scores, in shared passes, what the rounds before it left open
-            answers_by_choice = [search.answers_to_score() for search in searches]
-            requests = [
-                Request(choice.reading, choice.question, answer, choice.start.rstrip(" "))
-                for choice, answers in zip(choices, answers_by_choice, strict=True)
-                for answer in answers
+            wanted = [
+                (search, Request(choice.reading, choice.question, answer, choice.start.rstrip(" ")))
+                for choice, search in zip(choices, searches, strict=True)
+                for answer in search.answers_to_score()
             ]
-            if not requests:
+            if not wanted:
                 return [search.probabilities() for search in searches]
-            logits = iter(self.score_many(requests))
-            for search, answers in zip(searches, answers_by_choice, strict=True):
-                if answers:
-                    search.learn(answers, [next(logits) for _ in answers])
+            self._score_for_searches(wanted)
+
+    def _score_for_searches(self, wanted: Sequence[tuple[Search, Request]]) -> None:
+        """A search that learns waits for the GPU, so logits are held until the last pass or until they are too many."""
+        held: dict[Search, dict[Tokens, Tensor]] = defaultdict(dict)
+        size = 0
+        for count, (index, logits) in enumerate(self.score_each([request for _, request in wanted]), 1):
+            search, request = wanted[index]
+            held[search][tuple(request.answer)] = logits
+            size += logits.numel()
+            if size >= MAX_HELD_LOGITS or count == len(wanted):
+                for learner, by_answer in held.items():
+                    learner.learn(list(by_answer), list(by_answer.values()))
+                held.clear()
+                size = 0
 
     def probabilities(self, reading: Reading, question: str, options: Options, start: str = "") -> dict[str, float]:
         """The probability that the reply to one question goes on with each option. See `probabilities_many`."""

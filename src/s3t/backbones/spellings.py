@@ -4,7 +4,7 @@ The spellings' tokens form a tree. Scoring one answer gives the next token's dis
 so one answer covers a whole branch. Branches that turn out to be negligible are never scored.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from math import prod
 from typing import NamedTuple
@@ -20,7 +20,7 @@ class NextToken(NamedTuple):
     """What the model expects after some prefix of its reply."""
 
     probabilities: dict[int, float]
-    """By token, for the tokens that are in some spelling."""
+    """By token, for the tokens with which some spelling goes on from there."""
     of_a_digit: float
 
 
@@ -36,21 +36,20 @@ class Spellings:
         self.digit_tokens = digit_tokens
         self.sequences = sorted({tokens for own in by_option.values() for tokens in own}, key=_longest_first)
         self.vocabulary = sorted({token for tokens in self.sequences for token in tokens})
-        self.extensions = {
-            tokens: [other for other in self.sequences if self._extends(other, tokens)] for tokens in self.sequences
-        }
+        self.next_tokens: dict[Tokens, set[int]] = defaultdict(set)  # by the prefix
+        self.extensions: dict[Tokens, list[Tokens]] = {tokens: [] for tokens in self.sequences}
+        for tokens in self.sequences:
+            for prefix, token in zip(_prefixes(tokens), tokens, strict=True):
+                self.next_tokens[prefix].add(token)
+                # A longer number is left out already.
+                if prefix in self.extensions and not (self.is_number(prefix) and token in digit_tokens):
+                    self.extensions[prefix].append(tokens)
 
     def is_number(self, tokens: Tokens) -> bool:
         return tokens[-1] in self.digit_tokens
 
     def commonest_first_token(self) -> int:
         return Counter(tokens[0] for tokens in self.sequences).most_common(1)[0][0]
-
-    def _extends(self, longer: Tokens, tokens: Tokens) -> bool:
-        """Whether `longer` begins with `tokens`, other than as a longer number, which is left out already."""
-        if len(longer) <= len(tokens) or longer[: len(tokens)] != tokens:
-            return False
-        return not (self.is_number(tokens) and longer[len(tokens)] in self.digit_tokens)
 
 
 class Search:
@@ -82,8 +81,9 @@ class Search:
         prefixes = [prefix for answer in answers for prefix in _prefixes(answer)]
         for prefix, row in zip(prefixes, distributions[:, columns].tolist(), strict=True):
             by_token = dict(zip(vocabulary, row, strict=False))
+            of_next_tokens = {token: by_token[token] for token in self.spellings.next_tokens[prefix]}
             of_a_digit = sum(row[len(vocabulary) :])
-            self._after.setdefault(prefix, NextToken(by_token, of_a_digit))
+            self._after.setdefault(prefix, NextToken(of_next_tokens, of_a_digit))
 
     def probabilities(self) -> dict[str, float]:
         """Each option's probability. A prefix that wasn't followed counts as the shortest spelling that it leads to."""

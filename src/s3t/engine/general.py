@@ -1,6 +1,6 @@
 """The general path, for any model that transformers runs: whole passes from pixels, with nothing shared or cached."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,12 +50,10 @@ class GeneralEngine(Engine):
         self.warn_if_thinking(answers)
         return answers
 
-    def score_many(self, requests: Sequence[Request]) -> list[Tensor]:
-        logits = []
-        for request in requests:
+    def score_each(self, requests: Sequence[Request]) -> Iterator[tuple[int, Tensor]]:
+        for index, request in enumerate(requests):
             _, output = self._forward(request)
-            logits.append(output.logits[0, -len(request.answer) :])
-        return logits
+            yield index, output.logits[0, -len(request.answer) :]
 
     def score_with_hidden_states(self, requests: Sequence[Request]) -> list[Scored]:
         scored = []

@@ -40,7 +40,9 @@ class KVCache:
         """One layer's keys and values for the video, followed by those of some texts."""
         if not self.length:
             return new
-        if torch.is_grad_enabled():  # autograd keeps the result, so a later text must not overwrite it
+        # Autograd keeps the result, so a later text must not overwrite it. Scratch rows live as long as the video's,
+        # so texts that outnumber those get none.
+        if torch.is_grad_enabled() or len(new.keys) > self.length:
             video = self.layers[index].first(self.length)
             return LayerKV(torch.cat([video.keys, new.keys]), torch.cat([video.values, new.values]))
 

@@ -40,7 +40,7 @@ class PackedEngine(PrefillEngine):
         self.warn_if_thinking(answers)
         return answers
 
-    def score_many(self, requests: Sequence[Request]) -> list[Tensor]:
+    def score_each(self, requests: Sequence[Request]) -> Iterator[tuple[int, Tensor]]:
         return scoring.score(self, requests, self._reference_cache)
 
     def score_with_hidden_states(self, requests: Sequence[Request]) -> list[Scored]:

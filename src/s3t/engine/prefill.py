@@ -40,6 +40,7 @@ from s3t.video import View
 
 TEXTS_PER_PASS = 16
 VIDEO_TOKENS_PER_PASS = 16_384  # a longer video goes alone
+TEXT_TOKENS_PER_VIDEO = 8192  # in one pass, since their mask grows with the square. A longer text goes alone.
 FRAMES_AT_ONCE = 32
 MAX_STORED_PREFIX_BYTES = 64 * 2**20  # an 8B model's is 450 MB, and a GPU recomputes it as fast as a disk reads it
 
@@ -185,9 +186,8 @@ class PrefillEngine(Engine):
             batch: list[int] = []
             video_tokens = 0
             for prefix, prefix_indices in by_prefix.items():
-                for start in range(0, len(prefix_indices), TEXTS_PER_PASS):
-                    chunk = prefix_indices[start : start + TEXTS_PER_PASS]
-                    too_many_texts = len(batch) + len(chunk) > TEXTS_PER_PASS
+                for number, chunk in enumerate(_chunks(texts, prefix_indices)):
+                    too_many_texts = number > 0 or len(batch) + len(chunk) > TEXTS_PER_PASS
                     too_much_video = video_tokens + prefix.kv_cache.length > VIDEO_TOKENS_PER_PASS
                     if batch and (too_many_texts or too_much_video):
                         yield batch
@@ -282,3 +282,18 @@ class PrefillEngine(Engine):
             deepstack=family.deepstack(features),
             visual_rows=visual_rows,
         )
+
+
+def _chunks(texts: Sequence[Text], indices: Sequence[int]) -> Iterator[list[int]]:
+    """Split the `indices` of one video's texts into as many as a pass may have."""
+    chunk: list[int] = []
+    tokens = 0
+    for index in indices:
+        length = len(texts[index].tokens)
+        if len(chunk) == TEXTS_PER_PASS or (chunk and tokens + length > TEXT_TOKENS_PER_VIDEO):
+            yield chunk
+            chunk = []
+            tokens = 0
+        chunk.append(index)
+        tokens += length
+    yield chunk

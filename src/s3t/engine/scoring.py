@@ -7,7 +7,7 @@ so an answer of n tokens is scored by the text's last n rows. Two kinds of reque
 - the reference's, when it has scored this answer on this view before, since the base model never changes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -18,17 +18,20 @@ from s3t.engine.prefill import PrefillEngine, Text
 MAX_REFERENCE_BYTES = 256 * 2**20  # 640 answers of an 8B model
 
 
-def score(engine: PrefillEngine, requests: Sequence[Request], reference_cache: "ReferenceCache") -> list[Tensor]:
-    """Each request's logits: answer tokens × vocabulary."""
+def score(
+    engine: PrefillEngine, requests: Sequence[Request], reference_cache: "ReferenceCache"
+) -> Iterator[tuple[int, Tensor]]:
+    """Each request's index and its logits, which are answer tokens × vocabulary. A pass runs when it is needed."""
     texts = [engine.text_of(request) for request in requests]
-    logits: dict[int, Tensor] = {}  # by the index of the request
 
+    remaining = []
     for index, (prefix, tokens) in enumerate(texts):
         key = (tokens, len(requests[index].answer))
         if key in prefix.decoded_logits:
-            logits[index] = prefix.decoded_logits.pop(key)
+            yield index, prefix.decoded_logits.pop(key)
+        else:
+            remaining.append(index)
 
-    remaining = [index for index in range(len(requests)) if index not in logits]
     for batch in engine.batches(texts, remaining):
         batch_texts = [texts[index] for index in batch]
         batch_requests = [requests[index] for index in batch]
@@ -36,10 +39,8 @@ def score(engine: PrefillEngine, requests: Sequence[Request], reference_cache: "
         prefix = batch_texts[0].prefix  # a batch has one role and one LoRA
         with torch.set_grad_enabled(prefix.role is Role.STUDENT):
             hidden = _answer_hidden_states(engine, batch_texts, batch_requests, reference_cache)
-            batch_logits = engine.language.logits(hidden, prefix.lora)
-            logits.update(zip(batch, batch_logits.split(answer_lengths), strict=True))
-
-    return [logits[index] for index in range(len(requests))]
+            logits = engine.language.logits(hidden, prefix.lora).split(answer_lengths)
+        yield from zip(batch, logits, strict=True)
 
 
 def score_with_hidden_states(engine: PrefillEngine, requests: Sequence[Request]) -> list[Scored]:

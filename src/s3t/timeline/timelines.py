@@ -204,7 +204,9 @@ class Timelines:
         """The whole timeline, and whether the model's readings alone show that it can read the state there."""
         if evidence.id not in self._fitted:
             timeline = OpenTimeline(evidence, self.folder.pictures(evidence.pictures, evidence.pieces))
-            self._fitted[evidence.id] = self.folder.fit(timeline, self.index, self.answers), timeline.opinion.is_clear
+            tracked = self.folder.fit(timeline, self.index, self.answers)
+            labelling = replace(tracked.labelling, probabilities=np.empty(0))  # they are large, and no label needs them
+            self._fitted[evidence.id] = replace(tracked, labelling=labelling), timeline.opinion.is_clear
         return self._fitted[evidence.id]
 
     def _covering(self, clips: Sequence[Clip]) -> list[tuple[Evidence, dict[str, dict[int, Piece]]]]:

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from s3t.tracking.evidence import Evidence, by_frame, subject_of
 from s3t.tracking.folder import KIND, Folder
 from s3t.tracking.inputs import Examples, States, TrackSettings, Video, check_any_usable
 from s3t.tracking.journals import AnswerJournal
-from s3t.tracking.pictures import store_pictures
+from s3t.tracking.pictures import Pictures, store_pictures
 from s3t.tracking.reading import most_readings
 from s3t.tracking.sampling import with_frames
 from s3t.tracking.segments import Timeline
@@ -29,6 +29,8 @@ from s3t.tracking.teaching import Teacher, Teaching
 from s3t.tracking.zones import Zone
 from s3t.video import Clip, UnusableClip
 from s3t.video.joining import Joined, KnownFiles, piece_of
+
+VALUES_AT_ONCE = 500  # over the states that are read together. Each takes 32 bytes for each frame that is read.
 
 
 @dataclass(frozen=True)
@@ -193,19 +195,8 @@ class _Run:
         pictures = {zone: self.folder.pictures(video.folder_name(zone), video.pieces) for zone in by_zone}
         store_pictures(video.recording, samples.frames, pictures)
 
-        # The model's frames are chosen without the user's, so that a new example needs no new reading.
-        read: dict[State, tuple[Readings, bool]] = dict.fromkeys(examples, ({}, False))
-        for zone, states in by_zone.items():
-            if self.teacher is None:
-                continue
-            teaching = Teaching(self.teacher, video, states, pictures[zone])
-            if self.settings["read_all"]:
-                read |= teaching.of_every_sample()
-            else:
-                read |= teaching.of_chosen_samples(self._earlier(video, states))
-
-        entries = []
-        for state, (readings, is_confirmed) in read.items():
+        entries = {}
+        for state, (readings, is_confirmed) in self._read(video, by_zone, pictures):
             evidence = Evidence(
                 video=video.name,
                 recording=video.recording.digest,
@@ -222,8 +213,28 @@ class _Run:
                 is_confirmed=is_confirmed,
                 examples={frame: example.value for frame, example in examples[state].items()},
             )
-            entries.append(self.folder.save_evidence(evidence))
-        return entries
+            entries[state] = self.folder.save_evidence(evidence)
+        return [entries[state] for state in examples]
+
+    def _read(
+        self, video: Video, by_zone: Mapping[Zone, list[State]], pictures: Mapping[Zone, Pictures]
+    ) -> Iterator[tuple[State, tuple[Readings, bool]]]:
+        """Each state's readings, and whether they confirm the student. Only a few states' are held at a time.
+
+        The model's frames are chosen without the user's, so that a new example needs no new reading.
+        """
+        for zone, states in by_zone.items():
+            at_once = max(1, VALUES_AT_ONCE * len(states) // sum(len(state.values) for state in states))
+            for first in range(0, len(states), at_once):
+                some = states[first : first + at_once]
+                if self.teacher is None:
+                    yield from ((state, ({}, False)) for state in some)
+                    continue
+                teaching = Teaching(self.teacher, video, some, pictures[zone])
+                if self.settings["read_all"]:
+                    yield from teaching.of_every_sample().items()
+                else:
+                    yield from teaching.of_chosen_samples(self._earlier(video, some)).items()
 
     def _answered_frames(self, video: Video, state: State) -> dict[int, float]:
         """The frames that were answered or skipped on the review page, each with its time."""

@@ -92,8 +92,8 @@ class Phrases:
     @cached_property
     def _distinguishing_marks(self) -> set[str]:
         """The phrases that no other state has, and its own name even if that is a part of another's."""
-        theirs = {mark for other in self.others for mark in Phrases(other)._marks}
-        unique = {mark for mark in self._marks if not any(mark in their_mark for their_mark in theirs)}
+        theirs = "\0".join(mark for other in self.others for mark in Phrases(other)._marks)
+        unique = {mark for mark in self._marks if mark not in theirs}
         return unique | {self.state.name}
 
     @cached_property
