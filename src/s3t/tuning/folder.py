@@ -13,7 +13,7 @@ from s3t.errors import S3TError
 from s3t.questions.prepared import write_prepared
 from s3t.reports.finding import VERDICT
 from s3t.reports.page import report
-from s3t.storage.files import Json, write_json
+from s3t.storage.files import Json, remove, write_json
 from s3t.storage.folders import check_output_folder, check_pinned, marker, pin
 from s3t.storage.hashes import digest
 from s3t.tuning.candidates import CLIPS, LABELLED_CLIPS, LABELLED_QUESTIONS
@@ -116,8 +116,8 @@ def _is_occupied(target: Path) -> bool:
 def _withdraw(target: Path) -> None:
     """Remove an adapter that an earlier verdict recommended. The run still has it."""
     if not was_edited(target / CARD):
-        (target / CARD).unlink(missing_ok=True)
+        remove(target / CARD)
     for name in ADAPTER_FILES:
-        (target / name).unlink(missing_ok=True)
+        remove(target / name)
     if not any(target.iterdir()):
         target.rmdir()
