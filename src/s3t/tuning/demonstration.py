@@ -23,7 +23,7 @@ from s3t.tuning.verdict import Verdict
 # Sized for five minutes on two cores. Every clip has changes in its middle, which its two ends don't show.
 LAMP_CLIPS = 10
 LAMP_SCENES = {"min_events": 3}
-TIMELINE_STEPS = 100
+TIMELINE_STEPS = 90
 
 # Sized for ten minutes
 PAPER_CLIPS = 2
