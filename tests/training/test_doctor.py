@@ -22,6 +22,7 @@ def findings(checkup):
 
 def test_it_needs_no_weights_and_leaves_nothing_behind(cli, model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("S3T_CACHE_DIR", str(tmp_path / "cache"))
     shapes = shutil.copytree(model, tmp_path / "shapes", ignore=shutil.ignore_patterns("*.safetensors"))
     report = json.loads(cli("doctor", "--model", shapes, "--json", "--set=device=cpu", *QUICKLY).out)
     names = ["Device", "Memory", "Model cache", "Feature cache", "Disk for the run", "Steps"]

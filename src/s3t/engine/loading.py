@@ -1,6 +1,7 @@
 """From settings to a model that is ready to run: the engine for its family, and the kernels for its device."""
 
 import gc
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -69,8 +70,10 @@ def uses_fast_path(settings: ModelSettings, device: torch.device) -> bool:
     return settings.fast_path
 
 
-def assemble(model: Any, family: Family, facts: Json, *, allows_int16: bool = False) -> Engine:
-    """Build an engine around a loaded model, which `facts` must identify for the cache."""
+def assemble(
+    model: Any, family: Family, facts: Json, *, allows_int16: bool = False, cache_folder: Path | None = None
+) -> Engine:
+    """Build an engine around a loaded model, which `facts` must identify unless it has its own `cache_folder`."""
     settings = family.settings
     model.eval().requires_grad_(False)
     if settings.quantize:
@@ -88,6 +91,7 @@ def assemble(model: Any, family: Family, facts: Json, *, allows_int16: bool = Fa
         return GeneralEngine(model, family, facts)
 
     kernels, cache = _kernels_and_cache(model, family, allows_int16)
+    cache.folder = cache_folder or cache.folder
     facts = _all_facts(model, family, facts, kernels.name, tuned_attention)
     uncompiled = Kernels() if uses_fast_path(settings, model.device) else kernels
     check_vision(PackedEngine(model, family, facts, uncompiled, cache))

@@ -26,11 +26,14 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
     if size > max_bytes:
         raise S3TError(f"{path} is {size / 2**20:.1f} MiB; the limit for this kind of file is {max_bytes >> 20} MiB.")
     data = path.read_bytes()
+    not_text = S3TError(f"{path} is not a text file in an encoding that can be told. Save it as UTF-8.")
     try:
         encoding = chardet.detect(data, max_bytes=max_bytes, include_encodings=ENCODINGS)["encoding"] or ""
         text = data.decode(encoding)
     except (LookupError, UnicodeError):
-        raise S3TError(f"{path} is not a text file in an encoding that can be told. Save it as UTF-8.") from None
+        raise not_text from None
+    if "\0" in text:
+        raise not_text
     if not encoding.lower().startswith("utf") and not text.isascii():
         _warn_of_encoding(path, encoding)
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

@@ -52,11 +52,9 @@ def _time_steps(
     _shorten(family.config.get_text_config(), blocks)
     dtype = choose_dtype(settings, device, family.float16_fault)
     model = random_model(family, dtype, device)
-    engine = assemble(model, family, {"weights": f"random, in {blocks} blocks", "dtype": dtype_name(dtype)})
+    facts = {"weights": f"random, in {blocks} blocks", "dtype": dtype_name(dtype)}
+    engine = assemble(model, family, facts, cache_folder=scratch)
     engine.logs_view_sizes = False
-    if isinstance(engine, PrefillEngine):
-        engine.cache.flush()
-        engine.cache.folder = scratch  # these features are of no use to any run
 
     trainer = Trainer(engine, clips, settings)
     prepare = trainer.method.prepare
