@@ -531,7 +531,7 @@ def test_tune_says_what_it_lacks(cli, model, footage, tmp_path):
     states = ["--states", footage / "states.yaml"]
     assert "--states FILE to teach" in cli(*command, status=2).err
     assert "too little footage" in cli(*command, *states, status=2).err
-    assert "needs a sheet" in cli(*command, *states, "--recipes", "supervised", status=2).err
+    assert "needs a question file" in cli(*command, *states, "--recipes", "supervised", status=2).err
     assert not (tmp_path / "tuned").exists()
 
 
