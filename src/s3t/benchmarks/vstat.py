@@ -41,9 +41,8 @@ class Vstat(Benchmark):
     how_to_complete = (
         "Its YouTube clips are not on the Hub. Its makers share all 834 clips on request, already redacted:"
         " docs/google_drive.md in github.com/vision-x-nyu/vstat says how. Name that copy's folder, which holds"
-        " vstat_qa_clean.json and videos/, in `s3t eval --data FOLDER` or `s3t study --data vstat=FOLDER`, and don't run"
-        " their scripts"
-        " download_youtube.py and redact.sh on it."
+        " vstat_qa_clean.json and videos/, in `s3t eval --data FOLDER` or `s3t study --data vstat=FOLDER`, and don't"
+        " run their scripts download_youtube.py and redact.sh on it."
     )
     # The paper doesn't list its 185 questions. These tasks fit its words: assembly, pouring, nesting and counting.
     subset_tasks = (
