@@ -20,9 +20,9 @@ from s3t.benchmarks.custom import Custom
 from s3t.cli.common import say_table, settings_from
 from s3t.evaluation.records import Evaluation, with_baseline
 from s3t.evaluation.run import EvaluationJob, answer_questions
+from s3t.method.timeline.questions.phrases import Phrases
+from s3t.method.timeline.timelines import Sample, Timelines, span_of
 from s3t.settings import DEMO_MODEL
-from s3t.timeline.questions.phrases import Phrases
-from s3t.timeline.timelines import Sample, Timelines, span_of
 from s3t.tracking.states import make_state
 from s3t.tuning.blocks import Block
 from s3t.tuning.judging import draw_questions
@@ -91,8 +91,8 @@ def run_one(video, truth, options):
     questions = test_questions(recording, truth)
     records = []
     for name, adapter in (("adapter", run), ("base", None)):
-        job = EvaluationJob(Custom(), questions, out / name, skip_missing=False, is_held_out=True, allows_int16=True)
-        answer_questions(job, options.model, adapter, FRAMES, max_new_tokens=16)
+        job = EvaluationJob(Custom(), questions, out / name, skip_missing=False, is_held_out=True)
+        answer_questions(job, s3t.ModelSettings(model=options.model, int16=True), adapter, FRAMES, max_new_tokens=16)
         records.append(with_baseline(Evaluation.load(job.out).records))
     return timeline, *records
 

@@ -12,7 +12,7 @@ from bench.shapes import write_shape
 from bench.timing import in_new_process, peak_memory
 from s3t.backbones.hardware import choose_device
 from s3t.cli.common import say_table, settings_from
-from s3t.storage.journals import read_journal
+from s3t.storage.text import read_journal
 
 STEPS = 6
 CAPS_GB = {"ov2-8b-24gb": 24, "ov2-8b-15gb": 15}

@@ -67,8 +67,9 @@ class Experiment:
             own = sorted((each for each in questions if int(each.path.stem) in seeds), key=lambda each: each.index)
             own = [replace(each, index=index) for index, each in enumerate(own)]
             folder = self.out / "scores" / name / who / str(first)
-            job = EvaluationJob(STATEGEN, own, folder, skip_missing=False, allows_int16=True)  # as in `tune --states`
-            answer_questions(job, self.options.model, adapter, frames, control)
+            job = EvaluationJob(STATEGEN, own, folder, skip_missing=False)
+            model = s3t.ModelSettings(model=self.options.model, int16=True)  # as in `tune --states`
+            answer_questions(job, model, adapter, frames, control)
             records += Evaluation.load(job.out).records
         return with_baseline(records)
 

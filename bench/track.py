@@ -19,6 +19,7 @@ from bench import cameras, real_footage, scenes
 from bench.timing import in_new_process, peak_memory
 from s3t.backbones.hardware import choose_device, choose_dtype
 from s3t.cli.common import say_table
+from s3t.messages import log
 from s3t.settings import DEMO_MODEL
 from s3t.tracking.sampling import choose_samples
 from s3t.tracking.states import make_state
@@ -114,7 +115,7 @@ def speed(options):
         theirs, _, _ = in_new_process(measured, plain_loop, options.model, video, states)
         ours, frames_read, _ = in_new_process(measured, cold_track, options.model, video, states)
         rows.append([name, round(open_clip(video).duration), frames_read, theirs, ours, theirs / ours])
-        s3t.log.info("%s: %.1f s for the plain loop, and %.1f s for track", name, theirs, ours)
+        log.info("%s: %.1f s for the plain loop, and %.1f s for track", name, theirs, ours)
     say_table(["Case", "Seconds", "Frames read", "Plain loop (s)", "track (s)", "Speed-up"], rows)
 
 

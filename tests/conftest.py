@@ -20,7 +20,7 @@ from s3t import progress
 from s3t.backbones.hardware import choose_device
 from s3t.cli import app, main
 from s3t.engine.loading import load_engine
-from s3t.errors import FLAG
+from s3t.messages import FLAG, log
 from s3t.video import load_pool
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -158,7 +158,7 @@ def flags_that_dont_exist(message, running):
 def cli(capsys, monkeypatch):
     """Runs the command, checks its exit status and the flags that its messages name, and returns what it printed."""
     for attribute in ("handlers", "propagate", "level"):
-        monkeypatch.setattr(s3t.log, attribute, getattr(s3t.log, attribute))
+        monkeypatch.setattr(log, attribute, getattr(log, attribute))
 
     def command(*words, status=0):
         capsys.readouterr()

@@ -1,10 +1,9 @@
 """Temporal self-distillation for video LLMs. Names load on first use, so importing the package is instant."""
 
-import logging
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from s3t.errors import S3TError as S3TError
+from s3t.messages import S3TError as S3TError
 
 if TYPE_CHECKING:  # for type checkers and editors. At run time, `__getattr__` finds these names through `_HOMES`.
     from s3t import progress as progress
@@ -17,18 +16,18 @@ if TYPE_CHECKING:  # for type checkers and editors. At run time, `__getattr__` f
     from s3t.backbones.base import Request as Request
     from s3t.backbones.base import Role as Role
     from s3t.backbones.exporting import export as export
-    from s3t.engine.setup import load as load
+    from s3t.engine.loading import load as load
     from s3t.evaluation.comparison import compare as compare
     from s3t.evaluation.predicting import predict as predict
     from s3t.evaluation.run import evaluate as evaluate
     from s3t.method.base import Method as Method
     from s3t.method.base import Outcome as Outcome
     from s3t.method.base import Plan as Plan
+    from s3t.method.base import Turn as Turn
     from s3t.method.divergences import jsd as jsd
     from s3t.method.recipes import list_recipes as list_recipes
     from s3t.method.registry import register_method as register_method
     from s3t.method.settings import MethodSettings as MethodSettings
-    from s3t.method.turn import Turn as Turn
     from s3t.reports.page import report as report
     from s3t.settings import ModelSettings as ModelSettings
     from s3t.stategen.pool import generate as generate
@@ -55,7 +54,7 @@ _HOMES = {
     "Plan": "method.base",
     "Request": "backbones.base",
     "Role": "backbones.base",
-    "Turn": "method.turn",
+    "Turn": "method.base",
     "ask": "analysis.asking",
     "check": "video.checking",
     "compare": "evaluation.comparison",
@@ -72,7 +71,7 @@ _HOMES = {
     "generate": "stategen.pool",
     "jsd": "method.divergences",
     "list_recipes": "method.recipes",
-    "load": "engine.setup",
+    "load": "engine.loading",
     "predict": "evaluation.predicting",
     "register_method": "method.registry",
     "report": "reports.page",
@@ -84,8 +83,6 @@ _HOMES = {
     "train": "training.run",
     "tune": "tuning.run",
 }
-
-log = logging.getLogger("s3t")
 
 
 def __getattr__(name: str) -> object:

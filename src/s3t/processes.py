@@ -20,7 +20,7 @@ from accelerate import PartialState
 from accelerate.utils import reduce
 from torch import Tensor
 
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.storage.files import write_text
 from s3t.storage.folders import lock_folder
 from s3t.storage.locking import Claim, claim_on, writing_under

@@ -12,8 +12,7 @@ from rich.console import Console, RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 from rich.text import Text
 
-from s3t import log
-from s3t.errors import printable
+from s3t.messages import log, printable
 
 T = TypeVar("T")
 
@@ -55,7 +54,7 @@ class _ConsoleHandler(logging.Handler):
             console.print(message)
 
 
-def track(
+def with_progress(
     items: Iterable[T], label: str, total: int, done: int = 0, status: Callable[[], str] = lambda: ""
 ) -> Iterator[T]:
     """Yield `items` under a bar, or with a line now and then in a log. `done` of `total` were finished earlier.
@@ -74,7 +73,7 @@ def track(
                 bar.status = printable(status())
                 bar.advance(task)
     else:
-        yield from _track_in_lines(items, label, total, done, status)
+        yield from _in_lines(items, label, total, done, status)
 
 
 class _Bar(Progress):
@@ -86,7 +85,7 @@ class _Bar(Progress):
             yield Text(self.status, no_wrap=True, overflow="ellipsis")
 
 
-def _track_in_lines(items: Iterable[T], label: str, total: int, done: int, status: Callable[[], str]) -> Iterator[T]:
+def _in_lines(items: Iterable[T], label: str, total: int, done: int, status: Callable[[], str]) -> Iterator[T]:
     """A bar can't redraw itself in a log file."""
     start = printed = time.monotonic()
     for count, item in enumerate(items, done + 1):

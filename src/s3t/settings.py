@@ -40,6 +40,8 @@ class ModelSettings(Schema):
     cache: bool = True
     fast_path: bool | Literal["auto"] = "auto"
     """Compiled blocks and decoding in a graph. `auto` means on CUDA."""
+    int16: bool = False
+    """Let a CPU that has only AVX2 multiply in int16, which is faster than float32 and rounds a little more."""
 
 
 Model = str | os.PathLike[str] | ModelSettings

@@ -8,7 +8,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 
 import s3t
 from bench.literal import PROBE, stock_inputs
-from s3t.adapters.locating import load_adapter
+from s3t.adapters.loading import load_adapter
 from s3t.engine.loading import load_engine
 from s3t.settings import DEMO_MODEL
 from s3t.stategen.scene import read_log

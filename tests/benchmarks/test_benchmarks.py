@@ -13,7 +13,7 @@ from benchmark_stand_ins import (
 from conftest import DATA, lines
 
 import s3t
-from s3t.analysis.counts import reported_count
+from s3t.analysis.probing import reported_count
 from s3t.benchmarks import base, find_benchmark
 
 OFFICIAL = lines(DATA / "vstat_scores.jsonl")

@@ -11,7 +11,7 @@ from films import film
 
 import s3t
 from s3t.cli import app
-from s3t.errors import FLAG
+from s3t.messages import FLAG
 
 OF_OTHER_PROGRAMS = ("studies/slurm.py", "studies/worker.py", "backbones/gpus.py")
 

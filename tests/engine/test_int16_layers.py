@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import s3t
-from s3t.adapters.locating import load_adapter
+from s3t.adapters.loading import load_adapter
 from s3t.engine.cpu.avx2.linear import Int16Linear, library
 from s3t.engine.loading import load_engine
 from s3t.video import View
@@ -49,9 +49,9 @@ def test_the_gradient_is_that_of_float32(size):
 
 
 def test_they_are_taken_only_where_allowed_and_at_the_automatic_dtype(model, clips, run):
-    def loaded(dtype, allows_int16):
-        settings = s3t.ModelSettings(model=str(model), dtype=dtype, device="cpu")
-        return load_engine(settings, allows_int16=allows_int16)
+    def loaded(dtype, int16):
+        settings = s3t.ModelSettings(model=str(model), dtype=dtype, device="cpu", int16=int16)
+        return load_engine(settings)
 
     engines = [loaded("auto", True), loaded("auto", False), loaded("float32", True)]
     assert [each.facts["engine"] for each in engines] == ["cpu-int16", "plain", "plain"]

@@ -17,7 +17,7 @@ from s3t.analysis.detection import auroc, best_f1
 from s3t.backbones.family import Family
 from s3t.benchmarks.custom import Custom
 from s3t.evaluation import run as evaluation_run
-from s3t.evaluation.controls import CONTROLS
+from s3t.evaluation.arguments import CONTROLS
 from s3t.method.distillation.answers import loops
 from s3t.video import open_clip, uniform_grid
 

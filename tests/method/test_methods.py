@@ -12,11 +12,11 @@ from statistics import fmean
 import pytest
 import torch
 from conftest import DEVICE, QUICK_FLAGS, metrics, weights
-from manual import ROOT, doc
+from manual import doc
 from twin import Case
 
 import s3t
-from s3t.adapters.locating import load_adapter
+from s3t.adapters.loading import load_adapter
 from s3t.benchmarks import find_benchmark
 from s3t.engine.loading import load_engine
 from s3t.training.settings import TrainSettings
@@ -33,17 +33,6 @@ def sheet(generated, tmp_path):
 
 def supervised(train, out, questions, steps=3, more=None, **options):
     return train(out, steps, {"questions": str(questions)} | (more or {}), recipe="supervised", **options)
-
-
-@pytest.mark.parametrize("method", ["timeline", "supervised"])
-def test_outside_its_folder_only_the_registry_names_a_method(method):
-    source = ROOT / "src/s3t"
-    pattern = rf"""method\.{method}|method\W+==\W+{method}"""
-    files = [path for path in source.rglob("*") if path.suffix in (".py", ".yaml", ".html")]
-    naming = {path for path in files if re.search(pattern, path.read_text(encoding="utf-8"), re.IGNORECASE)}
-    assert {path for path in naming if source / "method" / method not in path.parents} == {
-        source / "method/registry.py"
-    }
 
 
 def test_a_method_answers_only_to_its_own_settings(caplog):

@@ -12,6 +12,7 @@ import tiny
 import torch
 from conftest import DATA, lines, metrics, weights
 from films import FPS, film, lamp_frames
+from safetensors.torch import load_file, save_file
 from scenes import remux, write_video
 from spies import count_calls
 
@@ -19,12 +20,12 @@ import s3t
 from s3t.adapters.adapter import Adapter
 from s3t.backbones.base import Backbone, Request
 from s3t.engine.packed import PackedEngine
+from s3t.method.timeline.answering import Head, Tracer, _Draft
 from s3t.method.timeline.method import TimelineMethod, _is_exact, _unlikelihood
-from s3t.timeline.answering import Head, Tracer, _Draft
-from s3t.timeline.questions import KINDS
-from s3t.timeline.questions.changes import CHANGES
-from s3t.timeline.questions.kind import Goal
-from s3t.timeline.traces import write_rows
+from s3t.method.timeline.questions import KINDS
+from s3t.method.timeline.questions.changes import CHANGES
+from s3t.method.timeline.questions.kind import Goal
+from s3t.method.timeline.traces import write_rows
 from s3t.tracking.journals import AnswerJournal
 from s3t.tracking.reviewing import Review
 from s3t.tuning import demonstration
@@ -476,15 +477,28 @@ def only_changes():
     KINDS[:] = kinds
 
 
+def write_learner(folder):
+    """A tiny model whose random layers don't drown the lamp's colour, so that learning to see it takes no luck."""
+    file = tiny.write("smolvlm", folder, hidden_size=96, intermediate_size=128, head_dim=32) / "model.safetensors"
+    tensors = load_file(file)
+    for name, tensor in tensors.items():
+        if re.search(r"position_embedding|vision_model\.encoder.*(out_proj|fc2)", name):
+            tensor.zero_()
+        elif re.search(r"connector|text_model.*(q|o|down)_proj", name):
+            tensor.mul_(0.1)
+    save_file(tensors, file, {"format": "pt"})
+    return folder
+
+
 @pytest.mark.slow
 def test_a_tiny_model_learns_to_track_and_tune_recommends_it(only_changes, footage, tmp_path, monkeypatch):
     """Nothing is scripted but the teacher. A model this small can learn only one kind of question."""
-    model = tiny.write("smolvlm", tmp_path / "model", hidden_size=96, intermediate_size=128, head_dim=32)
+    model = write_learner(tmp_path / "model")
     random = np.random.default_rng(0)
     for number in range(60):
         turns = np.cumsum([number // 4, *random.permutation([each < number % 4 for each in range(3)])])
         film(tmp_path / f"clips/{number}.mp4", [(COLOURS[turn % 2], 1) for turn in turns], lamp=56, room=number)
-    settings = SMALL | {"lora.rank": 32, "optimizer.lr": 3e-3, "checkpoint_every": 2000, "student_frames": 2}
+    settings = SMALL | {"lora.rank": 32, "optimizer.lr": 7e-4, "checkpoint_every": 2000, "student_frames": 2}
     settings |= {"timeline.questions": 1, "timeline.other_questions": 3, "timeline.real_share": 0}
     options = {"states": footage / "states.yaml", "steps": 2000, "frames": 4, "max_new_tokens": 4, "settings": settings}
     monkeypatch.setattr("s3t.tuning.routing.LEAST_OTHER_RATE", 0.8)  # it reads bytes, and confuses a few subjects

@@ -14,8 +14,8 @@ from pyarrow import parquet
 
 import s3t
 from s3t.benchmarks.videos import open_videos
+from s3t.questions.file import SheetOptions, read_sheet
 from s3t.questions.replies import chosen_letter, stated_number, yes_or_no
-from s3t.questions.sheet import SheetOptions, read_sheet
 from s3t.tables import reading, workbooks
 from s3t.video import load_pool
 

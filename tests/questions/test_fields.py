@@ -19,7 +19,7 @@ from pyarrow import parquet
 
 import s3t
 from s3t.cli.common import columns_from
-from s3t.questions.sheet import SheetOptions, read_sheet
+from s3t.questions.file import SheetOptions, read_sheet
 from s3t.video.listfile import read_list
 
 WORDS = ["red", "blue", "green", "café", "up, down", 'the "big" one', "left; right"]

@@ -91,7 +91,7 @@ def members(cls):
 def interface():
     names = [f"s3t:{name}" for name in [*s3t._HOMES, "S3TError"]]
     names += [f"s3t.video:{name}" for name in s3t.video.__all__]
-    names += ["s3t.progress:show", "s3t.progress:track", "s3t.progress:console", "s3t.stategen.scene:read_log"]
+    names += ["s3t.progress:show", "s3t.progress:console", "s3t.stategen.scene:read_log"]
     names += ["s3t.backbones.base:Role", "s3t.backbones.family:Family", "s3t.backbones.families:FAMILIES"]
     described = {}
     for name in names:

@@ -15,7 +15,7 @@ class VisionConfig(PreTrainedConfig):
 
 class StandInConfig(PreTrainedConfig):
     model_type = "llava_onevision2"
-    sub_configs = {"vision_config": VisionConfig, "text_config": AutoConfig}  # noqa: RUF012
+    sub_configs = {"vision_config": VisionConfig, "text_config": AutoConfig}
     text_config: dict | PreTrainedConfig | None = None
     vision_config: dict | PreTrainedConfig | None = None
 

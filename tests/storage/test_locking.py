@@ -12,14 +12,13 @@ import pytest
 
 import s3t
 from s3t.storage import cache, locking
-from s3t.storage.files import remove, staged, staged_folder, write_text
+from s3t.storage.files import append_line, remove, staged, staged_folder, write_text
 from s3t.storage.folders import LOCK, lock_folder
-from s3t.storage.journals import append_line
 
 LEASE_SECONDS = 1.5
 HOLDER = """
 import errno, fcntl, pathlib, sys
-from s3t.storage import folders, journals, locking
+from s3t.storage import files, folders, locking
 folder, flock, locking.LEASE_SECONDS = pathlib.Path(sys.argv[1]), sys.argv[2], float(sys.argv[3])
 locking.HEARTBEAT_SECONDS = 0.05
 def fail(*_):
@@ -31,7 +30,7 @@ if flock == "local to another node":
 with folders.lock_folder(folder, "run"):
     print("holding", flush=True)
     input()
-    journals.append_line(folder / "journal", {"by": "the holder"})
+    files.append_line(folder / "journal", {"by": "the holder"})
     print("written", flush=True)
     input()
 """

@@ -19,7 +19,7 @@ from manual import doc
 from pages import skip_drawing
 
 import s3t
-from s3t.errors import Interrupted
+from s3t.messages import Interrupted
 from s3t.method.registry import METHODS
 from s3t.storage.folders import lock_folder
 from s3t.studies.jobs import StudyJob

@@ -11,14 +11,14 @@ import pytest
 import s3t
 from s3t.benchmarks import Question
 from s3t.evaluation.responses import Response
+from s3t.method.timeline.questions import KINDS
+from s3t.method.timeline.questions.drawing import draw_question
+from s3t.method.timeline.questions.kind import Goal, Series
+from s3t.method.timeline.questions.others import other_question
+from s3t.method.timeline.questions.phrases import Phrases, phrases_of
+from s3t.method.timeline.traces import read_goal, split_trace, write_goal, write_trace
 from s3t.stategen.clear.scene import SUBJECTS, ClearScene, ClearSettings, sample_clear_scene
 from s3t.stategen.clear.tasks import CLEAR_TASKS
-from s3t.timeline.questions import KINDS
-from s3t.timeline.questions.drawing import draw_question
-from s3t.timeline.questions.kind import Goal, Series
-from s3t.timeline.questions.others import other_question
-from s3t.timeline.questions.phrases import Phrases, phrases_of
-from s3t.timeline.traces import read_goal, split_trace, write_goal, write_trace
 from s3t.tracking.states import make_state, read_states
 from s3t.video import open_clip, uniform_grid
 

@@ -19,7 +19,7 @@ from spies import count_calls
 
 import s3t
 from s3t.adapters.adapter import Adapter
-from s3t.adapters.locating import load_adapter
+from s3t.adapters.loading import load_adapter
 from s3t.backbones.base import Role
 from s3t.backbones.families import FAMILIES
 from s3t.engine.loading import load_engine

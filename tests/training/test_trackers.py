@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 from conftest import QUICK, metrics
 
-from s3t.training import tracking
+from s3t.training import trackers
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +60,7 @@ def test_a_tracker_that_fails_gets_one_warning_and_the_run_goes_on(fails_at, tra
         if fails_at != "a restart":
             raise ConnectionError("the server is down")
 
-    monkeypatch.setitem(tracking.TRACKERS, "mlflow", tracker)
+    monkeypatch.setitem(trackers.TRACKERS, "mlflow", tracker)
     for steps in (2, 3) if fails_at == "a restart" else (3,):
         run = train(tmp_path, steps, {"trackers": "mlflow"})
     assert (len(metrics(run)), caplog.text.count("the server is down")) == (3, 1)

@@ -13,7 +13,7 @@ from conftest import QUICK, QUICK_FLAGS, SMALL_SCENES, lines
 from pages import Page, skip_drawing
 
 import s3t
-from s3t.adapters.locating import load_adapter
+from s3t.adapters.loading import load_adapter
 from s3t.benchmarks import find_benchmark
 from s3t.tuning.decision import Rival
 from s3t.tuning.verdict import _about_the_middle

@@ -8,20 +8,29 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import torch
+from pydantic import Field
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from s3t.adapters.cards import CARD, adapter_card, was_edited
-from s3t.adapters.fitting import has_weight, present_name
-from s3t.adapters.full_weights import SIDE_FILES, parameter_name, read_added_tokens, read_side_files, replace_weights
+from s3t.adapters.foreign import (
+    SIDE_FILES,
+    has_weight,
+    parameter_name,
+    present_name,
+    read_added_tokens,
+    read_side_files,
+    replace_weights,
+)
+from s3t.adapters.origin import AdapterOrigin
 from s3t.adapters.paths import CONFIG
-from s3t.errors import S3TError, listing
+from s3t.messages import S3TError, listing
 from s3t.storage.files import Json, staged_folder, write_json, write_text
-from s3t.storage.formats import AdapterConfig, AdapterOrigin
+from s3t.storage.formats import Stored
 
 FORMAT_VERSION = 1
 WEIGHTS = "adapter_model.safetensors"
@@ -41,6 +50,17 @@ UNSUPPORTED = {
     "fan_in_fan_out": "LoRA on transposed layers",
 }
 INITS_THAT_ALTER_THE_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
+
+
+class AdapterConfig(Stored):
+    """PEFT's `adapter_config.json`."""
+
+    peft_type: str
+    base_model_name_or_path: str | None = None
+    lora_alpha: float = 8
+    lora_dropout: Annotated[float, Field(ge=0, le=1)] | None = 0
+    alpha_pattern: dict[str, float] | None = None
+    target_modules: list[str] | str | None = None
 
 
 class Factors(NamedTuple):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from s3t.errors import markdown_text
+from s3t.messages import markdown_text
 from s3t.storage.files import Json
 from s3t.storage.hashes import digest
 

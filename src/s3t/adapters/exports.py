@@ -5,9 +5,9 @@ from pathlib import Path
 
 from s3t.adapters.adapter import FORMAT_VERSION
 from s3t.adapters.cards import CARD
+from s3t.adapters.origin import AdapterOrigin
 from s3t.storage.files import Json, write_json
 from s3t.storage.folders import kind_of
-from s3t.storage.formats import AdapterOrigin
 from s3t.video.footage import TrainedFootage
 
 EXPORT_ORIGIN = "s3t_export.json"

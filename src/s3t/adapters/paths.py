@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.storage.files import StrPath
 
 CONFIG = "adapter_config.json"

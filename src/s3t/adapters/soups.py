@@ -8,11 +8,9 @@ from typing import Any
 
 import torch
 
-from s3t import log
 from s3t.adapters.adapter import Adapter, Factors, summed
-from s3t.adapters.locating import adapts_vision, load_adapter
-from s3t.adapters.needs import INPUT_SETTINGS
-from s3t.errors import S3TError
+from s3t.adapters.loading import INPUT_SETTINGS, adapts_vision, load_adapter
+from s3t.messages import S3TError, log
 from s3t.storage.files import Json, StrPath
 from s3t.storage.folders import lock_folder
 from s3t.video.footage import TrainedFootage

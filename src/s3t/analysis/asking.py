@@ -6,25 +6,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from s3t import log
-from s3t.adapters.locating import load_adapter
+from s3t.adapters.loading import load_adapter
 from s3t.backbones.base import Backbone
 from s3t.backbones.hardware import memory_advice
-from s3t.engine.loading import load_engine
-from s3t.engine.setup import Setup
-from s3t.errors import S3TError
+from s3t.engine.loading import Setup, load_engine
 from s3t.evaluation import replying
 from s3t.evaluation.arguments import check_counts
 from s3t.evaluation.replying import Asked, Replier
-from s3t.progress import track
+from s3t.messages import S3TError, log
+from s3t.method.timeline.traces import split_trace
+from s3t.progress import with_progress
 from s3t.questions.question import ROOM_TO_FINISH
-from s3t.reports.plots import save_png
-from s3t.reports.timelines import prefix_plot
+from s3t.reports.plots import prefix_plot, save_png
 from s3t.settings import Model
 from s3t.storage.files import StrPath
-from s3t.timeline.traces import split_trace
 from s3t.video import Clip, open_clip, uniform_view
-from s3t.video.sheet import check_picture_path
+from s3t.video.filmstrip import check_picture_path
 
 MAX_PREFIXES = 100
 
@@ -82,7 +79,7 @@ def ask(
     parts = [clip if length == clip.num_frames else clip.between(0, clip.timestamps[length]) for length in lengths]
 
     def replies(backbone: Backbone, label: str) -> list[replying.Reply]:
-        shown = track(parts, label, count) if prefixes else parts
+        shown = with_progress(parts, label, count) if prefixes else parts
         return _replies(Replier(backbone, setup.merged_origin), shown, question, frames, max_new_tokens)
 
     said: dict[str, list[replying.Reply]] = {}

@@ -8,23 +8,22 @@ from typing import Any
 
 import torch
 
-from s3t.analysis.counts import reported_count
-from s3t.analysis.settings import probe_settings
+from s3t.analysis.probing import probe_settings, reported_count
 from s3t.backbones.base import Backbone
 from s3t.backbones.hardware import memory_advice
 from s3t.benchmarks import Benchmark, find_benchmark
 from s3t.benchmarks.videos import Videos, open_videos
 from s3t.engine.loading import load_engine
-from s3t.errors import S3TError
 from s3t.evaluation.answering import answer
 from s3t.evaluation.bootstrap import Difference, paired_difference
 from s3t.evaluation.records import totals, with_baseline
 from s3t.evaluation.replying import Replier
+from s3t.messages import S3TError
 from s3t.method.distillation.answers import loops
 from s3t.method.distillation.probes import state_probe
 from s3t.method.distillation.settings import DistillationSettings
 from s3t.method.divergences import jsd
-from s3t.progress import track
+from s3t.progress import with_progress
 from s3t.settings import Model, model_settings
 from s3t.stategen.logs import scene_of
 from s3t.stategen.scene import log_path
@@ -95,7 +94,7 @@ def diagnose(
 
     backbone = load_engine(model_settings(model))
     frames = {"sparse": method.student_frames, "dense": method.teacher_frames}
-    probes = [_probe(backbone, clip, method, frames) for clip in track(footage, "Probing", len(footage))]
+    probes = [_probe(backbone, clip, method, frames) for clip in with_progress(footage, "Probing", len(footage))]
     diagnosis = Diagnosis(
         clips=len(footage),
         frames=frames,
@@ -146,7 +145,9 @@ def _with_headroom(diagnosis: Diagnosis, model: Backbone, benchmark: Benchmark, 
 
 def _answers(model: Backbone, benchmark: Benchmark, videos: Videos, frames: int) -> Sequence[Json]:
     records = answer(Replier(model), benchmark, videos, frames, benchmark.max_new_tokens)
-    return with_baseline(list(track(records, f"Answering at {frames} frames", sum(len(asked) for _, asked in videos))))
+    return with_baseline(
+        list(with_progress(records, f"Answering at {frames} frames", sum(len(asked) for _, asked in videos)))
+    )
 
 
 def _probe(model: Backbone, clip: Clip, settings: DistillationSettings, frames: dict[str, int]) -> _Probe:

@@ -8,32 +8,40 @@ from typing import Any
 
 import numpy as np
 
-from s3t import log
 from s3t.analysis.cuts import cut_scores
 from s3t.analysis.detection import rate
-from s3t.analysis.settings import probe_settings
+from s3t.analysis.probing import probe_settings
 from s3t.backbones.base import Backbone
 from s3t.backbones.hardware import memory_advice
 from s3t.backbones.loading import fetch, identify, pin_model
 from s3t.engine.loading import load_engine
-from s3t.errors import S3TError
+from s3t.messages import S3TError, log
 from s3t.method.distillation.detector import boundaries, change_scores
 from s3t.method.distillation.probes import state_probe
 from s3t.method.distillation.settings import DistillationSettings
-from s3t.progress import track
-from s3t.reports.plots import save_png
-from s3t.reports.timelines import event_plot
+from s3t.progress import with_progress
+from s3t.reports.plots import event_plot, save_png
 from s3t.settings import Model, model_settings
 from s3t.stategen.logs import scene_of
 from s3t.stategen.scene import log_path
-from s3t.storage.files import Json, StrPath, write_json
+from s3t.storage.files import Json, StrPath, append_line, write_json, write_lines
 from s3t.storage.folders import lock_folder, pin
-from s3t.storage.formats import EventScores
-from s3t.storage.journals import append_line, write_lines
+from s3t.storage.formats import Stored
 from s3t.video import Clip, PoolSettings, load_pool, uniform_view
 
 FORMAT_VERSION = 1
 MODEL_DETECTOR = "Model before/after JSD"
+
+
+class EventScores(Stored):
+    """A line of `events.jsonl`."""
+
+    remedy = "Delete the file, and the clips are examined again."
+    clip: str
+    digest: str
+    changes: list[float]
+    scores: dict[str, list[float]]
+    labels: list[bool] = []
 
 
 @memory_advice()
@@ -63,7 +71,7 @@ def find_events(
         found = {(line["clip"], line["digest"]): line for line in lines}
         if todo := [clip for clip in footage if (clip.name, clip.digest) not in found]:
             backbone = load_engine(family)
-            for clip in track(todo, "Finding events", len(todo)):
+            for clip in with_progress(todo, "Finding events", len(todo)):
                 line = _examine(backbone, clip, method)
                 found[clip.name, clip.digest] = line
                 line["timeline"] = f"timelines/{len(found):04d}-{Path(clip.name).stem[:60]}.png"

@@ -4,18 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
-from s3t import log
 from s3t.adapters.adapter import Adapter
-from s3t.adapters.locating import load_adapter
-from s3t.adapters.needs import base_of, settings_mismatches
+from s3t.adapters.loading import base_of, load_adapter, settings_mismatches
 from s3t.adapters.soups import mix
-from s3t.analysis.counts import reported_count
+from s3t.analysis.probing import reported_count
 from s3t.backbones.hardware import memory_advice
 from s3t.engine.loading import load_engine
-from s3t.errors import S3TError, listing
+from s3t.messages import S3TError, listing, log
 from s3t.method.distillation.probes import state_probe
 from s3t.method.distillation.settings import DistillationSettings
-from s3t.progress import track
+from s3t.progress import with_progress
 from s3t.settings import Model
 from s3t.stategen.logs import scene_of
 from s3t.storage.files import StrPath
@@ -57,7 +55,7 @@ def select_soup(
         for strength in sorted(strengths):
             backbone.use(mix(ingredients, strength, naive=naive))
             counts = []
-            for view in track(views, f"Strength {strength}", len(views)):
+            for view in with_progress(views, f"Strength {strength}", len(views)):
                 reply = backbone.reply(backbone.prefill(view), state_probe(paper), paper.max_answer_tokens)
                 counts.append(reported_count(reply))
             errors[strength] = fmean(abs(count - true) for count, true in zip(counts, true_counts, strict=True))

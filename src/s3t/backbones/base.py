@@ -15,7 +15,7 @@ from torch import Tensor
 from s3t.adapters.adapter import Adapter
 from s3t.backbones.family import Family
 from s3t.backbones.spellings import Search, Spellings, Tokens
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.storage.files import Json
 from s3t.video import View
 

@@ -9,19 +9,17 @@ from typing import Any
 import torch
 from safetensors import SafetensorError, safe_open
 
-from s3t import log
 from s3t.adapters.adapter import Adapter
 from s3t.adapters.cards import CARD, card
 from s3t.adapters.exports import inherited_origin, read_export_origin, write_export_origin
-from s3t.adapters.full_weights import untie_output_layer
-from s3t.adapters.locating import load_adapter
-from s3t.adapters.needs import USUAL_FRAMES, base_of, default_frames, is_routed, settings_mismatches
+from s3t.adapters.foreign import untie_output_layer
+from s3t.adapters.loading import USUAL_FRAMES, base_of, default_frames, is_routed, load_adapter, settings_mismatches
 from s3t.backbones.base import banned_tokens, end_tokens
 from s3t.backbones.family import Family
 from s3t.backbones.hardware import dtype_name, memory_advice
 from s3t.backbones.identity import weights_digest
 from s3t.backbones.loading import fetch, load_model, open_family
-from s3t.errors import S3TError
+from s3t.messages import S3TError, log
 from s3t.settings import Model
 from s3t.storage.files import Json, StrPath, follow_umask, staged_folder, write_json, write_text
 from s3t.storage.folders import check_output_folder, lock_folder

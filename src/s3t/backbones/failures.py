@@ -6,7 +6,7 @@ from json import JSONDecodeError
 
 from safetensors import SafetensorError
 
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 
 OUT_OF_MEMORY_SIGNS = ("out of memory", "can't allocate memory", "not enough memory", "std::bad_alloc")
 DAMAGE = (JSONDecodeError, UnicodeDecodeError, SafetensorError)

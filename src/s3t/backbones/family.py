@@ -36,7 +36,7 @@ from torch import Tensor, nn
 from transformers import AutoModelForImageTextToText, AutoProcessor
 from transformers.video_utils import VideoMetadata
 
-from s3t.errors import S3TError, listing
+from s3t.messages import S3TError, listing
 from s3t.settings import ModelSettings
 from s3t.storage.cache import Tensors
 from s3t.video import Frames, View

@@ -9,7 +9,7 @@ import torch
 
 from s3t.backbones.failures import is_out_of_memory
 from s3t.backbones.gpus import driver_report
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.processes import world_size
 from s3t.settings import ModelSettings
 

@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 from transformers.utils.import_utils import is_flash_attn_2_available, is_flash_attn_3_available
 
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.settings import ModelSettings
 from s3t.storage.files import Json
 

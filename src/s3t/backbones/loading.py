@@ -15,7 +15,7 @@ from s3t.backbones.family import Family
 from s3t.backbones.hardware import choose_device, choose_dtype, dtype_name
 from s3t.backbones.hub_kernels import import_bitsandbytes, local_implementations
 from s3t.backbones.identity import settings_digest, weights_digest
-from s3t.errors import S3TError, listing
+from s3t.messages import S3TError, listing
 from s3t.settings import ModelSettings
 from s3t.storage.files import Json
 from s3t.storage.folders import marker, pin

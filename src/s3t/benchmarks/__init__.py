@@ -10,7 +10,7 @@ from s3t.benchmarks.mvbench import MvBench
 from s3t.benchmarks.tempcompass import TempCompass
 from s3t.benchmarks.vetbench import VetBench
 from s3t.benchmarks.vstat import StateGen, Vstat
-from s3t.errors import S3TError, choose
+from s3t.messages import S3TError, choose
 from s3t.questions.question import Question
 from s3t.storage.text import read_json
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from s3t.errors import S3TError, suggestion
+from s3t.messages import S3TError, suggestion
+from s3t.questions.file import SheetOptions
 from s3t.questions.question import Question
-from s3t.questions.sheet import SheetOptions
-from s3t.storage.datasets import download_dataset, is_fetched
 from s3t.storage.files import Json, StrPath
 from s3t.storage.folders import cache_dir
+from s3t.storage.hub import download_dataset, is_fetched
 from s3t.storage.text import read_json
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Self
 
 from s3t.benchmarks.base import Benchmark, find_file
+from s3t.questions.file import SheetOptions, read_sheet
 from s3t.questions.prepared import is_prepared, read_prepared
 from s3t.questions.question import LETTERS, ROOM_TO_FINISH, Question
 from s3t.questions.replies import VERSION
-from s3t.questions.sheet import SheetOptions, read_sheet
 
 ENDINGS = ("csv", "tsv", "json", "jsonl", "xlsx", "parquet")
 

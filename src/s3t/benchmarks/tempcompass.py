@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from s3t.benchmarks.base import Benchmark, each_row, first_existing, first_match
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.questions.question import LETTERS, Question
 from s3t.questions.replies import chosen_letter
 from s3t.storage.files import Json

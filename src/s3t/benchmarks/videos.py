@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from s3t import log
 from s3t.benchmarks.base import Benchmark
-from s3t.errors import S3TError, if_offered, listing
-from s3t.progress import track
+from s3t.messages import S3TError, if_offered, listing, log
+from s3t.progress import with_progress
 from s3t.questions.question import Question
 from s3t.video import Clip, UnusableClip, open_clip
 
@@ -25,7 +24,7 @@ def open_videos(
     open_once = cache(open_clip)  # for all the windows of a recording
     videos = []
     problems = []
-    for group in track(by_clip.values(), "Checking videos", len(by_clip)):
+    for group in with_progress(by_clip.values(), "Checking videos", len(by_clip)):
         first = group[0]
         try:
             clip = open_once(first.path, first.fps, first.video)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from s3t.benchmarks.base import Benchmark, each_row, find_file, without_reasoning
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.questions.question import Question
 from s3t.questions.vstat import mean_relative_accuracy, prompt_for
 from s3t.stategen.questions import FORMAT_VERSION

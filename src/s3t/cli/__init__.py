@@ -9,7 +9,7 @@ import typer
 
 import s3t
 from s3t.cli import adapters, data, evaluation, inspection, studies, tracking, training
-from s3t.errors import Interrupted, S3TError, command_flags
+from s3t.messages import Interrupted, S3TError, command_flags
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 COMMANDS: dict[str, Callable[..., None]] = {  # in the order of `s3t --help`

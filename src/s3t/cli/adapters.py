@@ -8,7 +8,7 @@ from typer import Argument, Option
 import s3t
 from s3t.cli import early
 from s3t.cli.common import ModelOrBase, Set, Trust, model_from, say, say_table, settings_from
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 
 
 def soup(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from s3t.cli import early
-from s3t.errors import S3TError, printable
+from s3t.messages import S3TError, printable
 
 if TYPE_CHECKING:
     from s3t.settings import ModelSettings
@@ -75,8 +75,7 @@ def model_from(model: str | None, adapter: str | None, values: dict[str, Any]) -
     if adapter is None:
         raise S3TError(f"'{next(iter(values))}' is a model's setting, so it needs --model.")
 
-    from s3t.adapters.locating import load_adapter
-    from s3t.adapters.needs import base_of
+    from s3t.adapters.loading import base_of, load_adapter
 
     base = base_of(load_adapter(adapter), None)
     return ModelSettings.build(base.model_dump(exclude_unset=True), values)

@@ -20,7 +20,7 @@ from s3t.cli.common import (
     say_table,
     settings_from,
 )
-from s3t.errors import choose
+from s3t.messages import choose
 
 
 def generate(

@@ -9,6 +9,7 @@ from typer import Argument, Option
 import s3t
 from s3t.cli import common, early
 from s3t.cli.common import required_model_from, say, say_json, say_table, settings_from
+from s3t.messages import log
 
 if TYPE_CHECKING:
     from s3t.settings import ModelSettings
@@ -46,7 +47,7 @@ def ask(
     )
     if not prefixes:
         if replies[0].replied_by == "base":
-            s3t.log.info("This isn't about the adapter's states, so the base model answers.")
+            log.info("This isn't about the adapter's states, so the base model answers.")
         say(replies[0].adapter if adapter else replies[0].base)
         return
     if adapter:

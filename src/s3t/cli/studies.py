@@ -9,7 +9,7 @@ from typer import Argument, Option
 import s3t
 from s3t.cli import common, early
 from s3t.cli.common import Set, Trust, columns_from, say, say_json, say_table, settings_from
-from s3t.errors import S3TError, listing
+from s3t.messages import S3TError, listing
 
 if TYPE_CHECKING:
     from s3t.studies.forecast import StudyForecast

@@ -9,7 +9,7 @@ from typer import Argument, Option
 import s3t
 from s3t.cli import common, early
 from s3t.cli.common import columns_from, model_from, say, say_table, settings_from
-from s3t.errors import S3TError, listing, printable
+from s3t.messages import S3TError, listing, printable
 
 if TYPE_CHECKING:
     from s3t.tracking.segments import Timeline
@@ -93,7 +93,7 @@ def review(
 
 
 def _say_timeline(timeline: "Timeline", out: Path) -> None:
-    from s3t.tables.times import clock_time
+    from s3t.tables.cells import clock_time
     from s3t.video.clocks import time_of_day
 
     sentence = timeline.sentence

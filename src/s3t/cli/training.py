@@ -23,7 +23,7 @@ from s3t.cli.common import (
     say_table,
     settings_from,
 )
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 
 if TYPE_CHECKING:
     from s3t.training.estimate import DryRun

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from s3t import log
 from s3t.adapters.adapter import Adapter, Factors
 from s3t.backbones.base import Backbone, Reading, Role, stop_strings
 from s3t.backbones.failures import named_failure
@@ -20,7 +19,7 @@ from s3t.engine.dropout import Dropout, coin_flips
 from s3t.engine.encoding import QUESTION
 from s3t.engine.lora import NO_LORA, LayerGroup, Lora
 from s3t.engine.prefetching import Prefetcher
-from s3t.errors import S3TError
+from s3t.messages import S3TError, log
 from s3t.storage.cache import Tensors
 from s3t.storage.files import Json
 from s3t.video import View

@@ -53,7 +53,7 @@ from s3t.engine.language import LanguageModel
 from s3t.engine.lora import Lora
 from s3t.engine.prefill import PrefillEngine, Prefix, Text
 from s3t.engine.sampling import Sampling, samplings, with_noise
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 
 FIRST_TOKEN_BUDGET = 64  # new tokens for each answer in the first round
 TOKEN_BUDGET_GROWTH = 2  # from one round to the next

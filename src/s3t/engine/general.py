@@ -14,7 +14,7 @@ from s3t.engine.devices import to_model
 from s3t.engine.hf_modules import with_checkpointing, with_lora, wrap_forwards
 from s3t.engine.lora import Lora, LoraDelta, LoraDeltas
 from s3t.engine.sampling import Sampling, samplings, with_noise
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.storage.cache import Tensors
 from s3t.video import View
 

@@ -1,18 +1,29 @@
-"""From settings to a model that is ready to run: the engine for its family, and the kernels for its device."""
+"""`s3t.load`: from settings and an adapter to a model that is ready to run, with the kernels for its device."""
 
 import gc
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 import transformers
 
 import s3t
-from s3t import log
 from s3t.adapters.adapter import Adapter
+from s3t.adapters.exports import read_export_origin
+from s3t.adapters.loading import (
+    USUAL_FRAMES,
+    base_of,
+    default_frames,
+    is_routed,
+    load_adapter,
+    settings_mismatches,
+    with_inputs_of,
+)
+from s3t.backbones.base import Backbone
 from s3t.backbones.families.other import Other
 from s3t.backbones.family import Family
-from s3t.backbones.hardware import choose_device, choose_dtype, has_bf16
+from s3t.backbones.hardware import choose_device, choose_dtype, has_bf16, memory_advice
 from s3t.backbones.loading import fetch, identify, load_model
 from s3t.engine.base import Engine
 from s3t.engine.cpu.kernels import tune_for_cpu
@@ -21,11 +32,11 @@ from s3t.engine.kernels import FAST_PATH_FAILED, Kernels
 from s3t.engine.packed import PackedEngine
 from s3t.engine.support import runs_on_our_blocks
 from s3t.engine.vision_check import check_vision
-from s3t.errors import first_line
-from s3t.settings import ModelSettings
+from s3t.messages import first_line, log
+from s3t.settings import Model, ModelSettings
 from s3t.storage.cache import Cache
-from s3t.storage.files import Json
-from s3t.storage.hub import commit_of
+from s3t.storage.files import Json, StrPath
+from s3t.storage.hub import commit_of, model_folder
 
 GENERAL_PATH = (
     "The engine doesn't know the blocks of '%s', so it takes the general path, where nothing is shared: no cache, no"
@@ -33,13 +44,10 @@ GENERAL_PATH = (
 )
 
 
-def load_engine(
-    source: ModelSettings | Family, adapter: Adapter | None = None, *, allows_int16: bool = False
-) -> Engine:
+def load_engine(source: ModelSettings | Family, adapter: Adapter | None = None) -> Engine:
     """Load a model, and download it first if need be. Pass the `Family` if it has been fetched already.
 
     Any whole weights of the `adapter` replace the base's. Its LoRA is turned on later, by `use`.
-    With `allows_int16`, a CPU that has only AVX2 multiplies in int16 and not in float32.
     """
     family = source if isinstance(source, Family) else fetch(source)
     device = choose_device(family.settings)
@@ -52,7 +60,7 @@ def load_engine(
     if adapter and adapter.full_weights:
         adapter.put_into(model, family.tokenizer)
         facts["full_weights"] = adapter.full_weights_digest
-    return assemble(model, family, facts, allows_int16=allows_int16)
+    return assemble(model, family, facts)
 
 
 def _warn_without_bf16(family: Family, dtype: torch.dtype) -> None:
@@ -70,9 +78,7 @@ def uses_fast_path(settings: ModelSettings, device: torch.device) -> bool:
     return settings.fast_path
 
 
-def assemble(
-    model: Any, family: Family, facts: Json, *, allows_int16: bool = False, cache_folder: Path | None = None
-) -> Engine:
+def assemble(model: Any, family: Family, facts: Json, *, cache_folder: Path | None = None) -> Engine:
     """Build an engine around a loaded model, which `facts` must identify unless it has its own `cache_folder`."""
     settings = family.settings
     model.eval().requires_grad_(False)
@@ -90,7 +96,7 @@ def assemble(
         check_vision(GeneralEngine(model, family, facts))
         return GeneralEngine(model, family, facts)
 
-    kernels, cache = _kernels_and_cache(model, family, allows_int16)
+    kernels, cache = _kernels_and_cache(model, family)
     cache.folder = cache_folder or cache.folder
     facts = _all_facts(model, family, facts, kernels.name, tuned_attention)
     uncompiled = Kernels() if uses_fast_path(settings, model.device) else kernels
@@ -98,9 +104,9 @@ def assemble(
     return PackedEngine(model, family, facts, kernels, cache)
 
 
-def _kernels_and_cache(model: Any, family: Family, allows_int16: bool) -> tuple[Kernels, Cache]:
+def _kernels_and_cache(model: Any, family: Family) -> tuple[Kernels, Cache]:
     if not uses_fast_path(family.settings, model.device):
-        kernels = tune_for_cpu(model, family, allows_int16=allows_int16) or Kernels()
+        kernels = tune_for_cpu(model, family) or Kernels()
         return kernels, Cache(family.settings.cache)
     from s3t.engine.cuda.cache import BackgroundCache
 
@@ -127,3 +133,62 @@ def _all_facts(model: Any, family: Family, identity: Json, engine_name: str, tun
         "engine": engine_name,
         "versions": {"s3t": s3t.__version__, "torch": str(torch.__version__), "transformers": transformers.__version__},
     }
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A model's settings and its adapter, before any weights are loaded."""
+
+    settings: ModelSettings
+    adapter: Adapter | None
+    merged_origin: Json
+    """If the model is an export, the origin of the adapter that is in its weights."""
+
+    @classmethod
+    def of(cls, model: Model | None, adapter: Adapter | None) -> Self:
+        """Set up the named model, or else the adapter's base. Only its small files are downloaded."""
+        settings = base_of(adapter, model)
+        merged_origin = read_export_origin(model_folder(settings.model, settings.revision, weights=False))
+        if adapter is None:
+            settings = with_inputs_of(merged_origin, settings)
+        return cls(settings, adapter, merged_origin)
+
+    @property
+    def origins(self) -> list[Json]:
+        """The origin of each adapter that shapes the answers: the applied one first, and then the merged one."""
+        return [self.adapter.origin, self.merged_origin] if self.adapter else [self.merged_origin]
+
+    @property
+    def is_routed(self) -> bool:
+        """Whether it has a student of timelines, as its adapter or else in its weights."""
+        return is_routed(self.origins[0])
+
+    @property
+    def frames(self) -> int | None:
+        """The number of frames that its adapter goes with, or else 64. None if they follow each video's length."""
+        if self.is_routed:
+            return None
+        for origin in self.origins:
+            if frames := default_frames(origin):
+                return frames
+        return USUAL_FRAMES
+
+    def apply_adapter(self, backbone: Backbone, frames: int | None = None) -> list[str]:
+        """Turn the adapter on, and return a sentence for each way in which this use differs from its training."""
+        mismatches = []
+        if self.adapter:
+            mismatches = settings_mismatches(self.adapter, self.settings, backbone.facts["weights"], frames)
+        backbone.use(self.adapter)
+        return mismatches
+
+
+@memory_advice()
+def load(model: Model | None, adapter: StrPath | None = None) -> Backbone:
+    """Load a model to ask from your own script, with an adapter if one is named.
+
+    `adapter` is a PEFT folder, a run or `RUN@STEP`. If `model` is None, it is the adapter's base.
+    """
+    setup = Setup.of(model, None if adapter is None else load_adapter(adapter))
+    backbone = load_engine(setup.settings, setup.adapter)
+    setup.apply_adapter(backbone)
+    return backbone

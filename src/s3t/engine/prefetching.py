@@ -1,13 +1,28 @@
 """Preparing inputs in background threads while the model works on earlier ones."""
 
+import ctypes
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from itertools import islice
 from typing import Generic, TypeVar
 
 import torch
 
-from s3t.engine.threads import background_threads
+
+def background_threads(count: int, name: str, cores_each: int = 1) -> ThreadPoolExecutor:
+    """A pool whose threads use only `cores_each` for PyTorch's work.
+
+    Each would otherwise start an OpenMP team as large as the machine, which slows the model's even while idle.
+    """
+
+    def limit_openmp() -> None:
+        torch.get_num_threads()  # PyTorch sets a thread's number at its first use, so that must come first
+        with suppress(AttributeError, OSError, TypeError):  # `torch.set_num_threads` would change other threads' too
+            ctypes.CDLL(None).omp_set_num_threads(cores_each)
+
+    return ThreadPoolExecutor(count, name, initializer=limit_openmp)
+
 
 Key = TypeVar("Key", bound=Hashable)
 T = TypeVar("T")

@@ -32,7 +32,7 @@ from s3t.engine.language import LanguageModel
 from s3t.engine.lora import Lora
 from s3t.engine.passes import Pass, PassOutput, PromptGroup, VideoInputs
 from s3t.engine.vision import Vision
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.storage.cache import Cache, Tensors
 from s3t.storage.files import Json
 from s3t.storage.hashes import digest

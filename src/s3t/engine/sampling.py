@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.storage.hashes import digest
 
 LOW_32_BITS = 2**32 - 1

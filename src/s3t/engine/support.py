@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import nn
 
-from s3t import log
 from s3t.backbones.failures import is_out_of_memory
 from s3t.backbones.family import Family
 from s3t.engine.blocks import special_block_type
@@ -14,7 +13,7 @@ from s3t.engine.kv_cache import KVCache
 from s3t.engine.language import LanguageModel
 from s3t.engine.lora import NO_LORA
 from s3t.engine.passes import Pass, PromptGroup
-from s3t.errors import first_line
+from s3t.messages import first_line, log
 
 LLAMA_MODULES = {
     "input_layernorm",

@@ -9,7 +9,7 @@ import transformers
 
 from s3t.backbones.base import Request
 from s3t.engine.base import Engine
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.video import View
 from s3t.video.clip import Clip, Frames
 

@@ -3,13 +3,13 @@
 from collections.abc import Container, Iterator, Sequence
 from itertools import chain
 
-from s3t import log
 from s3t.benchmarks import Benchmark, Question
+from s3t.evaluation.arguments import CONTROLS
 from s3t.evaluation.completing import complete_answers, is_closed
-from s3t.evaluation.controls import CONTROLS
 from s3t.evaluation.inputs import MakeView
 from s3t.evaluation.replying import Asked, Replier
 from s3t.evaluation.responses import Response, stored_span
+from s3t.messages import log
 from s3t.storage.files import Json
 from s3t.video import Clip, UnusableClip
 

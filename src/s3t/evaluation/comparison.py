@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from statistics import fmean, stdev
 
-from s3t.errors import S3TError
 from s3t.evaluation.bootstrap import ALPHA, MIN_CLUSTERS, Difference, holm
 from s3t.evaluation.mismatches import mismatch_notes
 from s3t.evaluation.pairs import Pair, mean_gain, mean_of, pair_up, seed_scores
@@ -16,6 +15,7 @@ from s3t.evaluation.records import (
     by_group,
     count_errors,
 )
+from s3t.messages import S3TError
 from s3t.storage.files import Json, StrPath
 
 Side = StrPath | Evaluation | Sequence[StrPath | Evaluation]

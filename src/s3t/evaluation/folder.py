@@ -7,13 +7,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from s3t.benchmarks import Benchmark, Question
-from s3t.errors import S3TError, listing
-from s3t.evaluation.records import RECORDS, SUMMARY
-from s3t.storage.files import Json, remove
+from s3t.evaluation.records import RECORDS, SUMMARY, Reply
+from s3t.messages import S3TError, listing
+from s3t.storage.files import Json, remove, write_lines
 from s3t.storage.folders import marker, pin
-from s3t.storage.formats import Reply
 from s3t.storage.hashes import digest
-from s3t.storage.journals import read_journal, write_lines
+from s3t.storage.text import read_journal
 
 SHARDS = "records.*.jsonl"
 

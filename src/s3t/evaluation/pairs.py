@@ -6,9 +6,9 @@ from functools import cached_property
 from statistics import fmean
 
 from s3t.benchmarks import BENCHMARKS
-from s3t.errors import S3TError
 from s3t.evaluation.bootstrap import Difference, paired_difference
 from s3t.evaluation.records import Evaluation, cluster_of, with_baseline
+from s3t.messages import S3TError
 from s3t.storage.files import Json
 
 

@@ -6,19 +6,19 @@ from contextlib import suppress
 from pathlib import Path
 
 from s3t.adapters.adapter import Adapter
-from s3t.adapters.locating import load_adapter
+from s3t.adapters.loading import load_adapter
 from s3t.benchmarks import Question, benchmark_of_file
-from s3t.errors import S3TError
 from s3t.evaluation.arguments import check_counts
 from s3t.evaluation.records import Evaluation
 from s3t.evaluation.responses import stored_span
 from s3t.evaluation.run import EvaluationJob, answer_questions
+from s3t.messages import S3TError
 from s3t.processes import Processes
-from s3t.questions.sheet import SheetOptions
+from s3t.questions.file import SheetOptions
 from s3t.settings import Model, model_settings
-from s3t.storage.files import Json, StrPath, remove
+from s3t.storage.files import Json, StrPath, remove, write_lines
 from s3t.storage.hashes import digest, file_digest
-from s3t.storage.journals import read_journal, write_lines
+from s3t.storage.text import read_journal
 from s3t.tables.roles import Columns
 
 # A file is known as `predict`'s own by its lines' fields. Earlier releases wrote only the required ones.

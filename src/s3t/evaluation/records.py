@@ -8,14 +8,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
-from typing import Self, TypeVar
+from typing import Annotated, Self, TypeVar
 
-from s3t.errors import S3TError
-from s3t.questions.sheet import MAX_GROUP_VALUES
+from pydantic import Field, model_validator
+
+from s3t.messages import S3TError
+from s3t.questions.file import MAX_GROUP_VALUES
 from s3t.questions.vstat import TOLERANCES, mean_relative_accuracy
 from s3t.storage.files import Json, StrPath
 from s3t.storage.folders import marker
-from s3t.storage.formats import Record, Summary
+from s3t.storage.formats import Count, Positive, Stored
 from s3t.storage.text import parse_json_lines, read_text
 
 FORMAT_VERSION = 1
@@ -26,6 +28,87 @@ AXES = {"element": ("count", "location", "attribute"), "structure": ("atomic", "
 COUNT = re.compile(r"-?\d{1,15}(\.\d+)?")  # a longer run of digits is a model that loops
 
 T = TypeVar("T")
+
+
+class RecordedClip(Stored):
+    """Where an evaluated video was, and the start of its hash."""
+
+    path: str
+    span: Annotated[tuple[float, float | None], Field(strict=False)] | None
+    fps: float | None
+    digest: str | None = None
+
+
+class Reply(Stored):
+    """A record while its evaluation is under way."""
+
+    remedy = "Evaluate again into a new folder."
+    index: Count
+    prompt: str
+    response: str
+    score: Annotated[float, Field(ge=0, le=1)]
+    prediction: str | None
+    answer: str
+    numeric: bool
+    question: str
+    task: str
+    groups: dict[str, str]
+    video: str
+    clip: RecordedClip
+    pixels: list[int] | None = None
+    completion: str | None = None
+
+    @model_validator(mode="after")
+    def _number_is_whole(self) -> Self:
+        if self.numeric:
+            int(self.answer)
+        return self
+
+
+class Record(Reply):
+    """A line of `records.jsonl`."""
+
+    constant: str
+    baseline: float
+
+
+class Totals(Stored):
+    """The score of some questions."""
+
+    n: Positive
+    score: float
+    no_video_baseline: float
+    unparsed: Count
+
+
+class Groups(Stored):
+    """Totals by grouping and value. Every evaluation is grouped by task."""
+
+    __pydantic_extra__: dict[str, dict[str, Totals]] = Field(init=False)
+    task: dict[str, Totals]
+
+
+class Summary(Totals):
+    """An evaluation's `summary.json`. What describes the model is null for replies that were made elsewhere."""
+
+    version = 1
+    remedy = "Delete it, and the same `s3t eval` writes it again."
+    benchmark: str
+    protocol: str
+    questions: str
+    skipped: Count
+    extraction: Positive = 1
+    read_differently: Count = 0
+    left_out: Count = 0
+    published: Count | None = None
+    groups: Groups
+    model: str | None
+    adapter_hash: str | None
+    frames: Positive | None
+    control: str | None
+    weights: str | None = None
+    pixels: list[list[int]] = []
+    departures: list[str] = []
 
 
 @dataclass(frozen=True)

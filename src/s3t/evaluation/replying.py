@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from s3t.adapters.needs import USUAL_FRAMES, is_routed
+from s3t.adapters.loading import USUAL_FRAMES, is_routed
 from s3t.backbones.base import Backbone, Request, Role
 from s3t.evaluation.inputs import MakeView, view_maker
+from s3t.method.timeline.answering import Head, Tracer, frames_by_length
 from s3t.storage.files import Json
-from s3t.timeline.answering import Head, Tracer, frames_by_length
 from s3t.video import Clip, View
 
 

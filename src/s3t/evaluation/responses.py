@@ -6,16 +6,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from s3t import log
 from s3t.benchmarks import Question
-from s3t.errors import S3TError, listing
+from s3t.messages import S3TError, listing, log
+from s3t.method.timeline.options import option_for
+from s3t.method.timeline.traces import split_trace
+from s3t.questions.file import ID_COLUMNS
 from s3t.questions.question import LETTERS
-from s3t.questions.sheet import ID_COLUMNS
 from s3t.storage.files import Json
 from s3t.tables.cells import Row
 from s3t.tables.table import Table
-from s3t.timeline.options import option_for
-from s3t.timeline.traces import split_trace
 
 
 @dataclass(frozen=True)

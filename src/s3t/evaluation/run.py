@@ -6,18 +6,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import s3t
-from s3t import log
 from s3t.adapters.adapter import Adapter
-from s3t.adapters.locating import load_adapter
-from s3t.adapters.needs import USUAL_FRAMES
+from s3t.adapters.loading import USUAL_FRAMES, load_adapter
 from s3t.backbones.hardware import memory_advice
 from s3t.backbones.loading import fetch, identify, pin_model
 from s3t.benchmarks import Benchmark, Question, find_benchmark
 from s3t.benchmarks.custom import Custom
 from s3t.benchmarks.videos import open_videos
-from s3t.engine.loading import load_engine
-from s3t.engine.setup import Setup
-from s3t.errors import S3TError
+from s3t.engine.loading import Setup, load_engine
 from s3t.evaluation.answering import answer, extract, make_record, score
 from s3t.evaluation.arguments import check_answer_source, check_counts
 from s3t.evaluation.folder import (
@@ -33,14 +29,14 @@ from s3t.evaluation.inputs import Inputs
 from s3t.evaluation.records import FORMAT_VERSION, RECORDS, SUMMARY, Evaluation, summarise, with_baseline
 from s3t.evaluation.replying import Replier
 from s3t.evaluation.responses import Response, read_responses
+from s3t.messages import S3TError, log
 from s3t.processes import Processes
-from s3t.progress import track
-from s3t.questions.sheet import SheetOptions
+from s3t.progress import with_progress
+from s3t.questions.file import SheetOptions
 from s3t.settings import Model
-from s3t.storage.files import Json, StrPath, remove, write_json
+from s3t.storage.files import Json, StrPath, append_line, remove, write_json, write_lines
 from s3t.storage.folders import pin
 from s3t.storage.hashes import digest, file_digest
-from s3t.storage.journals import append_line, write_lines
 from s3t.tables.roles import Columns
 from s3t.video import Clip
 from s3t.video.footage import TrainedFootage
@@ -58,8 +54,6 @@ class EvaluationJob:
     """How many questions a limit left out, and how many the makers publish."""
     is_held_out: bool = False
     """True where the caller has split recordings by time, so that sharing one with the training is no leak."""
-    allows_int16: bool = False
-    """True where it scores a method that trains that way. See `Method.allows_int16`."""
 
     @property
     def identity(self) -> Json:
@@ -180,7 +174,7 @@ def answer_questions(
         if not todo and (job.out / SUMMARY).exists():
             return
 
-        model = load_engine(family, adapter, allows_int16=job.allows_int16)
+        model = load_engine(family, adapter)
         facts["departures"] = setup.apply_adapter(model, asking["frames"])
         shard = slice(processes.rank, None, processes.count)
         replier = Replier(model, setup.merged_origin)
@@ -194,7 +188,7 @@ def answer_questions(
             shard=shard,
             skip_missing=job.skip_missing,
         )
-        for record in track(records, "Answering", math.ceil(todo / processes.count)):
+        for record in with_progress(records, "Answering", math.ceil(todo / processes.count)):
             append_line(shard_path(job.out, processes.rank), record)
         processes.gather(None)  # wait until every shard is written
 

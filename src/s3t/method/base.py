@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Generic
+from random import Random
+from typing import Any, ClassVar, Generic, TypeVar
 
 from torch import Tensor, nn
 
@@ -13,12 +14,38 @@ from s3t.adapters.adapter import Adapter
 from s3t.backbones.base import Backbone
 from s3t.backbones.family import Family
 from s3t.engine.memory import Footprint
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.method.settings import MethodSettings
-from s3t.method.turn import S, Turn
 from s3t.settings import ModelSettings
 from s3t.storage.files import Json
 from s3t.video import Clip, View
+
+S = TypeVar("S", bound=MethodSettings)
+
+
+@dataclass(frozen=True)
+class Turn(Generic[S]):
+    """Plans and losses are functions of this alone, which lets any run resume exactly, on any number of processes."""
+
+    model: Backbone
+    clip: Clip
+    settings: S
+    step: int = 1
+    seed: int = 0
+    """Fixed by the run's seed, the step and the clip's place in the step."""
+    history: Sequence[Json] = ()
+    """The metrics of the steps before."""
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    """What the preparation stage found for each clip, by name."""
+    drafts: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """This clip's last answer to each probe."""
+    total_steps: int = 1
+    """The run's length."""
+
+    def random(self, purpose: str = "") -> Random:
+        """A generator that is the same whenever this turn is taken again. Each purpose has its own."""
+        return Random(f"{self.seed} {purpose}")
+
 
 WINDOW = 20  # the steps that a symptom must last
 
@@ -82,8 +109,6 @@ class Method(ABC, Generic[S]):
     """False if steps work on what `begin` made. Then nothing is planned or decoded for them."""
     takes_long_clips: ClassVar[bool] = False
     """True if it chooses its own windows, so that a long recording needs no `window`."""
-    allows_int16: ClassVar[bool] = False
-    """Whether a CPU with only AVX2 may multiply in int16, which is faster than float32 and rounds a little more."""
 
     prepare: Callable[[Turn[S]], Any] | None = None
     """Runs once for each clip before the first step, and resumes. Its JSON result is in `Turn.notes`."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid, nll_loss
 
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 
 LOG_2 = math.log(2)
 LOWEST_LOGIT = -1e30  # stands for -inf, which would make 0 × inf of a masked token

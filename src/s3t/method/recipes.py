@@ -6,16 +6,29 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from s3t import log
-from s3t.errors import S3TError, choose
+from s3t.messages import S3TError, choose, log
 from s3t.schema import merge, read_yaml
 from s3t.storage.files import Json, StrPath
-from s3t.storage.formats import RunConfig
+from s3t.storage.formats import Positive, Stored
 from s3t.storage.text import check_version
 
 FORMAT_VERSION = 1
 RETIRED = ("ledger", "ledger-true-counts")
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("*/recipes/*.yaml"))}
+
+
+class RunConfig(Stored):
+    """A run's `config.yaml`."""
+
+    version = 1
+    remedy = "The command that started the run writes it again."
+    model: str
+    recipe: str
+    method: str
+    steps: Positive
+    seed: int
+    student_frames: Positive
+    teacher_frames: Positive = 1
 
 
 @dataclass(frozen=True)

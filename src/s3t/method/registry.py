@@ -6,8 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from s3t import log
-from s3t.errors import S3TError, choose
+from s3t.messages import S3TError, choose, log
 from s3t.method.base import Method
 from s3t.method.distillation.method import Distillation
 from s3t.method.settings import MethodSettings

@@ -7,11 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
 
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.questions.question import Question
-from s3t.storage.files import Json
-from s3t.storage.journals import read_journal, write_lines
-from s3t.storage.text import check_version
+from s3t.storage.files import Json, write_lines
+from s3t.storage.text import check_version, read_journal
 
 FORMAT_VERSION = 1
 HEAD = {"format": "s3t questions", "format_version": FORMAT_VERSION}

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from s3t.errors import S3TError
 from s3t.evaluation.records import SUMMARY
+from s3t.messages import S3TError
 from s3t.storage.folders import MARKER, kind_of
 
 VERDICT = "verdict.json"

@@ -9,8 +9,9 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from s3t.adapters.adapter import ORIGIN
-from s3t.errors import S3TError
+from s3t.adapters.origin import AdapterOrigin
 from s3t.evaluation.records import Evaluation
+from s3t.messages import S3TError
 from s3t.method.recipes import read_config
 from s3t.method.registry import is_supervised
 from s3t.reports.finding import VERDICT, find_results
@@ -18,8 +19,10 @@ from s3t.reports.plots import Interval, as_uri, curve, held_out_plot, intervals,
 from s3t.reports.scores import Strips, score_section
 from s3t.reports.tables import shown
 from s3t.storage.files import Json, StrPath, write_text
-from s3t.storage.formats import AdapterOrigin, Examples, HeldOutScore, Metrics, StoredVerdict, StudyTable
 from s3t.storage.hashes import digest
+from s3t.studies.formats import StudyTable
+from s3t.training.formats import Examples, HeldOutScore, Metrics
+from s3t.tuning.formats import StoredVerdict
 
 CURVES = {
     "loss": "loss",

@@ -6,17 +6,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from s3t.errors import S3TError
 from s3t.evaluation.bootstrap import Difference
 from s3t.evaluation.comparison import Comparison, compare
 from s3t.evaluation.mismatches import COMPARED_SETTINGS
 from s3t.evaluation.records import AXES, Evaluation, count_errors, coverage
+from s3t.messages import S3TError
 from s3t.reports.plots import Interval, as_uri, intervals, radar, scores_against
 from s3t.reports.tables import ResultTable
 from s3t.storage.files import Json
 from s3t.storage.folders import kind_of
 from s3t.video import Clip, open_clip, uniform_view
-from s3t.video.sheet import data_uri, strip
+from s3t.video.filmstrip import data_uri, strip
 
 # Limits that keep the page small enough to open and to read
 MAX_FLIPS = 2000

@@ -5,7 +5,7 @@ import io
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from s3t.errors import markdown_text
+from s3t.messages import markdown_text
 from s3t.storage.files import write_text
 from s3t.tables.writing import Cell as Cell
 from s3t.tables.writing import inert

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.stategen.scene import Scene, log_path, read_log
 from s3t.storage.hashes import digest
 from s3t.video import Clip

@@ -9,8 +9,8 @@ from typing import Any
 
 import yaml
 
-from s3t.errors import S3TError, choose
-from s3t.progress import track
+from s3t.messages import S3TError, choose
+from s3t.progress import with_progress
 from s3t.schema import merge
 from s3t.stategen.clear.scene import SUBJECTS, ClearScene, ClearSettings, sample_clear_scene
 from s3t.stategen.clear.tasks import CLEAR_TASKS
@@ -65,7 +65,7 @@ def generate(
         # OpenCV and x264 release the GIL, so threads use every core.
         executor = ThreadPoolExecutor(workers or os.cpu_count())
         try:
-            for _ in track(executor.map(write, wanted), "Generating clips", len(wanted)):
+            for _ in with_progress(executor.map(write, wanted), "Generating clips", len(wanted)):
                 pass
         finally:
             executor.shutdown(cancel_futures=True)

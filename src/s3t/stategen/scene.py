@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, field_serializer, model_validator
 
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.schema import Schema
 from s3t.storage.files import Json
 from s3t.storage.text import check_version, read_json

@@ -17,8 +17,7 @@ from filelock import Timeout
 from safetensors.torch import load, save
 from torch import Tensor
 
-from s3t import log
-from s3t.errors import S3TError
+from s3t.messages import S3TError, log
 from s3t.storage.files import remove, staged
 from s3t.storage.folders import cache_dir
 from s3t.storage.locking import locked

@@ -1,10 +1,10 @@
-"""Writing files and folders that are either whole or absent."""
+"""Writing files and folders that are either whole or absent, and journals that grow by whole lines."""
 
 import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -138,3 +138,27 @@ def follow_umask(folder: Path) -> None:
     """Give a new folder's files the usual permissions. safetensors makes its own private."""
     for file in folder.iterdir():
         file.chmod(folder.stat().st_mode & 0o666)
+
+
+def append_line(path: Path, *rows: Mapping[str, Any]) -> None:
+    """Add a JSON line for each row to a journal, which `read_journal` reads."""
+    check_lease(path)
+    with path.open("a", encoding="utf-8") as file:
+        check_lease(path)  # a job that takes over after this and rewrites the journal leaves us the old file
+        file.writelines(json.dumps(row) + "\n" for row in rows)
+
+
+def write_lines(path: Path, rows: list[Json]) -> None:
+    """Write a whole JSON Lines file, atomically."""
+    write_text(path, "".join(json.dumps(row) + "\n" for row in rows))
+
+
+LATER_SUFFIXES = {
+    *(".264", ".265", ".avc", ".f4v", ".dav", ".m2v", ".m2t", ".mjpeg", ".mjpg", ".qt", ".rm", ".rmvb", ".nut"),
+}
+"""The endings that the first release passed over. A run that it began resumes without such files."""
+VIDEO_SUFFIXES = LATER_SUFFIXES | {
+    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".vob", ".gif"),
+    *(".flv", ".wmv", ".asf", ".ogv", ".3gp", ".3g2", ".mxf", ".y4m", ".h264", ".h265", ".hevc", ".ivf", ".dv"),
+}
+PICTURE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"}

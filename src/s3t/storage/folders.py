@@ -10,15 +10,32 @@ from typing import Any
 
 from filelock import Timeout
 
-from s3t.errors import S3TError, listing
+from s3t.messages import S3TError, listing
 from s3t.storage.files import PARTIAL, Json, remove, write_json
-from s3t.storage.formats import Marker
+from s3t.storage.formats import Positive, Stored
 from s3t.storage.locking import locked
 
 FORMAT_VERSION = 1
 MARKER = ".s3t.json"
 LOCK = ".s3t.lock"
 WAIT_SECONDS = 300
+
+
+class Pinned(Stored):
+    """The part of a marker's settings that is read back, and not only compared."""
+
+    videos: dict[str, str] = {}
+    model: dict[str, Any] = {}
+    frames: Positive = 1
+    max_new_tokens: Positive = 1
+
+
+class Marker(Stored):
+    """`.s3t.json`, in every output folder."""
+
+    version = 1
+    kind: str
+    settings: Pinned = Pinned()
 
 
 def cache_dir() -> Path:

@@ -1,4 +1,4 @@
-"""Hashes of values and files, and folders' names that rest on them."""
+"""Telling whether a value or a file has changed: hashes, stamps, and folders' names that rest on them."""
 
 import hashlib
 import json
@@ -29,3 +29,13 @@ def slug(name: str) -> str:
     plain = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:60]
     is_distinct = name in (plain, "Base")  # a study's row for the base model
     return plain if is_distinct else f"{plain}-{digest(name)[:4]}".lstrip("-")
+
+
+def stamp(path: Path) -> str:
+    """A hash that changes with any write, replacement or restored copy. A folder's covers the files in it."""
+    try:
+        files = sorted(path.iterdir()) if path.is_dir() else [path]
+        stats = [(file.name, file.stat()) for file in files]
+    except OSError:
+        return "missing"
+    return digest([(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats])[:24]

@@ -18,8 +18,7 @@ from typing import NamedTuple
 
 from filelock import FileLock, LeaseCompromise, SoftFileLease
 
-from s3t import log
-from s3t.errors import S3TError
+from s3t.messages import S3TError, log
 
 NO_FLOCK = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOSYS)  # as some NFS and Lustre mounts answer
 LEASE_SECONDS = 30.0

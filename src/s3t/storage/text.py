@@ -3,13 +3,13 @@
 import json
 from collections.abc import Iterator, Mapping
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import chardet
 
-from s3t import log
-from s3t.errors import S3TError
+from s3t.messages import S3TError, log
 from s3t.storage.files import Json
 
 MAX_TEXT_BYTES = 128 * 2**20
@@ -75,6 +75,14 @@ def parse_json_lines(text: str, source: object) -> Iterator[tuple[int, Json]]:
             if not isinstance(row, dict):
                 raise S3TError(f"{source}, line {number} must be a JSON object.")
             yield number, row
+
+
+def read_journal(path: Path, most: int | None = None) -> list[Json]:
+    """Read the lines that `append_line` finished. A kill can leave half a line at the end."""
+    data = path.read_bytes() if path.exists() else b""
+    finished = data[: data.rfind(b"\n") + 1]
+    rows = parse_json_lines(finished.decode(errors="replace"), path)
+    return [row for _, row in islice(rows, most)]
 
 
 def check_version(stored: Mapping[str, Any], newest: int, source: object) -> None:

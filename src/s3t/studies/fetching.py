@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from s3t import log
 from s3t.backbones import loading
 from s3t.benchmarks import BENCHMARKS, Benchmark, find_benchmark
-from s3t.errors import S3TError, choose, listing
+from s3t.messages import S3TError, choose, listing, log
 from s3t.settings import ModelSettings
 from s3t.storage.files import StrPath
 from s3t.storage.hub import check_reachable

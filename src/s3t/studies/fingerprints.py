@@ -10,12 +10,11 @@ from s3t.backbones.loading import open_family
 from s3t.benchmarks import find_benchmark
 from s3t.evaluation.folder import check_can_complete, has_records, question_identity
 from s3t.storage.folders import check_pinned
-from s3t.storage.hashes import digest
+from s3t.storage.hashes import digest, stamp
 from s3t.studies.graph import Fingerprints, JobGraph
 from s3t.studies.inputs import StudyInputs
 from s3t.studies.options import Study
 from s3t.studies.plan import StudyRow
-from s3t.video.stamps import stamp
 
 
 def check_evaluations(study: Study, inputs: StudyInputs) -> None:

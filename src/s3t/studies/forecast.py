@@ -13,12 +13,12 @@ import torch
 from s3t.backbones.gpus import Card
 from s3t.backbones.hardware import choose_device
 from s3t.benchmarks import find_benchmark
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.settings import ModelSettings
 from s3t.stategen.pool import generate
 from s3t.storage.cache import cap_bytes
 from s3t.storage.files import Json
-from s3t.storage.journals import read_journal
+from s3t.storage.text import read_journal
 from s3t.studies.fingerprints import check_evaluations
 from s3t.studies.graph import JobGraph
 from s3t.studies.inputs import StudyInputs, collect_errors, find_inputs

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import ConfigDict, Field
 
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.method.recipes import load_recipe
 from s3t.schema import Schema
 from s3t.stategen.pool import FIRST_TEST_SEED

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from s3t.backbones import loading
 from s3t.benchmarks import Question, find_benchmark
-from s3t.errors import S3TError, listing
 from s3t.evaluation.run import sample_videos
+from s3t.messages import S3TError, listing
 from s3t.storage.hub import check_reachable, has_weights
 from s3t.studies.options import Study
 from s3t.studies.plan import EvaluationSpec

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 import s3t
-from s3t.errors import S3TError
+from s3t.messages import S3TError, log
 from s3t.storage.files import Json, write_json, write_text
 from s3t.storage.text import read_json
 
@@ -132,11 +132,11 @@ class StudyJob:
     def logged(self) -> Iterator[None]:
         """Copy this process's messages to the job's log."""
         handler = logging.FileHandler(self.file("log"), encoding="utf-8", errors="backslashreplace")
-        s3t.log.addHandler(handler)
+        log.addHandler(handler)
         try:
             yield
         finally:
-            s3t.log.removeHandler(handler)
+            log.removeHandler(handler)
             handler.close()
 
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from s3t.benchmarks import benchmark_of_file
-from s3t.errors import S3TError
 from s3t.evaluation.records import Evaluation
+from s3t.messages import S3TError
 from s3t.method.recipes import read_config
 from s3t.method.registry import BUILT_IN
 from s3t.studies.graph import JobGraph

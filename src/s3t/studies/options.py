@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from s3t.benchmarks import BENCHMARKS, find_benchmark
-from s3t.errors import choose
-from s3t.evaluation.controls import CONTROLS
+from s3t.evaluation.arguments import CONTROLS
+from s3t.messages import choose
 from s3t.method.recipes import load_recipe
 from s3t.method.registry import takes_questions
 from s3t.schema import Schema, merge

@@ -7,7 +7,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.method.registry import BUILT_IN, METHODS
 from s3t.storage.files import Json
 

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 
 from pydantic import Field, model_validator
 
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.method.recipes import SHIPPED as RECIPES
 from s3t.method.recipes import announce_trust, find_yaml
 from s3t.method.settings import FrameCount

@@ -7,21 +7,22 @@ from itertools import zip_longest
 from pathlib import Path
 from statistics import fmean, stdev
 
-from s3t import log
 from s3t.evaluation.comparison import Comparison, compare
 from s3t.evaluation.records import AXES, Evaluation, coverage, is_part
+from s3t.messages import log
 from s3t.method.recipes import read_config
 from s3t.reports.page import report
 from s3t.reports.plots import budget_map, save_png
 from s3t.reports.tables import Cell, ResultTable
 from s3t.storage.files import Json, write_json
 from s3t.storage.folders import lock_folder
-from s3t.storage.formats import Metrics, StudyTable
+from s3t.studies.formats import StudyTable
 from s3t.studies.graph import Fingerprints, JobGraph, TableLine
 from s3t.studies.jobs import unfinished
 from s3t.studies.leaks import is_held_out
 from s3t.studies.options import Study
 from s3t.studies.plan import StudySpec, of_model
+from s3t.training.formats import Metrics
 
 FORMAT_VERSION = 1
 PAPER_COLUMN = "Paper's figure"

@@ -7,9 +7,8 @@ from typing import Any
 
 import torch
 
-from s3t import log
 from s3t.backbones.hardware import choose_device
-from s3t.errors import S3TError
+from s3t.messages import S3TError, log
 from s3t.method.registry import BUILT_IN
 from s3t.processes import Processes, world_size
 from s3t.reports.tables import ResultTable

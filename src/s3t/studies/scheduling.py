@@ -8,9 +8,8 @@ from typing import Protocol
 
 import torch
 
-from s3t import log
-from s3t.errors import Interrupted, S3TError
 from s3t.evaluation.records import RECORDS, Evaluation, is_part
+from s3t.messages import Interrupted, S3TError, log
 from s3t.processes import LOCAL_JOBS, Processes
 from s3t.settings import ModelSettings
 from s3t.signals import deferred_signals

@@ -13,9 +13,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from s3t import log
 from s3t.backbones.gpus import Card, card_named
-from s3t.errors import Interrupted, S3TError, first_line
+from s3t.messages import Interrupted, S3TError, first_line, log
 from s3t.signals import deferred_signals
 from s3t.storage.files import Json
 from s3t.storage.hashes import digest

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from s3t import progress
-from s3t.errors import Interrupted
+from s3t.messages import Interrupted
 from s3t.studies.jobs import StudyJob
 
 STOPPED = (-signal.SIGTERM, 128 + signal.SIGTERM)  # exit statuses: killed by the signal, or ended after saving

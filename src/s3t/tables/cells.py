@@ -1,15 +1,16 @@
-"""A table's rows and columns, and what a column's name says about its cells."""
+"""A table's rows and columns, what a column's name says about its cells, and times as people write them."""
 
+import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-from s3t.errors import if_offered
+from s3t.messages import if_offered
 from s3t.storage.files import Json
-from s3t.tables.times import TWO_TIMES, seconds
 
 UNSAVED = "#FORMULA!"  # stands for a formula that was saved without its value
 SPREADSHEET_ERRORS = {UNSAVED, "#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!"}
@@ -124,3 +125,38 @@ def joined_time(times: dict[Column, float]) -> float:
             names = " and ".join(f"'{column.name}'" for column in times)
             raise ValueError(f"{names} disagree. Remove one{if_offered(', or name the right one with --column')}")
     return round(sum(times.values()), 9)
+
+
+TIME = r"\d+(?::[0-5]?\d){0,2}(?:[.,]\d+)?"
+TWO_TIMES = re.compile(rf"[\[(]*'?({TIME})s?'?\s*(?:-+>?|–|to|[,;]|\s)\s*'?({TIME})s?'?[\])]*")
+
+
+def seconds(written: object) -> float:
+    """Parse seconds or [H:]MM:SS, with a decimal point or comma."""
+    text = str(written).strip()
+    with suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    match = re.fullmatch(rf"({TIME})\s*(?:s|sec|seconds?)?", text)
+    if not match:
+        raise ValueError(f"'{text}' is not a time. Write seconds, as in 12.5, or a clock time, as in 1:05 or 0:01:05")
+    parts = reversed(match[1].replace(",", ".").split(":"))  # seconds, minutes, hours
+    return round(sum(float(part) * 60.0**power for power, part in enumerate(parts)), 9)
+
+
+def clock_time(time: float, decimals: int = 1) -> str:
+    """Format a time as [H:]MM:SS, which `seconds` reads back."""
+    minutes, rest = divmod(round(time, decimals), 60)
+    hours, minutes = divmod(int(minutes), 60)
+    width = 2 + (decimals + 1 if decimals else 0)
+    before_seconds = f"{hours}:{minutes:02d}" if hours else str(minutes)
+    return f"{before_seconds}:{rest:0{width}.{decimals}f}"
+
+
+def window(start: float | None, end: float | None) -> tuple[float, float]:
+    """A missing start is 0, and a missing end is infinity."""
+    start = start or 0.0
+    end = math.inf if end is None else end
+    if start >= end:
+        raise ValueError(f"the start ({start:g}) must come before the end ({end:g})")
+    return start, end

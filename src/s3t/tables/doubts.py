@@ -6,10 +6,9 @@ from dataclasses import replace
 from pathlib import PureWindowsPath
 from typing import NamedTuple
 
-from s3t.storage.suffixes import PICTURE_SUFFIXES, VIDEO_SUFFIXES
-from s3t.tables.cells import CLOCK_TIME, LOOKS_LIKE_TIME, Column
+from s3t.storage.files import PICTURE_SUFFIXES, VIDEO_SUFFIXES
+from s3t.tables.cells import CLOCK_TIME, LOOKS_LIKE_TIME, TIME, TWO_TIMES, Column
 from s3t.tables.roles import ROLE_OF_VAGUE_WORD, ROLE_OF_WORD, certain_role
-from s3t.tables.times import TIME, TWO_TIMES
 
 NAMES_A_MOMENT = re.compile(r"(real)?time|timestamps?|timecode|ts|secs?|seconds|ms")
 NAMES_NO_MOMENT = {"date", "day", "year", "id", "index", "lead", "total", "spent", "taken", "elapsed"}

@@ -8,7 +8,7 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.storage.files import Json
 from s3t.storage.text import MAX_TEXT_BYTES, parse_json, parse_json_lines, read_text
 from s3t.tables.cells import Row

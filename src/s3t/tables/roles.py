@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from s3t.errors import S3TError, choose
+from s3t.messages import S3TError, choose
 from s3t.tables.cells import CLOCK_TIME, LOOKS_LIKE_TIME, Column
 from s3t.tables.nesting import KEY
 

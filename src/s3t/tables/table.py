@@ -9,9 +9,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
-from s3t import log
-from s3t.errors import S3TError, if_offered, listing, suggestion
-from s3t.tables.cells import SPREADSHEET_ERRORS, Column, Row, joined_time, unambiguous
+from s3t.messages import S3TError, if_offered, listing, log, suggestion
+from s3t.tables.cells import SPREADSHEET_ERRORS, Column, Row, joined_time, unambiguous, window
 from s3t.tables.doubts import Doubt
 from s3t.tables.nesting import Flattener
 from s3t.tables.reading import read_rows
@@ -23,7 +22,6 @@ from s3t.tables.roles import (
     is_within,
     roles_by_name,
 )
-from s3t.tables.times import window
 
 MAX_LISTED_PROBLEMS = 50
 

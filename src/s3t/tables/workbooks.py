@@ -12,8 +12,7 @@ import openpyxl
 from openpyxl.utils import coordinate_to_tuple
 from openpyxl.worksheet.cell_range import CellRange
 
-from s3t import log
-from s3t.errors import S3TError
+from s3t.messages import S3TError, log
 from s3t.storage.text import MAX_TEXT_BYTES
 from s3t.tables.cells import UNSAVED
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from s3t.errors import S3TError, suggestion
+from s3t.messages import S3TError, suggestion
 from s3t.storage.hashes import digest
 from s3t.tracking.sampling import frame_at
 from s3t.tracking.states import Example, State

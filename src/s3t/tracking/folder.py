@@ -14,8 +14,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from s3t import progress
-from s3t.errors import S3TError
+from s3t.messages import S3TError
+from s3t.progress import with_progress
 from s3t.storage.files import Json, remove, write_json, write_text
 from s3t.storage.formats import Stored
 from s3t.storage.hashes import digest
@@ -186,7 +186,7 @@ class Folder:
         index = self.index()
         stale = [entry["id"] for entry in index["entries"] if self._is_stale(entry, index, answers)]
         timelines = {}
-        for timeline_id in progress.track(stale, "Fitting", len(stale)):
+        for timeline_id in with_progress(stale, "Fitting", len(stale)):
             tracked = self.fit(self.open(timeline_id), index, answers)
             self.save_parts(tracked, index, answers)
             timelines[timeline_id] = tracked.timeline

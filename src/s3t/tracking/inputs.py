@@ -10,11 +10,11 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from s3t.errors import S3TError, listing
+from s3t.messages import S3TError, listing
 from s3t.schema import Schema
 from s3t.storage.files import StrPath
 from s3t.storage.hashes import digest
-from s3t.tables.times import seconds
+from s3t.tables.cells import seconds
 from s3t.tracking.sampling import Samples, choose_samples
 from s3t.tracking.states import State, make_state, make_states, read_states
 from s3t.tracking.zones import WrittenBox, WrittenBoxes, Zone

@@ -8,10 +8,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from s3t.errors import S3TError
-from s3t.storage.files import Json, sync
+from s3t.messages import S3TError
+from s3t.storage.files import Json, append_line, sync
 from s3t.storage.formats import Count, Stored
-from s3t.storage.journals import append_line
 from s3t.storage.locking import check_lease
 from s3t.storage.text import parse_json
 from s3t.tracking.evidence import Evidence, subject_of

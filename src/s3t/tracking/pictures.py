@@ -11,8 +11,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from s3t import progress
-from s3t.errors import S3TError
+from s3t.messages import S3TError
+from s3t.progress import with_progress
 from s3t.storage.locking import check_lease
 from s3t.tracking.cameras import layout_of
 from s3t.tracking.features import FEATURES, Features, describe, thumbnail_of, thumbnail_of_jpeg
@@ -106,7 +106,7 @@ def store_pictures(clip: Clip, frames: Sequence[int], zones: Mapping[Zone, Pictu
         size = clip.size_within(PICTURE_SIDE if set(zones) == {WHOLE_FRAME} else None)
         decoded = zip(sorted(missing), clip.read(sorted(missing), *size) if missing else (), strict=True)
         done = len(frames) - len(missing)
-        for count, (frame, whole) in enumerate(progress.track(decoded, f"Sampling {clip.name}", len(frames), done), 1):
+        for count, (frame, whole) in enumerate(with_progress(decoded, f"Sampling {clip.name}", len(frames), done), 1):
             layout = layout_of(shrunk(whole, PICTURE_SIDE))
             for zone, database in databases.items():
                 picture = zone.cut(whole, PICTURE_SIDE)

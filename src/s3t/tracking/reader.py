@@ -5,17 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from s3t import log
-from s3t.adapters.locating import load_adapter
-from s3t.adapters.needs import settings_mismatches
+from s3t.adapters.loading import load_adapter, settings_mismatches
 from s3t.backbones.base import Backbone, Choice, Reading
 from s3t.backbones.hardware import memory_advice
 from s3t.backbones.loading import fetch, identify
 from s3t.engine.base import NAN_LOGITS
-from s3t.engine.loading import load_engine
-from s3t.engine.setup import Setup
-from s3t.errors import S3TError
-from s3t.settings import Model
+from s3t.engine.loading import Setup, load_engine
+from s3t.messages import S3TError, log
+from s3t.settings import Model, ModelSettings
 from s3t.storage.files import StrPath
 from s3t.storage.hashes import digest
 from s3t.tracking.reading import FrameReadings
@@ -38,7 +35,7 @@ class LazyReader:
 
     def __init__(self, model: Model | None, adapter: StrPath | None = None) -> None:
         setup = Setup.of(model, None if adapter is None else load_adapter(adapter))
-        self.family = fetch(setup.settings)
+        self.family = fetch(ModelSettings.build({"int16": True}, setup.settings.model_dump(exclude_unset=True)))
         self.name = setup.settings.model
         self.adapter = setup.adapter
         if self.adapter and setup.is_routed:
@@ -49,7 +46,7 @@ class LazyReader:
     @cached_property
     def model(self) -> Backbone:
         with memory_advice():
-            model = load_engine(self.family, self.adapter, allows_int16=True)
+            model = load_engine(self.family, self.adapter)
         if self.adapter:
             settings_mismatches(self.adapter, self.family.settings, model.facts["weights"])
         model.use(self.adapter)

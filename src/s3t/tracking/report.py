@@ -10,7 +10,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from s3t.storage.files import Json, staged
-from s3t.tables.times import clock_time
+from s3t.tables.cells import clock_time
 from s3t.tracking.building import Tracked
 from s3t.tracking.pictures import Pictures
 from s3t.tracking.segments import Change, Segment

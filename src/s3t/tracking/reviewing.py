@@ -7,10 +7,10 @@ from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
 
-from s3t import log
-from s3t.errors import S3TError
+from s3t.messages import S3TError, log
 from s3t.storage.files import Json
 from s3t.storage.folders import kind_of, lock_folder
+from s3t.storage.hashes import stamp
 from s3t.storage.text import read_json
 from s3t.tracking.building import OpenTimeline, Tracked
 from s3t.tracking.folder import KIND, Folder
@@ -19,7 +19,6 @@ from s3t.tracking.pictures import as_jpeg
 from s3t.tracking.report import colours_of
 from s3t.video import Clip, UnusableClip
 from s3t.video.joining import Piece, piece_of
-from s3t.video.stamps import stamp
 
 SHOWN_SIDE = 1280
 OPEN_TIMELINES = 2  # whose features stay in memory

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from s3t import log
-from s3t.errors import S3TError, listing
+from s3t.messages import S3TError, listing, log
 from s3t.settings import Model
 from s3t.storage.files import Json, StrPath
 from s3t.storage.folders import check_output_folder, lock_folder

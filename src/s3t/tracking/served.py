@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from typing import Any
 from urllib.parse import urlsplit
 
-from s3t.errors import S3TError, first_line
+from s3t.messages import S3TError, first_line
 from s3t.storage.hashes import digest
 from s3t.tracking.pictures import as_jpeg
 from s3t.tracking.reading import FrameReadings

@@ -13,8 +13,7 @@ from flask.typing import ResponseReturnValue
 from pydantic import StrictInt
 from werkzeug.serving import make_server
 
-from s3t import log
-from s3t.errors import S3TError
+from s3t.messages import S3TError, log
 from s3t.schema import Schema
 from s3t.storage.files import StrPath
 from s3t.tracking.building import OpenTimeline

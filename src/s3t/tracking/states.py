@@ -11,9 +11,9 @@ from typing import Annotated, Any
 from num2words import num2words
 from pydantic import BeforeValidator, Field
 
-from s3t.errors import S3TError, suggestion
+from s3t.messages import S3TError, suggestion
 from s3t.schema import Schema, read_yaml_as_text
-from s3t.tables.times import seconds
+from s3t.tables.cells import seconds
 from s3t.tracking.zones import WHOLE_FRAME, WrittenBox, WrittenBoxes, Zone
 
 UNKNOWN = "unknown"

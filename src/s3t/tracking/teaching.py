@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from s3t import progress
+from s3t.progress import with_progress
 from s3t.tracking.evidence import Evidence, by_frame
 from s3t.tracking.footage import Footage
 from s3t.tracking.inputs import Video
@@ -83,7 +83,7 @@ class Teaching:
         }
         if wanted := {frame: own for frame, own in missing.items() if own}:
             readings = self._teacher.read(states[0].zone.of(self._video.recording), wanted)
-            for frame, by_state in progress.track(readings, f"Reading {self._video.name}", len(wanted)):
+            for frame, by_state in with_progress(readings, f"Reading {self._video.name}", len(wanted)):
                 for state, reading in by_state.items():
                     self._journals[state].add(keys[frame], reading)
         return {frame: self._journals[states[0]].by_key[key] for frame, key in keys.items()}

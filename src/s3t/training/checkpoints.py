@@ -6,14 +6,13 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file, save
 
-from s3t import log
 from s3t.adapters.adapter import Adapter
 from s3t.adapters.paths import checkpoint_path, kept_steps
-from s3t.errors import S3TError
+from s3t.messages import S3TError, log
 from s3t.storage.files import Json, remove, staged, write_json
-from s3t.storage.formats import Checkpoint
 from s3t.storage.hashes import digest, file_digest
 from s3t.storage.text import check_version, read_json
+from s3t.training.formats import Checkpoint
 from s3t.training.settings import TrainSettings
 from s3t.training.state import TrainState, state_of
 

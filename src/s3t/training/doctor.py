@@ -20,7 +20,7 @@ import s3t
 from s3t.backbones import gpus
 from s3t.backbones.hardware import choose_device, memory_advice
 from s3t.engine.loading import uses_fast_path
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.method.recipes import load_recipe
 from s3t.settings import DEMO_MODEL, PAPER_MODEL
 from s3t.stategen.pool import generate

@@ -16,9 +16,8 @@ from s3t.backbones.hardware import choose_device, choose_dtype, dtype_name
 from s3t.backbones.loading import check_loadable, open_family, skeleton
 from s3t.engine.loading import uses_fast_path
 from s3t.engine.memory import Footprint, ViewFacts
-from s3t.errors import S3TError
-from s3t.method.base import Method, Plan
-from s3t.method.turn import Turn
+from s3t.messages import S3TError
+from s3t.method.base import Method, Plan, Turn
 from s3t.settings import ModelSettings
 from s3t.storage.cache import cap_bytes
 from s3t.storage.files import StrPath

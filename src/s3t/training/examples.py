@@ -5,10 +5,10 @@ from pathlib import Path
 from s3t.backbones.base import Role
 from s3t.evaluation.replying import Asked, Replier
 from s3t.storage.files import write_json
-from s3t.storage.formats import Examples
+from s3t.training.formats import Examples
 from s3t.training.trainer import Trainer
 from s3t.video import View
-from s3t.video.sheet import data_uri, strip
+from s3t.video.filmstrip import data_uri, strip
 
 FORMAT_VERSION = 1
 EXAMPLES = "examples.json"

@@ -7,19 +7,17 @@ from typing import Any
 
 import yaml
 
-from s3t import log
 from s3t.adapters.adapter import Adapter
 from s3t.adapters.paths import checkpoint_path, kept_steps
 from s3t.backbones.family import Family
 from s3t.backbones.loading import identify, pinned_defaults
-from s3t.errors import S3TError
+from s3t.messages import S3TError, log
 from s3t.method.base import Method
 from s3t.method.recipes import FORMAT_VERSION
-from s3t.storage.files import Json, write_text
+from s3t.storage.files import LATER_SUFFIXES, Json, write_text
 from s3t.storage.folders import check_output_folder, check_pinned, marker, pin
 from s3t.storage.hashes import digest
 from s3t.storage.hub import has_weights
-from s3t.storage.suffixes import LATER_SUFFIXES
 from s3t.training.checkpoints import latest_state
 from s3t.training.preparing import identity_of
 from s3t.training.settings import TrainSettings

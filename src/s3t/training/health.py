@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.method.base import Method
 from s3t.storage.files import Json
 

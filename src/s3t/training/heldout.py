@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from s3t import log
 from s3t.backbones.base import Backbone
 from s3t.benchmarks import find_benchmark
 from s3t.benchmarks.videos import open_videos
 from s3t.evaluation.answering import answer
 from s3t.evaluation.records import with_baseline
 from s3t.evaluation.replying import Replier
+from s3t.messages import log
 from s3t.processes import Processes
 from s3t.storage.files import Json
 from s3t.storage.hashes import digest

@@ -3,18 +3,16 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from s3t import log
-from s3t.errors import Interrupted, S3TError
-from s3t.progress import track
+from s3t.messages import Interrupted, S3TError, log
+from s3t.progress import with_progress
 from s3t.reports.plots import held_out_plot, save_png
 from s3t.signals import deferred_signals
-from s3t.storage.files import Json
-from s3t.storage.journals import append_line, write_lines
+from s3t.storage.files import Json, append_line, write_lines
 from s3t.training.checkpoints import save_checkpoint
 from s3t.training.health import check_alive, symptoms
 from s3t.training.heldout import HeldOut
 from s3t.training.state import HELD_OUT, METRICS
-from s3t.training.tracking import trackers
+from s3t.training.trackers import trackers
 from s3t.training.trainer import Trainer
 from s3t.video import UnusableClip
 
@@ -35,7 +33,7 @@ def run_steps(run: Path, trainer: Trainer, held_out: HeldOut | None) -> None:
             _evaluate(run, trainer, held_out, send)
 
         steps = range(state.step + 1, settings.steps + 1)
-        for step in track(steps, "Training", settings.steps, state.step, lambda: _status(state.history[-1])):
+        for step in with_progress(steps, "Training", settings.steps, state.step, lambda: _status(state.history[-1])):
             try:
                 line = trainer.step()
             except UnusableClip:

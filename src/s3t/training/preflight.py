@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from s3t import log
-from s3t.errors import S3TError, listing
+from s3t.messages import S3TError, listing, log
 from s3t.method.base import Method
 from s3t.method.registry import takes_questions
 from s3t.processes import world_size
 from s3t.training.settings import TrainSettings
-from s3t.training.tracking import check_installed
+from s3t.training.trackers import check_installed
 from s3t.video import Clip, PoolSettings, load_pool
 from s3t.video.checking import duplicates
 from s3t.video.remembering import ClipIndex

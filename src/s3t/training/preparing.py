@@ -7,12 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from s3t.method.turn import Turn
-from s3t.progress import track
-from s3t.storage.files import Json
-from s3t.storage.formats import Note
+from s3t.method.base import Turn
+from s3t.progress import with_progress
+from s3t.storage.files import Json, append_line, write_lines
 from s3t.storage.hashes import digest
-from s3t.storage.journals import append_line, write_lines
+from s3t.training.formats import Note
 from s3t.training.trainer import Trainer
 
 PREPARED = "prepared.jsonl"
@@ -36,7 +35,7 @@ def prepare(run: Path, trainer: Trainer, pinned: Json) -> dict[str, Any]:
     done = {line["clip"] for line in still_valid}
     todo = [clip for clip in trainer.clips if clip.name not in done]
     starts = range(0, len(todo), processes.count)
-    for start in track(starts, "Preparing", len(starts)):  # in each round, every process takes one clip
+    for start in with_progress(starts, "Preparing", len(starts)):  # in each round, every process takes one clip
         line = None
         if start + processes.rank < len(todo):
             clip = todo[start + processes.rank]

@@ -11,7 +11,7 @@ from s3t.backbones.hardware import choose_dtype, dtype_name
 from s3t.backbones.loading import open_family, random_model
 from s3t.engine.loading import assemble
 from s3t.engine.prefill import PrefillEngine
-from s3t.method.turn import Turn
+from s3t.method.base import Turn
 from s3t.training.settings import TrainSettings
 from s3t.training.trainer import Trainer
 from s3t.video import Clip

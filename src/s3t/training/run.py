@@ -6,15 +6,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from s3t import log
 from s3t.adapters.adapter import Adapter
 from s3t.adapters.exports import inherited_origin, read_export_origin
-from s3t.adapters.needs import INPUT_SETTINGS, settings_mismatches
+from s3t.adapters.loading import INPUT_SETTINGS, settings_mismatches
 from s3t.adapters.paths import checkpoint_path
 from s3t.backbones.hardware import memory_advice
 from s3t.backbones.loading import fetch, identify, pin_model
 from s3t.engine.loading import load_engine
-from s3t.errors import S3TError
+from s3t.messages import S3TError, log
 from s3t.method.base import Method, Parts
 from s3t.method.registry import all_keys
 from s3t.processes import Processes
@@ -139,7 +138,7 @@ def _train(
     if start:
         settings_mismatches(start, settings, identity["weights"])
 
-    model = load_engine(family, allows_int16=method.allows_int16)
+    model = load_engine(family)
     trainer = Trainer(model, clips, settings, method, processes, start)
     _record_origin(trainer, identity, trained_on, start)
     notes = prepare(run, trainer, pinned)

@@ -5,8 +5,7 @@ from functools import lru_cache
 from random import Random
 from typing import Any
 
-from s3t.method.base import Method, Plan
-from s3t.method.turn import Turn
+from s3t.method.base import Method, Plan, Turn
 from s3t.storage.hashes import digest
 from s3t.video import Clip
 

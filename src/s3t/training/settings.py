@@ -29,7 +29,7 @@ FREE_ON_RESUME = {
     *("checkpoint_every", "keep_last", "keep_every"),
     *("eval_every", "eval_data", "eval_benchmark", "eval_frames"),
     *("model", "revision", "clips", "dtype", "trust_remote_code"),
-    *("device", "device_map", "gradient_checkpointing", "cache", "fast_path", "frame_rate"),
+    *("device", "device_map", "gradient_checkpointing", "cache", "fast_path", "int16", "frame_rate"),
 }
 
 

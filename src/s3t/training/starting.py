@@ -5,9 +5,9 @@ from typing import Any
 from torch import nn
 
 from s3t.adapters.adapter import Adapter
-from s3t.adapters.locating import load_adapter
+from s3t.adapters.loading import load_adapter
 from s3t.backbones.family import Family
-from s3t.errors import S3TError, suggestion
+from s3t.messages import S3TError, suggestion
 from s3t.method.base import Method
 from s3t.method.settings import LoraSettings
 

@@ -5,12 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from s3t import log
-from s3t.errors import S3TError
-from s3t.storage.files import Json, sync
-from s3t.storage.formats import HeldOutScore, HistoryEntry, Metrics
+from s3t.messages import S3TError, log
+from s3t.storage.files import Json, append_line, sync, write_lines
 from s3t.storage.hashes import digest
-from s3t.storage.journals import append_line, write_lines
+from s3t.training.formats import HeldOutScore, HistoryEntry, Metrics
 
 METRICS = "metrics.jsonl"
 HELD_OUT = "held_out.jsonl"

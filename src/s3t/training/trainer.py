@@ -11,13 +11,11 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from s3t import log
 from s3t.adapters.adapter import Adapter
 from s3t.backbones.base import Backbone, RedoStep
 from s3t.backbones.failures import is_out_of_memory
-from s3t.errors import S3TError, listing
-from s3t.method.base import Method, Outcome, Plan, Step
-from s3t.method.turn import Turn
+from s3t.messages import S3TError, listing, log
+from s3t.method.base import Method, Outcome, Plan, Step, Turn
 from s3t.processes import Processes
 from s3t.storage.files import Json
 from s3t.training.loss_scale import loss_scales

@@ -7,9 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from s3t.adapters.needs import USUAL_FRAMES, default_frames
+from s3t.adapters.loading import USUAL_FRAMES, default_frames
 from s3t.adapters.soups import FROZEN_STRENGTH, VISION_STRENGTH, soup
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.method.recipes import load_recipe
 from s3t.method.registry import method_of, takes_questions
 from s3t.schema import merge

@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from s3t import log
 from s3t.backbones.hardware import choose_device, cpu_has_bf16
 from s3t.backbones.loading import fetch
-from s3t.errors import NothingToTeach, choose
 from s3t.evaluation.bootstrap import MIN_CLUSTERS
 from s3t.evaluation.comparison import Comparison, compare
 from s3t.evaluation.run import evaluate
+from s3t.messages import NothingToTeach, choose, log
 from s3t.reports.page import report
 from s3t.settings import DEMO_MODEL, Model, ModelSettings, model_settings
 from s3t.stategen.pool import FIRST_TEST_SEED, STATES, generate

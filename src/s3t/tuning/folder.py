@@ -7,9 +7,9 @@ from pathlib import Path
 
 from s3t.adapters.adapter import ORIGIN, WEIGHTS, Adapter
 from s3t.adapters.cards import CARD, was_edited
-from s3t.adapters.locating import load_adapter
+from s3t.adapters.loading import load_adapter
 from s3t.adapters.paths import CONFIG
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.questions.prepared import write_prepared
 from s3t.reports.finding import VERDICT
 from s3t.reports.page import report

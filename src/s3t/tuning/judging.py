@@ -7,17 +7,16 @@ from itertools import count
 from pathlib import Path
 from random import Random
 
-from s3t import log
 from s3t.benchmarks import Question
-from s3t.errors import NothingToTeach
 from s3t.evaluation.bootstrap import MIN_CLUSTERS
+from s3t.messages import NothingToTeach, log
+from s3t.method.timeline.questions import KINDS
+from s3t.method.timeline.questions.drawing import TimelineQuestion, draw_question
+from s3t.method.timeline.questions.kind import Series
+from s3t.method.timeline.questions.phrases import Phrases, phrases_of
+from s3t.method.timeline.timelines import Labelled, Sample, Timelines
+from s3t.questions.file import wording
 from s3t.questions.prepared import write_prepared
-from s3t.questions.sheet import wording
-from s3t.timeline.questions import KINDS
-from s3t.timeline.questions.drawing import TimelineQuestion, draw_question
-from s3t.timeline.questions.kind import Series
-from s3t.timeline.questions.phrases import Phrases, phrases_of
-from s3t.timeline.timelines import Labelled, Sample, Timelines
 from s3t.tuning.split import Split, Splits
 
 QUESTIONS = "model-labelled-questions.jsonl"

@@ -6,21 +6,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from s3t import log
 from s3t.benchmarks import Benchmark, benchmark_of_file
 from s3t.benchmarks.custom import Custom
 from s3t.benchmarks.videos import Videos, open_videos
-from s3t.engine.setup import Setup
-from s3t.errors import S3TError, listing
+from s3t.engine.loading import Setup
 from s3t.evaluation.arguments import check_counts
+from s3t.messages import S3TError, listing, log
+from s3t.method.timeline.answering import frames_by_length
+from s3t.method.timeline.timelines import Timelines
+from s3t.questions.file import SheetOptions
 from s3t.questions.question import ROOM_TO_FINISH
-from s3t.questions.sheet import SheetOptions
 from s3t.schema import merge
 from s3t.settings import ModelSettings
 from s3t.storage.files import Json, StrPath
 from s3t.tables.roles import Columns
-from s3t.timeline.answering import frames_by_length
-from s3t.timeline.timelines import Timelines
 from s3t.tracking.states import read_states
 from s3t.training.preflight import check_lengths
 from s3t.training.starting import earlier_adapter

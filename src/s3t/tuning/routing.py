@@ -9,16 +9,16 @@ from typing import Self
 
 from s3t.adapters.adapter import Adapter
 from s3t.engine.loading import load_engine
+from s3t.method.timeline.answering import Tracer
+from s3t.method.timeline.questions import KINDS
+from s3t.method.timeline.questions.drawing import draw_question, random_walk
+from s3t.method.timeline.questions.others import decoy_question
+from s3t.method.timeline.questions.phrases import phrases_of
+from s3t.method.timeline.questions.prompts import dress
 from s3t.questions.text import stems
 from s3t.settings import ModelSettings
 from s3t.storage.files import Json, write_json
 from s3t.storage.formats import Count, Stored
-from s3t.timeline.answering import Tracer
-from s3t.timeline.questions import KINDS
-from s3t.timeline.questions.drawing import draw_question, random_walk
-from s3t.timeline.questions.others import decoy_question
-from s3t.timeline.questions.phrases import phrases_of
-from s3t.timeline.questions.prompts import dress
 from s3t.tracking.states import State
 
 OWN_QUESTIONS = 50
@@ -74,7 +74,7 @@ def measure_routing(base: ModelSettings, adapter: Adapter, states: Sequence[Stat
     """Route both kinds of question, unless `file` has the result already. It lists those that went the wrong way."""
     if file.exists() and (stored := _StoredTest.read(file))["adapter_hash"] == adapter.digest():
         return Routing.of(stored)
-    model = load_engine(base, adapter, allows_int16=True)
+    model = load_engine(base, adapter)
     model.use(adapter)
     tracer = Tracer(model, adapter.origin)
     own = list(islice(_own_questions(states), OWN_QUESTIONS))

@@ -5,19 +5,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from s3t import log
-from s3t.adapters.locating import load_adapter
-from s3t.adapters.needs import is_routed
-from s3t.errors import NothingToTeach
+from s3t.adapters.loading import is_routed, load_adapter
 from s3t.evaluation.records import Evaluation
 from s3t.evaluation.run import EvaluationJob, answer_questions
+from s3t.messages import NothingToTeach, log
+from s3t.method.timeline.labels import make_labels
+from s3t.method.timeline.timelines import Timelines
 from s3t.processes import Processes
 from s3t.storage.files import StrPath
 from s3t.storage.folders import pin
 from s3t.storage.hashes import slug
 from s3t.tables.roles import Columns
-from s3t.timeline.labels import make_labels
-from s3t.timeline.timelines import Timelines
 from s3t.training.run import train_with
 from s3t.tuning.decision import choose
 from s3t.tuning.folder import open_folder, publish
@@ -148,7 +146,6 @@ def _timelines(plan: TunePlan, tracked: TrackedStates, processes: Processes) -> 
 def _gather_evidence(plan: TunePlan, splits: Splits) -> Evidence:
     """Score every candidate on the validation videos, and then only the best on the test videos."""
     judge = plan.judge
-    allows_int16 = all(run.settings.new_method().allows_int16 for run in plan.runs)
 
     def score(split: Split, subfolder: str, adapter: str | None = None, control: str | None = None) -> Evaluation:
         log.info("Scoring %s", subfolder)
@@ -158,7 +155,6 @@ def _gather_evidence(plan: TunePlan, splits: Splits) -> Evidence:
             plan.folder / subfolder,
             skip_missing=False,
             is_held_out=splits.gap is not None,
-            allows_int16=allows_int16,
         )
         answer_questions(job, plan.base, adapter, plan.frames, control, judge.max_new_tokens, completes_answers=True)
         return Evaluation.load(job.out)

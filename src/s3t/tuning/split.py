@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 from s3t.benchmarks import Question
 from s3t.benchmarks.videos import Videos
-from s3t.errors import S3TError
 from s3t.evaluation.bootstrap import MIN_CLUSTERS
+from s3t.messages import S3TError
 from s3t.storage.hashes import digest
 from s3t.tuning.blocks import MIN_GAP, Block, cut_into_blocks, short_windows, usual_window, windows_outside
 from s3t.video import Clip

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from s3t.errors import S3TError, listing
+from s3t.messages import S3TError, listing
+from s3t.method.timeline.timelines import Labelled, Timelines
 from s3t.settings import ModelSettings
-from s3t.timeline.timelines import Labelled, Timelines
 from s3t.tracking.examples import assign_examples, states_digest
 from s3t.tracking.run import track_clips
 from s3t.tracking.states import State

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from s3t.adapters.needs import USUAL_FRAMES
+from s3t.adapters.loading import USUAL_FRAMES
 from s3t.benchmarks import Question
-from s3t.errors import S3TError
 from s3t.evaluation.bootstrap import MIN_CLUSTERS
+from s3t.messages import S3TError
+from s3t.method.timeline.questions import KINDS
+from s3t.method.timeline.timelines import span_of
 from s3t.storage.hashes import digest
-from s3t.timeline.questions import KINDS
-from s3t.timeline.timelines import span_of
 from s3t.tuning.split import Split, Splits, TooFewVideos, make_splits
 from s3t.tuning.tracked import TrackedStates
 from s3t.video import Clip, uniform_grid

@@ -8,8 +8,8 @@ from pathlib import Path
 from s3t.storage.files import StrPath
 from s3t.tables.roles import Columns
 from s3t.video.clip import Clip
+from s3t.video.filmstrip import contact_sheet
 from s3t.video.pool import PoolSettings, scan
-from s3t.video.sheet import contact_sheet
 from s3t.video.view import check_frame_count, uniform_view
 
 CLIPS_ON_SHEET = 8

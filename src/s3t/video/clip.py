@@ -9,10 +9,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from s3t import log
-from s3t.errors import S3TError
-from s3t.storage.hashes import digest
-from s3t.video.stamps import stamp
+from s3t.messages import S3TError, log
+from s3t.storage.hashes import digest, stamp
 
 Frames = NDArray[np.uint8]
 

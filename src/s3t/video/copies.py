@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from s3t.progress import track
+from s3t.progress import with_progress
 from s3t.video.clip import Clip, Frames
 
 Pictures = NDArray[np.float32]
@@ -45,7 +45,7 @@ def find_copies(wanted: Iterable[Clip], others: Iterable[Clip] = ()) -> dict[str
     comparer = _Comparer(clips=len(originals) + 1)
     distinct: list[Clip] = []
     names = {}
-    for key, clip in track((originals | rest).items(), "Looking for copies", len(originals) + len(rest)):
+    for key, clip in with_progress((originals | rest).items(), "Looking for copies", len(originals) + len(rest)):
         match = next((known for known in distinct if comparer.are_copies(clip, known)), None)
         names[key] = match.digest if match else key
         if match is None and key in originals:

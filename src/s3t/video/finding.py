@@ -10,10 +10,9 @@ from itertools import islice
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from s3t.storage.files import staged
+from s3t.storage.files import VIDEO_SUFFIXES, staged
 from s3t.storage.folders import cache_dir
 from s3t.storage.hashes import digest
-from s3t.storage.suffixes import VIDEO_SUFFIXES
 from s3t.video.folder import is_picture
 
 SIDE_FOLDERS = {"__macosx", "@eadir", "$recycle.bin", "system volume information"}

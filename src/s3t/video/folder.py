@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from s3t import log
+from s3t.messages import log
+from s3t.storage.files import PICTURE_SUFFIXES
 from s3t.storage.hashes import digest, file_digest
-from s3t.storage.suffixes import PICTURE_SUFFIXES
 from s3t.video.clip import Frames, StoredClip, UnusableClip, check_resolution
 from s3t.video.ordering import as_taken
 

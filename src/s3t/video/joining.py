@@ -15,17 +15,15 @@ from statistics import median
 import numpy as np
 from numpy.typing import NDArray
 
-from s3t.errors import S3TError
-from s3t.progress import track
-from s3t.storage.files import Json
+from s3t.messages import S3TError
+from s3t.progress import with_progress
+from s3t.storage.files import Json, write_lines
 from s3t.storage.formats import Positive, Stored
-from s3t.storage.hashes import digest
-from s3t.storage.journals import write_lines
+from s3t.storage.hashes import digest, stamp
 from s3t.video.clip import CHANGED, CLOCK_TOLERANCE, READER_VERSION, Clip, Frames, UnusableClip
 from s3t.video.clocks import times_in
 from s3t.video.listfile import Entry
 from s3t.video.pool import open_checked, open_clip
-from s3t.video.stamps import stamp
 
 SHORTEST_GAP = 1.0  # seconds. Names round their times by as much.
 
@@ -174,7 +172,7 @@ def join(name: str, entries: Sequence[Entry], known: KnownFiles) -> tuple[list[J
     """A recording for each camera among the files, and why any file can't be used."""
     files = []
     failed = {}
-    for entry in track(entries, "Checking clips", len(entries)):
+    for entry in with_progress(entries, "Checking clips", len(entries)):
         try:
             files.append(_File(entry, known.facts(entry)))
         except UnusableClip as error:

@@ -6,16 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from s3t import log
-from s3t.errors import S3TError
-from s3t.storage.journals import write_lines
+from s3t.messages import S3TError, log
+from s3t.storage.files import write_lines
 from s3t.storage.text import read_text
-from s3t.tables.cells import Column, unambiguous
+from s3t.tables.cells import TIME, Column, seconds, unambiguous, window
 from s3t.tables.doubts import doubts
 from s3t.tables.reading import WORKBOOKS, find_header, is_json
 from s3t.tables.roles import NAMES, WINDOW_ROLES, Columns, certain_role, chosen_roles, column_key
 from s3t.tables.table import Table
-from s3t.tables.times import TIME, seconds, window
 from s3t.video.clip import Clip
 from s3t.video.finding import VideoFinder, exists, locate
 from s3t.video.folder import is_picture

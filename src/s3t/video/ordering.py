@@ -9,7 +9,7 @@ from pathlib import Path
 
 from PIL import ExifTags, Image
 
-from s3t import log
+from s3t.messages import log
 from s3t.video.clocks import times_in
 
 

@@ -11,19 +11,17 @@ from pathlib import Path
 
 from pydantic import Field
 
-from s3t import log
-from s3t.errors import S3TError, if_offered, listing
-from s3t.progress import track
+from s3t.messages import S3TError, if_offered, listing, log
+from s3t.progress import with_progress
 from s3t.schema import Schema
 from s3t.storage.files import StrPath
-from s3t.storage.hashes import digest
+from s3t.storage.hashes import digest, stamp
 from s3t.video.clip import CLOCK_TOLERANCE, READER_VERSION, Clip, UnusableClip
 from s3t.video.file import VideoFile
 from s3t.video.finding import is_video, walk
 from s3t.video.folder import FrameFolder, is_picture, natural_order
 from s3t.video.listfile import Entry, read_list
 from s3t.video.remembering import ClipIndex
-from s3t.video.stamps import stamp
 from s3t.video.streams import plays
 
 PROBED_FOR_A_SUFFIX = 20
@@ -91,7 +89,7 @@ def scan(source: StrPath, settings: PoolSettings, index: ClipIndex | None = None
         whole = opened[entry.path]
         return cut_into_windows(whole.between(*entry.span) if entry.span else whole, settings.window)
 
-    for entry in track(entries, "Checking clips", len(entries)):
+    for entry in with_progress(entries, "Checking clips", len(entries)):
         try:
             if index:
                 pool.clips += index.clips(_index_key(entry, settings), entry.path, partial(open_windows, entry))

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.storage.files import Json, write_text
 from s3t.storage.formats import Positive, Stored
 from s3t.storage.text import read_json

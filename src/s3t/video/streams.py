@@ -13,8 +13,8 @@ from av.codec.context import Flags
 from av.container import InputContainer
 from av.stream import Disposition
 
+from s3t.storage.hashes import stamp
 from s3t.video.clip import UnusableClip, check_resolution
-from s3t.video.stamps import stamp
 
 Packet: TypeAlias = "av.Packet[Any]"
 # FFmpeg also "plays" text, and playlists that point to other files.

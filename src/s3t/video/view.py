@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.video.clip import Clip, Frames
 
 MAX_FRAMES = 1024

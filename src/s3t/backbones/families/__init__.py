@@ -9,10 +9,10 @@ from transformers import CONFIG_MAPPING, AutoConfig
 from s3t.backbones.failures import named_failure
 from s3t.backbones.families.other import Other
 from s3t.backbones.family import Family
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.settings import ModelSettings
 from s3t.storage.files import Json
-from s3t.storage.formats import ModelConfig
+from s3t.storage.formats import Stored
 
 # Original checkpoints that have a twin in transformers' own format, by model type or architecture
 USE_LLAVA_HF = "This is LLaVA-OneVision's original checkpoint. Use llava-hf/llava-onevision-qwen2-*-ov-hf."
@@ -21,6 +21,14 @@ REFUSED = {
     "llava_qwen": USE_LLAVA_HF,
     "LlavaQwenForCausalLM": USE_LLAVA_HF,
 }
+
+
+class ModelConfig(Stored):
+    """A model's `config.json`, as far as choosing its family needs."""
+
+    remedy = "Download the model again."
+    model_type: str | None = None
+    architectures: list[str] | None = None
 
 
 def _find_families() -> dict[str, type[Family]]:

@@ -13,7 +13,7 @@ from transformers import AutoTokenizer
 
 from s3t.backbones.family import Family, rows
 from s3t.backbones.models.cambrian import TOWER, CambrianQwenForCausalLM
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.settings import ModelSettings
 from s3t.storage.cache import Tensors
 from s3t.storage.hub import model_folder

@@ -16,7 +16,7 @@ from transformers.models.qwen2_vl.image_processing_qwen2_vl import smart_resize
 
 from s3t.backbones.family import Family, rows
 from s3t.backbones.models.llava_onevision2 import LlavaOnevision2ForConditionalGeneration
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.storage.cache import Tensors
 from s3t.video import View
 

@@ -7,7 +7,7 @@ from torch import nn
 from s3t.backbones.families.gemma4 import patches_size
 from s3t.backbones.family import Family, blocks_up_to
 from s3t.backbones.pixels import PatchGrid
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.storage.cache import Tensors
 from s3t.video import View
 

@@ -105,9 +105,9 @@ class CambrianQwenForCausalLM(SplicedModel):
     """It is named as in the checkpoint, so that an export names the same architecture."""
 
     config_class = CambrianQwenConfig
-    _no_split_modules = ["SiglipEncoderLayer", "Qwen2DecoderLayer"]  # noqa: RUF012
-    _tied_weights_keys = {"lm_head.weight": "model.embed_tokens.weight"}  # noqa: RUF012
-    _keys_to_ignore_on_load_unexpected = [r"nfp_head", r"post_layernorm"]  # noqa: RUF012
+    _no_split_modules = ["SiglipEncoderLayer", "Qwen2DecoderLayer"]
+    _tied_weights_keys = {"lm_head.weight": "model.embed_tokens.weight"}
+    _keys_to_ignore_on_load_unexpected = [r"nfp_head", r"post_layernorm"]
 
     def __init__(self, config: CambrianQwenConfig) -> None:
         super().__init__(config, Body(config))

@@ -147,8 +147,8 @@ class LlavaOnevision2ForConditionalGeneration(SplicedModel):
     """It is named as in the checkpoint, so that an export names the same architecture."""
 
     config_class = LlavaOnevision2Config
-    _no_split_modules = ["VisionBlock", "Qwen3DecoderLayer"]  # noqa: RUF012
-    _tied_weights_keys = {"lm_head.weight": "model.language_model.embed_tokens.weight"}  # noqa: RUF012
+    _no_split_modules = ["VisionBlock", "Qwen3DecoderLayer"]
+    _tied_weights_keys = {"lm_head.weight": "model.language_model.embed_tokens.weight"}
 
     def __init__(self, config: LlavaOnevision2Config) -> None:
         super().__init__(config, Body(config))

@@ -54,7 +54,7 @@ class Int16Kernels(Kernels):
     name = "cpu-int16"
 
 
-def tune_for_cpu(model: Any, family: Family, *, allows_int16: bool = False) -> Kernels | None:
+def tune_for_cpu(model: Any, family: Family) -> Kernels | None:
     """Put the kernels into the model's linear layers and vision blocks. None where they can't or shouldn't run."""
     settings = family.settings
     user_chose_otherwise = settings.attention != "auto" or settings.device_map or settings.quantize
@@ -62,7 +62,7 @@ def tune_for_cpu(model: Any, family: Family, *, allows_int16: bool = False) -> K
         return None
     keep_freed_memory()
 
-    if allows_int16 and settings.dtype == "auto" and model.dtype == torch.float32 and avx2.library():
+    if settings.int16 and settings.dtype == "auto" and model.dtype == torch.float32 and avx2.library():
         return _use_int16(model)
 
     vision = family.config.vision_config

@@ -11,8 +11,8 @@ from typing import Any
 
 from torch import Tensor
 
-from s3t import log
 from s3t.backbones.hardware import cpu_has, cpu_has_bf16
+from s3t.messages import log
 
 HERE = Path(__file__).parent
 FLAGS = "-O2 -shared -fPIC -fopenmp -fno-strict-aliasing -ffp-contract=fast"

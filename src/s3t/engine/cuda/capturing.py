@@ -8,9 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from s3t import log
-from s3t.errors import first_line
 from s3t.garbage import no_garbage_collection
+from s3t.messages import first_line, log
 
 Replay = Callable[[], Tensor]
 """Runs the captured work again. The next replay of any graph may overwrite the tensor that it returns."""

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from torch.nn.attention import sdpa_kernel
 from torch.utils._pytree import tree_leaves
 
-from s3t import log
 from s3t.backbones.base import RedoStep
 from s3t.backbones.failures import is_out_of_memory
 from s3t.backbones.family import Family
@@ -26,7 +25,7 @@ from s3t.engine.hf_modules import Forward, without_hooks, wrap_forwards
 from s3t.engine.kernels import FAST_PATH_FAILED, Kernels, VisionPass
 from s3t.engine.language import LanguageModel
 from s3t.engine.lora import Lora, LoraLinear
-from s3t.errors import first_line
+from s3t.messages import first_line, log
 from s3t.storage.cache import Tensors
 
 PLAIN = Kernels()

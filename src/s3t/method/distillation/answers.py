@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from s3t.backbones.base import Reading
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.method.distillation.settings import Turn
 from s3t.stategen.logs import scene_of
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from s3t import log
 from s3t.engine.memory import Footprint
-from s3t.errors import listing
+from s3t.messages import listing, log
 from s3t.method.anchor import AnchoredMethod
 from s3t.method.base import WINDOW, Outcome, Parts, Plan
 from s3t.method.distillation.answers import loops

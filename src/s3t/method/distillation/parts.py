@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from s3t.errors import S3TError, choose
+from s3t.messages import S3TError, choose
 from s3t.method.base import Parts
 from s3t.method.distillation.answers import ANSWERS, AnswerSource
 from s3t.method.distillation.probes import PROBE_SCHEDULES

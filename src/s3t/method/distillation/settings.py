@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from s3t.method import turn
+from s3t.method import base
 from s3t.method.anchor import AnchoredSettings
 from s3t.method.settings import FrameCount, Text
 from s3t.schema import Schema
@@ -76,4 +76,4 @@ class DistillationSettings(AnchoredSettings):
         return self
 
 
-Turn = turn.Turn[DistillationSettings]
+Turn = base.Turn[DistillationSettings]

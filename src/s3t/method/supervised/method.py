@@ -5,18 +5,16 @@ from pathlib import Path
 import torch
 from pydantic import Field
 
-from s3t import log
 from s3t.adapters.adapter import Adapter
 from s3t.backbones.base import Backbone, Request, Role
 from s3t.benchmarks import Question, benchmark_of_file
 from s3t.benchmarks.videos import open_videos
 from s3t.engine.memory import QUESTION_TOKENS, Footprint
-from s3t.errors import S3TError
-from s3t.method.base import Method, Outcome, Parts, Plan
+from s3t.messages import S3TError, log
+from s3t.method.base import Method, Outcome, Parts, Plan, Turn
 from s3t.method.divergences import cross_entropy
 from s3t.method.settings import MethodSettings
-from s3t.method.turn import Turn
-from s3t.questions.sheet import SheetOptions
+from s3t.questions.file import SheetOptions
 from s3t.storage.files import Json
 from s3t.storage.hashes import digest
 from s3t.video import Clip, uniform_view

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
 
+from s3t.method.timeline.questions import KINDS
+from s3t.method.timeline.questions.drawing import TimelineQuestion, draw_question, random_walk
+from s3t.method.timeline.questions.kind import Goal, Series
+from s3t.method.timeline.questions.phrases import Phrases
 from s3t.method.timeline.scenes import Scene, Shots
 from s3t.method.timeline.settings import TimelineSettings
-from s3t.timeline.questions import KINDS
-from s3t.timeline.questions.drawing import TimelineQuestion, draw_question, random_walk
-from s3t.timeline.questions.kind import Goal, Series
-from s3t.timeline.questions.phrases import Phrases
 
 SHORTEST = 2
 STILL_SCENE_SHARE = 0.3  # of its turns that a scene with one value takes. It has less to teach than the others.

@@ -12,23 +12,22 @@ from torch import Tensor
 
 from s3t.backbones.base import Backbone, Reading, Request, Role
 from s3t.engine.memory import QUESTION_TOKENS, Footprint
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.method.anchor import AnchoredMethod
-from s3t.method.base import Outcome, Plan
+from s3t.method.base import Outcome, Plan, Turn
 from s3t.method.divergences import cross_entropy, kl
+from s3t.method.timeline.answering import TracedState, row_tokens
+from s3t.method.timeline.labels import LABELS, Labels, make_labels
 from s3t.method.timeline.lessons import Course, Lesson
+from s3t.method.timeline.questions.others import other_question
+from s3t.method.timeline.questions.phrases import phrases_of
+from s3t.method.timeline.questions.prompts import dress
 from s3t.method.timeline.scenes import Scene
 from s3t.method.timeline.settings import TimelineSettings
-from s3t.method.turn import Turn
+from s3t.method.timeline.timelines import Timelines
+from s3t.method.timeline.traces import OPENING, write_conclusion, write_head, write_rows, write_summary
 from s3t.settings import ModelSettings
 from s3t.storage.files import Json
-from s3t.timeline.answering import TracedState, row_tokens
-from s3t.timeline.labels import LABELS, Labels, make_labels
-from s3t.timeline.questions.others import other_question
-from s3t.timeline.questions.phrases import phrases_of
-from s3t.timeline.questions.prompts import dress
-from s3t.timeline.timelines import Timelines
-from s3t.timeline.traces import OPENING, write_conclusion, write_head, write_rows, write_summary
 from s3t.tracking.examples import states_digest
 from s3t.tracking.run import track_clips
 from s3t.tracking.states import State, read_states
@@ -56,7 +55,6 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
     refuses = ("student_view", "teacher_view", "probe_schedule", "answer", "objective", "probe", "change_probes")
     movable = ("states", "timelines")
     takes_long_clips = True
-    allows_int16 = True
 
     clips: Sequence[Clip] = ()
     labels: Labels

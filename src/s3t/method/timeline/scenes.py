@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
 
-from s3t.timeline.answering import a_second_apart
-from s3t.timeline.timelines import Sample
+from s3t.method.timeline.answering import a_second_apart
+from s3t.method.timeline.timelines import Sample
 from s3t.video import Clip, View, uniform_grid
 from s3t.video.edits import Shot, spliced
 

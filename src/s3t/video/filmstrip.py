@@ -8,7 +8,7 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, PngImagePlugin
 
-from s3t.errors import S3TError
+from s3t.messages import S3TError
 from s3t.storage.files import staged
 from s3t.video.view import View
 

@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from s3t import log
-from s3t.errors import S3TError, first_line
+from s3t.messages import S3TError, first_line, log
 from s3t.storage.files import Json, write_text
 from s3t.storage.hashes import digest
 from s3t.storage.text import read_text

@@ -18,8 +18,8 @@ values, and works out the rest. An answer is always in words, and never an optio
 import re
 from collections.abc import Sequence
 
-from s3t.timeline.questions import KINDS
-from s3t.timeline.questions.kind import Goal, Series, compared, yes_or_no
+from s3t.method.timeline.questions import KINDS
+from s3t.method.timeline.questions.kind import Goal, Series, compared, yes_or_no
 from s3t.tracking.states import UNKNOWN
 
 OPENING = "Timeline:"

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from s3t.timeline.questions.kind import MANY_VALUES, Result, Series, built_in, search, yes_or_no
+from s3t.method.timeline.questions.kind import MANY_VALUES, Result, Series, built_in, search, yes_or_no
 
 MOST_LISTED = 8
 LEAST_LEAD = 0.2  # of the moments. With a smaller lead, other frames of the same clip could have another winner.

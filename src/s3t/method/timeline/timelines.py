@@ -14,8 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from s3t import log
-from s3t.errors import NothingToTeach, S3TError, listing
+from s3t.messages import NothingToTeach, S3TError, listing, log
 from s3t.storage.folders import kind_of
 from s3t.storage.hashes import digest
 from s3t.tracking.building import OpenTimeline, Tracked

@@ -16,14 +16,14 @@ from typing import Self
 import numpy as np
 from torch import Tensor
 
-from s3t.adapters.needs import USUAL_FRAMES
+from s3t.adapters.loading import USUAL_FRAMES
 from s3t.backbones.base import Backbone, Choice, Reading, Request
-from s3t.errors import S3TError
+from s3t.messages import S3TError
+from s3t.method.timeline.questions import KINDS
+from s3t.method.timeline.questions.changes import CHANGES
+from s3t.method.timeline.questions.kind import Goal, Series
+from s3t.method.timeline.traces import OPENING, read_goal, write_goal, write_head, write_rows, write_title, write_trace
 from s3t.storage.files import Json
-from s3t.timeline.questions import KINDS
-from s3t.timeline.questions.changes import CHANGES
-from s3t.timeline.questions.kind import Goal, Series
-from s3t.timeline.traces import OPENING, read_goal, write_goal, write_head, write_rows, write_title, write_trace
 from s3t.tracking.states import Kind
 from s3t.tracking.zones import WHOLE_FRAME, Zone
 from s3t.video import Clip, View, uniform_view

@@ -6,8 +6,8 @@ Questions about the states and other questions are dressed alike, so that only t
 from collections.abc import Sequence
 from random import Random
 
+from s3t.method.timeline.questions.kind import Result
 from s3t.questions.vstat import LETTERS, prompt_for, with_options
-from s3t.timeline.questions.kind import Result
 
 LEAD_INS = [
     *("In this video, ", "In the clip, ", "During the video, ", "Throughout the footage, ", "Based on these frames, "),

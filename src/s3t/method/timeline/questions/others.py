@@ -8,12 +8,12 @@ import re
 from collections.abc import Sequence
 from random import Random
 
+from s3t.method.timeline.questions import KINDS
+from s3t.method.timeline.questions.drawing import draw_question
+from s3t.method.timeline.questions.kind import Result, Series
+from s3t.method.timeline.questions.phrases import Phrases, pick_alternatives
+from s3t.method.timeline.questions.prompts import dress
 from s3t.storage.files import Json
-from s3t.timeline.questions import KINDS
-from s3t.timeline.questions.drawing import draw_question
-from s3t.timeline.questions.kind import Result, Series
-from s3t.timeline.questions.phrases import Phrases, pick_alternatives
-from s3t.timeline.questions.prompts import dress
 from s3t.tracking.states import State, make_state
 
 OWN_SUBJECT_SHARE = 0.2

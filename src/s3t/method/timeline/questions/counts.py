@@ -2,8 +2,8 @@
 
 from itertools import pairwise
 
-from s3t.timeline.questions.kind import Result, Series, built_in
-from s3t.timeline.questions.values import list_seen
+from s3t.method.timeline.questions.kind import Result, Series, built_in
+from s3t.method.timeline.questions.values import list_seen
 from s3t.tracking.states import Kind
 
 

@@ -1,10 +1,24 @@
-"""The count in a free reply to the full-state probe."""
+"""Probing a model as the paper's method does: the settings, and the count in a free reply."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
+from s3t.method.distillation.method import Distillation
+from s3t.method.distillation.settings import DistillationSettings
+from s3t.method.registry import without_other_methods
 from s3t.questions.numerals import NUMBER, number
 from s3t.questions.text import numbers, plain
+from s3t.schema import merge
 from s3t.stategen.scene import PALETTE
+
+
+def probe_settings(settings: Mapping[str, Any] | None) -> DistillationSettings:
+    """The method's probe, frame counts and detector."""
+    given = without_other_methods(merge(settings or {}), Distillation)
+    # Nothing is trained, so the sparse view may be the denser one. This teacher has no rule against that.
+    return DistillationSettings.build({"teacher_view": "identical"}, given)
+
 
 COLOURS = "|".join([*PALETTE, "white", "black", "gr[ae]y", "brown", "teal", "violet", "magenta", "turquoise"])
 

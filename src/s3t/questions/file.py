@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from s3t import log
-from s3t.errors import S3TError, if_offered
 from s3t.garbage import no_garbage_collection
+from s3t.messages import S3TError, if_offered, log
 from s3t.questions.conventions import Convention, Key
 from s3t.questions.keys import bare_key, free_answer
 from s3t.questions.options import Options, find_options, seems_to_hold_options, with_labels

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import groupby, permutations
 from random import Random
 
+from s3t.method.timeline.questions.kind import Goal, QuestionKind, Result, Series, yes_or_no
+from s3t.method.timeline.questions.phrases import Phrases
 from s3t.questions.vstat import LETTERS
-from s3t.timeline.questions.kind import Goal, QuestionKind, Result, Series, yes_or_no
-from s3t.timeline.questions.phrases import Phrases
 
 SHARE_WITH_OPTIONS = {Result.NUMBER: 0.2, Result.VALUE: 0.6, Result.YES_OR_NO: 0.4, Result.LIST_OF_VALUES: 0.8}
 MOST_TARGETS = 12  # the values that a question may name, of a state that has very many

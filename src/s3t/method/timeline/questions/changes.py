@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from s3t.timeline.questions.kind import Result, Series, built_in, compared, yes_or_no
+from s3t.method.timeline.questions.kind import Result, Series, built_in, compared, yes_or_no
 
 
 def count_matches(values: Sequence[str], target: str) -> list[str]:

@@ -1,10 +1,15 @@
-"""What an adapter needs where it is used: its base, and inputs like those that it was trained on."""
+"""Loading the adapter that a user names, with the base and the inputs that it was trained on."""
 
-from s3t import log
+import re
+from pathlib import Path
+
 from s3t.adapters.adapter import Adapter
-from s3t.errors import S3TError
+from s3t.adapters.origin import AdapterOrigin
+from s3t.adapters.paths import find_adapter
+from s3t.messages import S3TError, log
 from s3t.settings import Model, ModelSettings, model_settings
-from s3t.storage.files import Json
+from s3t.storage.files import Json, StrPath
+from s3t.storage.folders import MARKER, kind_of, marker
 
 INPUT_SETTINGS = ("max_pixels", "frame_route", "system_prompt")
 USUAL_FRAMES = 64
@@ -60,3 +65,30 @@ def settings_mismatches(
     for sentence in mismatches:
         log.warning("%s", sentence)
     return mismatches
+
+
+VISION = re.compile(r"\b(vision\w*|visual)\.")
+
+
+def load_adapter(source: StrPath) -> Adapter:
+    """Load a PEFT folder, a run's newest adapter, or `RUN@STEP`."""
+    folder = find_adapter(source)
+    adapter = Adapter.load(folder)
+    if "step" in adapter.origin and "frame_route" not in adapter.origin:
+        adapter.origin = _with_inputs_of_its_run(adapter.origin, folder)
+    return adapter
+
+
+def _with_inputs_of_its_run(origin: Json, folder: Path) -> Json:
+    """An older adapter doesn't note its input settings, but the run that it lies in has pinned them."""
+    for run in folder.absolute().parents[:2]:  # of RUN/adapter or of RUN/checkpoints/step-N
+        if kind_of(run) == "run":
+            pinned = marker(run).get("settings", {}).get("model", {})
+            inherited = {key: pinned[key] for key in INPUT_SETTINGS if key in pinned}
+            return AdapterOrigin.check(inherited | origin, run / MARKER)
+    return origin
+
+
+def adapts_vision(adapter: Adapter) -> bool:
+    """Whether an adapter has vision layers. It goes by their names, so that no model is needed."""
+    return any(VISION.search(name) for name in adapter.factors)

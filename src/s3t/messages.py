@@ -1,10 +1,13 @@
-"""Errors that a user can fix."""
+"""What the user is told: the log, and errors that they can fix."""
 
+import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from difflib import get_close_matches
 from typing import TypeVar
+
+log = logging.getLogger("s3t")
 
 T = TypeVar("T")
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")

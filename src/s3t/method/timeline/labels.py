@@ -8,11 +8,10 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from s3t import log
-from s3t.errors import NothingToTeach, S3TError, listing
+from s3t.messages import NothingToTeach, S3TError, listing, log
+from s3t.method.timeline.timelines import Labelled, Sample, Timelines
 from s3t.storage.files import write_text
 from s3t.storage.text import read_json
-from s3t.timeline.timelines import Labelled, Sample, Timelines
 from s3t.tracking.sampling import seconds_to_nearest
 from s3t.tracking.states import State
 from s3t.video import Clip

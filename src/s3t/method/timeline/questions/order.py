@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from s3t.timeline.questions.kind import MANY_VALUES, Result, Series, built_in, compared, search, yes_or_no
+from s3t.method.timeline.questions.kind import MANY_VALUES, Result, Series, built_in, compared, search, yes_or_no
 from s3t.tracking.states import Kind
 
 LONGEST_LIST = 8  # a longer one would make a question's options too long to read

@@ -1,0 +1,49 @@
+"""What a stored verdict must hold."""
+
+from typing import Literal
+
+from s3t.adapters.origin import Claim
+from s3t.storage.formats import Stored
+
+
+class Candidate(Stored):
+    """An adapter's score on the validation videos."""
+
+    name: str
+    score: float
+
+
+class StoredRival(Stored):
+    """What an adapter was compared with in its test, and the adapter's lead over it."""
+
+    name: str
+    score: float
+    delta: float
+    ci_low: float
+    ci_high: float
+
+
+class StoredVerdict(Claim):
+    """`verdict.json`. Version 1 compared the adapter with the base alone, and has none of the fields with defaults."""
+
+    version = 3
+    remedy = "Delete it, and the same `s3t tune` writes it again."
+
+    recommended: Literal["adapter", "base"]
+    choice: str
+    candidates: list[Candidate]
+    base_on_validation: float
+    training_videos: list[str]
+    validation_videos: list[str]
+    test_videos: list[str]
+    adapter_score: float
+    base_score: float
+    delta: float
+    ci_low: float
+    ci_high: float
+    judged_by: str = ""
+    split_by: Literal["recording", "time"] = "recording"
+    best_guess: StoredRival | None = None
+    best_mix: StoredRival | None = None
+    two_ends: StoredRival | None = None
+    routing: dict[str, float] | None = None
