@@ -19,7 +19,7 @@ from s3t.backbones.base import Backbone
 from s3t.tracking.reviewing import Review
 
 # In the order in which a page's commands use what an earlier page's wrote
-NAMES = ["tracking", "cameras", "tuning", "data", "paper", "scale"]
+NAMES = ["tracking", "tuning", "serving", "data", "paper", "scale"]
 NAMES += ["extending", "reference", "architecture", "measurements"]
 PAGES = [ROOT / "README.md", *(ROOT / f"docs/{name}.md" for name in NAMES)]
 
@@ -61,6 +61,10 @@ def test_every_page_is_listed_and_every_link_leads_somewhere():
     assert broken == []
 
 
+def test_the_manual_stays_short():
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in PAGES) <= 15_000
+
+
 def test_every_source_file_that_the_manual_names_exists():
     sources = {path.as_posix() for folder in ("src", "tests", "bench") for path in (ROOT / folder).rglob("*.py")}
     named = {name for page in PAGES for name in re.findall(r"`([\w/]+\.py)`", prose(page))}
@@ -87,15 +91,17 @@ def test_every_command_that_needs_no_cluster_or_network_runs(cli, model, tmp_pat
         story = [(colours[(number + turn) % 3], 1) for turn in range(2 + number % 2)]
         film(tmp_path / f"footage/{number}.mp4", story, lamp=12 + 6 * number)
     shutil.copy("footage/0.mp4", "shelf.mp4")
-    Path("states.yaml").write_text(blocks(PAGES[0], "yaml")[0])
+    Path("states.yaml").write_text(blocks(ROOT / "docs/tracking.md", "yaml")[0])
     rows = [f"footage/{number}.mp4,How many lamps are there?,1,hall" for number in range(8)]
     Path("questions.csv").write_text("\n".join(["video,question,answer,room", *rows]))
 
     lines = [line for page in PAGES for block in blocks(page, "sh") for line in block.replace("\\\n", "").split("\n")]
-    needs_more = r"s3t (fetch|review)|yard/|shravvvv|\$(JOB|URL)"  # the last test here runs the example with `review`
+    needs_more = r"s3t (fetch|review)|yard/|vstat|\$(JOB|URL)"  # the last test here runs the example with `review`
     commands = [line for line in lines if line.startswith("s3t ") and not re.search(needs_more, line)]
     for line in dict.fromkeys(commands):
-        _, *words = shlex.split(line.replace("$MODEL", str(model)).replace("$SCALE", "smoke"), comments=True)
+        for written, small in {"$MODEL": str(model), "$SCALE": "smoke", "0-299": "0-1"}.items():
+            line = line.replace(written, small)
+        _, *words = shlex.split(line, comments=True)
         cli(*words, *QUICKER.get(words[0], []))
     named = {line.split()[1] for line in commands}
     assert {"track", "tune", "train", "eval", "predict", "export", "study"} <= named
@@ -119,8 +125,8 @@ def film_the_yard(folder, date, is_parked):
 
 def test_the_cameras_example_runs_as_written(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    page = ROOT / "docs/cameras.md"
-    Path("bays.yaml").write_text(blocks(page, "yaml")[0])
+    page = ROOT / "docs/tracking.md"
+    Path("bays.yaml").write_text(blocks(page, "yaml")[1])
     monday = {"left bay": lambda time: time >= 4, "right bay": lambda time: 2 <= time < 9}
     film_the_yard(Path("yard/monday"), "20240311", monday)
     film_the_yard(Path("yard/tuesday"), "20240312", {"left bay": lambda time: time < 8, "right bay": lambda _: False})
@@ -136,7 +142,8 @@ def test_the_cameras_example_runs_as_written(cli, tmp_path, monkeypatch):
         shutil.rmtree("yard/monday")
 
     monkeypatch.setattr("s3t.tracking.server.review", answer_until_settled)
-    for line in blocks(page, "sh")[0].splitlines():
+    (commands,) = [block for block in blocks(page, "sh") if "yard/" in block]
+    for line in commands.splitlines():
         printed = cli(*shlex.split(line)[1:]).out
     assert "Not settled" not in printed
     segments = csv.DictReader(Path("bays/segments.csv").read_text().splitlines())
