@@ -23,6 +23,7 @@ if TYPE_CHECKING:  # for type checkers and editors. At run time, `__getattr__` f
     from s3t.method.base import Method as Method
     from s3t.method.base import Outcome as Outcome
     from s3t.method.base import Plan as Plan
+    from s3t.method.base import Specialist as Specialist
     from s3t.method.base import Turn as Turn
     from s3t.method.divergences import jsd as jsd
     from s3t.method.recipes import list_recipes as list_recipes
@@ -54,6 +55,7 @@ _HOMES = {
     "Plan": "method.base",
     "Request": "backbones.base",
     "Role": "backbones.base",
+    "Specialist": "method.base",
     "Turn": "method.base",
     "ask": "analysis.asking",
     "check": "video.checking",

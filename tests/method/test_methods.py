@@ -19,6 +19,7 @@ import s3t
 from s3t.adapters.loading import load_adapter
 from s3t.benchmarks import find_benchmark
 from s3t.engine.loading import load_engine
+from s3t.method.registry import METHODS
 from s3t.training.settings import TrainSettings
 from s3t.video import View, open_clip, uniform_view
 
@@ -75,6 +76,35 @@ def test_a_plan_that_needs_the_model_or_the_history_waits_for_its_turn(train, tm
 
     train(tmp_path, 3, parts={"probe_schedule": probe})
     assert seen == [(1, 0, True), (2, 1, True), (3, 2, True)]
+
+
+class Parrot(s3t.Specialist):
+    def route(self, asked):
+        return [0 if "parrot" in prompt else None for _, prompt in asked]
+
+    def reply(self, asked):
+        return [(f"Squawk {route}. {len(view.indices)}", None) for view, route in asked]
+
+    def frames(self, clip):
+        return 3
+
+    @staticmethod
+    def split(reply, options):
+        return tuple(reply.split(". ")) if reply.startswith("Squawk") else None
+
+
+def test_a_users_specialist_is_routed_while_its_method_is_registered(train, clips, tmp_path, monkeypatch, caplog):
+    monkeypatch.setitem(METHODS, "parrot", type("Mine", (METHODS["paper"],), {"specialist": Parrot}))
+    asking = {"adapter": train(tmp_path / "run", 1, {"method": "parrot"}), "max_new_tokens": 2}
+    (own,) = s3t.ask(clips[0].path, "Is it a parrot?", **asking)
+    assert (own.replied_by, own.trace, own.answer) == ("adapter", "Squawk 0", "3")
+    assert s3t.ask(clips[0].path, "Why?", frames=2, **asking)[0].replied_by == "base"
+    with pytest.raises(s3t.S3TError, match="--specialist"):
+        s3t.export(asking["adapter"], tmp_path / "merged")
+
+    monkeypatch.delitem(METHODS, "parrot")
+    assert s3t.ask(clips[0].path, "Is it a parrot?", frames=2, **asking)[0].replied_by is None
+    assert "'parrot' isn't registered" in caplog.text
 
 
 def test_supervised_is_the_cross_entropy_of_each_answer_asked_alone(train, model, sheet, tmp_path):

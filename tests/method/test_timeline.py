@@ -342,6 +342,22 @@ def test_only_a_specialist_is_exported(teach, perfect, cli, footage, tmp_path):
     assert s3t.ask(footage / "clips/0.mp4", "The lamp?", model=tmp_path / "merged")[0].answer == "1"
 
 
+def test_a_soup_of_timeline_adapters_is_routed_and_says_so(teach, perfect, footage, tmp_path):
+    (tmp_path / "own.yaml").write_text(STATES.replace("color of", "hue of") + "  crop: [0, 0, 32, 24]\n")
+    runs = [teach("a", 1), teach("b", 1, {"states": tmp_path / "own.yaml", "student_frames": 3})]
+    origin = s3t.soup([*runs, runs[0]], tmp_path / "soup").origin
+    assert origin["traced_states"] == list(origin["states"]) == ["the color of the lamp", "the hue of the lamp"]
+    assert origin["usual_frames"] == 3
+    card = (tmp_path / "soup/README.md").read_text()
+    assert "Only questions about the color of the lamp and the hue" in card and "Zone of the hue" in card
+    assert s3t.ask(footage / "clips/0.mp4", "The lamp?", adapter=tmp_path / "soup")[0].answer == "1"
+
+    origin["states"]["the hue of the lamp"]["crop"] = [1]
+    (tmp_path / "soup/s3t_adapter.json").write_text(json.dumps(origin))
+    with pytest.raises(s3t.S3TError, match=r"s3t_adapter\.json is damaged"):
+        s3t.ask(footage / "clips/0.mp4", "The lamp?", adapter=tmp_path / "soup")
+
+
 def test_a_zone_is_cut_out_in_training_and_in_use(teach, perfect, plans, tmp_path):
     frames = [np.roll(frame, 32, axis=1) for frame in lamp_frames([("red", 2), ("blue", 2), ("green", 2)])]
     video = write_video(tmp_path / "a.mp4", frames, FPS, crf="12")
@@ -380,7 +396,8 @@ def test_drafted_rows_are_those_of_decoding_them_one_by_one(backbone, footage):
 
 def test_an_adapter_that_lists_no_values_is_routed_and_read_in_windows(teach, footage, tmp_path, monkeypatch):
     run = teach(steps=1)
-    origin = {key: value for key, value in origin_of(run).items() if key != "states"}
+    newer = ("states", "specialist", "subjects", "card")  # than release df75647
+    origin = {key: value for key, value in origin_of(run).items() if key not in newer}
     (run / "adapter/s3t_adapter.json").write_text(json.dumps(origin))
 
     def reply_to(request):

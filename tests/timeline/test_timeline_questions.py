@@ -3,20 +3,18 @@
 import json
 import re
 from collections import Counter
-from pathlib import Path
 from random import Random
 
 import pytest
 
 import s3t
-from s3t.benchmarks import Question
-from s3t.evaluation.responses import Response
+from s3t.method.registry import split_reply
 from s3t.method.timeline.questions import KINDS
 from s3t.method.timeline.questions.drawing import draw_question
 from s3t.method.timeline.questions.kind import Goal, Series
 from s3t.method.timeline.questions.others import other_question
 from s3t.method.timeline.questions.phrases import Phrases, phrases_of
-from s3t.method.timeline.traces import read_goal, split_trace, write_goal, write_trace
+from s3t.method.timeline.traces import read_goal, write_goal, write_trace
 from s3t.stategen.clear.scene import SUBJECTS, ClearScene, ClearSettings, sample_clear_scene
 from s3t.stategen.clear.tasks import CLEAR_TASKS
 from s3t.tracking.states import make_state, read_states
@@ -141,7 +139,7 @@ def test_options_and_claims_agree_with_the_timeline(state):
 
         # As in use, the answer is worked out from the goal as it is read back.
         reply = write_trace(state.name, read_goal(write_goal(goal)), series, list("vwxyz"))
-        assert split_trace(reply)[1] == (question.found if goal.options else question.answer)
+        assert split_reply(reply)[1] == (question.found if goal.options else question.answer)
         assert tuple(re.findall(r"^[v-z]: (\w+) \(", reply, re.MULTILINE)) == series.values
     assert forms.keys() == {"options", "open", "claim"}
 
@@ -155,9 +153,9 @@ def test_a_trace_has_a_row_for_each_frame():
         "Changes: 1\nOrder: #0 red, #1 blue\nSo, the periods of blue: red vs blue no 0, blue vs blue yes 1"
     )
     reply = write_trace(LAMP.name, Goal(BY_NAME["visits"], ("blue",)), series, names)
-    assert (reply, split_trace(reply)) == (f"{trace}\nAnswer: 1", (trace, "1"))
-    assert split_trace(trace) == (trace, "")
-    assert split_trace("Timeline: it is short.\nAnswer: 2") == (None, "Timeline: it is short.\nAnswer: 2")
+    assert (reply, split_reply(reply)) == (f"{trace}\nAnswer: 1", (trace, "1"))
+    assert split_reply(trace) == (trace, "")
+    assert split_reply("Timeline: it is short.\nAnswer: 2") == (None, "Timeline: it is short.\nAnswer: 2")
     assert write_trace(LAMP.name, Goal(BY_NAME["after"], ("blue",)), series, names).endswith("Answer: unknown")
 
 
@@ -260,8 +258,7 @@ def test_a_clear_clip_shows_its_log(cli, tmp_path):
     ],
 )
 def test_a_traces_answer_is_turned_into_its_options_letter(answer, choices, letter):
-    question = Question("v", Path("v"), "", "", "A", "task", tuple(choices))
-    assert Response(f"Timeline: it\nGoal: any\nAnswer: {answer}").answer_to(question) == letter
+    assert split_reply(f"Timeline: it\nGoal: any\nAnswer: {answer}", choices)[1] == letter
 
 
 def test_states_that_differ_only_in_name_can_each_be_asked_about():

@@ -26,7 +26,7 @@ from s3t.adapters.foreign import (
     read_side_files,
     replace_weights,
 )
-from s3t.adapters.origin import AdapterOrigin
+from s3t.adapters.origin import read_origin
 from s3t.adapters.paths import CONFIG
 from s3t.messages import S3TError, listing
 from s3t.storage.files import Json, staged_folder, write_json, write_text
@@ -239,7 +239,7 @@ class Adapter:
             factors,
             base_model=config.get("base_model_name_or_path") or "",
             dropout=config.get("lora_dropout") or 0.0,
-            origin=AdapterOrigin.read(folder / ORIGIN) if has_origin else {"format_version": FORMAT_VERSION},
+            origin=read_origin(folder / ORIGIN) if has_origin else {"format_version": FORMAT_VERSION},
             base_weights=base_weights,
             full_weights=full_weights,
             full_weights_source=", ".join(sources),

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import yaml
 
+from s3t.adapters.origin import specialty
 from s3t.messages import markdown_text
 from s3t.storage.files import Json
 from s3t.storage.hashes import digest
@@ -42,7 +43,7 @@ def card(base_model: str, origin: Json, title: str, library: str, more_facts: Js
     revision = origin.get("revision")
     facts = {"Base model": f"{base}, revision {revision}" if revision else base}
     facts |= _facts(origin) | more_facts
-    rows = "".join(f"| {name} | {markdown_text(str(fact))} |\n" for name, fact in facts.items() if fact)
+    rows = "".join(f"| {markdown_text(name)} | {markdown_text(str(fact))} |\n" for name, fact in facts.items() if fact)
     verdict = origin.get("verdict")
     claim = " ".join(map(markdown_text, [verdict["sentence"], *verdict["notes"]])) if verdict else NO_VERDICT
     return f"""---
@@ -64,16 +65,16 @@ The base model's licence applies.
 def _facts(origin: Json) -> Json:
     """The rows of the card's table. One whose value is empty is left out."""
     max_pixels = origin.get("max_pixels")
+    only = specialty(origin)
     return {
         "Method": origin.get("method"),
         "Recipe": _recipe(origin),
         "Data": _data(origin),
         "Trained with labels": {True: "Yes: it is supervised", False: "No", None: "Unknown"}[origin.get("supervised")],
-        "Other questions": "Ask the base model. s3t does so by itself" if "traced_states" in origin else None,
-        "Zones": _zones(origin),
+        "What it is for": f"Only {only}. Ask the base model all others, as s3t does by itself" if only else None,
         "Frames to use": _frames(origin),
-        "Replies": _traces(origin),
         "Frame size": f"At most {max_pixels:,} pixels, as in training" if max_pixels else None,
+        **origin.get("card", {}),
     }
 
 
@@ -93,24 +94,6 @@ def _data(origin: Json) -> str | None:
         return None
     videos = f"{len(origin['clips'])} videos"
     return f"{videos} from {origin['data']}" if "data" in origin else videos
-
-
-def _traces(origin: Json) -> str | None:
-    if "traced_states" not in origin:
-        return None
-    return (
-        f"Asked about {' or '.join(origin['traced_states'])}, it writes a trace with a row for each frame, and then"
-        ' "Answer:" and the answer in words, never as a letter. Allow 64 new tokens, and 32 more for each frame'
-    )
-
-
-def _zones(origin: Json) -> str | None:
-    zones = [
-        f"{name}: crop {state['crop'] or 'nothing'}, and black out {state['ignore'] or 'nothing'}"
-        for name, state in origin.get("states", {}).items()
-        if state["crop"] or state["ignore"]
-    ]
-    return f"Outside s3t, give it only its part of each frame, as X, Y, W, H. {'. '.join(zones)}" if zones else None
 
 
 def _frames(origin: Json) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from s3t.adapters.adapter import FORMAT_VERSION
 from s3t.adapters.cards import CARD
-from s3t.adapters.origin import AdapterOrigin
+from s3t.adapters.origin import read_origin
 from s3t.storage.files import Json, write_json
 from s3t.storage.folders import kind_of
 from s3t.video.footage import TrainedFootage
@@ -21,7 +21,7 @@ def write_export_origin(folder: Path, origin: Json) -> None:
 def read_export_origin(folder: Path) -> Json:
     """The origin of the adapter in a model's folder. It is empty for a model that s3t didn't export."""
     if (folder / EXPORT_ORIGIN).is_file():
-        return AdapterOrigin.read(folder / EXPORT_ORIGIN)
+        return read_origin(folder / EXPORT_ORIGIN)
     if (folder / CARD).is_file() and kind_of(folder) == "export":  # earlier exports have their frames in the card alone
         card = (folder / CARD).read_text("utf-8", "replace")
         if match := re.search(r"\| Frames to use \| Show the model (\d+) frames", card):

@@ -33,11 +33,6 @@ def with_inputs_of(origin: Json, settings: ModelSettings) -> ModelSettings:
     return ModelSettings.build(trained_with, settings.model_dump(exclude_unset=True))
 
 
-def is_routed(origin: Json) -> bool:
-    """Whether this is a student of timelines, which answers only the questions about its states."""
-    return bool(origin.get("traced_states"))
-
-
 def default_frames(origin: Json) -> int | None:
     """The number of frames that an adapter needs, or else that it reads at once, or else that it was tested at."""
     tested_at = (origin.get("verdict") or {}).get("frames")

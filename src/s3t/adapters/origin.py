@@ -1,20 +1,22 @@
-"""What an adapter says about where it came from."""
+"""What an adapter records about where it came from, and what it needs in use."""
 
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
+from s3t.storage.files import Json
 from s3t.storage.formats import Count, Positive, Stored
 
 
-class Soup(Stored):
+class SoupOrigin(Stored):
     """What a soup was made from."""
 
     strength: float
     of: list[str]
 
 
-class Claim(Stored):
+class VerdictSummary(Stored):
     """The part of a verdict that goes with its adapter."""
 
     sentence: str
@@ -22,20 +24,8 @@ class Claim(Stored):
     frames: Positive
 
 
-StoredBox = Annotated[list[Count], Field(min_length=4, max_length=4)]
-
-
-class StoredState(Stored):
-    """One of the states that an adapter traces."""
-
-    values: list[str]
-    crop: StoredBox | None
-    ignore: list[StoredBox]
-    sizes: list[Annotated[list[Positive], Field(min_length=2, max_length=2)]]
-
-
 class AdapterOrigin(Stored):
-    """`s3t_adapter.json`."""
+    """`s3t_adapter.json`. A method may store fields of its own in it too."""
 
     version = 1
     weights: str = ""
@@ -47,13 +37,32 @@ class AdapterOrigin(Stored):
     method: str = ""
     step: Count = 0
     supervised: bool = False
-    soup: Soup | None = None
+    soup: SoupOrigin | None = None
     frames: Positive = 1
     usual_frames: Positive = 1
-    traced_states: list[str] = []
-    states: dict[str, StoredState] = {}
+    specialist: str = ""
+    """If the adapter answers only some questions, the name of the method whose `Specialist` routes them."""
+    subjects: list[str] = []
+    """What a specialist's questions are about."""
+    card: dict[str, str] = {}
+    """The method's own rows for the model card."""
     max_pixels: Positive | None = None
     frame_route: str = ""
     system_prompt: str | None = None
     data: str = ""
-    verdict: Claim | None = None
+    verdict: VerdictSummary | None = None
+
+
+def read_origin(path: Path) -> Json:
+    """Read an adapter's or an export's origin, and bring one of an earlier release up to date."""
+    origin = AdapterOrigin.read(path)
+    if origin.get("traced_states") and "specialist" not in origin:  # as release df75647 marked its specialists
+        return AdapterOrigin.check(origin | {"specialist": "timeline", "subjects": origin["traced_states"]}, path)
+    return origin
+
+
+def specialty(origin: Json) -> str | None:
+    """The questions that a specialist is limited to, in words. None for an adapter that answers every question."""
+    if not origin.get("specialist"):
+        return None
+    return f"questions about {' and '.join(origin.get('subjects') or ['its own subject'])}"

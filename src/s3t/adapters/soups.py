@@ -10,6 +10,7 @@ import torch
 
 from s3t.adapters.adapter import Adapter, Factors, summed
 from s3t.adapters.loading import INPUT_SETTINGS, adapts_vision, load_adapter
+from s3t.adapters.origin import AdapterOrigin
 from s3t.messages import S3TError, log
 from s3t.storage.files import Json, StrPath
 from s3t.storage.folders import lock_folder
@@ -81,11 +82,15 @@ def _origin(adapters: Sequence[Adapter], strength: float, naive: bool) -> Json:
     for key in ("method", "recipe", "data"):
         if names := _distinct(origins, key):
             origin[key] = " and ".join(names)
-    return origin | _frames(origins) | _traces(origins) | _inputs(origins)
+    return origin | _frames(origins) | _specialty(origins) | _inputs(origins)
 
 
 def _distinct(origins: list[Json], key: str) -> list[Any]:
-    return list(dict.fromkeys(origin[key] for origin in origins if key in origin))
+    return _without_repeats([origin[key] for origin in origins if key in origin])
+
+
+def _without_repeats(items: list[Any]) -> list[Any]:
+    return [item for index, item in enumerate(items) if item not in items[:index]]
 
 
 def _frames(origins: list[Json]) -> Json:
@@ -96,15 +101,21 @@ def _frames(origins: list[Json]) -> Json:
     return {"frames": counts[0]} if counts else {}
 
 
-def _traces(origins: list[Json]) -> Json:
-    """A soup of adapters that write traces writes them too."""
-    tracing = [origin for origin in origins if "traced_states" in origin]
-    if not tracing:
-        return {}
-    states = dict.fromkeys(state for origin in tracing for state in origin["traced_states"])
-    details = {name: own for origin in tracing for name, own in origin.get("states", {}).items()}
-    window = min(origin["usual_frames"] for origin in tracing)
-    return {"traced_states": list(states), "states": details, "usual_frames": window}
+def _specialty(origins: list[Json]) -> Json:
+    """A soup of specialists takes the questions of them all, so their lists and mappings are joined."""
+    specialists = [origin for origin in origins if origin.get("specialist")]
+    methods = _distinct(specialists, "specialist")
+    if len(methods) > 1:
+        raise S3TError(f"These adapters are specialists of different methods ({methods}), so they can't be mixed.")
+    joined = {key: min(found) for key in ("specialist", "usual_frames") if (found := _distinct(specialists, key))}
+    own_fields = {key for origin in specialists for key in origin} - AdapterOrigin.model_fields.keys()
+    for key in ["subjects", "card", *sorted(own_fields)]:
+        values = [origin[key] for origin in specialists if key in origin]
+        if values and all(isinstance(value, dict) for value in values):
+            joined[key] = {name: item for value in values for name, item in value.items()}
+        elif values and all(isinstance(value, list) for value in values):
+            joined[key] = _without_repeats([item for value in values for item in value])
+    return joined
 
 
 def _inputs(origins: list[Json]) -> Json:

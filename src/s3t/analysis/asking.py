@@ -10,11 +10,10 @@ from s3t.adapters.loading import load_adapter
 from s3t.backbones.base import Backbone
 from s3t.backbones.hardware import memory_advice
 from s3t.engine.loading import Setup, load_engine
-from s3t.evaluation import replying
 from s3t.evaluation.arguments import check_counts
-from s3t.evaluation.replying import Asked, Replier
+from s3t.evaluation.replying import Asked, Generation, Replier
 from s3t.messages import S3TError, log
-from s3t.method.timeline.traces import split_trace
+from s3t.method.registry import split_reply
 from s3t.progress import with_progress
 from s3t.questions.question import ROOM_TO_FINISH
 from s3t.reports.plots import prefix_plot, save_png
@@ -40,12 +39,12 @@ class Reply:
     @property
     def answer(self) -> str:
         """The adapter's reply, or else the base's, without any trace."""
-        return split_trace(self.adapter or self.base or "")[1]
+        return split_reply(self.adapter or self.base or "")[1]
 
     @property
     def trace(self) -> str | None:
         """The rows that came before that answer, from a student of timelines."""
-        return split_trace(self.adapter or self.base or "")[0]
+        return split_reply(self.adapter or self.base or "")[0]
 
 
 @memory_advice()
@@ -78,11 +77,11 @@ def ask(
     lengths = [math.ceil(clip.num_frames * part / count) for part in range(1, count + 1)]
     parts = [clip if length == clip.num_frames else clip.between(0, clip.timestamps[length]) for length in lengths]
 
-    def replies(backbone: Backbone, label: str) -> list[replying.Reply]:
+    def replies(backbone: Backbone, label: str) -> list[Generation]:
         shown = with_progress(parts, label, count) if prefixes else parts
         return _replies(Replier(backbone, setup.merged_origin), shown, question, frames, max_new_tokens)
 
-    said: dict[str, list[replying.Reply]] = {}
+    said: dict[str, list[Generation]] = {}
     asks_the_base = prefixes is not None or lora is None
     backbone = load_engine(setup.settings, None if asks_the_base else lora)
     if asks_the_base:
@@ -97,7 +96,7 @@ def ask(
     texts = {name: [reply.text for reply in own] for name, own in said.items()}
     seconds = [part.duration for part in parts]
     if plot:
-        answers = {name: [split_trace(text)[1] for text in own] for name, own in texts.items()}
+        answers = {name: [split_reply(text)[1] for text in own] for name, own in texts.items()}
         save_png(prefix_plot(uniform_view(clip, 8), question, seconds, answers), Path(plot))
     not_asked = [None] * count
     replied_by = [reply.replied_by for reply in said["Adapter"]] if lora else not_asked
@@ -106,7 +105,7 @@ def ask(
 
 def _replies(
     replier: Replier, clips: Iterable[Clip], question: str, frames: int | None, max_new_tokens: int
-) -> list[replying.Reply]:
+) -> list[Generation]:
     replies = []
     for clip in clips:
         head = replier.route([(clip, question)])[clip, question]

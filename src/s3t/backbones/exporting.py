@@ -13,7 +13,8 @@ from s3t.adapters.adapter import Adapter
 from s3t.adapters.cards import CARD, card
 from s3t.adapters.exports import inherited_origin, read_export_origin, write_export_origin
 from s3t.adapters.foreign import untie_output_layer
-from s3t.adapters.loading import USUAL_FRAMES, base_of, default_frames, is_routed, load_adapter, settings_mismatches
+from s3t.adapters.loading import USUAL_FRAMES, base_of, default_frames, load_adapter, settings_mismatches
+from s3t.adapters.origin import specialty
 from s3t.backbones.base import banned_tokens, end_tokens
 from s3t.backbones.family import Family
 from s3t.backbones.hardware import dtype_name, memory_advice
@@ -33,10 +34,9 @@ QUANTIZED = (
     "The base '{}' is quantized, and an update can't be merged into that. Name the unquantized one with --model."
 )
 ROUTED = (
-    "This adapter answers only questions about {states}, and leaves all others to its base. A merged model can't do"
-    " that, and may answer the others worse. Serve the adapter beside its base instead, as a LoRA: ask the adapter"
-    " first, and ask the base unless the reply begins with 'Timeline:'. `s3t ask`, `predict` and `eval` do so by"
-    " themselves. To merge it all the same, for its own questions alone, pass --specialist."
+    "This adapter answers only {}, and leaves all others to its base. A merged model can't do that, and may answer the"
+    " others worse. Serve the adapter beside its base instead, as a LoRA, and route each question as `s3t ask`,"
+    " `predict` and `eval` do by themselves. To merge it all the same, for its own questions alone, pass --specialist."
 )
 USAGE = """```python
 from transformers import AutoModelForImageTextToText, AutoProcessor
@@ -60,12 +60,12 @@ class Exported:
 def export(adapter: StrPath, out: StrPath, *, model: Model | None = None, specialist: bool = False) -> Exported:
     """Merge an adapter into its unquantized base, in fp32, and save the result as a model.
 
-    The result has the base's stored dtype, unless the settings name one. A student of timelines is merged only as a
-    `specialist`, since the result has no base to leave other questions to.
+    The result has the base's stored dtype, unless the settings name one. An adapter that answers only some questions
+    is merged only as a `specialist`, since the result has no base to leave the others to.
     """
     lora = load_adapter(adapter)
-    if is_routed(lora.origin) and not specialist:
-        raise S3TError(ROUTED.format(states=" and ".join(lora.origin["traced_states"])))
+    if (only := specialty(lora.origin)) and not specialist:
+        raise S3TError(ROUTED.format(only))
     settings = base_of(lora, model).model_copy(update={"device": "cpu", "device_map": None, "quantize": None})
     check_output_folder(Path(out), "export")
     if hasattr(open_family(settings).config, "quantization_config"):
@@ -184,8 +184,7 @@ def _model_card(adapter: Adapter, result: Exported, family: Family) -> str:
         "Weights": f"{result.dtype}, in which {result.surviving:.1%} of the update survives",
     }
     title = "{} with an s3t adapter merged in"
-    if is_routed(adapter.origin):
+    if only := specialty(adapter.origin):
         title += ", as a specialist"
-        states = " and ".join(adapter.origin["traced_states"])
-        facts["What it is for"] = f"Only questions about {states}. It may answer all others worse than its base does"
+        facts["What it is for"] = f"Only {only}. It may answer all others worse than its base does"
     return card(adapter.base_model, adapter.origin, title, "transformers", facts, usage)

@@ -15,7 +15,6 @@ from s3t.adapters.loading import (
     USUAL_FRAMES,
     base_of,
     default_frames,
-    is_routed,
     load_adapter,
     settings_mismatches,
     with_inputs_of,
@@ -160,12 +159,12 @@ class Setup:
 
     @property
     def is_routed(self) -> bool:
-        """Whether it has a student of timelines, as its adapter or else in its weights."""
-        return is_routed(self.origins[0])
+        """Whether it has a specialist, as its adapter or else in its weights."""
+        return bool(self.origins[0].get("specialist"))
 
     @property
     def frames(self) -> int | None:
-        """The number of frames that its adapter goes with, or else 64. None if they follow each video's length."""
+        """The number of frames that its adapter goes with, or else 64. None if a specialist chooses it."""
         if self.is_routed:
             return None
         for origin in self.origins:

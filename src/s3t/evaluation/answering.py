@@ -10,6 +10,7 @@ from s3t.evaluation.inputs import MakeView
 from s3t.evaluation.replying import Asked, Replier
 from s3t.evaluation.responses import Response, stored_span
 from s3t.messages import log
+from s3t.method.registry import split_reply
 from s3t.storage.files import Json
 from s3t.video import Clip, UnusableClip
 
@@ -42,12 +43,12 @@ def answer(
         completes_answers = benchmark.completes_answers
     if control:
         make_view = CONTROLS[control]
-    heads = replier.route([(clip, question.prompt) for clip, questions in videos for question in questions])
+    routes = replier.route([(clip, question.prompt) for clip, questions in videos for question in questions])
 
     def put(clip: Clip | None, question: Question) -> tuple[Question, Asked]:
-        head = heads[clip, question.prompt]
-        view = replier.view(clip, frames, head, make_view) if clip else None
-        return question, Asked(view, question.prompt, head)
+        route = routes[clip, question.prompt]
+        view = replier.view(clip, frames, route, make_view) if clip else None
+        return question, Asked(view, question.prompt, route)
 
     by_video = [[put(clip, question) for question in questions] for clip, questions in videos]
 
@@ -108,7 +109,8 @@ def _answer_batch(
 
 def extract(benchmark: Benchmark, question: Question, reply: str) -> str | None:
     """The answer that the benchmark's rules find in a reply, after any trace."""
-    return benchmark.extract(question, Response(reply).answer_to(question))
+    _, final_answer = split_reply(reply, question.choices)
+    return benchmark.extract(question, final_answer)
 
 
 def score(benchmark: Benchmark, question: Question, extracted: str | None, completion: str | None) -> Json:
@@ -126,7 +128,8 @@ def make_record(
 ) -> Json:
     """All that is stored about one reply. Every table is made from these records."""
     record: Json = {"index": question.index, "prompt": question.prompt, "response": response.text}
-    if trace := response.trace:
+    trace, _ = split_reply(response.text)
+    if trace:
         record["trace"] = trace
     record |= {
         "completion": response.completion,

@@ -8,10 +8,7 @@ from pathlib import Path
 
 from s3t.benchmarks import Question
 from s3t.messages import S3TError, listing, log
-from s3t.method.timeline.options import option_for
-from s3t.method.timeline.traces import split_trace
 from s3t.questions.file import ID_COLUMNS
-from s3t.questions.question import LETTERS
 from s3t.storage.files import Json
 from s3t.tables.cells import Row
 from s3t.tables.table import Table
@@ -24,19 +21,6 @@ class Response:
     text: str
     completion: str | None = None
     """What the model gave after "Answer:", if its reply was cut off or couldn't be read."""
-
-    @property
-    def trace(self) -> str | None:
-        """The rows that the model wrote before it answered, if it is a student of timelines."""
-        return split_trace(self.text)[0]
-
-    def answer_to(self, question: Question) -> str:
-        """The reply without its trace. A trace ends with an option's words, and those are turned into its letter."""
-        trace, answer = split_trace(self.text)
-        if trace is None or not question.choices:
-            return answer
-        index = option_for(answer, question.choices)
-        return "" if index is None else LETTERS[index]
 
 
 def stored_span(question: Question) -> list[float | None] | None:

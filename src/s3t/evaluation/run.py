@@ -30,6 +30,7 @@ from s3t.evaluation.records import FORMAT_VERSION, RECORDS, SUMMARY, Evaluation,
 from s3t.evaluation.replying import Replier
 from s3t.evaluation.responses import Response, read_responses
 from s3t.messages import S3TError, log
+from s3t.method.registry import specialist_of, split_reply
 from s3t.processes import Processes
 from s3t.progress import with_progress
 from s3t.questions.file import SheetOptions
@@ -157,11 +158,12 @@ def answer_questions(
     if asking["frames"] is None:  # then each record has its own number, which is at most this
         facts |= {"frames": USUAL_FRAMES, "frames_follow_length": True}
     video_hashes = {clip.name: clip.digest[:16] for clip in clips}
-    replies = "routed" if setup.is_routed else "by a model"
+    is_routed = specialist_of(setup.origins[0]) is not None
+    replies = "routed" if is_routed else "by a model"
     if inputs.has_harness_frames:
         replies += ", on the harness's frames"
     pinned: Json = job.identity | facts | {"replies": replies, "videos": video_hashes}
-    if setup.is_routed:
+    if is_routed:
         pinned["frames_follow_length"] = asking["frames"] is None
 
     processes = Processes(setup.settings.device)
@@ -292,7 +294,8 @@ def _count_read_differently(job: EvaluationJob, records: list[Json]) -> int:
         if record["read_by"] == "model":
             continue
         question = questions[record["index"]]
-        prediction = job.benchmark.own_reading(question, Response(record["response"]).answer_to(question))
+        _, final_answer = split_reply(record["response"], question.choices)
+        prediction = job.benchmark.own_reading(question, final_answer)
         own_score = 0 if prediction is None else job.benchmark.credit(question, prediction)
         if own_score != record["score"]:
             count += 1

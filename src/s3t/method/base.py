@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from torch import Tensor, nn
 
 from s3t.adapters.adapter import Adapter
+from s3t.adapters.loading import USUAL_FRAMES
 from s3t.backbones.base import Backbone
 from s3t.backbones.family import Family
 from s3t.engine.memory import Footprint
@@ -21,6 +22,7 @@ from s3t.storage.files import Json
 from s3t.video import Clip, View
 
 S = TypeVar("S", bound=MethodSettings)
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,41 @@ class Step(Generic[S]):
     turns: Sequence[tuple[Turn[S], Plan]]
 
 
+class Specialist(ABC, Generic[R]):
+    """How an adapter that answers only some questions takes them. Its base model answers all the others.
+
+    A question's route, of type `R`, is whatever `route` has found out about it that `reply` will need.
+    """
+
+    def __init__(self, model: Backbone, origin: Json) -> None:
+        """`model` has the adapter applied or merged in, and `origin` includes its method's `requirements`."""
+        self.model = model
+
+    @abstractmethod
+    def route(self, asked: Sequence[tuple[Clip | None, str]]) -> list[R | None]:
+        """The route of each prompt about a clip, or None for a prompt that the base model should answer."""
+
+    @abstractmethod
+    def reply(self, asked: Sequence[tuple[View | None, R]]) -> list[tuple[str, tuple[int, int] | None]]:
+        """The reply to each routed question, with the size at which the model saw its frames."""
+
+    def frames(self, clip: Clip) -> int:
+        """How many frames of this clip its own questions get, unless the user chooses a number."""
+        return USUAL_FRAMES
+
+    def views(self, asked: Sequence[tuple[View, R]]) -> list[View]:
+        """The views that `reply` will prefill, so that they can be decoded in the background."""
+        return list(dict.fromkeys(view for view, _ in asked))
+
+    @staticmethod
+    def split(reply: str, options: Sequence[str]) -> tuple[str, str] | None:
+        """The working in a reply and its answer, which is a letter if there are `options`.
+
+        It is tried on every reply, including those made elsewhere, and returns None for one that isn't in its form.
+        """
+        return None
+
+
 class Method(ABC, Generic[S]):
     """A way to train an adapter. Only `plan` and `loss` must be written; the rest is in the order that it is called."""
 
@@ -109,6 +146,8 @@ class Method(ABC, Generic[S]):
     """False if steps work on what `begin` made. Then nothing is planned or decoded for them."""
     takes_long_clips: ClassVar[bool] = False
     """True if it chooses its own windows, so that a long recording needs no `window`."""
+    specialist: ClassVar[type[Specialist[Any]] | None] = None
+    """Set it if its adapters answer only some questions, or need code of their own to reply."""
 
     prepare: Callable[[Turn[S]], Any] | None = None
     """Runs once for each clip before the first step, and resumes. Its JSON result is in `Turn.notes`."""
@@ -154,8 +193,8 @@ class Method(ABC, Generic[S]):
         """Meet the new adapter before any checkpoint is loaded into it. Factors that are added now aren't trained."""
 
     def requirements(self) -> Json:
-        """What its adapters need where they are used, such as `frames`. It is stored with them."""
-        return {}
+        """What its adapters need where they are used, such as `frames`. It is stored with them. Add to `super()`'s."""
+        return {"specialist": self.settings.method} if self.specialist else {}
 
     def begin(self, clips: Sequence[Clip], notes: Mapping[str, Any], *, is_new: bool) -> None:
         """Work on the whole pool, after `prepare` and before the first step or the one that resumes."""

@@ -1,13 +1,13 @@
 """The methods by name, and which of a run's settings belong to which."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from s3t.messages import S3TError, choose, log
-from s3t.method.base import Method
+from s3t.method.base import Method, Specialist
 from s3t.method.distillation.method import Distillation
 from s3t.method.settings import MethodSettings
 from s3t.method.supervised.method import Supervised
@@ -39,6 +39,20 @@ def register_method(name: str) -> Callable[[M], M]:
 def method_of(settings: Mapping[str, Any]) -> type[Method[Any]]:
     """The method that these settings name, or the default one."""
     return choose("method", str(settings.get("method", MethodSettings().method)), METHODS)
+
+
+def specialist_of(origin: Json) -> type[Specialist[Any]] | None:
+    """The class that routes an adapter's questions. None for most adapters, and if its method isn't registered."""
+    method = METHODS.get(origin.get("specialist", ""))
+    return method.specialist if method else None
+
+
+def split_reply(reply: str, options: Sequence[str] = ()) -> tuple[str | None, str]:
+    """The working that a specialist wrote before it answered, or None for any other reply, and the answer."""
+    for method in METHODS.values():
+        if method.specialist and (parts := method.specialist.split(reply, options)):
+            return parts
+    return None, reply
 
 
 def is_supervised(settings: Json) -> bool:

@@ -2,18 +2,18 @@
 
 from typing import Literal
 
-from s3t.adapters.origin import Claim
+from s3t.adapters.origin import VerdictSummary
 from s3t.storage.formats import Stored
 
 
-class Candidate(Stored):
+class CandidateScore(Stored):
     """An adapter's score on the validation videos."""
 
     name: str
     score: float
 
 
-class StoredRival(Stored):
+class StoredBaseline(Stored):
     """What an adapter was compared with in its test, and the adapter's lead over it."""
 
     name: str
@@ -23,7 +23,7 @@ class StoredRival(Stored):
     ci_high: float
 
 
-class StoredVerdict(Claim):
+class StoredVerdict(VerdictSummary):
     """`verdict.json`. Version 1 compared the adapter with the base alone, and has none of the fields with defaults."""
 
     version = 3
@@ -31,7 +31,7 @@ class StoredVerdict(Claim):
 
     recommended: Literal["adapter", "base"]
     choice: str
-    candidates: list[Candidate]
+    candidates: list[CandidateScore]
     base_on_validation: float
     training_videos: list[str]
     validation_videos: list[str]
@@ -43,7 +43,7 @@ class StoredVerdict(Claim):
     ci_high: float
     judged_by: str = ""
     split_by: Literal["recording", "time"] = "recording"
-    best_guess: StoredRival | None = None
-    best_mix: StoredRival | None = None
-    two_ends: StoredRival | None = None
+    best_guess: StoredBaseline | None = None
+    best_mix: StoredBaseline | None = None
+    two_ends: StoredBaseline | None = None
     routing: dict[str, float] | None = None

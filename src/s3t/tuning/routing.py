@@ -79,13 +79,15 @@ def measure_routing(base: ModelSettings, adapter: Adapter, states: Sequence[Stat
     tracer = Tracer(model, adapter.origin)
     own = list(islice(_own_questions(states), OWN_QUESTIONS))
     others = _other_questions(states)
+    own_heads = tracer.route([(None, prompt) for prompt in own])
+    other_heads = tracer.route([(None, prompt) for prompt in others])
     test = {
         "format_version": _StoredTest.version,
         "adapter_hash": adapter.digest(),
         "own_n": len(own),
         "other_n": len(others),
-        "own_misrouted": [prompt for prompt, head in zip(own, tracer.route(own), strict=True) if not head],
-        "other_misrouted": [prompt for prompt, head in zip(others, tracer.route(others), strict=True) if head],
+        "own_misrouted": [prompt for prompt, head in zip(own, own_heads, strict=True) if not head],
+        "other_misrouted": [prompt for prompt, head in zip(others, other_heads, strict=True) if head],
     }
     write_json(file, test)
     return Routing.of(test)

@@ -5,10 +5,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from s3t.adapters.loading import is_routed, load_adapter
+from s3t.adapters.loading import load_adapter
 from s3t.evaluation.records import Evaluation
 from s3t.evaluation.run import EvaluationJob, answer_questions
 from s3t.messages import NothingToTeach, log
+from s3t.method.registry import specialist_of
+from s3t.method.timeline.answering import Tracer
 from s3t.method.timeline.labels import make_labels
 from s3t.method.timeline.timelines import Timelines
 from s3t.processes import Processes
@@ -119,7 +121,7 @@ def _carry_out(plan: TunePlan) -> Verdict:
 
         evidence = _gather_evidence(plan, splits)
         choice = plan.candidates[choose(evidence.candidates)]
-        if plan.tracked and is_routed((adapter := load_adapter(choice)).origin):
+        if plan.tracked and specialist_of((adapter := load_adapter(choice)).origin) is Tracer:
             measure = partial(measure_routing, plan.base, adapter, plan.tracked.states, folder / "test/routing.json")
             evidence = replace(evidence, routing=processes.on_main(measure))
         judged_by = JUDGED_BY_ANSWERS

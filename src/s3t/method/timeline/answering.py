@@ -1,4 +1,4 @@
-"""Answering with a student of timelines: which questions are its own, and their traces over views of any length.
+"""Answering with a timeline adapter: which questions are its own, and their traces over views of any length.
 
 The adapter first reads a question without any video. If it opens a trace, the question is its own, and it writes the
 goal. Every other question is the base model's. For its own, it reads the view in consecutive windows of the length that
@@ -11,19 +11,34 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
+from pydantic import Field
 from torch import Tensor
 
+from s3t.adapters.adapter import ORIGIN
 from s3t.adapters.loading import USUAL_FRAMES
 from s3t.backbones.base import Backbone, Choice, Reading, Request
 from s3t.messages import S3TError
+from s3t.method.base import Specialist
+from s3t.method.timeline.options import option_for
 from s3t.method.timeline.questions import KINDS
 from s3t.method.timeline.questions.changes import CHANGES
 from s3t.method.timeline.questions.kind import Goal, Series
-from s3t.method.timeline.traces import OPENING, read_goal, write_goal, write_head, write_rows, write_title, write_trace
+from s3t.method.timeline.traces import (
+    OPENING,
+    TRACE,
+    read_goal,
+    write_goal,
+    write_head,
+    write_rows,
+    write_title,
+    write_trace,
+)
+from s3t.questions.question import LETTERS
 from s3t.storage.files import Json
+from s3t.storage.formats import Count, Positive, Stored
 from s3t.tracking.states import Kind
 from s3t.tracking.zones import WHOLE_FRAME, Zone
 from s3t.video import Clip, View, uniform_view
@@ -34,6 +49,24 @@ GOAL_TOKENS = 96
 UNLIKELY_GOAL = 1e-4
 TOKENS_PER_ROW = 32
 ROW_VALUE = re.compile(r": (.+) \((?:same|#.*)\)$", re.MULTILINE)
+
+
+StoredBox = Annotated[list[Count], Field(min_length=4, max_length=4)]
+
+
+class StoredState(Stored):
+    values: list[str]
+    crop: StoredBox | None
+    ignore: list[StoredBox]
+    sizes: list[Annotated[list[Positive], Field(min_length=2, max_length=2)]]
+
+
+class TimelineOrigin(Stored):
+    """This method's own fields in `s3t_adapter.json`."""
+
+    usual_frames: Positive
+    traced_states: list[str]
+    states: dict[str, StoredState] = {}
 
 
 @dataclass(frozen=True)
@@ -53,7 +86,9 @@ class TracedState:
         return cls(name, tuple(stored.get("values", ())), zone, tuple(map(tuple, stored.get("sizes", ()))))
 
     def to_json(self) -> Json:
-        return {"values": self.values, "crop": self.zone.crop, "ignore": self.zone.ignore, "sizes": self.sizes}
+        crop = list(self.zone.crop) if self.zone.crop else None
+        ignore = list(map(list, self.zone.ignore))
+        return {"values": list(self.values), "crop": crop, "ignore": ignore, "sizes": list(map(list, self.sizes))}
 
     def zone_in(self, clip: Clip) -> Clip:
         """The part of a clip that shows this state. The clip may be a scaled copy of the camera's picture."""
@@ -67,6 +102,23 @@ class TracedState:
             f"The adapter looks for '{self.name}' in one part of a {width}×{height} picture, but {clip.name} has"
             f" another shape, {clip.width}×{clip.height}. Give it that camera's whole frames."
         )
+
+
+def describe(states: Sequence[TracedState]) -> Json:
+    """The fields that an adapter stores about its states, including its rows for the model card."""
+    card = {
+        "Routing": f'A question is its own if its reply, without the video, begins with "{OPENING}"',
+        "Replies": 'It writes a trace with a row for each frame, and then "Answer:" and the answer in words, never as a'
+        " letter. Allow 64 new tokens, and 32 more for each frame",
+    }
+    for state in states:
+        if state.zone != WHOLE_FRAME:
+            card[f"Zone of {state.name}"] = (
+                f"Outside s3t, give it only its part of each frame, as X, Y, W, H: crop {state.zone.crop or 'nothing'},"
+                f" and black out {list(state.zone.ignore) or 'nothing'}"
+            )
+    details = {state.name: state.to_json() for state in states}
+    return {"subjects": list(details), "traced_states": list(details), "states": details, "card": card}
 
 
 @dataclass(frozen=True)
@@ -92,28 +144,46 @@ def row_tokens(model: Backbone, name: str, row: str) -> list[int]:
     return model.encode(name + row)
 
 
-class Tracer:
-    """A model with a student of timelines, as its adapter or merged into it."""
+class Tracer(Specialist[Head]):
+    """Routes questions to a timeline adapter, and writes their traces."""
 
     def __init__(self, model: Backbone, origin: Json) -> None:
-        self.model = model
+        super().__init__(model, origin)
+        TimelineOrigin.check(origin, f"The adapter's {ORIGIN}")
         self.window: int = origin["usual_frames"]
         details = origin.get("states", {})
         self.states = [TracedState.from_json(name, details.get(name, {})) for name in origin["traced_states"]]
 
-    @property
-    def routes_by_video(self) -> bool:
-        """An adapter that lists no values opens traces only on footage like its own, so it must be shown some."""
-        return not all(state.values for state in self.states)
+    def frames(self, clip: Clip) -> int:
+        return frames_by_length(clip.duration, self.window)
 
-    def route(self, prompts: Sequence[str], clip: Clip | None = None) -> list[Head | None]:
-        """Each question's head, or None if it isn't the adapter's own. It is shown the two ends of any `clip`."""
-        reading = self.model.prefill(a_second_apart(uniform_view(clip, 2)) if clip else None)
-        heads: dict[str, Head] = {}
-        distinct = sorted(set(prompts))
-        for first in range(0, len(distinct), QUESTIONS_AT_ONCE):
-            heads |= self._heads(reading, distinct[first : first + QUESTIONS_AT_ONCE])
-        return [heads.get(prompt) for prompt in prompts]
+    @staticmethod
+    def split(reply: str, options: Sequence[str]) -> tuple[str, str] | None:
+        """A trace ends with an option's words and not its letter. The answer is empty if the trace was cut off."""
+        match = TRACE.fullmatch(reply)
+        if match is None:
+            return None
+        answer = (match[2] or "").strip()
+        if options:
+            index = option_for(answer, options)
+            answer = "" if index is None else LETTERS[index]
+        return match[1], answer
+
+    def route(self, asked: Sequence[tuple[Clip | None, str]]) -> list[Head | None]:
+        # An adapter that lists no values opens traces only on footage like its own, so it sees each clip's two ends.
+        needs_video = not all(state.values for state in self.states)
+        shown = [(clip if needs_video else None, prompt) for clip, prompt in asked]
+        prompts_by_clip = defaultdict(set)
+        for clip, prompt in shown:
+            prompts_by_clip[clip].add(prompt)
+
+        heads: dict[Clip | None, dict[str, Head]] = defaultdict(dict)
+        for clip, prompts in prompts_by_clip.items():
+            reading = self.model.prefill(a_second_apart(uniform_view(clip, 2)) if clip else None)
+            in_order = sorted(prompts)
+            for first in range(0, len(in_order), QUESTIONS_AT_ONCE):
+                heads[clip] |= self._heads(reading, in_order[first : first + QUESTIONS_AT_ONCE])
+        return [heads[clip].get(prompt) for clip, prompt in shown]
 
     def _heads(self, reading: Reading, prompts: Sequence[str]) -> dict[str, Head]:
         model = self.model
@@ -145,16 +215,22 @@ class Tracer:
         (chances,) = self.model.probabilities_many([choice])
         return goals[max(chances, key=chances.__getitem__)]
 
-    def windows(self, view: View, state: TracedState) -> list[View]:
+    def views(self, asked: Sequence[tuple[View, Head]]) -> list[View]:
+        distinct = dict.fromkeys((view, head.state) for view, head in asked)
+        return [window for view, state in distinct for window in self._windows(view, state)]
+
+    def _windows(self, view: View, state: TracedState) -> list[View]:
         """The view of a state's zone, in as few consecutive windows as the trained length allows."""
         zone = state.zone_in(view.clip)
         parts = np.array_split(view.indices, math.ceil(len(view.indices) / self.window))
         return [a_second_apart(replace(view, clip=zone, indices=tuple(part.tolist()))) for part in parts]
 
-    def traces(self, asked: Sequence[tuple[View | None, Head]]) -> list[tuple[str, tuple[int, int] | None]]:
-        """Each question's whole reply, and the size of its frames. A view's rows serve all questions on their state."""
-        shown = {(view, head.state): self._windows_or_none(view, head.state) for view, head in asked}
-        wanted = [(key, window) for key, windows in shown.items() for window in windows]
+    def reply(self, asked: Sequence[tuple[View | None, Head]]) -> list[tuple[str, tuple[int, int] | None]]:
+        """A view's rows are read once, for all the questions about their state."""
+        wanted: list[tuple[tuple[View | None, TracedState], View | None]] = []
+        for view, state in dict.fromkeys((view, head.state) for view, head in asked):
+            windows: Sequence[View | None] = self._windows(view, state) if view else [None]
+            wanted += [((view, state), window) for window in windows]
         readings = self.model.prefill_many([window for _, window in wanted])
         by_window = self._read([(reading, state) for ((_, state), _), reading in zip(wanted, readings, strict=True)])
         values: dict[tuple[View | None, TracedState], list[str | None]] = defaultdict(list)
@@ -174,9 +250,6 @@ class Tracer:
             trace = write_trace(head.state.name, head.goal, series, [name for name, _ in rows])
             replies.append((trace, frame_sizes[view, head.state]))
         return replies
-
-    def _windows_or_none(self, view: View | None, state: TracedState) -> Sequence[View | None]:
-        return self.windows(view, state) if view else [None]
 
     def _names(self, view: View | None) -> list[str]:
         return self.model.family.frame_names(view) if view else [str(number + 1) for number in range(self.window)]

@@ -16,7 +16,7 @@ from s3t.messages import S3TError
 from s3t.method.anchor import AnchoredMethod
 from s3t.method.base import Outcome, Plan, Turn
 from s3t.method.divergences import cross_entropy, kl
-from s3t.method.timeline.answering import TracedState, row_tokens
+from s3t.method.timeline.answering import TracedState, Tracer, describe, row_tokens
 from s3t.method.timeline.labels import LABELS, Labels, make_labels
 from s3t.method.timeline.lessons import Course, Lesson
 from s3t.method.timeline.questions.others import other_question
@@ -55,6 +55,7 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
     refuses = ("student_view", "teacher_view", "probe_schedule", "answer", "objective", "probe", "change_probes")
     movable = ("states", "timelines")
     takes_long_clips = True
+    specialist = Tracer
 
     clips: Sequence[Clip] = ()
     labels: Labels
@@ -106,16 +107,12 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
             )
 
     def requirements(self) -> Json:
-        """What `timeline/answering.py` needs in order to route and trace questions."""
+        """What `Tracer` needs in order to route and trace questions."""
         sizes = tuple(sorted({(clip.width, clip.height) for clip in self.clips}))
         traced = [
             TracedState(each.name, each.values, each.zone, sizes * (each.zone != WHOLE_FRAME)) for each in self.states
         ]
-        return {
-            "usual_frames": self.settings.student_frames,
-            "traced_states": [state.name for state in traced],
-            "states": {state.name: state.to_json() for state in traced},
-        }
+        return super().requirements() | {"usual_frames": self.settings.student_frames} | describe(traced)
 
     def begin(self, clips: Sequence[Clip], notes: Mapping[str, Any], *, is_new: bool) -> None:
         by_name = {clip.name: clip for clip in clips}

@@ -1,4 +1,4 @@
-"""The trace that a student of timelines writes before it answers, and how to tell it from the answer.
+"""The trace that a timeline adapter writes before it answers.
 
     Timeline: the color of the lamp
     Goal: the periods of blue
@@ -93,11 +93,3 @@ def write_conclusion(goal: Goal, series: Series) -> str:
     if goal.claim is None:
         return f" {steps}\nAnswer: {found}"
     return f" {steps}, so {compared(found, goal.claim)}\nAnswer: {yes_or_no(found == goal.claim)}"
-
-
-def split_trace(reply: str) -> tuple[str | None, str]:
-    """A reply's trace, or None if it has none, and its answer. The answer is empty if the trace was cut off."""
-    match = TRACE.fullmatch(reply)
-    if match is None:
-        return None, reply
-    return match[1], (match[2] or "").strip()
