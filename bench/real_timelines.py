@@ -24,10 +24,8 @@ from s3t.method.timeline.questions.phrases import Phrases
 from s3t.method.timeline.timelines import Sample, Timelines, span_of
 from s3t.settings import DEMO_MODEL
 from s3t.tracking.states import make_state
-from s3t.tuning.blocks import Block
-from s3t.tuning.judging import draw_questions
-from s3t.tuning.split import Split
-from s3t.tuning.unlabelled import blank_question
+from s3t.tuning.judging import blank_question, draw_questions
+from s3t.tuning.split import Split, SplitUnit
 from s3t.video import open_clip
 from s3t.video.listfile import write_list
 
@@ -72,7 +70,7 @@ def test_questions(recording, truth):
         for window in windows
     }
     split = Split(
-        [Block(recording.name, [(each, [blank_question(each, index)]) for index, each in enumerate(windows)])]
+        [SplitUnit(recording.name, [(each, [blank_question(each, index)]) for index, each in enumerate(windows)])]
     )
     phrases = Phrases(make_state({"question": truth["state"], "options": truth["options"]}))
     drawn = draw_questions(split, samples, phrases)
@@ -119,7 +117,7 @@ def main():
         lead("Over the base", adapter, [each["score"] for each in base]),
         lead("Over the no-video baseline", adapter, [each["baseline"] for each in adapter]),
     ]
-    say_table(["Pooled, resampling recordings", "n", "Adapter", "Rival", "Lead"], leads)
+    say_table(["Pooled, resampling recordings", "n", "Adapter", "Baseline", "Lead"], leads)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from s3t.settings import DEMO_MODEL
 from s3t.stategen.clear.scene import ClearScene
 from s3t.stategen.clear.tasks import CLEAR_TASKS
 from s3t.stategen.pool import FIRST_TEST_SEED
-from s3t.tuning.decision import Rival
+from s3t.tuning.decision import Baseline
 
 TRAINING_CLIPS = 16
 FRAMES = 8
@@ -145,10 +145,10 @@ def mean_score(records):
     return 100 * sum(each["score"] for each in records) / len(records)
 
 
-def lead(title, records, rival_scores):
-    rival = Rival.of(title, rival_scores, records)
-    interval = f"{rival.lead.delta:+.1f} ({rival.lead.ci_low:+.1f} to {rival.lead.ci_high:+.1f})"
-    return [title, len(records), mean_score(records), rival.score, interval]
+def lead(title, records, other_scores):
+    other = Baseline.of(title, other_scores, records)
+    interval = f"{other.lead.delta:+.1f} ({other.lead.ci_low:+.1f} to {other.lead.ci_high:+.1f})"
+    return [title, len(records), mean_score(records), other.score, interval]
 
 
 def exactly_right(title, records):
@@ -178,7 +178,7 @@ def main():
     if not options.adapter:
         experiment.train()
     rows = [row for part in options.parts for row in getattr(experiment, part)()]
-    say_table(["Measure", "n", "Adapter", "Rival", "Lead, or 95% interval"], rows)
+    say_table(["Measure", "n", "Adapter", "Baseline", "Lead, or 95% interval"], rows)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import numpy as np
 
 from s3t.cli.common import say_table
 from s3t.evaluation.bootstrap import SPOILED, detectable_gain
-from s3t.tuning.decision import choose, decide
+from s3t.tuning.decision import best_candidate, decide
 from s3t.tuning.split import sizes
 
 VIDEOS = (12, 30, 75, 300)
@@ -93,7 +93,9 @@ def recommendations(case, videos, trials):
         truth, base, candidates = draw(rng, case, test_videos)
         other_truth, _, on_validation = draw(rng, case, validation_videos)
         chooser_truth, chooser_answers = (truth, candidates) if case.reuses_videos else (other_truth, on_validation)
-        choice = choose({number: (answers == chooser_truth).mean() for number, answers in enumerate(chooser_answers)})
+        choice = best_candidate(
+            {number: (answers == chooser_truth).mean() for number, answers in enumerate(chooser_answers)}
+        )
         blind = rng.integers(ANSWERS, size=truth.shape)  # the least helpful control: it says nothing of the prior
         decision = decide(
             adapter=records(truth, candidates[choice]),

@@ -1,11 +1,13 @@
 """Temporal self-distillation for video LLMs. Names load on first use, so importing the package is instant."""
 
+import ast
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from s3t.messages import S3TError as S3TError
 
-if TYPE_CHECKING:  # for type checkers and editors. At run time, `__getattr__` finds these names through `_HOMES`.
+if TYPE_CHECKING:  # for type checkers and editors. At run time, `__getattr__` makes these imports on first use.
     from s3t import progress as progress
     from s3t import video as video
     from s3t.adapters.soups import soup as soup
@@ -47,43 +49,11 @@ if TYPE_CHECKING:  # for type checkers and editors. At run time, `__getattr__` f
 
 __version__ = "0.1.0"
 
+# Each name's module is read from the imports above, so that the public names are listed only once.
 _HOMES = {
-    "Method": "method.base",
-    "MethodSettings": "method.settings",
-    "ModelSettings": "settings",
-    "Outcome": "method.base",
-    "Plan": "method.base",
-    "Request": "backbones.base",
-    "Role": "backbones.base",
-    "Specialist": "method.base",
-    "Turn": "method.base",
-    "ask": "analysis.asking",
-    "check": "video.checking",
-    "compare": "evaluation.comparison",
-    "demo": "tuning.demonstration",
-    "diagnose": "analysis.diagnosis",
-    "doctor": "training.doctor",
-    "dry_run": "training.estimate",
-    "dry_run_study": "studies.run",
-    "dry_run_tune": "tuning.run",
-    "evaluate": "evaluation.run",
-    "export": "backbones.exporting",
-    "fetch": "studies.fetching",
-    "find_events": "analysis.events",
-    "generate": "stategen.pool",
-    "jsd": "method.divergences",
-    "list_recipes": "method.recipes",
-    "load": "engine.loading",
-    "predict": "evaluation.predicting",
-    "register_method": "method.registry",
-    "report": "reports.page",
-    "review": "tracking.server",
-    "select_soup": "analysis.selection",
-    "soup": "adapters.soups",
-    "study": "studies.run",
-    "track": "tracking.run",
-    "train": "training.run",
-    "tune": "tuning.run",
+    node.names[0].name: node.module
+    for node in ast.walk(ast.parse(Path(__file__).read_bytes()))
+    if isinstance(node, ast.ImportFrom) and node.module and node.module.startswith("s3t.")
 }
 
 
@@ -92,7 +62,7 @@ def __getattr__(name: str) -> object:
         return import_module(f"s3t.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 's3t' has no attribute {name!r}")
-    return getattr(import_module(f"s3t.{_HOMES[name]}"), name)
+    return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:

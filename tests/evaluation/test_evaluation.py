@@ -12,13 +12,12 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 import s3t
 from bench.literal import generate, stock_inputs
 from s3t.adapters.adapter import Adapter
-from s3t.analysis.cuts import cut_scores
-from s3t.analysis.detection import auroc, best_f1
+from s3t.analysis.events import auroc, best_f1, cut_scores
 from s3t.backbones.family import Family
 from s3t.benchmarks.custom import Custom
 from s3t.evaluation import run as evaluation_run
 from s3t.evaluation.arguments import CONTROLS
-from s3t.method.distillation.answers import loops
+from s3t.method.distillation.parts import loops
 from s3t.video import open_clip, uniform_grid
 
 SMALL = ["--set", "student_frames=4", "--set", "teacher_frames=8", "--set", "max_answer_tokens=4"]

@@ -17,8 +17,9 @@ from bench.literal import PROBE
 from s3t.backbones.base import Role
 from s3t.engine.loading import load_engine
 from s3t.method.anchor import Anchor
-from s3t.method.distillation import detector, probes, students, teachers
+from s3t.method.distillation import probes
 from s3t.method.distillation.settings import DistillationSettings
+from s3t.method.distillation.views import STUDENT_VIEWS, TEACHER_VIEWS, arrow_of_time
 from s3t.method.divergences import OBJECTIVES, mixture
 from s3t.stategen.scene import log_path, read_log
 from s3t.training.settings import TrainSettings
@@ -140,7 +141,7 @@ def test_adaptive_teachers():
 
 @given(st.integers(1, 60), st.integers(0, 99))
 def test_every_view_fits_any_short_clip(frames, seed):
-    for name, choose in (students.STUDENT_VIEWS | teachers.TEACHER_VIEWS).items():
+    for name, choose in (STUDENT_VIEWS | TEACHER_VIEWS).items():
         views = choose(turn(frames=frames, seed=seed, notes={"a.mp4": 0.1 if name == "router" else [seed % frames]}))
         for view in views if isinstance(views, list) else [views]:
             assert len(set(view.indices)) == len(view.indices)
@@ -215,7 +216,7 @@ def test_written_answers_are_scored_with_their_end_token(backbone, clips):
     _, truthful = first_step(backbone, clips, "true-state", {"max_answer_tokens": 99})
     assert backbone.text(truthful.answer).startswith(f"There are {len(scene.state(95))} balls: ")
     trainer, pretext = first_step(backbone, clips, "arrow-of-time")
-    assert backbone.text(pretext.answer) == students.arrow_of_time(trainer.turn(1)).label
+    assert backbone.text(pretext.answer) == arrow_of_time(trainer.turn(1)).label
     assert truthful.answer[-1] == pretext.answer[-1] == backbone.tokenizer.eos_token_id
 
 
@@ -225,10 +226,10 @@ def test_the_detector_fires_only_where_the_picture_changes(backbone, tmp_path):
     for index in range(20):
         Image.new("RGB", (32, 32), "red" if index < 12 else "blue").save(tmp_path / f"{index}.png")
     settings = DistillationSettings.build({"detector": {"frames": 20, "window": 1}, "max_answer_tokens": 3})
-    scores = detector.change_scores(backbone, s3t.video.open_clip(tmp_path, fps=1), settings)
+    scores = probes.change_scores(backbone, s3t.video.open_clip(tmp_path, fps=1), settings)
     assert [frame for frame, score in scores if score > 0] == [11]
-    assert 11 in detector.boundaries(scores)
-    assert detector.boundaries([(0, 0.1), (1, 0.5), (2, 0.1), (3, 0.15), (4, 0.1), (5, 0.4), (6, 0.6)]) == [1, 3, 6]
+    assert 11 in probes.boundaries(scores)
+    assert probes.boundaries([(0, 0.1), (1, 0.5), (2, 0.1), (3, 0.15), (4, 0.1), (5, 0.4), (6, 0.6)]) == [1, 3, 6]
 
 
 def test_the_answer_is_decoded_under_the_scored_mask(backbone, clips):

@@ -22,9 +22,7 @@ from s3t.backbones.base import Backbone, Request
 from s3t.engine.packed import PackedEngine
 from s3t.method.timeline.answering import Head, Tracer, _Draft
 from s3t.method.timeline.method import TimelineMethod, _is_exact, _unlikelihood
-from s3t.method.timeline.questions import KINDS
-from s3t.method.timeline.questions.changes import CHANGES
-from s3t.method.timeline.questions.kind import Goal
+from s3t.method.timeline.questions.kinds import CHANGES, KINDS, Goal
 from s3t.method.timeline.traces import write_rows
 from s3t.tracking.journals import AnswerJournal
 from s3t.tracking.reviewing import Review
@@ -188,7 +186,7 @@ def test_an_unsettled_teacher_stops_the_run_until_the_user_has_answered(teach, f
     answer_until_settled(tmp_path / "run/timelines", lambda time: "red" if time < 2 else "blue")
     run = teach(clips=video)
     assert origin_of(run)["supervised"] and (run / "config.yaml").read_text().startswith("# Supervised")
-    assert all(list(plan.lesson.series.values) == shown_in(plan.student) for plan in plans)
+    assert all(list(plan.series.values) == shown_in(plan.student) for plan in plans)
 
 
 def test_a_changed_example_never_resumes_on_the_old_labels(teach, model, footage, tmp_path):
@@ -228,8 +226,8 @@ def test_joined_files_with_one_value_each_are_spliced_together(teach, model, tmp
     state = {"state": "What color is the lamp?", "options": COLOURS}
     s3t.track(tmp_path / "camera", tmp_path / "tracked", model=model, join=True, **state)
     teach(steps=4, more={"timelines": tmp_path / "tracked"}, clips=None)
-    assert all(list(plan.lesson.series.values) == shown_in(plan.student) for plan in plans)
-    assert any(len(plan.lesson.series.order) > 1 for plan in plans)
+    assert all(list(plan.series.values) == shown_in(plan.student) for plan in plans)
+    assert any(len(plan.series.order) > 1 for plan in plans)
 
 
 def test_a_run_of_the_earlier_method_is_told_how_to_go_on(teach):
@@ -363,7 +361,7 @@ def test_a_zone_is_cut_out_in_training_and_in_use(teach, perfect, plans, tmp_pat
     video = write_video(tmp_path / "a.mp4", frames, FPS, crf="12")
     (tmp_path / "own.yaml").write_text(STATES + "  crop: [32, 0, 32, 24]\n")
     run = teach(more={"states": tmp_path / "own.yaml"}, clips=video)
-    assert all(list(plan.lesson.series.values) == shown_in(plan.student) for plan in plans)
+    assert all(list(plan.series.values) == shown_in(plan.student) for plan in plans)
 
     larger = write_video(tmp_path / "b.mp4", [frame.repeat(2, 0).repeat(2, 1) for frame in frames], FPS, crf="12")
     assert [s3t.ask(each, "The lamp?", adapter=run)[0].answer for each in (video, larger)] == ["2", "2"]

@@ -9,9 +9,8 @@ import pytest
 
 import s3t
 from s3t.method.registry import split_reply
-from s3t.method.timeline.questions import KINDS
 from s3t.method.timeline.questions.drawing import draw_question
-from s3t.method.timeline.questions.kind import Goal, Series
+from s3t.method.timeline.questions.kinds import KINDS, Goal, Series
 from s3t.method.timeline.questions.others import other_question
 from s3t.method.timeline.questions.phrases import Phrases, phrases_of
 from s3t.method.timeline.traces import read_goal, write_goal, write_trace

@@ -15,7 +15,7 @@ from pages import Page, skip_drawing
 import s3t
 from s3t.adapters.loading import load_adapter
 from s3t.benchmarks import find_benchmark
-from s3t.tuning.decision import Rival
+from s3t.tuning.decision import Baseline
 from s3t.tuning.verdict import _about_the_middle
 
 OPTIONS = {"recipes": "supervised", "frames": 3, "max_new_tokens": 4}
@@ -90,7 +90,7 @@ def test_an_adapter_that_sees_better_is_recommended(tuned):
 )
 def test_a_lead_over_the_two_ends_is_worded_by_its_interval(with_all_frames, said):
     records = [{"score": score, "video": f"{index}.mp4"} for index, score in enumerate(with_all_frames)]
-    ends = Rival.of("the two ends", [0] * 20, records)
+    ends = Baseline.of("the two ends", [0] * 20, records)
     assert _about_the_middle(ends).startswith(f"The middle of the video {said}")
 
 

@@ -16,7 +16,6 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from s3t.adapters.cards import CARD, adapter_card, was_edited
 from s3t.adapters.foreign import (
     SIDE_FILES,
     has_weight,
@@ -26,7 +25,7 @@ from s3t.adapters.foreign import (
     read_side_files,
     replace_weights,
 )
-from s3t.adapters.origin import read_origin
+from s3t.adapters.origin import CARD, adapter_card, read_origin, was_edited
 from s3t.adapters.paths import CONFIG
 from s3t.messages import S3TError, listing
 from s3t.storage.files import Json, staged_folder, write_json, write_text
@@ -91,7 +90,7 @@ class Adapter:
     """Factors in fp32, apart from any model. It loads from and saves to a folder that PEFT reads."""
 
     factors: dict[str, Factors]
-    """Each adapted layer's, by the layer's full path."""
+    """The factors of each adapted layer, by the layer's full path."""
     base_model: str
     dropout: float = 0.0
     origin: Json = field(default_factory=dict)
@@ -117,7 +116,7 @@ class Adapter:
         return cls(factors, base_model)
 
     def tensors(self) -> dict[str, Tensor]:
-        """Every factor by its key in PEFT's file."""
+        """Each factor by its key in PEFT's file."""
         return {
             f"base_model.model.{name}.lora_{letter}.weight": tensor
             for name, factors in self.factors.items()
@@ -233,7 +232,6 @@ class Adapter:
         full_weights = read_side_files(folder) | full_weights
 
         factors = _read_factors(lora_tensors, config, folder, also_adapted=base_weights)
-        _check_factors(factors, folder)
         has_origin = (folder / ORIGIN).exists()
         return cls(
             factors,
@@ -256,7 +254,7 @@ def _fits(factors: Factors, layer: nn.Module | None) -> bool:
 def _read_factors(
     tensors: Mapping[str, Tensor], config: Json, folder: Path, also_adapted: Iterable[str]
 ) -> dict[str, Factors]:
-    """Pair each layer's A and B, in the order in which the config names the layers."""
+    """Pair and check each layer's A and B, in the order in which the config names the layers."""
     pairs: dict[str, dict[str, Tensor]] = {}
     for key, tensor in tensors.items():
         match = FACTOR_KEY.fullmatch(key)
@@ -273,12 +271,10 @@ def _read_factors(
     if missing or not pairs:
         raise S3TError(f"{folder} lacks LoRA factors that it should hold. Copy it again.{listing(missing, 5)}")
     try:
-        return {name: _scaled(config, name, pairs[name]["A"], pairs[name]["B"]) for name in names}
+        factors = {name: _scaled(config, name, pairs[name]["A"], pairs[name]["B"]) for name in names}
     except re.error as error:
         raise S3TError(f"{folder / CONFIG} is damaged: alpha_pattern has a bad pattern ({error}).") from None
 
-
-def _check_factors(factors: Mapping[str, Factors], folder: Path) -> None:
     if unpaired := [name for name, (a, b, _) in factors.items() if len(a) != b.shape[1]]:
         raise S3TError(f"In {folder}, A and B differ in rank for these modules. Copy it again.{listing(unpaired, 5)}")
     if broken := [name for name, (a, b, _) in factors.items() if not (a.isfinite().all() and b.isfinite().all())]:
@@ -286,6 +282,7 @@ def _check_factors(factors: Mapping[str, Factors], folder: Path) -> None:
             f"{folder} holds NaN or infinite weights, so its answers would mean nothing. Use an earlier checkpoint,"
             f" or train again with a lower rate.{listing(broken, 5)}"
         )
+    return factors
 
 
 def _check_kind(config: Json, folder: Path) -> None:

@@ -3,19 +3,12 @@
 import re
 from pathlib import Path
 
-from s3t.adapters.adapter import FORMAT_VERSION
-from s3t.adapters.cards import CARD
-from s3t.adapters.origin import read_origin
-from s3t.storage.files import Json, write_json
+from s3t.adapters.origin import CARD, read_origin
+from s3t.storage.files import Json
 from s3t.storage.folders import kind_of
 from s3t.video.footage import TrainedFootage
 
 EXPORT_ORIGIN = "s3t_export.json"
-
-
-def write_export_origin(folder: Path, origin: Json) -> None:
-    """Store the adapter's origin beside the merged weights."""
-    write_json(folder / EXPORT_ORIGIN, origin | {"format_version": FORMAT_VERSION})
 
 
 def read_export_origin(folder: Path) -> Json:

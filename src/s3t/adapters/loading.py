@@ -1,6 +1,5 @@
 """Loading the adapter that a user names, with the base and the inputs that it was trained on."""
 
-import re
 from pathlib import Path
 
 from s3t.adapters.adapter import Adapter
@@ -62,9 +61,6 @@ def settings_mismatches(
     return mismatches
 
 
-VISION = re.compile(r"\b(vision\w*|visual)\.")
-
-
 def load_adapter(source: StrPath) -> Adapter:
     """Load a PEFT folder, a run's newest adapter, or `RUN@STEP`."""
     folder = find_adapter(source)
@@ -82,8 +78,3 @@ def _with_inputs_of_its_run(origin: Json, folder: Path) -> Json:
             inherited = {key: pinned[key] for key in INPUT_SETTINGS if key in pinned}
             return AdapterOrigin.check(inherited | origin, run / MARKER)
     return origin
-
-
-def adapts_vision(adapter: Adapter) -> bool:
-    """Whether an adapter has vision layers. It goes by their names, so that no model is needed."""
-    return any(VISION.search(name) for name in adapter.factors)

@@ -1,17 +1,28 @@
-"""What an adapter records about where it came from, and what it needs in use."""
+"""What an adapter records about where it came from and what it needs in use, and the model card that says so."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
+import yaml
 from pydantic import Field
 
+from s3t.messages import markdown_text
 from s3t.storage.files import Json
 from s3t.storage.formats import Count, Positive, Stored
+from s3t.storage.hashes import digest
+
+CARD = "README.md"
+SEAL = "<!-- Written by s3t. Once edited, it is left alone. {} -->\n"
+NO_VERDICT = "This card claims no gain: measure one with `s3t tune`, or with `s3t eval` and `s3t compare`."
+ADAPTER_USAGE = """```sh
+s3t predict --adapter path/to/this/folder --questions questions.csv --out replies.jsonl
+```
+
+It is a plain LoRA, so `peft.PeftModel.from_pretrained(base, "path/to/this/folder")` loads it too."""
 
 
 class SoupOrigin(Stored):
-    """What a soup was made from."""
-
     strength: float
     of: list[str]
 
@@ -66,3 +77,90 @@ def specialty(origin: Json) -> str | None:
     if not origin.get("specialist"):
         return None
     return f"questions about {' and '.join(origin.get('subjects') or ['its own subject'])}"
+
+
+def adapter_card(base_model: str, origin: Json) -> str:
+    """Write an adapter's card. It ends with a hash of its text, so that `was_edited` can tell."""
+    text = card(base_model, origin, "An s3t adapter for {}", "peft", {}, ADAPTER_USAGE)
+    return text + SEAL.format(digest(text)[:8])
+
+
+def was_edited(file: Path) -> bool:
+    """Whether this card holds someone's own words."""
+    if not file.is_file():
+        return False
+    *lines, seal = file.read_text("utf-8", "replace").splitlines(keepends=True) or [""]
+    return seal != SEAL.format(digest("".join(lines))[:8])
+
+
+def card(base_model: str, origin: Json, title: str, library: str, more_facts: Json, usage: str) -> str:
+    """Write a model card in the Hub's form. A base that lies in a folder is named without its path."""
+    is_on_hub = re.fullmatch(r"\w[\w.-]*/[\w.-]+", base_model) and not Path(base_model).exists()
+    base = base_model if is_on_hub else Path(base_model).name
+    header = {"base_model": base} if is_on_hub else {}
+    header |= {"library_name": library, "pipeline_tag": "video-text-to-text"}
+    revision = origin.get("revision")
+    facts = {"Base model": f"{base}, revision {revision}" if revision else base}
+    facts |= _facts(origin) | more_facts
+    rows = "".join(f"| {markdown_text(name)} | {markdown_text(str(fact))} |\n" for name, fact in facts.items() if fact)
+    verdict = origin.get("verdict")
+    claim = " ".join(map(markdown_text, [verdict["sentence"], *verdict["notes"]])) if verdict else NO_VERDICT
+    return f"""---
+{yaml.safe_dump(header)}tags: [s3t]
+---
+# {title.format(markdown_text(Path(base).name))}
+
+{claim}
+
+| | |
+|---|---|
+{rows}
+{usage}
+
+The base model's licence applies.
+"""
+
+
+def _facts(origin: Json) -> Json:
+    """The rows of the card's table. One whose value is empty is left out."""
+    max_pixels = origin.get("max_pixels")
+    only = specialty(origin)
+    return {
+        "Method": origin.get("method"),
+        "Recipe": _recipe(origin),
+        "Data": _data(origin),
+        "Trained with labels": {True: "Yes: it is supervised", False: "No", None: "Unknown"}[origin.get("supervised")],
+        "What it is for": f"Only {only}. Ask the base model all others, as s3t does by itself" if only else None,
+        "Frames to use": _frames(origin),
+        "Frame size": f"At most {max_pixels:,} pixels, as in training" if max_pixels else None,
+        **origin.get("card", {}),
+    }
+
+
+def _recipe(origin: Json) -> str:
+    recipe: str = origin.get("recipe", "")
+    if "step" in origin:
+        recipe += f", {origin['step']} steps"
+    soup = origin.get("soup")
+    if not soup:
+        return recipe
+    mixture = f"A soup of {len(soup['of'])} at strength {soup['strength']}"
+    return f"{mixture}: {recipe}" if recipe else mixture
+
+
+def _data(origin: Json) -> str | None:
+    if "clips" not in origin:
+        return None
+    videos = f"{len(origin['clips'])} videos"
+    return f"{videos} from {origin['data']}" if "data" in origin else videos
+
+
+def _frames(origin: Json) -> str:
+    if "frames" in origin:
+        return f"Show the model {origin['frames']} frames, evenly spaced: it finds them by position"
+    if "usual_frames" in origin:
+        return f"Show the model {origin['usual_frames']} frames at a time. s3t reads a longer video in such windows"
+    if origin.get("verdict"):
+        return f"Show the model {origin['verdict']['frames']} frames, evenly spaced, as in its test"
+    trained = f" It was trained on {origin['student_frames']}." if "student_frames" in origin else ""
+    return f"Any number, evenly spaced. The paper evaluates at 64 frames.{trained}"

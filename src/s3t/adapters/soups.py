@@ -1,6 +1,7 @@
 """Soups (App. I): strength × the mean of the adapters' updates."""
 
 import math
+import re
 from collections.abc import Sequence
 from itertools import combinations
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 
 from s3t.adapters.adapter import Adapter, Factors, summed
-from s3t.adapters.loading import INPUT_SETTINGS, adapts_vision, load_adapter
+from s3t.adapters.loading import INPUT_SETTINGS, load_adapter
 from s3t.adapters.origin import AdapterOrigin
 from s3t.messages import S3TError, log
 from s3t.storage.files import Json, StrPath
@@ -19,15 +20,14 @@ from s3t.video.footage import TrainedFootage
 # The paper's strengths: with the vision encoder frozen, and with LoRA on it too
 FROZEN_STRENGTH = 1.5
 VISION_STRENGTH = 1.3
+VISION_LAYER = re.compile(r"\b(vision\w*|visual)\.")  # layers are known by their names, so that no model is needed
 
 
 def soup(adapters: Sequence[StrPath], out: StrPath, *, strength: float | None = None, naive: bool = False) -> Adapter:
     """Write the soup as a PEFT folder. `naive` is the paper's control, which averages the factors themselves."""
     mixed = mix([load_adapter(source) for source in adapters], strength, naive=naive)
     if "frames" in mixed.origin:
-        log.warning(
-            "An adapter that finds frames by position is not made for soups. Compare this with its ingredients."
-        )
+        log.warning("An adapter that finds frames by position is not made for soups. Compare this soup with it.")
     with lock_folder(Path(out), "soup") as folder:
         mixed.save(folder.resolve())
     return mixed
@@ -59,7 +59,8 @@ def mix(adapters: Sequence[Adapter], strength: float | None = None, *, naive: bo
 
 
 def _papers_strength(adapters: Sequence[Adapter]) -> float:
-    return VISION_STRENGTH if any(map(adapts_vision, adapters)) else FROZEN_STRENGTH
+    adapts_vision = any(VISION_LAYER.search(name) for adapter in adapters for name in adapter.factors)
+    return VISION_STRENGTH if adapts_vision else FROZEN_STRENGTH
 
 
 def _mean_of_deltas(present: list[Factors], count: int, strength: float) -> Factors:
@@ -82,7 +83,7 @@ def _origin(adapters: Sequence[Adapter], strength: float, naive: bool) -> Json:
     for key in ("method", "recipe", "data"):
         if names := _distinct(origins, key):
             origin[key] = " and ".join(names)
-    return origin | _frames(origins) | _specialty(origins) | _inputs(origins)
+    return origin | _agreed_inputs(origins) | _specialty(origins)
 
 
 def _distinct(origins: list[Json], key: str) -> list[Any]:
@@ -91,14 +92,6 @@ def _distinct(origins: list[Json], key: str) -> list[Any]:
 
 def _without_repeats(items: list[Any]) -> list[Any]:
     return [item for index, item in enumerate(items) if item not in items[:index]]
-
-
-def _frames(origins: list[Json]) -> Json:
-    """An adapter may find frames by their position, and then so does any soup of it."""
-    counts = sorted(_distinct(origins, "frames"))
-    if len(counts) > 1:
-        raise S3TError(f"These adapters need different numbers of frames ({counts}), so can't mix.")
-    return {"frames": counts[0]} if counts else {}
 
 
 def _specialty(origins: list[Json]) -> Json:
@@ -118,11 +111,15 @@ def _specialty(origins: list[Json]) -> Json:
     return joined
 
 
-def _inputs(origins: list[Json]) -> Json:
-    """The frame size and route that the ingredients were trained with, where they agree."""
+def _agreed_inputs(origins: list[Json]) -> Json:
+    """The number of frames and the input settings that the ingredients were trained with, where they agree."""
     agreed = {}
-    for key in INPUT_SETTINGS:
+    for key in ("frames", *INPUT_SETTINGS):
         values = _distinct(origins, key)
+        if len(values) > 1 and key == "frames":  # such an adapter finds frames by their position
+            raise S3TError(
+                f"These adapters need different numbers of frames ({sorted(values)}), so they can't be mixed."
+            )
         if len(values) > 1:
             log.warning("These adapters were trained with different %s (%s), so no value suits the soup.", key, values)
         elif values:
@@ -139,5 +136,5 @@ def _check_same_base(adapters: Sequence[Adapter]) -> None:
         if not is_same_base:
             raise S3TError(
                 f"These adapters have different base models ('{one.base_model}' and '{other.base_model}', or other"
-                " weights under one name). Soup adapters of one base."
+                " weights under one name). Mix only adapters of one base."
             )

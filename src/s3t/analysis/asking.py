@@ -1,7 +1,6 @@
 """`s3t ask`: one question about any video, or about its growing prefixes (Fig. 2)."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -19,7 +18,7 @@ from s3t.questions.question import ROOM_TO_FINISH
 from s3t.reports.plots import prefix_plot, save_png
 from s3t.settings import Model
 from s3t.storage.files import StrPath
-from s3t.video import Clip, open_clip, uniform_view
+from s3t.video import open_clip, uniform_view
 from s3t.video.filmstrip import check_picture_path
 
 MAX_PREFIXES = 100
@@ -34,7 +33,7 @@ class Reply:
     base: str | None
     adapter: str | None
     replied_by: Literal["adapter", "base"] | None = None
-    """With a student of timelines, whether `adapter` is its own reply, or the base's to another question."""
+    """For a specialist, such as a timeline adapter: whether `adapter` is its own reply, or it left it to the base."""
 
     @property
     def answer(self) -> str:
@@ -43,7 +42,7 @@ class Reply:
 
     @property
     def trace(self) -> str | None:
-        """The rows that came before that answer, from a student of timelines."""
+        """The working that a specialist wrote before that answer."""
         return split_reply(self.adapter or self.base or "")[0]
 
 
@@ -78,8 +77,14 @@ def ask(
     parts = [clip if length == clip.num_frames else clip.between(0, clip.timestamps[length]) for length in lengths]
 
     def replies(backbone: Backbone, label: str) -> list[Generation]:
-        shown = with_progress(parts, label, count) if prefixes else parts
-        return _replies(Replier(backbone, setup.merged_origin), shown, question, frames, max_new_tokens)
+        replier = Replier(backbone, setup.merged_origin)
+        found = []
+        for part in with_progress(parts, label, count) if prefixes else parts:
+            route = replier.route([(part, question)])[part, question]
+            found += replier.reply([Asked(replier.view(part, frames, route), question, route)], max_new_tokens)
+        if any(reply.is_cut_off for reply in found):
+            log.warning("A reply was cut off. --max-new-tokens gives it more room.")
+        return found
 
     said: dict[str, list[Generation]] = {}
     asks_the_base = prefixes is not None or lora is None
@@ -101,15 +106,3 @@ def ask(
     not_asked = [None] * count
     replied_by = [reply.replied_by for reply in said["Adapter"]] if lora else not_asked
     return list(map(Reply, seconds, texts.get("Base", not_asked), texts.get("Adapter", not_asked), replied_by))
-
-
-def _replies(
-    replier: Replier, clips: Iterable[Clip], question: str, frames: int | None, max_new_tokens: int
-) -> list[Generation]:
-    replies = []
-    for clip in clips:
-        head = replier.route([(clip, question)])[clip, question]
-        replies += replier.reply([Asked(replier.view(clip, frames, head), question, head)], max_new_tokens)
-    if any(reply.is_cut_off for reply in replies):
-        log.warning("A reply was cut off. --max-new-tokens gives it more room.")
-    return replies

@@ -19,7 +19,7 @@ from s3t.evaluation.bootstrap import Difference, paired_difference
 from s3t.evaluation.records import totals, with_baseline
 from s3t.evaluation.replying import Replier
 from s3t.messages import S3TError
-from s3t.method.distillation.answers import loops
+from s3t.method.distillation.parts import loops
 from s3t.method.distillation.probes import state_probe
 from s3t.method.distillation.settings import DistillationSettings
 from s3t.method.divergences import jsd
@@ -48,11 +48,11 @@ class Diagnosis:
     divergence: float
     """The teacher-student JSD, in bits: `d_pos` before training."""
     probe_answers_changed: float
-    headroom: Difference | None
-    """The benchmark score of the dense view minus the sparse one's."""
-    benchmark_answers_changed: float | None
-    no_video_baseline: float | None
     replies: list[Json]
+    headroom: Difference | None = None
+    """The benchmark score of the dense view minus the sparse one's."""
+    benchmark_answers_changed: float | None = None
+    no_video_baseline: float | None = None
     caveat: str = CAVEAT
 
 
@@ -101,9 +101,6 @@ def diagnose(
         percent=_percentages(probes),
         divergence=fmean(probe.divergence for probe in probes),
         probe_answers_changed=100 * fmean(probe.replies["sparse"] != probe.replies["dense"] for probe in probes),
-        headroom=None,
-        benchmark_answers_changed=None,
-        no_video_baseline=None,
         replies=[{"clip": probe.clip, **probe.replies} for probe in probes],
     )
     return _with_headroom(diagnosis, backbone, chosen, videos) if videos else diagnosis
@@ -145,9 +142,8 @@ def _with_headroom(diagnosis: Diagnosis, model: Backbone, benchmark: Benchmark, 
 
 def _answers(model: Backbone, benchmark: Benchmark, videos: Videos, frames: int) -> Sequence[Json]:
     records = answer(Replier(model), benchmark, videos, frames, benchmark.max_new_tokens)
-    return with_baseline(
-        list(with_progress(records, f"Answering at {frames} frames", sum(len(asked) for _, asked in videos)))
-    )
+    total = sum(len(asked) for _, asked in videos)
+    return with_baseline(list(with_progress(records, f"Answering at {frames} frames", total)))
 
 
 def _probe(model: Backbone, clip: Clip, settings: DistillationSettings, frames: dict[str, int]) -> _Probe:

@@ -2,22 +2,25 @@
 
 import math
 from collections.abc import Mapping
+from fractions import Fraction
+from importlib.util import find_spec
 from pathlib import Path
 from random import Random
 from typing import Any
 
+import av
 import numpy as np
+from av.filter import Graph
+from numpy.typing import NDArray
+from scipy.stats import rankdata
 
-from s3t.analysis.cuts import cut_scores
-from s3t.analysis.detection import rate
 from s3t.analysis.probing import probe_settings
 from s3t.backbones.base import Backbone
 from s3t.backbones.hardware import memory_advice
 from s3t.backbones.loading import fetch, identify, pin_model
 from s3t.engine.loading import load_engine
 from s3t.messages import S3TError, log
-from s3t.method.distillation.detector import boundaries, change_scores
-from s3t.method.distillation.probes import state_probe
+from s3t.method.distillation.probes import boundaries, change_scores, state_probe
 from s3t.method.distillation.settings import DistillationSettings
 from s3t.progress import with_progress
 from s3t.reports.plots import event_plot, save_png
@@ -31,6 +34,10 @@ from s3t.video import Clip, PoolSettings, load_pool, uniform_view
 
 FORMAT_VERSION = 1
 MODEL_DETECTOR = "Model before/after JSD"
+SIDE = 512  # the most pixels on a side of the frames that the shot-cut detectors get
+SHUFFLES = 200
+
+Scores = NDArray[np.float64]
 
 
 class EventScores(Stored):
@@ -121,3 +128,76 @@ def _ratings(lines: list[Json]) -> Json:
     times = np.concatenate([np.arange(len(line["labels"])) for line in lines])
     detectors = {name: rate(np.concatenate([line["scores"][name] for line in lines]), labels, times) for name in names}
     return {"candidates": len(labels), "during_events": int(labels.sum()), "detectors": detectors}
+
+
+def cut_scores(clip: Clip) -> dict[str, list[float]]:
+    """Each frame's score from the shot-cut detectors of Table A7. PySceneDetect is left out if it isn't installed."""
+    scores = {"FFmpeg scene score": _ffmpeg(clip)}
+    if find_spec("scenedetect"):
+        scores["PySceneDetect"] = _pyscenedetect(clip)
+    return scores
+
+
+def _ffmpeg(clip: Clip) -> list[float]:
+    width, height = clip.size_within(SIDE)
+    graph = Graph()
+    source = graph.add_buffer(width=width, height=height, format=av.VideoFormat("rgb24"), time_base=Fraction(1))
+    graph.link_nodes(source, graph.add("select", "gte(scene,0)"), graph.add("buffersink")).configure()
+    scores = []
+    for index, picture in enumerate(clip.read(range(clip.num_frames), width, height)):
+        frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24")
+        frame.pts = index
+        graph.push(frame)
+        scores.append(float(graph.pull().metadata["lavfi.scene_score"]))
+    return scores
+
+
+def _pyscenedetect(clip: Clip) -> list[float]:
+    from scenedetect import ContentDetector, FrameTimecode, StatsManager
+
+    detector = ContentDetector()
+    detector.stats_manager = StatsManager()
+    scores = []
+    for index, picture in enumerate(clip.read(range(clip.num_frames), *clip.size_within(SIDE))):
+        time = FrameTimecode(index, fps=clip.num_frames / clip.duration)
+        detector.process_frame(time, np.ascontiguousarray(picture[..., ::-1]))  # RGB to BGR
+        scores.append(float(detector.stats_manager.get_metrics(time, [detector.FRAME_SCORE_KEY])[0] or 0))
+    return scores
+
+
+def auroc(scores: Scores, labels: NDArray[np.bool_], groups: NDArray[np.int64] | None = None) -> float | None:
+    """The chance that an event outranks a non-event, of its own group if there are `groups`."""
+    if groups is None:
+        groups = np.zeros(len(scores), np.int64)
+    wins = 0.0
+    pairs = 0
+    for group in np.unique(groups):
+        ranks = rankdata(scores[groups == group])
+        is_event = labels[groups == group]
+        events = int(is_event.sum())
+        wins += ranks[is_event].sum() - events * (events + 1) / 2  # the Mann-Whitney U
+        pairs += events * (len(is_event) - events)
+    return float(wins / pairs) if pairs else None
+
+
+def best_f1(scores: Scores, labels: NDArray[np.bool_]) -> float:
+    """F1 at the best threshold, which flatters every detector alike. The random detector shows by how much."""
+    order = np.argsort(-scores, kind="stable")
+    true_positives = labels[order].cumsum()  # with the threshold after each candidate
+    predicted = np.arange(1, len(order) + 1)
+    f1 = 2 * true_positives / (predicted + labels.sum())
+    is_threshold = np.append(np.diff(scores[order]) != 0, True)  # none can fall between equal scores
+    return float(f1[is_threshold].max())
+
+
+def rate(scores: Scores, labels: NDArray[np.bool_], times: NDArray[np.int64]) -> Json:
+    """AUROC and F1, with the controls that show what chance and the time alone would get."""
+    rng = np.random.default_rng(0)
+    shuffled = np.array([auroc(scores, rng.permutation(labels)) for _ in range(SHUFFLES)], float)
+    return {
+        "auroc": auroc(scores, labels),
+        "f1": best_f1(scores, labels),
+        "time_matched_auroc": auroc(scores, labels, times),
+        "shuffled_auroc": float(shuffled.mean()),
+        "shuffled_spread": float(shuffled.std()),
+    }

@@ -12,15 +12,14 @@ from s3t.questions.text import numbers, plain
 from s3t.schema import merge
 from s3t.stategen.scene import PALETTE
 
+COLOURS = "|".join([*PALETTE, "white", "black", "gr[ae]y", "brown", "teal", "violet", "magenta", "turquoise"])
+
 
 def probe_settings(settings: Mapping[str, Any] | None) -> DistillationSettings:
     """The method's probe, frame counts and detector."""
     given = without_other_methods(merge(settings or {}), Distillation)
     # Nothing is trained, so the sparse view may be the denser one. This teacher has no rule against that.
     return DistillationSettings.build({"teacher_view": "identical"}, given)
-
-
-COLOURS = "|".join([*PALETTE, "white", "black", "gr[ae]y", "brown", "teal", "violet", "magenta", "turquoise"])
 
 
 def reported_count(reply: str) -> float:

@@ -10,11 +10,10 @@ import torch
 from safetensors import SafetensorError, safe_open
 
 from s3t.adapters.adapter import Adapter
-from s3t.adapters.cards import CARD, card
-from s3t.adapters.exports import inherited_origin, read_export_origin, write_export_origin
+from s3t.adapters.exports import EXPORT_ORIGIN, inherited_origin, read_export_origin
 from s3t.adapters.foreign import untie_output_layer
 from s3t.adapters.loading import USUAL_FRAMES, base_of, default_frames, load_adapter, settings_mismatches
-from s3t.adapters.origin import specialty
+from s3t.adapters.origin import CARD, card, specialty
 from s3t.backbones.base import banned_tokens, end_tokens
 from s3t.backbones.family import Family
 from s3t.backbones.hardware import dtype_name, memory_advice
@@ -86,7 +85,7 @@ def export(adapter: StrPath, out: StrPath, *, model: Model | None = None, specia
         with staged_folder(folder.resolve(), last="config.json", outdated=["model*.safetensors*"]) as draft:
             merged.to(dtype).save_pretrained(draft)
             _write_settings(draft, merged, family, lora)
-            write_export_origin(draft, lora.origin)
+            write_json(draft / EXPORT_ORIGIN, lora.origin)
             write_text(draft / CARD, _model_card(lora, result, family))
             follow_umask(draft)
     if surviving < WARN_BELOW:
@@ -149,7 +148,7 @@ def _write_settings(draft: Path, model: Any, family: Family, adapter: Adapter) -
 
 
 def _update_config(path: Path, model: Any, adapter: Adapter) -> None:
-    """Merging may have changed the dtype, untied the output layer or grown the vocabulary."""
+    """Record any change that merging made to the dtype, the tied output layer or the vocabulary."""
     config = read_json(path)
     for part in (config, config.get("text_config", {})):
         for key in ("dtype", "torch_dtype"):
@@ -163,7 +162,7 @@ def _update_config(path: Path, model: Any, adapter: Adapter) -> None:
 
 
 def _greedy_decoding(model: Any, family: Family) -> Json:
-    """The base's generation config may sample, or penalise repeats, which would spoil a trace."""
+    """The export's generation config. The base's may sample, or penalise repeats, and change the adapter's replies."""
     ends = end_tokens(model, family)
     padding = family.tokenizer.pad_token_id
     return {

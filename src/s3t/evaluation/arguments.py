@@ -7,13 +7,9 @@ from random import Random
 from s3t.messages import S3TError, choose
 from s3t.video import Clip, View, uniform_grid, uniform_view
 
-
-def _blind(_clip: Clip, _frames: int) -> None:
-    return None
-
-
-def _last_frame(clip: Clip, _frames: int) -> View:
-    return View.of(clip, [clip.num_frames - 1], recurs=True)
+MakeView = Callable[[Clip, int], View | None]
+"""It shows a clip in at most so many frames."""
+PRESENTATION_SETTINGS = ("max_pixels", "frame_route", "system_prompt", "frame_rate")
 
 
 def _ends(clip: Clip, frames: int) -> View:
@@ -30,9 +26,9 @@ def _shuffled(clip: Clip, frames: int) -> View:
     return View.of(clip, indices, recurs=True).evenly_timed()
 
 
-CONTROLS: dict[str, Callable[[Clip, int], View | None]] = {
-    "blind": _blind,
-    "last-frame": _last_frame,
+CONTROLS: dict[str, MakeView] = {
+    "blind": lambda _clip, _frames: None,
+    "last-frame": lambda clip, _frames: View.of(clip, [clip.num_frames - 1], recurs=True),
     "ends": _ends,
     "shuffled": _shuffled,
 }

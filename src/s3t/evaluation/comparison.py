@@ -1,25 +1,147 @@
 """`s3t compare`: is B better than A, on the same questions?"""
 
 import os
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Sequence
 from dataclasses import asdict, dataclass, replace
 from statistics import fmean, stdev
 
-from s3t.evaluation.bootstrap import ALPHA, MIN_CLUSTERS, Difference, holm
+from s3t.benchmarks import BENCHMARKS
+from s3t.evaluation.bootstrap import ALPHA, MIN_CLUSTERS, Difference, holm, paired_difference
 from s3t.evaluation.mismatches import mismatch_notes
-from s3t.evaluation.pairs import Pair, mean_gain, mean_of, pair_up, seed_scores
-from s3t.evaluation.prior import PriorSplit, split_by_prior
-from s3t.evaluation.records import (
-    AXES,
-    Evaluation,
-    by_group,
-    count_errors,
-)
+from s3t.evaluation.records import AXES, Evaluation, by_group, cluster_of, count_errors, grouped, with_baseline
 from s3t.messages import S3TError
 from s3t.storage.files import Json, StrPath
 
 Side = StrPath | Evaluation | Sequence[StrPath | Evaluation]
 VERDICT_WORDS = {"gain": "A gain", "loss": "A loss", "undetectable": "No detectable difference"}
+
+
+class Pair:
+    """One question, with each side's records of it: one for each seed. Scores are from 0 to 1."""
+
+    def __init__(self, question: Json, a: list[Json], b: list[Json], *, by_item: bool) -> None:
+        """`question` is a record whose `baseline` and `constant` are fitted on the compared questions."""
+        self.question = question
+        self.task: str = question["task"]
+        self.baseline: float = question["baseline"]
+        self.cluster = question["index"] if by_item else cluster_of(question)  # what it is resampled with
+        self.a = a
+        self.b = b
+        self.score_a = fmean(record["score"] for record in a)
+        self.score_b = fmean(record["score"] for record in b)
+        self.gain = self.score_b - self.score_a
+
+
+def pair_up(
+    side_a: Sequence[Evaluation], side_b: Sequence[Evaluation], where: tuple[str, str] | None, *, by_item: bool
+) -> list[Pair]:
+    """The questions that all the evaluations share, narrowed to the group `where` if it is given."""
+    evaluations = [*side_a, *side_b]
+    tables = [{record["index"]: record for record in evaluation.records} for evaluation in evaluations]
+    benchmark = BENCHMARKS.get(evaluations[0].summary["benchmark"])
+    questions = []
+    for index, first in tables[0].items():
+        if not all(index in table for table in tables):
+            continue
+        for evaluation, table in zip(evaluations, tables, strict=True):
+            if _what_was_asked(table[index]) != _what_was_asked(first):
+                raise S3TError(
+                    f"{evaluations[0].folder} and {evaluation.folder} answered different questions (at index {index})."
+                    " Evaluate both on the same data."
+                )
+        groups = dict(first["groups"])
+        if benchmark:
+            groups |= benchmark.task_groups(first["task"])
+        if where is None or groups.get(where[0]) == where[1]:
+            questions.append(first | {"groups": groups})
+    if not questions:
+        condition = f" with {where[0]} = {where[1]}" if where else ""
+        raise S3TError(f"These evaluations share no question{condition}.")
+
+    pairs = []
+    for question in with_baseline(questions):
+        records = [table[question["index"]] for table in tables]
+        pairs.append(Pair(question, records[: len(side_a)], records[len(side_a) :], by_item=by_item))
+    return pairs
+
+
+def _what_was_asked(record: Json) -> tuple[object, ...]:
+    return record["prompt"], record["answer"], record["video"], record["clip"]["span"]
+
+
+def seed_scores(pairs: Sequence[Pair]) -> tuple[list[float], list[float]]:
+    """The mean score of each of A's seeds, and of each of B's."""
+    of_a = [fmean(pair.a[seed]["score"] for pair in pairs) for seed in range(len(pairs[0].a))]
+    of_b = [fmean(pair.b[seed]["score"] for pair in pairs) for seed in range(len(pairs[0].b))]
+    return of_a, of_b
+
+
+def mean_gain(pairs: Sequence[Pair]) -> Difference:
+    """B minus A, with an interval that covers both the choice of videos and the spread of the seeds."""
+    return paired_difference([pair.gain for pair in pairs], [pair.cluster for pair in pairs], seed_scores(pairs))
+
+
+def mean_of(pairs: Sequence[Pair], difference: Callable[[Pair], float]) -> Difference:
+    """The mean of any other difference, with an interval that covers the choice of videos."""
+    return paired_difference([difference(pair) for pair in pairs], [pair.cluster for pair in pairs])
+
+
+@dataclass(frozen=True)
+class PriorSplit:
+    """The gain where the right answer is the prior, and where it isn't. The prior is a task's most frequent answer."""
+
+    matches: Difference | None
+    differs: Difference | None
+    share_a: float
+    share_b: float
+    """The percentage of each side's answers that are the prior."""
+    beyond: Difference
+    """The difference once moves onto a task's common answer earn nothing."""
+    drift: bool
+
+
+def split_by_prior(pairs: Sequence[Pair]) -> PriorSplit:
+    """Find out whether a gain is only a drift toward each task's common answer, which needs no video (App. C)."""
+    prior: dict[str, str] = {}
+    a_beats_baseline: dict[str, bool] = {}
+    for task, of_task in grouped(pairs, lambda pair: pair.task).items():
+        counts = Counter(pair.question["answer"] for pair in of_task)
+        prior[task] = max(sorted(counts), key=counts.__getitem__)  # the first in order, on a tie
+        a_beats_baseline[task] = fmean(pair.score_a - pair.baseline for pair in of_task) > 0
+
+    def move_to_common(pair: Pair) -> float:
+        # Under partial credit, the best constant is worth drifting to as well.
+        common = {prior[pair.task], pair.question["constant"]}
+        return _fraction_saying(common, pair.b) - _fraction_saying(common, pair.a)
+
+    def gain_without_moves(pair: Pair) -> float:
+        return min(0.0, pair.gain) if move_to_common(pair) > 0 else pair.gain
+
+    def gain_over_a_or_baseline(pair: Pair) -> float:
+        # Taking A's answers on some tasks and the constant on the others gains nothing by this measure.
+        return pair.gain if a_beats_baseline[pair.task] else pair.score_b - pair.baseline
+
+    beyond = mean_of(pairs, gain_without_moves)
+    has_drifted = (
+        mean_of(pairs, move_to_common).verdict == "gain"
+        and beyond.verdict != "gain"
+        and mean_of(pairs, gain_over_a_or_baseline).verdict != "gain"
+    )
+    matching = [pair for pair in pairs if pair.question["answer"] == prior[pair.task]]
+    differing = [pair for pair in pairs if pair.question["answer"] != prior[pair.task]]
+    return PriorSplit(
+        matches=mean_gain(matching) if matching else None,
+        differs=mean_gain(differing) if differing else None,
+        share_a=100 * fmean(_fraction_saying({prior[pair.task]}, pair.a) for pair in pairs),
+        share_b=100 * fmean(_fraction_saying({prior[pair.task]}, pair.b) for pair in pairs),
+        beyond=beyond,
+        drift=has_drifted,
+    )
+
+
+def _fraction_saying(answers: Container[str], seeds: Sequence[Json]) -> float:
+    return fmean(record["prediction"] in answers for record in seeds)
 
 
 @dataclass(frozen=True)
@@ -67,7 +189,6 @@ class Comparison(Difference):
         return f"{lead}: {self.score_a:.2f} → {self.score_b:.2f}, {self}."
 
     def to_json(self) -> Json:
-        """The fields, with the verdicts and the sentence."""
         axes = [asdict(axis) | {"verdict": axis.verdict} for axis in self.axes]
         return asdict(self) | {"verdict": self.verdict, "sentence": self.sentence, "axes": axes}
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from s3t.benchmarks import Benchmark, Question
-from s3t.evaluation.records import RECORDS, SUMMARY, Reply
+from s3t.evaluation.records import RECORDS, SUMMARY, UnfinishedRecord
 from s3t.messages import S3TError, listing
 from s3t.storage.files import Json, remove, write_lines
 from s3t.storage.folders import marker, pin
@@ -49,7 +49,7 @@ def check_can_complete(folders: Iterable[Path]) -> None:
 def stored_records(folder: Path) -> dict[int, Json]:
     """All records so far, by their question's index."""
     files = [folder / RECORDS, *folder.glob(SHARDS)]
-    return {record["index"]: record for file in files for record in Reply.read_journal(file)}
+    return {record["index"]: record for file in files for record in UnfinishedRecord.read_journal(file)}
 
 
 def resume(folder: Path, pinned: Json, *, skip_missing: bool) -> set[int]:
@@ -67,12 +67,8 @@ def resume(folder: Path, pinned: Json, *, skip_missing: bool) -> set[int]:
         to_check = videos_now
     elif skip_missing:
         to_check = videos_before | to_check
-    checked = pin(
-        folder,
-        pinned | {"videos": to_check},
-        defaults={"completes_answers": False, "frame_rate": None},
-        started=has_started,
-    )
+    defaults = {"completes_answers": False, "frame_rate": None}  # for folders that predate these settings
+    checked = pin(folder, pinned | {"videos": to_check}, defaults=defaults, started=has_started)
 
     # Then add the new ones. They have no records yet, so the evaluation is unfinished again.
     if videos_now.keys() - to_check.keys():

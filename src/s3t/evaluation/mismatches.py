@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from s3t.evaluation.inputs import INPUT_SETTINGS
+from s3t.evaluation.arguments import PRESENTATION_SETTINGS
 from s3t.evaluation.records import Evaluation, coverage
 
-COMPARED_SETTINGS = ("frames", "control", "max_new_tokens", "dtype", "quantize", *INPUT_SETTINGS)
+COMPARED_SETTINGS = ("frames", "control", "max_new_tokens", "dtype", "quantize", *PRESENTATION_SETTINGS)
 
 
 def mismatch_notes(evaluations: Sequence[Evaluation], shared_questions: int, *, is_one_group: bool) -> list[str]:

@@ -1,4 +1,4 @@
-"""`s3t predict`: replies to a sheet that needs no answers."""
+"""`s3t predict`: replies to a question file that needs no answers."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -69,8 +69,7 @@ def predict(
             line = {key: record.get(key) for key in ("index", "response", "prediction", "read_by", "completion")}
             line |= {key: record[key] for key in ("trace", "replied_by") if key in record}
             line |= _question_fields(by_index[record["index"]])
-            line["answered_by"] = answered_by
-            lines.append(line)
+            lines.append(line | {"answered_by": answered_by})
         _check_none_is_lost(file, _earlier_replies(file), lines)  # a video may have been skipped this time
         write_lines(file, lines)
         remove(job.out)

@@ -39,8 +39,8 @@ class RecordedClip(Stored):
     digest: str | None = None
 
 
-class Reply(Stored):
-    """A record while its evaluation is under way."""
+class UnfinishedRecord(Stored):
+    """A record while its evaluation is under way, before the baseline can be worked out."""
 
     remedy = "Evaluate again into a new folder."
     index: Count
@@ -65,7 +65,7 @@ class Reply(Stored):
         return self
 
 
-class Record(Reply):
+class Record(UnfinishedRecord):
     """A line of `records.jsonl`."""
 
     constant: str
@@ -113,7 +113,7 @@ class Summary(Totals):
 
 @dataclass(frozen=True)
 class Evaluation:
-    """A finished evaluation's files."""
+    """The summary and the records of a finished evaluation."""
 
     folder: Path
     summary: Json
@@ -175,7 +175,7 @@ def by_group(records: Sequence[Json]) -> dict[str, dict[str, list[Json]]]:
 
 
 def constant_credit(constant: str, answer: str, numeric: bool) -> float:
-    """What a guess earns on a question with this right answer."""
+    """What a constant answer earns on a question with this right answer."""
     if numeric and constant.removeprefix("-").isdecimal():
         return mean_relative_accuracy(int(constant), int(answer))
     return float(constant == answer)
@@ -189,8 +189,8 @@ def best_constant(records: Sequence[Json]) -> str:
         commonest, _ = max(sorted(counts), key=counts.__getitem__)
         return commonest
 
-    def total_credit(guess: str) -> float:
-        return sum(constant_credit(guess, answer, numeric) * count for (answer, numeric), count in counts.items())
+    def total_credit(constant: str) -> float:
+        return sum(constant_credit(constant, answer, numeric) * count for (answer, numeric), count in counts.items())
 
     # Partial credit changes only at a tolerance's edge, so the best integer is next to one.
     edges = {target * (1 + side * tolerance) for target in targets for tolerance in TOLERANCES for side in (-1, 1)}

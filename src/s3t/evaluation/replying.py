@@ -1,16 +1,64 @@
-"""Getting a model's replies. If its adapter is a specialist, each question goes either to that or to the base model."""
+"""How questions are put to a model: with which frames, and whether to a specialist adapter or to its base."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
 from s3t.adapters.loading import USUAL_FRAMES
 from s3t.backbones.base import Backbone, Request, Role
-from s3t.evaluation.inputs import MakeView, view_maker
+from s3t.backbones.harness import BY_MODEL_TYPE, NO_WRAPPER
+from s3t.benchmarks import Benchmark
+from s3t.evaluation.arguments import PRESENTATION_SETTINGS, MakeView
 from s3t.messages import log
 from s3t.method.registry import specialist_of
+from s3t.settings import ModelSettings
 from s3t.storage.files import Json
-from s3t.video import Clip, View
+from s3t.storage.hub import model_folder
+from s3t.storage.text import read_json
+from s3t.video import Clip, View, uniform_view
+
+
+def view_maker(settings: ModelSettings) -> MakeView:
+    """Evenly spaced frames: as many as are allowed, or fewer if the settings give a `frame_rate`."""
+    rate = settings.frame_rate
+    if rate is None:
+        return uniform_view
+    return lambda clip, most: uniform_view(clip, min(most, max(1, round(rate * clip.duration))))
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """How a model is shown a benchmark."""
+
+    settings: ModelSettings
+    make_view: MakeView
+    has_harness_frames: bool = False
+    differences: Sequence[str] = ()
+    """The ways in which these aren't the inputs of the benchmark's own harness."""
+
+    @classmethod
+    def of(cls, benchmark: Benchmark, settings: ModelSettings) -> Self:
+        """VSTAT gets its harness's inputs, but for any setting that the user or the adapter's training has chosen."""
+        if not benchmark.has_harness:
+            return cls(settings, view_maker(settings))
+        config = read_json(model_folder(settings.model, settings.revision, weights=False) / "config.json")
+        harness = BY_MODEL_TYPE.get(config.get("model_type"), NO_WRAPPER)
+        usual = ModelSettings.defaults()
+        given = settings.model_dump(exclude_unset=True)
+        chosen = {key: value for key, value in given.items() if value != usual.get(key)}
+        settings = ModelSettings.build(harness.settings, chosen)
+        theirs = usual | harness.settings
+        changed = [key for key in PRESENTATION_SETTINGS if key in chosen and chosen[key] != theirs[key]]
+        differences = [f"{key}={chosen[key]}" for key in changed]
+        if harness.difference:
+            differences.append(harness.difference)
+
+        def harness_view(clip: Clip, most: int) -> View:
+            return View.of(clip, harness.frames(clip, most), recurs=True)
+
+        has_harness_frames = harness.has_its_own_frames and not settings.frame_rate
+        make_view = harness_view if has_harness_frames else view_maker(settings)
+        return cls(settings, make_view, has_harness_frames, differences)
 
 
 @dataclass(frozen=True)

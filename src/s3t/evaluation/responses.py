@@ -3,8 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from s3t.benchmarks import Question
 from s3t.messages import S3TError, listing, log
@@ -14,8 +14,7 @@ from s3t.tables.cells import Row
 from s3t.tables.table import Table
 
 
-@dataclass(frozen=True)
-class Response:
+class Response(NamedTuple):
     """A model's reply to one question."""
 
     text: str
@@ -135,8 +134,7 @@ def _about_strays(strays: Sequence[str], opening: str) -> str:
     return f"{opening} {len(strays)} replies whose video, window and question are not in the data:{listing(strays, 5)}"
 
 
-@dataclass(frozen=True)
-class _Matches:
+class _Matches(NamedTuple):
     """The questions that fit what a line names."""
 
     indices: set[int]

@@ -14,20 +14,11 @@ from s3t.benchmarks import Benchmark, Question, find_benchmark
 from s3t.benchmarks.custom import Custom
 from s3t.benchmarks.videos import open_videos
 from s3t.engine.loading import Setup, load_engine
-from s3t.evaluation.answering import answer, extract, make_record, score
-from s3t.evaluation.arguments import check_answer_source, check_counts
-from s3t.evaluation.folder import (
-    SHARDS,
-    check_can_complete,
-    has_records,
-    question_identity,
-    resume,
-    shard_path,
-    stored_records,
-)
-from s3t.evaluation.inputs import Inputs
-from s3t.evaluation.records import FORMAT_VERSION, RECORDS, SUMMARY, Evaluation, summarise, with_baseline
-from s3t.evaluation.replying import Replier
+from s3t.evaluation import folder
+from s3t.evaluation.answering import answer, make_record, score
+from s3t.evaluation.arguments import CONTROLS, check_answer_source, check_counts
+from s3t.evaluation.records import FORMAT_VERSION, RECORDS, SUMMARY, Evaluation, grouped, summarise, with_baseline
+from s3t.evaluation.replying import Inputs, Replier
 from s3t.evaluation.responses import Response, read_responses
 from s3t.messages import S3TError, log
 from s3t.method.registry import specialist_of, split_reply
@@ -50,7 +41,7 @@ class EvaluationJob:
     benchmark: Benchmark
     questions: list[Question]
     out: Path
-    skip_missing: bool
+    skip_missing: bool = False
     extent: Json = field(default_factory=dict)
     """How many questions a limit left out, and how many the makers publish."""
     is_held_out: bool = False
@@ -58,7 +49,7 @@ class EvaluationJob:
 
     @property
     def identity(self) -> Json:
-        return question_identity(self.benchmark, self.questions)
+        return folder.question_identity(self.benchmark, self.questions)
 
 
 def evaluate(
@@ -84,9 +75,9 @@ def evaluate(
 
     `tasks` keeps only those tasks, and `limit` only that many videos, spread through the file. `subset_tasks`
     defines VSTAT's cumulative-state YouTube subset. `frames` are 64, unless an adapter or an export has its own.
-    `columns` names a sheet's columns by role, and `videos` is the folder of its videos. `skip_missing` also leaves out
-    broken rows. With `complete_answers`, which is the default for a sheet, the model completes "Answer:" after a
-    reply that was cut off or can't be read.
+    `columns` names a question file's columns by role, and `videos` is the folder of its videos. `skip_missing` also
+    leaves out broken rows. With `complete_answers`, which is the default for a question file, the model completes
+    "Answer:" after a reply that was cut off or can't be read.
     """
     needs_videos = responses is None and control != "blind"
     options = SheetOptions(columns, videos, skips_broken_rows=skip_missing, needs_videos=needs_videos)
@@ -146,17 +137,20 @@ def answer_questions(
     if completes_answers is None:
         completes_answers = job.benchmark.completes_answers
     if completes_answers:
-        check_can_complete([job.out])
-    asking: Json = {
-        "frames": setup.frames if frames is None else frames,
-        "max_new_tokens": max_new_tokens or job.benchmark.max_new_tokens,
+        folder.check_can_complete([job.out])
+    if frames is None:
+        frames = setup.frames
+    max_new_tokens = max_new_tokens or job.benchmark.max_new_tokens
+    facts: Json = {
+        "frames": frames or USUAL_FRAMES,
+        "max_new_tokens": max_new_tokens,
         "completes_answers": completes_answers,
         "control": control,
+        "adapter_hash": adapter.digest() if adapter else None,
+        "frame_rate": setup.settings.frame_rate,
     }
-    facts: Json = asking | {"adapter_hash": adapter.digest() if adapter else None}
-    facts["frame_rate"] = setup.settings.frame_rate
-    if asking["frames"] is None:  # then each record has its own number, which is at most this
-        facts |= {"frames": USUAL_FRAMES, "frames_follow_length": True}
+    if frames is None:  # then each record has its own number, and the one above is the most
+        facts["frames_follow_length"] = True
     video_hashes = {clip.name: clip.digest[:16] for clip in clips}
     is_routed = specialist_of(setup.origins[0]) is not None
     replies = "routed" if is_routed else "by a model"
@@ -164,11 +158,11 @@ def answer_questions(
         replies += ", on the harness's frames"
     pinned: Json = job.identity | facts | {"replies": replies, "videos": video_hashes}
     if is_routed:
-        pinned["frames_follow_length"] = asking["frames"] is None
+        pinned["frames_follow_length"] = frames is None
 
     processes = Processes(setup.settings.device)
     with processes.lock_folder(job.out, "evaluation"):
-        done = processes.on_main(lambda: resume(job.out, pinned, skip_missing=job.skip_missing))
+        done = processes.on_main(lambda: folder.resume(job.out, pinned, skip_missing=job.skip_missing))
         family = fetch(setup.settings)
         identity = identify(family)
         processes.on_main(lambda: pin_model(job.out, identity))
@@ -177,21 +171,21 @@ def answer_questions(
             return
 
         model = load_engine(family, adapter)
-        facts["departures"] = setup.apply_adapter(model, asking["frames"])
-        shard = slice(processes.rank, None, processes.count)
-        replier = Replier(model, setup.merged_origin)
+        facts["departures"] = setup.apply_adapter(model, frames)
         records = answer(
-            replier,
+            Replier(model, setup.merged_origin),
             job.benchmark,
             videos,
-            **asking,
-            make_view=inputs.make_view,
+            frames,
+            max_new_tokens,
+            make_view=CONTROLS[control] if control else inputs.make_view,
+            completes_answers=completes_answers,
             done=done,
-            shard=shard,
+            shard=slice(processes.rank, None, processes.count),
             skip_missing=job.skip_missing,
         )
         for record in with_progress(records, "Answering", math.ceil(todo / processes.count)):
-            append_line(shard_path(job.out, processes.rank), record)
+            append_line(folder.shard_path(job.out, processes.rank), record)
         processes.gather(None)  # wait until every shard is written
 
         facts |= {
@@ -200,7 +194,7 @@ def answer_questions(
             "supervised": any(origin.get("supervised") for origin in setup.origins),
             "clips_trained_on": clips_trained_on,
             "unlike_harness": inputs.differences,
-            "max_new_tokens": min(asking["max_new_tokens"], model.context),
+            "max_new_tokens": min(max_new_tokens, model.context),
         }
         processes.on_main(lambda: _finish(job, _all_records(job, resumed=done), facts))
 
@@ -210,10 +204,7 @@ def _open_videos(job: EvaluationJob, control: str | None) -> Sequence[tuple[Clip
     must_match_skips = job.skip_missing and any(question.path.exists() for question in job.questions)
     if control != "blind" or must_match_skips:
         return open_videos(job.questions, skip_missing=job.skip_missing, benchmark=job.benchmark)
-    by_video: dict[str, list[Question]] = {}
-    for question in job.questions:
-        by_video.setdefault(question.video, []).append(question)
-    return [(None, questions) for questions in by_video.values()]
+    return [(None, questions) for questions in grouped(job.questions, lambda question: question.video).values()]
 
 
 def _count_trained_on(job: EvaluationJob, setup: Setup, clips: Sequence[Clip]) -> int:
@@ -228,12 +219,11 @@ def _count_trained_on(job: EvaluationJob, setup: Setup, clips: Sequence[Clip]) -
 
 def _all_records(job: EvaluationJob, resumed: set[int]) -> list[Json]:
     """The folder's records. The `resumed` ones are scored again, since another version may have extracted them."""
-    records = stored_records(job.out)
+    records = folder.stored_records(job.out)
     for question in job.questions:
         if question.index in resumed:
             record = records[question.index]
-            extracted = extract(job.benchmark, question, record["response"])
-            record |= score(job.benchmark, question, extracted, record.get("completion"))
+            record |= score(job.benchmark, question, Response(record["response"], record.get("completion")))
     return list(records.values())
 
 
@@ -241,11 +231,7 @@ def _score_responses(job: EvaluationJob, replies: dict[int, Response]) -> None:
     answered = [question for question in job.questions if question.index in replies]
     paths = {question.path for question in answered}
     video_hashes = {path: file_digest(path) for path in paths if path.is_file()}
-    records = []
-    for question in answered:
-        response = replies[question.index]
-        extracted = extract(job.benchmark, question, response.text)
-        records.append(make_record(job.benchmark, question, response, extracted, video_hashes.get(question.path)))
+    records = [make_record(job.benchmark, each, replies[each.index], video_hashes.get(each.path)) for each in answered]
 
     texts = {index: [each.text, each.completion] if each.completion else each.text for index, each in replies.items()}
     pinned = job.identity | {"replies": digest(texts)[:16]}
@@ -253,7 +239,7 @@ def _score_responses(job: EvaluationJob, replies: dict[int, Response]) -> None:
     facts = unknown | {"versions": {"s3t": s3t.__version__}}
     processes = Processes()
     with processes.lock_folder(job.out, "evaluation"):
-        processes.on_main(lambda: pin(job.out, pinned, started=has_records(job.out)))
+        processes.on_main(lambda: pin(job.out, pinned, started=folder.has_records(job.out)))
         processes.on_main(lambda: _finish(job, records, facts))
 
 
@@ -280,7 +266,7 @@ def _finish(job: EvaluationJob, records: list[Json], facts: Json) -> None:
     }
     write_lines(job.out / RECORDS, records)
     write_json(job.out / SUMMARY, summary)
-    for shard in job.out.glob(SHARDS):
+    for shard in job.out.glob(folder.SHARDS):
         remove(shard)
 
 

@@ -16,10 +16,10 @@ class Anchor(Schema):
     """The controller's constants, by the paper's symbols."""
 
     beta: float = Field(default=0.05, ge=0)
-    """At the first step."""
+    """The weight at the first step."""
     kappa: float = Field(default=0.06, gt=0, le=1)
     eta: float = Field(default=0.05, ge=0, le=10)
-    """0 holds β fixed."""
+    """The rate at which β moves. 0 holds it fixed."""
     c: float = Field(default=3, gt=0, le=50)
     beta_min: float = Field(default=1e-3, ge=0)
     beta_max: float = Field(default=5, ge=0)

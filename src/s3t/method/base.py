@@ -42,7 +42,6 @@ class Turn(Generic[S]):
     drafts: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """This clip's last answer to each probe."""
     total_steps: int = 1
-    """The run's length."""
 
     def random(self, purpose: str = "") -> Random:
         """A generator that is the same whenever this turn is taken again. Each purpose has its own."""
@@ -79,7 +78,7 @@ class Outcome:
     """The tokens that the metrics show."""
     measures: Mapping[str, Tensor] = field(default_factory=dict)
     facts: Json = field(default_factory=dict)
-    """For the step's line of metrics, as they are."""
+    """Values that go into the step's line of metrics as they are."""
     question: str | None = None
     """If given, `answer` is kept in `Turn.drafts` under it, for this clip's next turn."""
 
@@ -89,7 +88,7 @@ class Step(Generic[S]):
     """This process's share of an optimizer step."""
 
     seed: int
-    """The same in every process."""
+    """It is the same in every process."""
     slots: Sequence[int]
     """Its clips' places among the step's."""
     turns: Sequence[tuple[Turn[S], Plan]]
@@ -135,7 +134,7 @@ class Method(ABC, Generic[S]):
 
     Settings: ClassVar[type[MethodSettings]] = MethodSettings
     title: ClassVar[str] = "a method of the user's own"
-    """For model cards."""
+    """How model cards name the method."""
     revision: ClassVar[int] = 1
     """Raise it when the loss changes so that earlier runs can't resume."""
     refuses: ClassVar[tuple[str, ...]] = ()
@@ -232,7 +231,7 @@ class Method(ABC, Generic[S]):
         return self.plan(turn)
 
     def largest_plan(self, turn: Turn[S]) -> Plan:
-        """For the dry run, where there is no model and nothing has been prepared."""
+        """The plan that the dry run measures. There is no model then, and nothing has been prepared."""
         return self.plan(turn)
 
     def memory(self, footprint: Footprint) -> dict[str, float]:
@@ -244,7 +243,7 @@ class Method(ABC, Generic[S]):
         return footprint.features()
 
     def flops(self, footprint: Footprint, steps: int) -> float:
-        """A whole run's, for estimates of time. The student's view counts three times: forward, back and reference."""
+        """Estimate a whole run's operations. The student's view counts three times: forward, back and reference."""
         visits = steps * self.settings.clips_per_step
         views = footprint.views
         encodings = 2 * visits if footprint.trains_vision else min(visits, footprint.clips)

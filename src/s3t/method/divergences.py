@@ -13,7 +13,7 @@ LOG_2 = math.log(2)
 LOWEST_LOGIT = -1e30  # stands for -inf, which would make 0 × inf of a masked token
 
 Objective = Callable[[Tensor, Tensor, Sequence[int]], Tensor]
-"""From the teacher's logits, the student's logits and the answer to `d_pos`."""
+"""It takes the teacher's logits, the student's logits and the answer, and returns `d_pos`."""
 
 
 def log_probabilities(logits: Tensor) -> Tensor:

@@ -50,7 +50,7 @@ def find_yaml(kind: str, source: StrPath, shipped: dict[str, Path], beside: Path
 
 
 def load_recipe(source: StrPath, _extended_by: tuple[Path, ...] = ()) -> Recipe:
-    """A run's `config.yaml` is a recipe too."""
+    """Load a shipped recipe by its name, or a YAML file. A run's `config.yaml` is a recipe too."""
     _check_not_retired(str(source))
     path = find_yaml("recipe", source, SHIPPED, _extended_by[-1].parent if _extended_by else Path()).resolve()
     if path in _extended_by:

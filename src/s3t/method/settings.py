@@ -45,5 +45,5 @@ class MethodSettings(Schema):
     subject: Text | None = None
     """What the footage shows, as a plural noun, for a method that words its own questions."""
     clips_per_step: int = Field(default=1, ge=1, le=4096)
-    """Over all processes together."""
+    """The number of clips in a step, over all processes together."""
     lora: LoraSettings = LoraSettings()

@@ -1,4 +1,4 @@
-"""`s3t demo`: from made footage to a verdict, without labels."""
+"""`s3t demo`: from synthetic footage to a verdict, without labels."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,12 +33,12 @@ PAPER_STEPS_WITHOUT_BF16 = 4
 
 @dataclass(frozen=True)
 class Demo:
-    """The page that it wrote, and the adapter against the base."""
+    """The page that the demo wrote, and its comparison of the adapter with the base."""
 
     report: Path
     comparison: Comparison
     verdict: Verdict | None = None
-    """For the recipe `timeline`."""
+    """Only the recipe `timeline` has a verdict."""
 
 
 def demo(
@@ -55,10 +55,6 @@ def demo(
         except NothingToTeach:
             log.warning("%s can't read the lamp's colour, so the demo runs the paper's recipe instead.", model.model)
             return _run_the_paper(folder, model, steps)
-
-
-def _is_slow(model: ModelSettings) -> bool:
-    return choose_device(model).type == "cpu" and not cpu_has_bf16()
 
 
 def _teach_timelines(folder: Path, model: ModelSettings, steps: int | None) -> Demo:
@@ -81,7 +77,8 @@ def _teach_timelines(folder: Path, model: ModelSettings, steps: int | None) -> D
 
 def _run_the_paper(folder: Path, model: ModelSettings, steps: int | None) -> Demo:
     if steps is None:
-        steps = PAPER_STEPS_WITHOUT_BF16 if _is_slow(model) else PAPER_STEPS
+        is_slow = choose_device(model).type == "cpu" and not cpu_has_bf16()
+        steps = PAPER_STEPS_WITHOUT_BF16 if is_slow else PAPER_STEPS
     log.info("1/3 Generating %d training clips and %d held-out ones", PAPER_CLIPS, MIN_CLUSTERS)
     clips = generate(folder / "train-clips", range(PAPER_CLIPS)) / "clips"
     questions = generate(folder / "test-clips", range(FIRST_TEST_SEED, FIRST_TEST_SEED + MIN_CLUSTERS))

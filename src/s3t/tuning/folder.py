@@ -1,13 +1,12 @@
 """The folder of a `tune`. It is held to one experiment, and nothing of the user's in it is replaced or removed."""
 
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from s3t.adapters.adapter import ORIGIN, WEIGHTS, Adapter
-from s3t.adapters.cards import CARD, was_edited
 from s3t.adapters.loading import load_adapter
+from s3t.adapters.origin import CARD, was_edited
 from s3t.adapters.paths import CONFIG
 from s3t.messages import S3TError
 from s3t.questions.prepared import write_prepared
@@ -15,12 +14,13 @@ from s3t.reports.finding import VERDICT
 from s3t.reports.page import report
 from s3t.storage.files import Json, remove, write_json
 from s3t.storage.folders import check_output_folder, check_pinned, marker, pin
-from s3t.storage.hashes import digest
-from s3t.tuning.candidates import CLIPS, LABELLED_CLIPS, LABELLED_QUESTIONS
-from s3t.tuning.split import Split, Splits
+from s3t.tuning.split import Splits
 from s3t.tuning.verdict import Verdict
 from s3t.video.listfile import write_list
 
+CLIPS = "training-clips.jsonl"
+LABELLED_CLIPS = "labelled-clips.jsonl"
+LABELLED_QUESTIONS = "labelled-questions.jsonl"  # the only labels that a recipe gets, so that none can read the rest
 ADAPTER_FILES = (CONFIG, WEIGHTS, ORIGIN)
 
 
@@ -40,25 +40,6 @@ def check_split_is_sound(folder: Path) -> None:
         )
 
 
-def experiment(splits: Splits, candidates: Sequence[str], asking: Json, *, needs_labels: bool) -> Json:
-    """The settings that the folder is pinned to. A second experiment would be a second look at the test videos."""
-    pinned = {
-        "candidates": list(candidates),
-        **asking,
-        "training_clips": digest([clip.digest for clip in splits.clips])[:16],
-    }
-    if needs_labels:
-        pinned["training_questions"] = _fingerprint(splits.labelled)
-    pinned["validation_questions"] = _fingerprint(splits.validation)
-    pinned["test_questions"] = _fingerprint(splits.test)
-    return pinned
-
-
-def _fingerprint(split: Split) -> str:
-    rows = [(clip.digest, question.prompt, question.answer) for clip, asked in split.videos for question in asked]
-    return digest(rows)[:16]
-
-
 def check_folder(folder: Path, pinned: Json) -> None:
     """Refuse a folder that holds other work, without writing to it."""
     check_output_folder(folder, "tune")
@@ -71,12 +52,7 @@ def open_folder(folder: Path, pinned: Json, splits: Splits, *, needs_labels: boo
     write_list(folder / CLIPS, splits.clips)
     if needs_labels:
         write_list(folder / LABELLED_CLIPS, splits.labelled.clips)
-        write_training_questions(folder / LABELLED_QUESTIONS, splits)
-
-
-def write_training_questions(path: Path, splits: Splits) -> None:
-    """Write the only labels that a recipe gets, so that none can read the held-out answers."""
-    write_prepared(path, [question for _, asked in splits.labelled.videos for question in asked])
+        write_prepared(folder / LABELLED_QUESTIONS, splits.labelled.asked)
 
 
 def publish(verdict: Verdict, choice: str, folder: Path) -> None:

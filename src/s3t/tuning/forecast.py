@@ -7,11 +7,11 @@ from tempfile import TemporaryDirectory
 from s3t.backbones.hardware import choose_device
 from s3t.backbones.loading import check_loadable
 from s3t.evaluation.bootstrap import SPOILED, detectable_gain
+from s3t.questions.prepared import write_prepared
 from s3t.training.costs import Cost, duration, evaluation_cost, hours, run_cost, typical
 from s3t.training.estimate import Sizer
-from s3t.tuning.candidates import LABELLED_QUESTIONS, RecipeRun
-from s3t.tuning.folder import write_training_questions
-from s3t.tuning.plan import TunePlan
+from s3t.tuning.folder import LABELLED_QUESTIONS
+from s3t.tuning.plan import RecipeRun, TunePlan
 from s3t.tuning.split import Split, Splits
 
 
@@ -31,14 +31,20 @@ class TuneForecast:
 
 def forecast(plan: TunePlan, *, must_fit: bool = False) -> TuneForecast:
     """Estimate a plan's cost, without downloading any weights. If it `must_fit`, too small a card is an error."""
-    splits = plan.judge.splits
+    splits = plan.splits
     sizer = Sizer(plan.base, choose_device(plan.base))
     check_loadable(sizer.family)
 
     lines = plan.tracked.findings() if plan.tracked else []
     if splits.gap is not None:
-        lines.append(_about_blocks(splits, splits.gap, has_sheet=not plan.judge.by_timelines))
-    if plan.judge.by_timelines:
+        blocks = sum(len(split.blocks) for split in (splits.labelled, splits.validation, splits.test))
+        left_out = "" if plan.by_timelines else f" That leaves out {splits.left_out} questions."
+        lines.append(
+            f"There are too few recordings ({len(splits.recordings)}) to hold out whole ones, so they are split into"
+            f" {blocks} blocks of time, at least {splits.gap:g} s apart.{left_out} The verdict will be about these"
+            " recordings alone."
+        )
+    if plan.by_timelines:
         lines.append("Judge by the settled timelines of the held-out windows, whose questions are model-labelled.")
     cost = Cost()
     for run in plan.runs:
@@ -55,7 +61,7 @@ def forecast(plan: TunePlan, *, must_fit: bool = False) -> TuneForecast:
     choose = f"Choose among {candidates} candidates" if candidates > 1 else "Score the one candidate"
     lines += [
         f"{choose} on {_size(splits.validation, splits)}, at {plan.frames} frames.",
-        f"Test the choice, once, on {_size(splits.test, splits)}: against the base, against guesses without the"
+        f"Test the choice, once, on {_size(splits.test, splits)}: against the base, against baselines without the"
         " video, and against itself on the two end frames.",
         f"Estimated cost: {duration(total_hours)}, {cost.memory_gb:.1f} GB of memory, {disk_gb:.1f} GB of disk.",
         basis,
@@ -73,7 +79,7 @@ def forecast(plan: TunePlan, *, must_fit: bool = False) -> TuneForecast:
 
 
 def _evaluations_cost(plan: TunePlan, sizer: Sizer) -> Cost:
-    splits = plan.judge.splits
+    splits = plan.splits
     clip = typical(splits.test.clips)
 
     def cost_on(split: Split, frames: int = plan.frames, *, is_cached: bool = True) -> Cost:
@@ -95,7 +101,7 @@ def _training(run: RecipeRun, splits: Splits, sizer: Sizer) -> tuple[Cost, str]:
         pool = splits.clips
         if run.needs_labels:  # the method reads its questions, and the tune's folder must not be written yet
             questions = Path(scratch, LABELLED_QUESTIONS)
-            write_training_questions(questions, splits)
+            write_prepared(questions, splits.labelled.asked)
             run = run.with_overrides(questions=str(questions))
             pool = splits.labelled.clips
         settings = run.settings
@@ -106,20 +112,12 @@ def _training(run: RecipeRun, splits: Splits, sizer: Sizer) -> tuple[Cost, str]:
     return cost, f"Train {settings.recipe}: {settings.steps} steps on {len(clips)} clips, {labels}."
 
 
-def _about_blocks(splits: Splits, gap: float, *, has_sheet: bool) -> str:
-    blocks = sum(len(split.blocks) for split in (splits.labelled, splits.validation, splits.test))
-    left_out = f" That leaves out {splits.left_out} questions." if has_sheet else ""
-    return (
-        f"There are too few recordings ({len(splits.recordings)}) to hold out whole ones, so they are split into"
-        f" {blocks} blocks of time, at least {gap:g} s apart.{left_out} The verdict"
-        " will be about these recordings alone."
-    )
-
-
 def _size(split: Split, splits: Splits) -> str:
+    one = "1 video" if splits.gap is None else "1 block of time"
+    size = one if len(split.blocks) == 1 else f"{len(split.blocks)} {splits.unit}"
     are_still_to_be_written = not any(question.text for question in split.questions)
     at_most = "up to " if are_still_to_be_written else ""
-    return f"{splits.count(split)} with {at_most}{len(split.questions)} questions"
+    return f"{size} with {at_most}{len(split.questions)} questions"
 
 
 def _detectable(splits: Splits) -> str:
@@ -129,7 +127,7 @@ def _detectable(splits: Splits) -> str:
         return f"So few test {splits.unit} can detect only an adapter that mends nearly every answer. Add more."
     line = (
         f"The test would detect a gain of {least} points about 80% of the time, if the adapter also spoils {SPOILED}%"
-        " of the answers. If the base is no better than a guess, it takes at least half as much again."
+        " of the answers. If the base is no better than a no-video baseline, it takes at least half as much again."
     )
     if most == least:
         return line

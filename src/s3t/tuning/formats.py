@@ -7,8 +7,6 @@ from s3t.storage.formats import Stored
 
 
 class CandidateScore(Stored):
-    """An adapter's score on the validation videos."""
-
     name: str
     score: float
 

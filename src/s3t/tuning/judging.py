@@ -1,27 +1,184 @@
-"""Judging without a question file: writing questions on the held-out windows, which their timelines answer."""
+"""Tuning on timelines: the states that are tracked, and how their timelines judge an adapter without a question file.
+
+The footage is first split with blank questions. Once the timelines exist, real questions take the blanks' places.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from random import Random
 
+from s3t.adapters.loading import USUAL_FRAMES
 from s3t.benchmarks import Question
 from s3t.evaluation.bootstrap import MIN_CLUSTERS
-from s3t.messages import NothingToTeach, log
-from s3t.method.timeline.questions import KINDS
+from s3t.messages import NothingToTeach, S3TError, listing, log
 from s3t.method.timeline.questions.drawing import TimelineQuestion, draw_question
-from s3t.method.timeline.questions.kind import Series
+from s3t.method.timeline.questions.kinds import KINDS, Series
 from s3t.method.timeline.questions.phrases import Phrases, phrases_of
-from s3t.method.timeline.timelines import Labelled, Sample, Timelines
+from s3t.method.timeline.timelines import Labelled, Sample, Timelines, span_of
 from s3t.questions.file import wording
 from s3t.questions.prepared import write_prepared
-from s3t.tuning.split import Split, Splits
+from s3t.settings import ModelSettings
+from s3t.storage.hashes import digest
+from s3t.tracking.examples import assign_examples, states_digest
+from s3t.tracking.run import track_clips
+from s3t.tracking.states import State
+from s3t.tuning.split import Split, Splits, TooFewVideos, make_splits
+from s3t.video import Clip, uniform_grid
+from s3t.video.copies import find_copies
+from s3t.video.pool import cut_into_windows
 
+OWN_TIMELINES = "timelines"
+TRAINING_SHARE = 0.6
+# Each window takes as long to judge as a dozen steps do to train.
+MOST_VALIDATION_WINDOWS = 15
+MOST_TEST_WINDOWS = 60
+FEWEST_RECORDINGS = MIN_CLUSTERS + 2  # one more to choose on, and one to train on
 QUESTIONS = "model-labelled-questions.jsonl"
-
 DRAFTS = 8  # of each question, to choose from
+
+
+@dataclass(frozen=True)
+class TrackedStates:
+    """The states, with the footage that they are tracked in."""
+
+    states: Sequence[State]
+    pool: Sequence[Clip]
+    given: Timelines | None = None
+    """None if the timelines are still to be found."""
+
+    @property
+    def digest(self) -> str:
+        return states_digest(self.states, self.pool)
+
+    @cached_property
+    def labelled(self) -> list[Labelled]:
+        """What the given timelines say about the pool."""
+        return self.given.as_checked(self.pool) if self.given else []
+
+    def answer_counts(self) -> dict[str, int]:
+        """How many frames' values the user has given in each recording, by its hash."""
+        if self.given:
+            return self.given.answer_counts()
+        assigned = [assign_examples(state, self.pool) for state in self.states]
+        return Counter(recording for each in assigned for recording, own in each.items() for _ in own)
+
+    def timelines(self, used: Sequence[Clip], folder: Path, model: ModelSettings, every: float | None) -> Path:
+        """The folder of the timelines. Unless it was given, the `used` clips and those with examples are tracked."""
+        if self.given:
+            return self.given.path
+        with_examples = self.answer_counts()
+        recordings = {clip.source_digest: clip.recording for clip in self.pool if clip.source_digest in with_examples}
+        clips = [*recordings.values(), *used]
+        track_clips(clips, self.states, folder / OWN_TIMELINES, model, every)
+        return folder / OWN_TIMELINES
+
+    def settled_pool(self) -> list[Clip]:
+        """The clips that have a settled timeline, or all of them if that isn't known yet."""
+        if not self.given:
+            return list(self.pool)
+        settled = {name for each in self.labelled for name in each.samples}
+        if not settled:
+            raise self.given.unsettled("There is nothing to teach", self.labelled)
+        return [clip for clip in self.pool if clip.name in settled]
+
+    def findings(self) -> list[str]:
+        """Which recordings have changes to learn from, for each state of the given timelines."""
+        if not self.given:
+            return []
+        lines = []
+        for state in self.states:
+            own = [each for each in self.labelled if each.state == state]
+            changing = [f"{each.video}: {each.changes} changes" for each in own if each.changes]
+            lines.append(f"{len(changing)} of {len(own)} recordings have changes of {state.name} to learn from.")
+            lines[-1] += listing(changing)
+        if unsettled := [f"{each.video}: {each.state.name}" for each in self.labelled if not each.is_settled]:
+            command = self.given.review_command
+            lines.append(f"These are not settled, so they neither teach nor judge. Run `{command}`.")
+            lines[-1] += listing(unsettled)
+        return lines
+
+    def with_findings(self, error: S3TError) -> S3TError:
+        return type(error)("\n".join([str(error), *self.findings()]))
+
+
+def split_footage(tracked: TrackedStates, seed: int, seconds: int, window: float | None) -> Splits:
+    """Split the pool. Each held-out window gets blank questions, as many as it may be asked.
+
+    Where footage must be cut and the user has set no `window`, the windows last so many `seconds`.
+    """
+    pool = tracked.settled_pool()
+    has_unsettled = len(pool) < len(tracked.pool)
+    states = tracked.states
+    recordings = _may_be_held_out(pool, tracked.answer_counts(), seed)
+    if len(recordings) >= FEWEST_RECORDINGS:
+        most_held_out = MOST_VALIDATION_WINDOWS + MOST_TEST_WINDOWS
+        if (1 - TRAINING_SHARE) * len(recordings) > most_held_out:
+            recordings = recordings[:most_held_out]
+        may_be_held_out = set(recordings)
+        windows = []
+        for clip in (clip for clip in pool if clip.source_digest in may_be_held_out):
+            # A clip that is too long to be shown at a frame for each second is judged in windows.
+            windows += cut_into_windows(clip, seconds) if clip.duration > USUAL_FRAMES else [clip]
+    else:  # it takes blocks of time
+        if window is None:
+            window = float(seconds)
+            pool = [part for clip in pool for part in cut_into_windows(clip, window)]
+        windows = list(pool)
+
+    questions_per_window = sum(1 for kind in KINDS for state in states if kind.held_out and state.kind in kind.states)
+    videos = [(clip, [blank_question(clip, index)] * questions_per_window) for index, clip in enumerate(windows)]
+    copies = find_copies(windows, pool)
+    try:
+        splits = make_splits(
+            pool, videos, seed, needs_labels=False, copies=copies, window=window, training_share=TRAINING_SHARE
+        )
+    except TooFewVideos:
+        if tracked.given and has_unsettled:
+            raise tracked.given.unsettled("There is too little footage for a verdict", tracked.labelled) from None
+        error = S3TError(
+            f"There is too little footage for a verdict. It takes {FEWEST_RECORDINGS} different recordings, or"
+            f" {2 * FEWEST_RECORDINGS} windows of {window or seconds:g} s from fewer. Copies of a recording count as"
+            " one. Add footage, or pass a shorter --window. `s3t train --recipe timeline` trains without a verdict."
+        )
+        raise tracked.with_findings(error) from None
+    return replace(
+        splits,
+        validation=_thinned(splits.validation, MOST_VALIDATION_WINDOWS),
+        test=_thinned(splits.test, MOST_TEST_WINDOWS),
+    )
+
+
+def _may_be_held_out(pool: Sequence[Clip], answer_counts: Mapping[str, int], seed: int) -> list[str]:
+    """The hashes of the recordings, shuffled by the seed.
+
+    Answers carry over from one recording to a camera's others. So the one with the most stays for training, if enough
+    others are left.
+    """
+    recordings = sorted({clip.source_digest for clip in pool}, key=lambda recording: digest(seed, recording))
+    most_answered = max(recordings, key=lambda recording: answer_counts.get(recording, 0))
+    if answer_counts.get(most_answered) and len(recordings) > FEWEST_RECORDINGS:
+        recordings.remove(most_answered)
+    return recordings
+
+
+def blank_question(clip: Clip, index: int) -> Question:
+    span = None if clip is clip.recording else span_of(clip)
+    fps = clip.whereabouts().get("fps")
+    return Question(clip.recording.name, clip.path, "", "", "", "", span=span, fps=fps, index=index)
+
+
+def _thinned(split: Split, most_windows: int) -> Split:
+    """The same blocks, each with fewer windows."""
+    per_block = max(1, most_windows // len(split.blocks))
+    blocks = []
+    for block in split.blocks:
+        kept = [block.videos[index] for index in uniform_grid(len(block.videos), per_block)]
+        blocks.append(replace(block, videos=kept))
+    return Split(blocks)
 
 
 def with_questions(splits: Splits, timelines: Timelines) -> Splits:
@@ -32,7 +189,9 @@ def with_questions(splits: Splits, timelines: Timelines) -> Splits:
     for split in (splits.validation, splits.test):
         by_clip: dict[str, list[Question]] = defaultdict(list)
         for phrases in phrases_of(timelines.states):
-            for name, question in draw_questions(split, _samples_of(labelled, phrases), phrases):
+            of_state = [each for each in labelled if each.state == phrases.state]
+            samples = {name: own for each in of_state for name, own in each.samples.items()}
+            for name, question in draw_questions(split, samples, phrases):
                 by_clip[name].append(replace(question, index=next(indices)))
         blocks = [
             replace(block, videos=[(clip, by_clip[clip.name]) for clip, _ in block.videos if clip.name in by_clip])
@@ -54,13 +213,8 @@ def with_questions(splits: Splits, timelines: Timelines) -> Splits:
 
 def write_questions(splits: Splits, folder: Path) -> None:
     """Keep the held-out questions as a file that `s3t eval` takes."""
-    videos = [*splits.validation.videos, *splits.test.videos]
-    questions = [question for _, asked in videos for question in asked]
+    questions = [*splits.validation.asked, *splits.test.asked]
     write_prepared(folder / QUESTIONS, sorted(questions, key=lambda question: question.index))
-
-
-def _samples_of(labelled: Sequence[Labelled], phrases: Phrases) -> dict[str, list[Sample]]:
-    return {name: own for each in labelled if each.state == phrases.state for name, own in each.samples.items()}
 
 
 def draw_questions(
@@ -81,7 +235,7 @@ def draw_questions(
         rng = Random(f"{clip.digest} {state.name}")
         for kind in KINDS:
             drafts = [draw_question(kind, Series(values, possible), phrases, rng, held_out=True) for _ in range(DRAFTS)]
-            if chosen := _hardest_to_guess([draft for draft in drafts if draft], answers_so_far[kind.name]):
+            if chosen := _rarest_answer([draft for draft in drafts if draft], answers_so_far[kind.name]):
                 answers_so_far[kind.name][chosen.answer] += 1
                 task = f"{state.name}: {kind.name}" if phrases.others else kind.name
                 question = replace(blank, task=task, **wording(chosen.text, chosen.goal.options, chosen.answer))
@@ -89,7 +243,7 @@ def draw_questions(
     return questions
 
 
-def _hardest_to_guess(drafts: Sequence[TimelineQuestion], answers_so_far: Counter[str]) -> TimelineQuestion | None:
+def _rarest_answer(drafts: Sequence[TimelineQuestion], answers_so_far: Counter[str]) -> TimelineQuestion | None:
     """The draft whose answer has been the rarest. None if even that answer has been right more often than not."""
     if not drafts:
         return None

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from s3t.adapters.loading import load_adapter
+from s3t.adapters.soups import soup
 from s3t.evaluation.records import Evaluation
 from s3t.evaluation.run import EvaluationJob, answer_questions
 from s3t.messages import NothingToTeach, log
@@ -19,22 +20,14 @@ from s3t.storage.folders import pin
 from s3t.storage.hashes import slug
 from s3t.tables.roles import Columns
 from s3t.training.run import train_with
-from s3t.tuning.decision import choose
+from s3t.tuning.decision import best_candidate
 from s3t.tuning.folder import open_folder, publish
 from s3t.tuning.forecast import TuneForecast, forecast
-from s3t.tuning.judging import with_questions, write_questions
+from s3t.tuning.judging import TrackedStates, with_questions, write_questions
 from s3t.tuning.plan import TunePlan, TuneRequest, plan_tune
 from s3t.tuning.routing import measure_routing
 from s3t.tuning.split import Split, Splits
-from s3t.tuning.tracked import TrackedStates
-from s3t.tuning.verdict import (
-    JUDGED_BY_ANSWERS,
-    JUDGED_BY_REVIEWED_TIMELINES,
-    JUDGED_BY_TIMELINES,
-    Evidence,
-    Verdict,
-    verdict_of,
-)
+from s3t.tuning.verdict import Results, Verdict, verdict_of
 
 
 def tune(
@@ -87,9 +80,9 @@ def dry_run_tune(
     if plan.tracked and plan.tracked.given:  # the real run would stop at either of these
         try:
             if any(run.usual_frames for run in plan.runs):
-                make_labels(plan.tracked.given, plan.judge.splits.clips, plan.frames)
-            if plan.judge.by_timelines:
-                with_questions(plan.judge.splits, plan.tracked.given)
+                make_labels(plan.tracked.given, plan.splits.clips, plan.frames)
+            if plan.by_timelines:
+                with_questions(plan.splits, plan.tracked.given)
         except NothingToTeach as error:
             raise plan.tracked.with_findings(error) from None
     return forecast(plan, must_fit=True)
@@ -100,74 +93,63 @@ def _carry_out(plan: TunePlan) -> Verdict:
         log.info("%s", line)
 
     folder = plan.folder
-    judge = plan.judge
     processes = Processes(plan.base.device)
     with processes.lock_folder(folder, "tune"):
-        processes.on_main(lambda: open_folder(folder, plan.pinned, judge.splits, needs_labels=plan.needs_labels))
-        splits = judge.splits
+        processes.on_main(lambda: open_folder(folder, plan.pinned, plan.splits, needs_labels=plan.needs_labels))
+        splits = plan.splits
         runs = plan.runs
         if plan.tracked:
             timelines = _timelines(plan, plan.tracked, processes)
             runs = [run.with_timelines(timelines.path) for run in runs]
-            if judge.by_timelines:
+            if plan.by_timelines:
                 splits = with_questions(splits, timelines)
                 processes.on_main(lambda: write_questions(splits, folder))
 
         for run in runs:
             log.info("Training %s", run.settings.recipe)
             train_with(run.settings, run.folder, checks_lengths=False)  # the plan has, and knew the user's --window
-        for soup in plan.soups.values():
-            processes.on_main(soup.make)
+        for each in plan.soups.values():
+            processes.on_main(partial(soup, each.ingredients, each.folder, strength=each.strength))
 
-        evidence = _gather_evidence(plan, splits)
-        choice = plan.candidates[choose(evidence.candidates)]
+        results = _score_candidates(plan, splits)
+        choice = plan.candidates[best_candidate(results.candidates)]
         if plan.tracked and specialist_of((adapter := load_adapter(choice)).origin) is Tracer:
             measure = partial(measure_routing, plan.base, adapter, plan.tracked.states, folder / "test/routing.json")
-            evidence = replace(evidence, routing=processes.on_main(measure))
-        judged_by = JUDGED_BY_ANSWERS
-        if judge.by_timelines:
-            judged_by = JUDGED_BY_REVIEWED_TIMELINES if timelines.has_answers() else JUDGED_BY_TIMELINES
-        verdict = verdict_of(evidence, splits, plan.frames, folder, judged_by)
+            results = replace(results, routing=processes.on_main(measure))
+        verdict = verdict_of(results, splits, plan.frames, folder, timelines if plan.by_timelines else None)
         processes.on_main(lambda: publish(verdict, choice, folder))
     return verdict
 
 
 def _timelines(plan: TunePlan, tracked: TrackedStates, processes: Processes) -> Timelines:
     """Track the states if need be, and hold the folder to their timelines."""
-    splits = plan.judge.splits
-    used = [*splits.clips, *(splits.held_out_clips if plan.judge.by_timelines else ())]
-    every = next(
-        (run.settings.model_dump()["timeline"]["every"] for run in plan.runs if "states" in run.overrides), None
-    )
+    splits = plan.splits
+    used = [*splits.clips, *(splits.held_out_clips if plan.by_timelines else ())]
+    tracking_runs = [run.settings.model_dump() for run in plan.runs if "states" in run.overrides]
+    every = tracking_runs[0]["timeline"]["every"] if tracking_runs else None
     path = processes.on_main(lambda: tracked.timelines(used, plan.folder, plan.base, every))
     timelines = Timelines(path)
     processes.on_main(lambda: pin(plan.folder, {"timelines": timelines.digest(used)}))
     return timelines
 
 
-def _gather_evidence(plan: TunePlan, splits: Splits) -> Evidence:
+def _score_candidates(plan: TunePlan, splits: Splits) -> Results:
     """Score every candidate on the validation videos, and then only the best on the test videos."""
-    judge = plan.judge
 
     def score(split: Split, subfolder: str, adapter: str | None = None, control: str | None = None) -> Evaluation:
         log.info("Scoring %s", subfolder)
-        job = EvaluationJob(
-            judge.benchmark,
-            split.questions,
-            plan.folder / subfolder,
-            skip_missing=False,
-            is_held_out=splits.gap is not None,
-        )
-        answer_questions(job, plan.base, adapter, plan.frames, control, judge.max_new_tokens, completes_answers=True)
-        return Evaluation.load(job.out)
+        out = plan.folder / subfolder
+        job = EvaluationJob(plan.benchmark, split.questions, out, is_held_out=splits.gap is not None)
+        answer_questions(job, plan.base, adapter, plan.frames, control, plan.max_new_tokens, completes_answers=True)
+        return Evaluation.load(out)
 
     base_on_validation = score(splits.validation, "validation/base").summary["score"]
     scores = {
         name: score(splits.validation, f"validation/{slug(name)}", source).summary["score"]
         for name, source in plan.candidates.items()
     }
-    choice = plan.candidates[choose(scores)]
-    return Evidence(
+    choice = plan.candidates[best_candidate(scores)]
+    return Results(
         candidates=scores,
         base_on_validation=base_on_validation,
         base=score(splits.test, "test/base"),

@@ -5,26 +5,115 @@ they are cut into blocks of time with gaps between them.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from statistics import median
 
 from s3t.benchmarks import Question
 from s3t.benchmarks.videos import Videos
 from s3t.evaluation.bootstrap import MIN_CLUSTERS
+from s3t.evaluation.records import grouped
 from s3t.messages import S3TError
+from s3t.method.timeline.timelines import span_of
 from s3t.storage.hashes import digest
-from s3t.tuning.blocks import MIN_GAP, Block, cut_into_blocks, short_windows, usual_window, windows_outside
-from s3t.video import Clip
+from s3t.video import Clip, UnusableClip
+from s3t.video.clip import CLOCK_TOLERANCE
+
+Stretch = tuple[float, float]
+"""A start and an end in a recording, in seconds."""
 
 TRAINING_SHARE = 1 / 3  # of the footage that has questions
 TEST_SHARE = 0.6  # of what training leaves. The verdict rests on the test videos alone.
+MIN_GAP = 1.0  # in seconds
+LONGEST_SHARE = 0.25  # of a recording. A longer window would tie most of its blocks together.
+
+
+@dataclass(frozen=True)
+class SplitUnit:
+    """What goes to one split as a whole, and is resampled as a whole: a recording, or a block of its time."""
+
+    recording: str
+    """The name that the recording shares with its copies."""
+    videos: Videos
+    stretch: Stretch | None = None
+
+    @property
+    def names(self) -> list[str]:
+        """The block's videos as the question file names them, with its times if it has any."""
+        times = f"@{self.stretch[0]:g}-{self.stretch[1]:g}" if self.stretch else ""
+        return sorted({question.video + times for _, questions in self.videos for question in questions})
+
+
+def _asked_stretch(window: tuple[Clip, list[Question]]) -> Stretch:
+    """A window's times as the question file gives them, before they are moved to the nearest frames."""
+    clip, asked = window
+    start, end = asked[0].span or (0.0, math.inf)
+    return start, min(end, clip.recording.duration)
+
+
+def short_windows(videos: Videos) -> Videos:
+    """The clips that are a small part of their recording."""
+    return [(clip, asked) for clip, asked in videos if clip.duration <= LONGEST_SHARE * clip.recording.duration]
+
+
+def cut_into_blocks(whole: SplitUnit, windows_in_a_block: int, gap: float) -> list[SplitUnit]:
+    """Group a recording's windows in order of time, leaving out those that begin within `gap` seconds after a block.
+
+    A recording without several short windows stays whole.
+    """
+    windows = sorted(short_windows(whole.videos), key=_asked_stretch)
+    if len(windows) < 2:
+        return [whole]
+    groups: list[Videos] = [[]]
+    block_end = 0.0
+    for window in windows:
+        start, end = _asked_stretch(window)
+        is_full = len(groups[-1]) >= windows_in_a_block
+        is_past_the_gap = start >= block_end + gap - CLOCK_TOLERANCE
+        is_inside = end <= block_end + CLOCK_TOLERANCE  # then it costs no time, so a full block takes it too
+        if is_full and is_past_the_gap:
+            groups.append([window])
+        elif not is_full or is_inside:
+            groups[-1].append(window)
+        else:
+            continue
+        block_end = max(block_end, end)
+    return [SplitUnit(whole.recording, group, _extent(group)) for group in groups]
+
+
+def _extent(videos: Videos) -> Stretch:
+    starts, ends = zip(*map(_asked_stretch, videos), strict=True)
+    return min(starts), max(ends)
+
+
+def windows_outside(clip: Clip, held_out: Sequence[Stretch], gap: float, seconds: float) -> Iterator[Clip]:
+    """The parts of a clip that are at least `gap` from every held-out stretch, in windows of so many seconds.
+
+    A clip that is a window already, and is far enough from them, stays as it is.
+    """
+    start, end = span_of(clip)
+    forbidden = sorted((first - gap, last + gap) for first, last in held_out)
+    overlapping = [
+        (first, last) for first, last in forbidden if first + CLOCK_TOLERANCE < end and start < last - CLOCK_TOLERANCE
+    ]
+    if not overlapping and clip is not clip.recording:
+        yield clip
+        return
+    # Fill the time before each forbidden stretch with windows, and then jump over it. The clip's end is the last stop.
+    for first, last in [*overlapping, (end, end)]:
+        while start + seconds <= min(first, end) + CLOCK_TOLERANCE:
+            with suppress(UnusableClip):  # a pause in the recording has no frames
+                yield clip.recording.between(round(start, 6), round(start + seconds, 6))
+            start += seconds
+        start = max(start, last)
 
 
 @dataclass(frozen=True)
 class Split:
     """The training, validation or test split: some recordings or blocks of time, with their questions."""
 
-    blocks: Sequence[Block]
+    blocks: Sequence[SplitUnit]
 
     @property
     def videos(self) -> Videos:
@@ -37,13 +126,17 @@ class Split:
         return [clip for clip, _ in self.videos]
 
     @property
+    def asked(self) -> list[Question]:
+        """The questions as they were given."""
+        return [question for _, own in self.videos for question in own]
+
+    @property
     def names(self) -> list[str]:
         """The videos as the question file names them. Blocks of time have `@START-END` after the name."""
         return sorted(name for block in self.blocks for name in block.names)
 
     @property
     def recordings(self) -> set[str]:
-        """For each recording, the name that it shares with its copies."""
         return {block.recording for block in self.blocks}
 
     @property
@@ -83,12 +176,6 @@ class Splits:
     def unit(self) -> str:
         """What the splits consist of, as a plural for messages."""
         return "videos" if self.gap is None else "blocks of time"
-
-    def count(self, split: Split) -> str:
-        """The size of one split in words, such as "6 videos"."""
-        if len(split.blocks) == 1:
-            return "1 video" if self.gap is None else "1 block of time"
-        return f"{len(split.blocks)} {self.unit}"
 
     @property
     def recordings(self) -> set[str]:
@@ -157,11 +244,9 @@ class _Splitter:
     def recording_of(self, clip: Clip) -> str:
         return self.copies.get(clip.source_digest, clip.source_digest)
 
-    def recordings(self) -> list[Block]:
-        grouped: dict[str, Videos] = {}
-        for clip, asked in self.videos:
-            grouped.setdefault(self.recording_of(clip), []).append((clip, asked))
-        return [Block(recording, videos) for recording, videos in grouped.items()]
+    def recordings(self) -> list[SplitUnit]:
+        by_recording = grouped(self.videos, lambda video: self.recording_of(video[0]))
+        return [SplitUnit(recording, videos) for recording, videos in by_recording.items()]
 
     def by_recording(self) -> Splits:
         labelled, validation, test = self.deal(self.recordings())
@@ -169,7 +254,8 @@ class _Splitter:
         return Splits(self.pool_without(held_out), labelled, validation, test, self.copies_of(held_out))
 
     def by_time(self, windows_in_a_block: int, window: float | None) -> Splits:
-        usual = usual_window(self.videos)
+        lengths = [end - start for start, end in map(_asked_stretch, short_windows(self.videos))]
+        usual = round(median(lengths), 6)
         gap = max(MIN_GAP, usual)
         blocks = [block for whole in self.recordings() for block in cut_into_blocks(whole, windows_in_a_block, gap)]
         labelled, validation, test = self.deal(blocks)
@@ -188,10 +274,10 @@ class _Splitter:
         left_out = sum(len(asked) for _, asked in self.videos) - len(Split(blocks).questions)
         return Splits(clips, labelled, validation, test, self.copies_of(Split(held_out)), gap, left_out)
 
-    def deal(self, blocks: Sequence[Block]) -> tuple[Split, Split, Split]:
+    def deal(self, blocks: Sequence[SplitUnit]) -> tuple[Split, Split, Split]:
         """Deal the blocks out to training, validation and the test, in an order that follows from the seed."""
 
-        def shuffle_key(block: Block) -> str:
+        def shuffle_key(block: SplitUnit) -> str:
             return digest(self.seed, block.recording, *(block.stretch or ()))
 
         shuffled = sorted(blocks, key=shuffle_key)

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Literal
 
 from s3t.evaluation.records import Evaluation
+from s3t.method.timeline.timelines import Timelines
 from s3t.storage.files import Json
-from s3t.tuning.decision import Decision, Reason, Rival, choose, decide
+from s3t.tuning.decision import Baseline, Decision, Reason, best_candidate, decide
+from s3t.tuning.formats import StoredVerdict
 from s3t.tuning.routing import Routing
 from s3t.tuning.split import Splits
 
-FORMAT_VERSION = 3
 JUDGED_BY_ANSWERS = "the answers in the question file"
 JUDGED_BY_TIMELINES = "the base model's own timelines, which are model-labelled"
 JUDGED_BY_REVIEWED_TIMELINES = "timelines that are model-labelled between the frames that you answered for"
@@ -54,16 +55,16 @@ class Verdict:
     best_mix: Json
     two_ends: Json
     routing: Json | None = None
-    """For a student of timelines: `own_rate` of `own_n` questions got a trace, and `other_rate` of `other_n` none."""
+    """For a timeline adapter: `own_rate` of `own_n` questions got a trace, and `other_rate` of `other_n` none."""
 
     def to_json(self) -> Json:
         """The fields without the two paths, so that the folder can move."""
         fields = {key: value for key, value in asdict(self).items() if key not in ("adapter", "report")}
-        return {"format_version": FORMAT_VERSION} | fields
+        return {"format_version": StoredVerdict.version} | fields
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Results:
     """The scores on the validation videos, and the evaluations on the test videos."""
 
     candidates: Mapping[str, float]
@@ -71,31 +72,33 @@ class Evidence:
     base: Evaluation
     adapter: Evaluation
     blind: Evaluation
-    """The adapter without any video."""
+    """The adapter's evaluation without any video."""
     ends: Evaluation
-    """The adapter on the first and last frames alone."""
+    """The adapter's evaluation on the first and last frames alone."""
     routing: Routing | None = None
 
 
-def verdict_of(evidence: Evidence, splits: Splits, frames: int, out: Path, judged_by: str) -> Verdict:
-    """Apply the rule, and put its outcome into words."""
-    records = evidence.adapter.records
+def verdict_of(results: Results, splits: Splits, frames: int, out: Path, judge: Timelines | None) -> Verdict:
+    """Apply the rule, and put its outcome into words. The answers came from the `judge`, or from a question file."""
+    records = results.adapter.records
     elsewhere = [
         {"prompt": question.prompt, "answer": question.answer, "numeric": question.numeric}
         for question in [*splits.labelled.questions, *splits.validation.questions]
     ]
-    decision = decide(records, evidence.base.records, evidence.blind.records, elsewhere)
-    ends_scores = [record["score"] for record in evidence.ends.records]
-    ends = Rival.of("the adapter on the two end frames alone", ends_scores, records)
-    score = evidence.adapter.summary["score"]
-    routing = evidence.routing
+    decision = decide(records, results.base.records, results.blind.records, elsewhere)
+    ends_scores = [record["score"] for record in results.ends.records]
+    ends = Baseline.of("the adapter on the two end frames alone", ends_scores, records)
+    score = results.adapter.summary["score"]
+    routing = results.routing
     is_misrouted = routing is not None and not routing.is_reliable
     reason: Reason = "misrouted" if is_misrouted and decision.reason == "gain" else decision.reason
     is_recommended = reason == "gain"
     notes = _notes(decision, ends, splits)
     if routing:
         notes.append(routing.sentence)
-    if judged_by != JUDGED_BY_ANSWERS:
+    judged_by = JUDGED_BY_ANSWERS
+    if judge:
+        judged_by = JUDGED_BY_REVIEWED_TIMELINES if judge.has_answers() else JUDGED_BY_TIMELINES
         notes.append(ABOUT_TIMELINES)
     return Verdict(
         recommended="adapter" if is_recommended else "base",
@@ -103,21 +106,21 @@ def verdict_of(evidence: Evidence, splits: Splits, frames: int, out: Path, judge
         judged_by=judged_by,
         sentence=_sentence(decision, reason, score, splits),
         notes=notes,
-        choice=choose(evidence.candidates),
+        choice=best_candidate(results.candidates),
         delta=decision.base.lead.delta,
         ci_low=decision.base.lead.ci_low,
         ci_high=decision.base.lead.ci_high,
         base_score=decision.base.score,
         adapter_score=score,
-        no_video_baseline=evidence.adapter.summary["no_video_baseline"],
-        best_guess=decision.guess.to_json(),
+        no_video_baseline=results.adapter.summary["no_video_baseline"],
+        best_guess=decision.no_video.to_json(),
         best_mix=decision.mix.to_json(),
         two_ends=ends.to_json(),
-        routing=asdict(routing) if routing else None,
+        routing=routing.rates if routing else None,
         n=len(records),
         frames=frames,
-        candidates=[{"name": name, "score": each} for name, each in evidence.candidates.items()],
-        base_on_validation=evidence.base_on_validation,
+        candidates=[{"name": name, "score": each} for name, each in results.candidates.items()],
+        base_on_validation=results.base_on_validation,
         split_by="recording" if splits.gap is None else "time",
         training_videos=splits.labelled.names,
         validation_videos=splits.validation.names,
@@ -127,8 +130,10 @@ def verdict_of(evidence: Evidence, splits: Splits, frames: int, out: Path, judge
     )
 
 
-def _lead(rival: Rival) -> str:
-    return f"{rival.lead.delta:+.1f} points, 95% interval {rival.lead.ci_low:+.1f} to {rival.lead.ci_high:+.1f}"
+def _lead(baseline: Baseline) -> str:
+    return (
+        f"{baseline.lead.delta:+.1f} points, 95% interval {baseline.lead.ci_low:+.1f} to {baseline.lead.ci_high:+.1f}"
+    )
 
 
 def _sentence(decision: Decision, reason: Reason, score: float, splits: Splits) -> str:
@@ -138,27 +143,25 @@ def _sentence(decision: Decision, reason: Reason, score: float, splits: Splits) 
         f" ({_lead(base)})"
     )
     if reason == "gain":
-        return f"Use the adapter: it scored {figures}, and beat the best guess without the video."
+        return f"Use the adapter: it scored {figures}, and beat the best no-video baseline."
     why = {
         "worse_than_base": "which is worse",
         "no_gain_over_base": "which doesn't show that it helps",
-        "no_gain_over_guess": "but it isn't shown to beat a guess that needs no video",
-        "no_gain_over_mix": "but guessing where the base model is weak could gain as much",
+        "no_gain_over_guess": "but it isn't shown to beat a baseline that needs no video",
+        "no_gain_over_mix": "but a no-video baseline could gain as much where the base model is weak",
         "misrouted": "but it can't be relied on to tell its own questions from others",
     }
     return f"Keep the base model: the best adapter scored {figures}, {why[reason]}."
 
 
-def _notes(decision: Decision, ends: Rival, splits: Splits) -> list[str]:
-    guess = decision.guess
+def _notes(decision: Decision, ends: Baseline, splits: Splits) -> list[str]:
+    best = decision.no_video
     mix = decision.mix
-    notes = [f"The best guess without the video, {guess.name}, scores {guess.score:.1f} (the adapter: {_lead(guess)})."]
+    notes = [f"The best no-video baseline, {best.name}, scores {best.score:.1f} (the adapter: {_lead(best)})."]
     if decision.reason == "no_gain_over_mix":
-        notes.append(f"Taking {mix.name}, scores {mix.score:.1f} (the adapter: {_lead(mix)}).")
-    if decision.reason == "no_gain_over_base" and decision.base.lead.detectable:
-        notes.append(
-            f"A gain of under {decision.base.lead.detectable:.0f} points could be missed with so few {splits.unit}."
-        )
+        notes.append(f"Taking {mix.name} scores {mix.score:.1f} (the adapter: {_lead(mix)}).")
+    if decision.reason == "no_gain_over_base" and (detectable := decision.base.lead.detectable):
+        notes.append(f"A gain of under {detectable:.0f} points could be missed with so few {splits.unit}.")
     notes.append(_about_the_middle(ends))
     if splits.gap is not None:
         count = len(splits.recordings)
@@ -170,7 +173,7 @@ def _notes(decision: Decision, ends: Rival, splits: Splits) -> list[str]:
     return notes
 
 
-def _about_the_middle(ends: Rival) -> str:
+def _about_the_middle(ends: Baseline) -> str:
     figures = f"on the two end frames alone, the adapter scores {ends.score:.1f} (with all frames: {_lead(ends)})"
     if ends.is_beaten:
         return f"The middle of the video helps: {figures}."

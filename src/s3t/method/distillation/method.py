@@ -6,8 +6,7 @@ from s3t.engine.memory import Footprint
 from s3t.messages import listing, log
 from s3t.method.anchor import AnchoredMethod
 from s3t.method.base import WINDOW, Outcome, Parts, Plan
-from s3t.method.distillation.answers import loops
-from s3t.method.distillation.parts import Algorithm
+from s3t.method.distillation.parts import Algorithm, loops
 from s3t.method.distillation.settings import DistillationSettings, Turn
 from s3t.method.distillation.step import distill
 from s3t.stategen.logs import logs_digest

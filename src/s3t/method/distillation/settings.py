@@ -55,9 +55,9 @@ class DistillationSettings(AnchoredSettings):
     objective: str = "jsd"
 
     probe: Text | None = None
-    """Replaces the full-state probe."""
+    """A question that replaces the full-state probe."""
     change_probes: tuple[Text, ...] = ()
-    """Replace the six change questions."""
+    """Questions that replace the six about changes."""
     teacher_scales: tuple[FrameCount, ...] = Field(default=(16, 32, 48), min_length=1)
     """The budgets that the multi-scale teacher averages, or that the router picks from."""
 

@@ -22,9 +22,9 @@ from s3t.video import Clip, uniform_view
 
 class SupervisedSettings(MethodSettings):
     questions: str = Field(min_length=1)
-    """A sheet, or StateGen's `questions.json`."""
+    """A question file, or StateGen's `questions.json`."""
     questions_per_clip: int = Field(default=16, ge=1, le=1000)
-    """In a step. A video with more gets a random share of them each time."""
+    """The most questions in a step. A video with more gets a random share of them each time."""
 
 
 class Supervised(Method[SupervisedSettings]):
@@ -37,8 +37,7 @@ class Supervised(Method[SupervisedSettings]):
 
     def __init__(self, settings: SupervisedSettings, parts: Parts | None = None) -> None:
         super().__init__(settings, parts)
-        self.questions: dict[str, list[Question]] = {}
-        """By the name of their clip."""
+        self.questions: dict[str, list[Question]] = {}  # by the name of their clip
 
     @classmethod
     def is_supervised(cls, settings: Json) -> bool:
@@ -86,7 +85,7 @@ class Supervised(Method[SupervisedSettings]):
         return Plan(uniform_view(turn.clip, self.settings.student_frames), self._asked(turn)[0].prompt)
 
     def loss(self, turn: Turn[SupervisedSettings], plan: Plan) -> Outcome:
-        """In nats, averaged over the answers' tokens, end tokens included."""
+        """The cross-entropy in nats, averaged over the answers' tokens, end tokens included."""
         model = turn.model
         limit = self.settings.max_answer_tokens
         reading = model.prefill(plan.student, Role.STUDENT, dropout_seed=turn.seed)

@@ -1,1 +1,1 @@
-"""The student of timelines: it learns from the base's own readings to write a row for each frame, and then answer."""
+"""The timeline method: the model learns from its own readings to write a row for each frame, and then to answer."""

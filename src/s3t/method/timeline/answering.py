@@ -11,10 +11,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations
-from typing import Annotated, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import BaseModel
 from torch import Tensor
 
 from s3t.adapters.adapter import ORIGIN
@@ -22,13 +21,11 @@ from s3t.adapters.loading import USUAL_FRAMES
 from s3t.backbones.base import Backbone, Choice, Reading, Request
 from s3t.messages import S3TError
 from s3t.method.base import Specialist
-from s3t.method.timeline.options import option_for
-from s3t.method.timeline.questions import KINDS
-from s3t.method.timeline.questions.changes import CHANGES
-from s3t.method.timeline.questions.kind import Goal, Series
+from s3t.method.timeline.questions.kinds import CHANGES, KINDS, Goal, Series
 from s3t.method.timeline.traces import (
     OPENING,
     TRACE,
+    option_for,
     read_goal,
     write_goal,
     write_head,
@@ -39,7 +36,7 @@ from s3t.method.timeline.traces import (
 from s3t.questions.question import LETTERS
 from s3t.storage.files import Json
 from s3t.storage.formats import Count, Positive, Stored
-from s3t.tracking.states import Kind
+from s3t.tracking.states import Kind, State
 from s3t.tracking.zones import WHOLE_FRAME, Zone
 from s3t.video import Clip, View, uniform_view
 
@@ -51,52 +48,27 @@ TOKENS_PER_ROW = 32
 ROW_VALUE = re.compile(r": (.+) \((?:same|#.*)\)$", re.MULTILINE)
 
 
-StoredBox = Annotated[list[Count], Field(min_length=4, max_length=4)]
+StoredBox = tuple[Count, Count, Count, Count]
 
 
-class StoredState(Stored):
-    values: list[str]
-    crop: StoredBox | None
-    ignore: list[StoredBox]
-    sizes: list[Annotated[list[Positive], Field(min_length=2, max_length=2)]]
-
-
-class TimelineOrigin(Stored):
-    """This method's own fields in `s3t_adapter.json`."""
-
-    usual_frames: Positive
-    traced_states: list[str]
-    states: dict[str, StoredState] = {}
-
-
-@dataclass(frozen=True)
-class TracedState:
+class TracedState(BaseModel, frozen=True):
     """What an adapter records about one of its states. Those of release df75647 record only the name."""
 
-    name: str
+    name: str = ""
     values: tuple[str, ...] = ()
-    zone: Zone = WHOLE_FRAME
-    sizes: tuple[tuple[int, int], ...] = ()
+    crop: StoredBox | None = None
+    ignore: tuple[StoredBox, ...] = ()
+    sizes: tuple[tuple[Positive, Positive], ...] = ()
     """The widths and heights of the footage in whose pixels the zone is given."""
-
-    @classmethod
-    def from_json(cls, name: str, stored: Json) -> Self:
-        crop = stored.get("crop")
-        zone = Zone(crop and tuple(crop), tuple(map(tuple, stored.get("ignore", ()))))
-        return cls(name, tuple(stored.get("values", ())), zone, tuple(map(tuple, stored.get("sizes", ()))))
-
-    def to_json(self) -> Json:
-        crop = list(self.zone.crop) if self.zone.crop else None
-        ignore = list(map(list, self.zone.ignore))
-        return {"values": list(self.values), "crop": crop, "ignore": ignore, "sizes": list(map(list, self.sizes))}
 
     def zone_in(self, clip: Clip) -> Clip:
         """The part of a clip that shows this state. The clip may be a scaled copy of the camera's picture."""
-        if self.zone == WHOLE_FRAME or (clip.width, clip.height) in self.sizes:
-            return self.zone.of(clip)
+        zone = Zone(self.crop, self.ignore)
+        if zone == WHOLE_FRAME or (clip.width, clip.height) in self.sizes:
+            return zone.of(clip)
         for width, height in self.sizes:
             if math.isclose(clip.width / width, clip.height / height, rel_tol=0.01):
-                return self.zone.scaled(min(clip.width / width, clip.height / height)).of(clip)
+                return zone.scaled(min(clip.width / width, clip.height / height)).of(clip)
         width, height = self.sizes[0]
         raise S3TError(
             f"The adapter looks for '{self.name}' in one part of a {width}×{height} picture, but {clip.name} has"
@@ -104,20 +76,32 @@ class TracedState:
         )
 
 
-def describe(states: Sequence[TracedState]) -> Json:
-    """The fields that an adapter stores about its states, including its rows for the model card."""
+class TimelineOrigin(Stored):
+    """This method's own fields in `s3t_adapter.json`."""
+
+    usual_frames: Positive
+    traced_states: list[str]
+    states: dict[str, TracedState] = {}
+
+
+def describe(states: Sequence[State], sizes: set[tuple[int, int]]) -> Json:
+    """The fields that an adapter stores about its states in footage of these sizes, with its rows for the card."""
     card = {
         "Routing": f'A question is its own if its reply, without the video, begins with "{OPENING}"',
         "Replies": 'It writes a trace with a row for each frame, and then "Answer:" and the answer in words, never as a'
         " letter. Allow 64 new tokens, and 32 more for each frame",
     }
+    details = {}
     for state in states:
+        traced = TracedState(values=state.values)
         if state.zone != WHOLE_FRAME:
+            crop, ignore = state.zone.crop, state.zone.ignore
+            traced = TracedState(values=state.values, crop=crop, ignore=ignore, sizes=tuple(sorted(sizes)))
             card[f"Zone of {state.name}"] = (
-                f"Outside s3t, give it only its part of each frame, as X, Y, W, H: crop {state.zone.crop or 'nothing'},"
-                f" and black out {list(state.zone.ignore) or 'nothing'}"
+                f"Outside s3t, give it only its part of each frame, as X, Y, W, H: crop {crop or 'nothing'}, and black"
+                f" out {list(ignore) or 'nothing'}"
             )
-    details = {state.name: state.to_json() for state in states}
+        details[state.name] = traced.model_dump(mode="json", exclude={"name"})
     return {"subjects": list(details), "traced_states": list(details), "states": details, "card": card}
 
 
@@ -152,7 +136,7 @@ class Tracer(Specialist[Head]):
         TimelineOrigin.check(origin, f"The adapter's {ORIGIN}")
         self.window: int = origin["usual_frames"]
         details = origin.get("states", {})
-        self.states = [TracedState.from_json(name, details.get(name, {})) for name in origin["traced_states"]]
+        self.states = [TracedState(**details.get(name, {}) | {"name": name}) for name in origin["traced_states"]]
 
     def frames(self, clip: Clip) -> int:
         return frames_by_length(clip.duration, self.window)
@@ -275,7 +259,7 @@ class Tracer(Specialist[Head]):
         return [draft.values for draft in drafts]
 
     def _decode_freely(self, requests: Sequence[Request]) -> list[Sequence[str | None]]:
-        """Without a list of values there is nothing to draft from."""
+        """Decode the rows of an adapter that lists no values, since there is nothing to draft from."""
         replies = self.model.decode_many(requests, TOKENS_PER_ROW * self.window, stop=["Changes:"])
         by_window: list[Sequence[str | None]] = []
         for request, tokens in zip(requests, replies, strict=True):
@@ -287,7 +271,7 @@ class Tracer(Specialist[Head]):
 class _Draft:
     """One window's rows, by Jacobi decoding.
 
-    All of a row but its value is known beforehand. So one pass scores a guess at every row, and each row then takes the
+    All of a row but its value is known beforehand. So one pass scores a draft of every row, and each row then takes the
     value that the model prefers there. Once no row changes, the rows are those that greedy decoding would write if it
     were held to the frames' names and the state's values.
     """

@@ -25,14 +25,14 @@ class TeachingFrames(BaseModel):
 
     state: str
     samples: dict[str, list[Sample]]
-    """By the name of their clip, in order of time."""
+    """Each clip's samples by its name, in order of time."""
 
     @property
     def values(self) -> set[str | None]:
         return {sample.value for own in self.samples.values() for sample in own}
 
 
-class Labels(BaseModel):
+class RunLabels(BaseModel):
     """A run's `labels.json`."""
 
     format_version: int = 1
@@ -43,7 +43,7 @@ class Labels(BaseModel):
     timelines: list[TeachingFrames]
 
     @classmethod
-    def read(cls, run: Path) -> "Labels":
+    def read(cls, run: Path) -> "RunLabels":
         try:
             return cls.model_validate(read_json(run / LABELS, MAX_BYTES))
         except ValidationError:
@@ -53,7 +53,7 @@ class Labels(BaseModel):
         write_text(run / LABELS, self.model_dump_json())
 
 
-def make_labels(timelines: Timelines, clips: Sequence[Clip], student_frames: int) -> Labels:
+def make_labels(timelines: Timelines, clips: Sequence[Clip], student_frames: int) -> RunLabels:
     """Label the clips, say what was found, and refuse a state that has no change to learn from."""
     by_name = {clip.name: clip for clip in clips}
     labelled = timelines.for_training(clips)
@@ -79,7 +79,7 @@ def make_labels(timelines: Timelines, clips: Sequence[Clip], student_frames: int
             *(timelines.review_command, advice),
         )
     source = timelines.digest(clips)
-    return Labels(source=source, has_answers=timelines.has_answers(), clips=len(clips), timelines=teaching)
+    return RunLabels(source=source, has_answers=timelines.has_answers(), clips=len(clips), timelines=teaching)
 
 
 def _nothing_to_teach(timelines: Timelines, state: State, labelled: Sequence[Labelled]) -> NothingToTeach:

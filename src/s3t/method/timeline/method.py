@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,14 +15,11 @@ from s3t.messages import S3TError
 from s3t.method.anchor import AnchoredMethod
 from s3t.method.base import Outcome, Plan, Turn
 from s3t.method.divergences import cross_entropy, kl
-from s3t.method.timeline.answering import TracedState, Tracer, describe, row_tokens
-from s3t.method.timeline.labels import LABELS, Labels, make_labels
-from s3t.method.timeline.lessons import Course, Lesson
+from s3t.method.timeline.answering import Tracer, describe, row_tokens
+from s3t.method.timeline.labels import LABELS, RunLabels, make_labels
+from s3t.method.timeline.lessons import Course, FrameBank, Lesson, TimelineSettings
 from s3t.method.timeline.questions.others import other_question
 from s3t.method.timeline.questions.phrases import phrases_of
-from s3t.method.timeline.questions.prompts import dress
-from s3t.method.timeline.scenes import Scene
-from s3t.method.timeline.settings import TimelineSettings
 from s3t.method.timeline.timelines import Timelines
 from s3t.method.timeline.traces import OPENING, write_conclusion, write_head, write_rows, write_summary
 from s3t.settings import ModelSettings
@@ -31,19 +27,12 @@ from s3t.storage.files import Json
 from s3t.tracking.examples import states_digest
 from s3t.tracking.run import track_clips
 from s3t.tracking.states import State, read_states
-from s3t.tracking.zones import WHOLE_FRAME
 from s3t.video import Clip, uniform_view
 
 OWN_TIMELINES = "timelines"  # the folder in a run that is given only states
 ANCHOR_EVERY = 10  # steps
 ANCHOR_QUESTIONS = 2
 TOKENS_PER_FRAME = 24  # of a trace, for estimates
-
-
-@dataclass(frozen=True, kw_only=True)
-class LessonPlan(Plan):
-    course: Course
-    lesson: Lesson
 
 
 class TimelineMethod(AnchoredMethod[TimelineSettings]):
@@ -58,7 +47,7 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
     specialist = Tracer
 
     clips: Sequence[Clip] = ()
-    labels: Labels
+    labels: RunLabels
     courses: list[Course]
 
     @cached_property
@@ -71,7 +60,7 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
 
     @classmethod
     def is_supervised(cls, settings: Json) -> bool:
-        """Examples and answers are labels, however few."""
+        """The user's examples and answers are labels, however few they are."""
         if settings.get("timelines"):
             return Timelines(Path(settings["timelines"])).has_answers()
         return bool(settings.get("states")) and any(state.examples for state in read_states(Path(settings["states"])))
@@ -97,7 +86,7 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
         timelines = Timelines(folder)
         if is_new or not (run / LABELS).exists():
             make_labels(timelines, clips, self.settings.student_frames).write(run)
-        self.labels = Labels.read(run)
+        self.labels = RunLabels.read(run)
         self.reads_labels = self.labels.has_answers
         has_every_clip = self.labels.clips == len(clips)  # with skip_bad, one may have gone
         if has_every_clip and self.labels.source != timelines.digest(clips):
@@ -108,34 +97,27 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
 
     def requirements(self) -> Json:
         """What `Tracer` needs in order to route and trace questions."""
-        sizes = tuple(sorted({(clip.width, clip.height) for clip in self.clips}))
-        traced = [
-            TracedState(each.name, each.values, each.zone, sizes * (each.zone != WHOLE_FRAME)) for each in self.states
-        ]
-        return super().requirements() | {"usual_frames": self.settings.student_frames} | describe(traced)
+        sizes = {(clip.width, clip.height) for clip in self.clips}
+        return super().requirements() | {"usual_frames": self.settings.student_frames} | describe(self.states, sizes)
 
     def begin(self, clips: Sequence[Clip], notes: Mapping[str, Any], *, is_new: bool) -> None:
         by_name = {clip.name: clip for clip in clips}
         self.courses = []
         for phrases in phrases_of(self.states):
-            scenes = []
+            banks = []
             for timeline in (each for each in self.labels.timelines if each.state == phrases.state.name):
                 samples = {name: own for name, own in timeline.samples.items() if name in by_name}
-                scenes.append(
-                    Scene(samples, {name: phrases.state.zone.of(by_name[name].recording) for name in samples})
-                )
-            self.courses.append(Course(phrases, scenes, self.settings))
+                recordings = {name: phrases.state.zone.of(by_name[name].recording) for name in samples}
+                banks.append(FrameBank(samples, recordings))
+            self.courses.append(Course(phrases, banks, self.settings))
 
-    def plan(self, turn: Turn[TimelineSettings]) -> LessonPlan:
+    def plan(self, turn: Turn[TimelineSettings]) -> Lesson:
         rng = turn.random("lesson")
-        course = rng.choice(self.courses)
-        lesson = course.lesson(turn.clip.name, turn.step, rng)
-        prompt = dress(lesson.question.text, lesson.question.result, lesson.question.goal.options, rng)
-        return LessonPlan(lesson.shots.view(), prompt, course=course, lesson=lesson)
+        return rng.choice(self.courses).lesson(turn.clip.name, turn.step, rng)
 
     def loss(self, turn: Turn[TimelineSettings], plan: Plan) -> Outcome:
         """Only the trace needs the video. Questions are routed and restated without it, so they are taught so."""
-        assert isinstance(plan, LessonPlan), "the trainer passes on what `plan` returned"
+        assert isinstance(plan, Lesson), "the trainer passes on what `plan` returned"
         model = turn.model
         student, no_video = model.prefill_many([plan.student, None], Role.STUDENT, turn.seed)
         trace = Request(student, plan.question, _trace_tokens(model, plan))
@@ -167,7 +149,7 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
             "heads_exact": is_exact[1 : 1 + len(heads)].mean(),
             "drills_exact": is_exact[1 + len(heads) :].mean(),
         }
-        facts = {"frames": len(plan.lesson.series.values), "question": plan.question}
+        facts = {"frames": len(plan.series.values), "question": plan.question}
         return Outcome(loss, turn.clip, trace.answer, measures, facts)
 
     def _heads(self, turn: Turn[TimelineSettings], no_video: Reading) -> list[Request]:
@@ -175,9 +157,8 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
         requests = []
         for course in rng.choices(self.courses, k=self.settings.timeline.questions):
             question = course.question(rng)
-            prompt = dress(question.text, question.result, question.goal.options, rng)
             head = turn.model.opening_tokens(write_head(course.state.name, question.goal))
-            requests.append(Request(no_video, prompt, head))
+            requests.append(Request(no_video, question.prompt(rng), head))
         return requests
 
     def _drills(self, turn: Turn[TimelineSettings], course: Course, no_video: Reading) -> list[Request]:
@@ -245,9 +226,8 @@ class TimelineMethod(AnchoredMethod[TimelineSettings]):
         return TOKENS_PER_FRAME * footprint.student.frames + texts * QUESTION_TOKENS
 
 
-def _trace_tokens(model: Backbone, plan: LessonPlan) -> list[int]:
-    goal = plan.lesson.question.goal
-    series = plan.lesson.series
+def _trace_tokens(model: Backbone, plan: Lesson) -> list[int]:
+    goal, series = plan.goal, plan.series
     tokens = model.opening_tokens(write_head(plan.course.state.name, goal))
     for name, row in zip(model.family.frame_names(plan.student), write_rows(series.values), strict=True):
         tokens += row_tokens(model, name, row)

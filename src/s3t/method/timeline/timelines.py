@@ -52,7 +52,7 @@ class Labelled:
     video: str
     is_settled: bool
     samples: dict[str, list[Sample]]
-    """By the clip's name, in order of time. It is empty unless the timeline is settled."""
+    """Each clip's samples by its name, in order of time. It is empty unless the timeline is settled."""
     review: Sequence[float]
     """The times at which answers would help most, if the clips alone don't settle it."""
 
@@ -190,7 +190,7 @@ class Timelines:
             if is_settled:
                 part = _restricted(evidence, {frame for own in by_clip.values() for frame in own})
                 tracked = self._refit(part, allowed, is_believed=is_believed)
-                if not tracked.timeline.settled and not is_believed:  # too few answers to correct the model's guess
+                if not tracked.timeline.settled and not is_believed:  # too few answers to correct the model's readings
                     tracked = self._refit(part.model_copy(update={"readings": {}}), allowed, is_believed=False)
             labelled.append(_labelled(tracked, by_clip, is_settled=is_settled))
         return labelled
@@ -216,17 +216,15 @@ class Timelines:
         covering = []
         done = set()  # where timelines overlap, the latest one that has all of a clip speaks for it
         for evidence in self.evidence:
-            frames = np.array(evidence.samples.frames)
+            samples = evidence.samples
+            frames = np.array(samples.frames)
             by_clip = {}
             for piece in evidence.pieces:
                 for clip in by_file[piece.digest]:
                     if (evidence.state.name, clip.name) in done:
                         continue
                     start, end = (piece.start + time for time in span_of(clip))
-                    if (
-                        evidence.samples.start - CLOCK_TOLERANCE <= start
-                        and end <= evidence.samples.end + CLOCK_TOLERANCE
-                    ):
+                    if samples.start - CLOCK_TOLERANCE <= start and end <= samples.end + CLOCK_TOLERANCE:
                         done.add((evidence.state.name, clip.name))
                     first = clip.first_frame + piece.shift
                     bounds = np.clip([first, first + clip.num_frames], *piece.frames)

@@ -8,11 +8,9 @@ import re
 from collections.abc import Sequence
 from random import Random
 
-from s3t.method.timeline.questions import KINDS
-from s3t.method.timeline.questions.drawing import draw_question
-from s3t.method.timeline.questions.kind import Result, Series
+from s3t.method.timeline.questions.drawing import draw_question, dress
+from s3t.method.timeline.questions.kinds import KINDS, Result, Series
 from s3t.method.timeline.questions.phrases import Phrases, pick_alternatives
-from s3t.method.timeline.questions.prompts import dress
 from s3t.storage.files import Json
 from s3t.tracking.states import State, make_state
 
@@ -92,7 +90,7 @@ def decoy_question(states: Sequence[State], rng: Random, *, held_out: bool = Fal
         series = Series(tuple(rng.choices(decoy.values, k=4)), decoy.values)
         (kind,) = rng.choices(KINDS, [kind.weight for kind in KINDS])
         if question := draw_question(kind, series, Phrases(decoy), rng, held_out=held_out):
-            return dress(question.text, question.result, question.goal.options, rng)
+            return question.prompt(rng)
 
 
 def _other_topic(states: Sequence[State], rng: Random) -> tuple[str, str, str]:

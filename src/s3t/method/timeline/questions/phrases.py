@@ -61,7 +61,7 @@ def pick_alternatives(wording: str, rng: Random) -> str:
 
 @dataclass(frozen=True)
 class Phrases:
-    """Those of one state, among the others that an adapter is asked about."""
+    """The phrases for one state, which must tell it from the `others` that an adapter is asked about."""
 
     state: State
     others: Sequence[State] = ()

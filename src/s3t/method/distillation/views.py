@@ -1,4 +1,8 @@
-"""What the teacher is shown (Sec. 4.3, App. G). Several views are averaged; none means that there is no teacher."""
+"""What the student and the teacher are shown.
+
+The student gets the uniform view, or a pretext's (App. J). Pretext views carry even times, since real ones would give
+the answer away. The teacher gets one view, or several that are averaged, or none at all (Sec. 4.3, App. G).
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,17 +13,67 @@ from typing import Any
 import numpy as np
 
 from s3t.backbones.base import Role
-from s3t.method.distillation.detector import boundaries, change_scores
-from s3t.method.distillation.probes import full_state
+from s3t.method.distillation.probes import boundaries, change_scores, full_state
 from s3t.method.distillation.settings import Turn
-from s3t.method.distillation.students import uniform
 from s3t.method.divergences import jsd
 from s3t.video import View, uniform_grid, uniform_view
 
-TeacherView = Callable[[Turn], View | Sequence[View]]
-
+SEGMENTS = 4
+PACES = {1: "normal", 2: "2x", 4: "4x"}
+MASKED_FRAMES = 9
 EVENT_REACH = 8
 EVENT_DENSITY = 4
+
+TeacherView = Callable[[Turn], View | Sequence[View]]
+
+
+def uniform(turn: Turn) -> View:
+    """The paper's sparse view."""
+    return uniform_view(turn.clip, turn.settings.student_frames)
+
+
+def frame_order(turn: Turn) -> View:
+    """The uniform view in four shuffled parts. The label is their true order."""
+    segments = np.array_split(uniform(turn).indices, SEGMENTS)
+    order = turn.random("order").sample(range(SEGMENTS), SEGMENTS)
+    shown = np.concatenate([segments[position] for position in order])
+    return View.of(turn.clip, shown).evenly_timed(" ".join(str(position + 1) for position in order))
+
+
+def arrow_of_time(turn: Turn) -> View:
+    """The uniform view, backwards half of the time."""
+    backward = turn.random("arrow").random() < 0.5
+    shown = uniform(turn).indices[:: -1 if backward else 1]
+    return View.of(turn.clip, shown, recurs=True).evenly_timed("backward" if backward else "forward")
+
+
+def pace(turn: Turn) -> View:
+    """A run of every frame, every second or every fourth, from a random start."""
+    total = turn.clip.num_frames
+    rng = turn.random("pace")
+    gaps = min(turn.settings.student_frames, total) - 1
+    stride = rng.choice([stride for stride in PACES if gaps * stride < total])
+    start = rng.randrange(total - gaps * stride)
+    return View.of(turn.clip, range(start, start + gaps * stride + 1, stride)).evenly_timed(PACES[stride])
+
+
+def masked(turn: Turn) -> View:
+    """Uniform over what is left once nine frames in a row are taken out."""
+    total = turn.clip.num_frames
+    hidden = min(MASKED_FRAMES, max(0, total - 2))  # the first and last frames stay
+    start = turn.random("mask").randint(1, max(1, total - 1 - hidden))
+    rest = [*range(start), *range(start + hidden, total)]
+    shown = [rest[position] for position in uniform_grid(len(rest), turn.settings.student_frames)]
+    return View.of(turn.clip, shown).evenly_timed()
+
+
+STUDENT_VIEWS: dict[str, Callable[[Turn], View]] = {
+    "uniform": uniform,
+    "frame-order": frame_order,
+    "arrow-of-time": arrow_of_time,
+    "pace": pace,
+    "masked": masked,
+}
 
 
 def stretch(turn: Turn) -> View:
@@ -41,9 +95,8 @@ def nested(turn: Turn) -> View:
 def shifted(turn: Turn) -> View:
     """As many frames as the student's, half a step later."""
     count = min(turn.settings.student_frames, turn.clip.num_frames)
-    return View.of(
-        turn.clip, (round((i + 0.5) * (turn.clip.num_frames - 1) / count) for i in range(count)), recurs=True
-    )
+    indices = [round((step + 0.5) * (turn.clip.num_frames - 1) / count) for step in range(count)]
+    return View.of(turn.clip, indices, recurs=True)
 
 
 def zoom(turn: Turn) -> View:
@@ -72,7 +125,6 @@ def event_aware(turn: Turn) -> View:
 
 
 def multi_scale(turn: Turn) -> list[View]:
-    """One uniform view for each of `teacher_scales`."""
     return [uniform_view(turn.clip, count) for count in turn.settings.teacher_scales]
 
 
