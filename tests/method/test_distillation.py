@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import DEVICE, QUICK, lines, randomise
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.spatial.distance import jensenshannon
 
@@ -140,6 +140,7 @@ def test_adaptive_teachers():
 
 
 @given(st.integers(1, 60), st.integers(0, 99))
+@example(frames=13, seed=0)
 def test_every_view_fits_any_short_clip(frames, seed):
     for name, choose in (STUDENT_VIEWS | TEACHER_VIEWS).items():
         views = choose(turn(frames=frames, seed=seed, notes={"a.mp4": 0.1 if name == "router" else [seed % frames]}))

@@ -16,7 +16,7 @@ COLOURS = "|".join([*PALETTE, "white", "black", "gr[ae]y", "brown", "teal", "vio
 
 
 def probe_settings(settings: Mapping[str, Any] | None) -> DistillationSettings:
-    """The method's probe, frame counts and detector."""
+    """The settings of the paper's method, for its probe, frame counts and detector."""
     given = without_other_methods(merge(settings or {}), Distillation)
     # Nothing is trained, so the sparse view may be the denser one. This teacher has no rule against that.
     return DistillationSettings.build({"teacher_view": "identical"}, given)

@@ -184,7 +184,6 @@ class Comparison(Difference):
 
     @property
     def sentence(self) -> str:
-        """The verdict with both scores and the interval."""
         lead = "Too few videos to tell" if self.clusters < MIN_CLUSTERS else VERDICT_WORDS[self.verdict]
         return f"{lead}: {self.score_a:.2f} → {self.score_b:.2f}, {self}."
 

@@ -13,7 +13,7 @@ from s3t.storage.files import Json
 
 
 class Anchor(Schema):
-    """The controller's constants, by the paper's symbols."""
+    """The constants of β's controller, named by the paper's symbols."""
 
     beta: float = Field(default=0.05, ge=0)
     """The weight at the first step."""
@@ -31,7 +31,6 @@ class Anchor(Schema):
         return self
 
     def next_beta(self, beta: float, d_ref: float) -> float:
-        """The next β, by Eq. 5."""
         if not self.eta:
             return beta
         delta = (d_ref - self.kappa) / self.kappa

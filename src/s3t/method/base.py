@@ -64,7 +64,6 @@ class Plan:
 
     @property
     def views(self) -> list[tuple[str, View]]:
-        """The plan's views, each with the name of its role."""
         return [("Student", self.student), *(("Teacher", view) for view in self.teachers)]
 
 
@@ -88,9 +87,9 @@ class Step(Generic[S]):
     """This process's share of an optimizer step."""
 
     seed: int
-    """It is the same in every process."""
+    """The step's seed, which is the same in every process."""
     slots: Sequence[int]
-    """Its clips' places among the step's."""
+    """The places of this process's clips among all the clips of the step."""
     turns: Sequence[tuple[Turn[S], Plan]]
 
 
@@ -192,7 +191,7 @@ class Method(ABC, Generic[S]):
         """Meet the new adapter before any checkpoint is loaded into it. Factors that are added now aren't trained."""
 
     def requirements(self) -> Json:
-        """What its adapters need where they are used, such as `frames`. It is stored with them. Add to `super()`'s."""
+        """What its adapters need where they are used, such as `frames`. It is stored with them. Extend the default."""
         return {"specialist": self.settings.method} if self.specialist else {}
 
     def begin(self, clips: Sequence[Clip], notes: Mapping[str, Any], *, is_new: bool) -> None:

@@ -35,7 +35,6 @@ class Baseline:
 
     @classmethod
     def of(cls, name: str, scores: Scores, adapter: Sequence[Json], resamples: int = RESAMPLES) -> Self:
-        """Compare these scores with those in the adapter's records."""
         differences = [record["score"] - score for record, score in zip(adapter, scores, strict=True)]
         clusters = [cluster_of(record) for record in adapter]
         return cls(name, 100 * fmean(scores), paired_difference(differences, clusters, resamples=resamples))

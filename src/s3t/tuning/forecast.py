@@ -17,7 +17,7 @@ from s3t.tuning.split import Split, Splits
 
 @dataclass(frozen=True)
 class TuneForecast:
-    """The split, and estimates of the whole cost."""
+    """The split that `tune` would make, and estimates of its whole cost."""
 
     lines: list[str]
     """The whole forecast in a few sentences."""

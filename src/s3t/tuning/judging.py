@@ -15,6 +15,7 @@ from s3t.adapters.loading import USUAL_FRAMES
 from s3t.benchmarks import Question
 from s3t.evaluation.bootstrap import MIN_CLUSTERS
 from s3t.messages import NothingToTeach, S3TError, listing, log
+from s3t.method.timeline.method import OWN_TIMELINES
 from s3t.method.timeline.questions.drawing import TimelineQuestion, draw_question
 from s3t.method.timeline.questions.kinds import KINDS, Series
 from s3t.method.timeline.questions.phrases import Phrases, phrases_of
@@ -31,7 +32,6 @@ from s3t.video import Clip, uniform_grid
 from s3t.video.copies import find_copies
 from s3t.video.pool import cut_into_windows
 
-OWN_TIMELINES = "timelines"
 TRAINING_SHARE = 0.6
 # Each window takes as long to judge as a dozen steps do to train.
 MOST_VALIDATION_WINDOWS = 15
@@ -48,7 +48,7 @@ class TrackedStates:
     states: Sequence[State]
     pool: Sequence[Clip]
     given: Timelines | None = None
-    """None if the timelines are still to be found."""
+    """The user's folder of timelines, or None if they are still to be found."""
 
     @property
     def digest(self) -> str:

@@ -118,7 +118,7 @@ class TuneRequest:
 
     @property
     def run_settings(self) -> Json:
-        """The settings that go over every recipe."""
+        """The settings that override those of every recipe."""
         paths = {"model": self.model, "states": self.states, "timelines": self.timelines}
         named: Json = {key: str(path) for key, path in paths.items() if path is not None}
         if self.steps is not None:
@@ -173,7 +173,6 @@ class TunePlan:
 
     @property
     def needs_labels(self) -> bool:
-        """Whether any recipe learns from the question file."""
         return any(run.needs_labels for run in self.runs)
 
     @property

@@ -127,7 +127,7 @@ class Split:
 
     @property
     def asked(self) -> list[Question]:
-        """The questions as they were given."""
+        """The questions as they were given, without the marks that `questions` adds."""
         return [question for _, own in self.videos for question in own]
 
     @property

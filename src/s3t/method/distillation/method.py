@@ -64,7 +64,6 @@ class Distillation(AnchoredMethod[DistillationSettings]):
         return distill(self.parts, turn, plan, self.beta)
 
     def symptoms(self, history: Sequence[Json]) -> list[str]:
-        """Warn of a saturated anchor, and of answers that collapse."""
         found = super().symptoms(history)
         recent = history[-WINDOW:]
         if len(recent) < WINDOW or self.settings.answer in ("label", "true-state"):

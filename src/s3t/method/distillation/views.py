@@ -96,6 +96,8 @@ def shifted(turn: Turn) -> View:
     """As many frames as the student's, half a step later."""
     count = min(turn.settings.student_frames, turn.clip.num_frames)
     indices = [round((step + 0.5) * (turn.clip.num_frames - 1) / count) for step in range(count)]
+    if len(set(indices)) < count:  # with a step of exactly one frame, pairs of halves round to the same even number
+        indices = list(range(1, count + 1))
     return View.of(turn.clip, indices, recurs=True)
 
 

@@ -71,7 +71,6 @@ class Supervised(Method[SupervisedSettings]):
         return {"questions_and_answers": digest(rows)[:16]}
 
     def attach(self, model: Backbone, adapter: Adapter) -> None:
-        """Warn if `max_answer_tokens` cuts any answer short."""
         longest = max(len(model.tokens(target)) for target in self._targets())
         if longest > self.settings.max_answer_tokens:
             log.warning(

@@ -129,7 +129,7 @@ def row_tokens(model: Backbone, name: str, row: str) -> list[int]:
 
 
 class Tracer(Specialist[Head]):
-    """Routes questions to a timeline adapter, and writes their traces."""
+    """The specialist of a timeline adapter: it routes questions, and writes their traces."""
 
     def __init__(self, model: Backbone, origin: Json) -> None:
         super().__init__(model, origin)

@@ -152,7 +152,7 @@ def before(series: Series, target: str) -> list[str]:
 
 
 def is_earlier(series: Series, one: str, other: str) -> list[str]:
-    """Whether `one` appears before `other` has."""
+    """Whether `one` first appears before `other` has appeared."""
     either = [value for value in series.order if value in (one, other)]
     return [yes_or_no(either[:1] == [one])]
 
