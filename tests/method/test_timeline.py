@@ -572,7 +572,7 @@ def test_the_demo_shows_timelines_and_ends_in_a_verdict(cli, model, tmp_path, mo
         return [dict(zip(("red", "green", "blue"), each / each.sum(), strict=True)) for each in odds]
 
     monkeypatch.setattr(Backbone, "probabilities_many", read_the_lamp)
-    monkeypatch.setattr("s3t.evaluation.answering.complete_answers", lambda _, asked: ["no"] * len(asked))
+    monkeypatch.setattr("s3t.evaluation.answering._complete_answers", lambda _, asked: ["no"] * len(asked))
     monkeypatch.setattr(demonstration, "LAMP_CLIPS", 8)
     monkeypatch.setitem(demonstration.LAMP_SCENES, "size", 64)
     script_replies(monkeypatch, lambda _: "2")
