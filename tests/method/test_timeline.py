@@ -22,9 +22,7 @@ from s3t.backbones.base import Backbone, Request
 from s3t.engine.packed import PackedEngine
 from s3t.method.timeline.answering import Head, Tracer, _Draft
 from s3t.method.timeline.method import TimelineMethod, _is_exact, _unlikelihood
-from s3t.method.timeline.questions import KINDS
-from s3t.method.timeline.questions.changes import CHANGES
-from s3t.method.timeline.questions.kind import Goal
+from s3t.method.timeline.questions.kinds import CHANGES, KINDS, Goal
 from s3t.method.timeline.traces import write_rows
 from s3t.tracking.journals import AnswerJournal
 from s3t.tracking.reviewing import Review
@@ -188,7 +186,7 @@ def test_an_unsettled_teacher_stops_the_run_until_the_user_has_answered(teach, f
     answer_until_settled(tmp_path / "run/timelines", lambda time: "red" if time < 2 else "blue")
     run = teach(clips=video)
     assert origin_of(run)["supervised"] and (run / "config.yaml").read_text().startswith("# Supervised")
-    assert all(list(plan.lesson.series.values) == shown_in(plan.student) for plan in plans)
+    assert all(list(plan.series.values) == shown_in(plan.student) for plan in plans)
 
 
 def test_a_changed_example_never_resumes_on_the_old_labels(teach, model, footage, tmp_path):
@@ -228,8 +226,8 @@ def test_joined_files_with_one_value_each_are_spliced_together(teach, model, tmp
     state = {"state": "What color is the lamp?", "options": COLOURS}
     s3t.track(tmp_path / "camera", tmp_path / "tracked", model=model, join=True, **state)
     teach(steps=4, more={"timelines": tmp_path / "tracked"}, clips=None)
-    assert all(list(plan.lesson.series.values) == shown_in(plan.student) for plan in plans)
-    assert any(len(plan.lesson.series.order) > 1 for plan in plans)
+    assert all(list(plan.series.values) == shown_in(plan.student) for plan in plans)
+    assert any(len(plan.series.order) > 1 for plan in plans)
 
 
 def test_a_run_of_the_earlier_method_is_told_how_to_go_on(teach):
@@ -342,12 +340,28 @@ def test_only_a_specialist_is_exported(teach, perfect, cli, footage, tmp_path):
     assert s3t.ask(footage / "clips/0.mp4", "The lamp?", model=tmp_path / "merged")[0].answer == "1"
 
 
+def test_a_soup_of_timeline_adapters_is_routed_and_says_so(teach, perfect, footage, tmp_path):
+    (tmp_path / "own.yaml").write_text(STATES.replace("color of", "hue of") + "  crop: [0, 0, 32, 24]\n")
+    runs = [teach("a", 1), teach("b", 1, {"states": tmp_path / "own.yaml", "student_frames": 3})]
+    origin = s3t.soup([*runs, runs[0]], tmp_path / "soup").origin
+    assert origin["traced_states"] == list(origin["states"]) == ["the color of the lamp", "the hue of the lamp"]
+    assert origin["usual_frames"] == 3
+    card = (tmp_path / "soup/README.md").read_text()
+    assert "Only questions about the color of the lamp and the hue" in card and "Zone of the hue" in card
+    assert s3t.ask(footage / "clips/0.mp4", "The lamp?", adapter=tmp_path / "soup")[0].answer == "1"
+
+    origin["states"]["the hue of the lamp"]["crop"] = [1]
+    (tmp_path / "soup/s3t_adapter.json").write_text(json.dumps(origin))
+    with pytest.raises(s3t.S3TError, match=r"s3t_adapter\.json is damaged"):
+        s3t.ask(footage / "clips/0.mp4", "The lamp?", adapter=tmp_path / "soup")
+
+
 def test_a_zone_is_cut_out_in_training_and_in_use(teach, perfect, plans, tmp_path):
     frames = [np.roll(frame, 32, axis=1) for frame in lamp_frames([("red", 2), ("blue", 2), ("green", 2)])]
     video = write_video(tmp_path / "a.mp4", frames, FPS, crf="12")
     (tmp_path / "own.yaml").write_text(STATES + "  crop: [32, 0, 32, 24]\n")
     run = teach(more={"states": tmp_path / "own.yaml"}, clips=video)
-    assert all(list(plan.lesson.series.values) == shown_in(plan.student) for plan in plans)
+    assert all(list(plan.series.values) == shown_in(plan.student) for plan in plans)
 
     larger = write_video(tmp_path / "b.mp4", [frame.repeat(2, 0).repeat(2, 1) for frame in frames], FPS, crf="12")
     assert [s3t.ask(each, "The lamp?", adapter=run)[0].answer for each in (video, larger)] == ["2", "2"]
@@ -380,7 +394,8 @@ def test_drafted_rows_are_those_of_decoding_them_one_by_one(backbone, footage):
 
 def test_an_adapter_that_lists_no_values_is_routed_and_read_in_windows(teach, footage, tmp_path, monkeypatch):
     run = teach(steps=1)
-    origin = {key: value for key, value in origin_of(run).items() if key != "states"}
+    newer = ("states", "specialist", "subjects", "card")  # than release df75647
+    origin = {key: value for key, value in origin_of(run).items() if key not in newer}
     (run / "adapter/s3t_adapter.json").write_text(json.dumps(origin))
 
     def reply_to(request):
@@ -557,7 +572,7 @@ def test_the_demo_shows_timelines_and_ends_in_a_verdict(cli, model, tmp_path, mo
         return [dict(zip(("red", "green", "blue"), each / each.sum(), strict=True)) for each in odds]
 
     monkeypatch.setattr(Backbone, "probabilities_many", read_the_lamp)
-    monkeypatch.setattr("s3t.evaluation.answering.complete_answers", lambda _, asked: ["no"] * len(asked))
+    monkeypatch.setattr("s3t.evaluation.answering._complete_answers", lambda _, asked: ["no"] * len(asked))
     monkeypatch.setattr(demonstration, "LAMP_CLIPS", 8)
     monkeypatch.setitem(demonstration.LAMP_SCENES, "size", 64)
     script_replies(monkeypatch, lambda _: "2")

@@ -1,6 +1,7 @@
 """Soups (App. I): strength × the mean of the adapters' updates."""
 
 import math
+import re
 from collections.abc import Sequence
 from itertools import combinations
 from pathlib import Path
@@ -9,7 +10,8 @@ from typing import Any
 import torch
 
 from s3t.adapters.adapter import Adapter, Factors, summed
-from s3t.adapters.loading import INPUT_SETTINGS, adapts_vision, load_adapter
+from s3t.adapters.loading import INPUT_SETTINGS, load_adapter
+from s3t.adapters.origin import AdapterOrigin
 from s3t.messages import S3TError, log
 from s3t.storage.files import Json, StrPath
 from s3t.storage.folders import lock_folder
@@ -18,15 +20,14 @@ from s3t.video.footage import TrainedFootage
 # The paper's strengths: with the vision encoder frozen, and with LoRA on it too
 FROZEN_STRENGTH = 1.5
 VISION_STRENGTH = 1.3
+VISION_LAYER = re.compile(r"\b(vision\w*|visual)\.")  # layers are known by their names, so that no model is needed
 
 
 def soup(adapters: Sequence[StrPath], out: StrPath, *, strength: float | None = None, naive: bool = False) -> Adapter:
     """Write the soup as a PEFT folder. `naive` is the paper's control, which averages the factors themselves."""
     mixed = mix([load_adapter(source) for source in adapters], strength, naive=naive)
     if "frames" in mixed.origin:
-        log.warning(
-            "An adapter that finds frames by position is not made for soups. Compare this with its ingredients."
-        )
+        log.warning("An adapter that finds frames by position is not made for soups. Compare this soup with it.")
     with lock_folder(Path(out), "soup") as folder:
         mixed.save(folder.resolve())
     return mixed
@@ -58,7 +59,8 @@ def mix(adapters: Sequence[Adapter], strength: float | None = None, *, naive: bo
 
 
 def _papers_strength(adapters: Sequence[Adapter]) -> float:
-    return VISION_STRENGTH if any(map(adapts_vision, adapters)) else FROZEN_STRENGTH
+    adapts_vision = any(VISION_LAYER.search(name) for adapter in adapters for name in adapter.factors)
+    return VISION_STRENGTH if adapts_vision else FROZEN_STRENGTH
 
 
 def _mean_of_deltas(present: list[Factors], count: int, strength: float) -> Factors:
@@ -81,37 +83,43 @@ def _origin(adapters: Sequence[Adapter], strength: float, naive: bool) -> Json:
     for key in ("method", "recipe", "data"):
         if names := _distinct(origins, key):
             origin[key] = " and ".join(names)
-    return origin | _frames(origins) | _traces(origins) | _inputs(origins)
+    return origin | _agreed_inputs(origins) | _specialty(origins)
 
 
 def _distinct(origins: list[Json], key: str) -> list[Any]:
-    return list(dict.fromkeys(origin[key] for origin in origins if key in origin))
+    return _without_repeats([origin[key] for origin in origins if key in origin])
 
 
-def _frames(origins: list[Json]) -> Json:
-    """An adapter may find frames by their position, and then so does any soup of it."""
-    counts = sorted(_distinct(origins, "frames"))
-    if len(counts) > 1:
-        raise S3TError(f"These adapters need different numbers of frames ({counts}), so can't mix.")
-    return {"frames": counts[0]} if counts else {}
+def _without_repeats(items: list[Any]) -> list[Any]:
+    return [item for index, item in enumerate(items) if item not in items[:index]]
 
 
-def _traces(origins: list[Json]) -> Json:
-    """A soup of adapters that write traces writes them too."""
-    tracing = [origin for origin in origins if "traced_states" in origin]
-    if not tracing:
-        return {}
-    states = dict.fromkeys(state for origin in tracing for state in origin["traced_states"])
-    details = {name: own for origin in tracing for name, own in origin.get("states", {}).items()}
-    window = min(origin["usual_frames"] for origin in tracing)
-    return {"traced_states": list(states), "states": details, "usual_frames": window}
+def _specialty(origins: list[Json]) -> Json:
+    """A soup of specialists takes the questions of them all, so their lists and mappings are joined."""
+    specialists = [origin for origin in origins if origin.get("specialist")]
+    methods = _distinct(specialists, "specialist")
+    if len(methods) > 1:
+        raise S3TError(f"These adapters are specialists of different methods ({methods}), so they can't be mixed.")
+    joined = {key: min(found) for key in ("specialist", "usual_frames") if (found := _distinct(specialists, key))}
+    own_fields = {key for origin in specialists for key in origin} - AdapterOrigin.model_fields.keys()
+    for key in ["subjects", "card", *sorted(own_fields)]:
+        values = [origin[key] for origin in specialists if key in origin]
+        if values and all(isinstance(value, dict) for value in values):
+            joined[key] = {name: item for value in values for name, item in value.items()}
+        elif values and all(isinstance(value, list) for value in values):
+            joined[key] = _without_repeats([item for value in values for item in value])
+    return joined
 
 
-def _inputs(origins: list[Json]) -> Json:
-    """The frame size and route that the ingredients were trained with, where they agree."""
+def _agreed_inputs(origins: list[Json]) -> Json:
+    """The number of frames and the input settings that the ingredients were trained with, where they agree."""
     agreed = {}
-    for key in INPUT_SETTINGS:
+    for key in ("frames", *INPUT_SETTINGS):
         values = _distinct(origins, key)
+        if len(values) > 1 and key == "frames":  # such an adapter finds frames by their position
+            raise S3TError(
+                f"These adapters need different numbers of frames ({sorted(values)}), so they can't be mixed."
+            )
         if len(values) > 1:
             log.warning("These adapters were trained with different %s (%s), so no value suits the soup.", key, values)
         elif values:
@@ -128,5 +136,5 @@ def _check_same_base(adapters: Sequence[Adapter]) -> None:
         if not is_same_base:
             raise S3TError(
                 f"These adapters have different base models ('{one.base_model}' and '{other.base_model}', or other"
-                " weights under one name). Soup adapters of one base."
+                " weights under one name). Mix only adapters of one base."
             )

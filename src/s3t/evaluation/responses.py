@@ -3,40 +3,23 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from s3t.benchmarks import Question
 from s3t.messages import S3TError, listing, log
-from s3t.method.timeline.options import option_for
-from s3t.method.timeline.traces import split_trace
 from s3t.questions.file import ID_COLUMNS
-from s3t.questions.question import LETTERS
 from s3t.storage.files import Json
 from s3t.tables.cells import Row
 from s3t.tables.table import Table
 
 
-@dataclass(frozen=True)
-class Response:
+class Response(NamedTuple):
     """A model's reply to one question."""
 
     text: str
     completion: str | None = None
     """What the model gave after "Answer:", if its reply was cut off or couldn't be read."""
-
-    @property
-    def trace(self) -> str | None:
-        """The rows that the model wrote before it answered, if it is a student of timelines."""
-        return split_trace(self.text)[0]
-
-    def answer_to(self, question: Question) -> str:
-        """The reply without its trace. A trace ends with an option's words, and those are turned into its letter."""
-        trace, answer = split_trace(self.text)
-        if trace is None or not question.choices:
-            return answer
-        index = option_for(answer, question.choices)
-        return "" if index is None else LETTERS[index]
 
 
 def stored_span(question: Question) -> list[float | None] | None:
@@ -151,8 +134,7 @@ def _about_strays(strays: Sequence[str], opening: str) -> str:
     return f"{opening} {len(strays)} replies whose video, window and question are not in the data:{listing(strays, 5)}"
 
 
-@dataclass(frozen=True)
-class _Matches:
+class _Matches(NamedTuple):
     """The questions that fit what a line names."""
 
     indices: set[int]

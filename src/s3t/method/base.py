@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from torch import Tensor, nn
 
 from s3t.adapters.adapter import Adapter
+from s3t.adapters.loading import USUAL_FRAMES
 from s3t.backbones.base import Backbone
 from s3t.backbones.family import Family
 from s3t.engine.memory import Footprint
@@ -21,6 +22,7 @@ from s3t.storage.files import Json
 from s3t.video import Clip, View
 
 S = TypeVar("S", bound=MethodSettings)
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,6 @@ class Turn(Generic[S]):
     drafts: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """This clip's last answer to each probe."""
     total_steps: int = 1
-    """The run's length."""
 
     def random(self, purpose: str = "") -> Random:
         """A generator that is the same whenever this turn is taken again. Each purpose has its own."""
@@ -63,7 +64,6 @@ class Plan:
 
     @property
     def views(self) -> list[tuple[str, View]]:
-        """The plan's views, each with the name of its role."""
         return [("Student", self.student), *(("Teacher", view) for view in self.teachers)]
 
 
@@ -77,7 +77,7 @@ class Outcome:
     """The tokens that the metrics show."""
     measures: Mapping[str, Tensor] = field(default_factory=dict)
     facts: Json = field(default_factory=dict)
-    """For the step's line of metrics, as they are."""
+    """Values that go into the step's line of metrics as they are."""
     question: str | None = None
     """If given, `answer` is kept in `Turn.drafts` under it, for this clip's next turn."""
 
@@ -87,10 +87,45 @@ class Step(Generic[S]):
     """This process's share of an optimizer step."""
 
     seed: int
-    """The same in every process."""
+    """The step's seed, which is the same in every process."""
     slots: Sequence[int]
-    """Its clips' places among the step's."""
+    """The places of this process's clips among all the clips of the step."""
     turns: Sequence[tuple[Turn[S], Plan]]
+
+
+class Specialist(ABC, Generic[R]):
+    """How an adapter that answers only some questions takes them. Its base model answers all the others.
+
+    A question's route, of type `R`, is whatever `route` has found out about it that `reply` will need.
+    """
+
+    def __init__(self, model: Backbone, origin: Json) -> None:
+        """`model` has the adapter applied or merged in, and `origin` includes its method's `requirements`."""
+        self.model = model
+
+    @abstractmethod
+    def route(self, asked: Sequence[tuple[Clip | None, str]]) -> list[R | None]:
+        """The route of each prompt about a clip, or None for a prompt that the base model should answer."""
+
+    @abstractmethod
+    def reply(self, asked: Sequence[tuple[View | None, R]]) -> list[tuple[str, tuple[int, int] | None]]:
+        """The reply to each routed question, with the size at which the model saw its frames."""
+
+    def frames(self, clip: Clip) -> int:
+        """How many frames of this clip its own questions get, unless the user chooses a number."""
+        return USUAL_FRAMES
+
+    def views(self, asked: Sequence[tuple[View, R]]) -> list[View]:
+        """The views that `reply` will prefill, so that they can be decoded in the background."""
+        return list(dict.fromkeys(view for view, _ in asked))
+
+    @staticmethod
+    def split(reply: str, options: Sequence[str]) -> tuple[str, str] | None:
+        """The working in a reply and its answer, which is a letter if there are `options`.
+
+        It is tried on every reply, including those made elsewhere, and returns None for one that isn't in its form.
+        """
+        return None
 
 
 class Method(ABC, Generic[S]):
@@ -98,7 +133,7 @@ class Method(ABC, Generic[S]):
 
     Settings: ClassVar[type[MethodSettings]] = MethodSettings
     title: ClassVar[str] = "a method of the user's own"
-    """For model cards."""
+    """How model cards name the method."""
     revision: ClassVar[int] = 1
     """Raise it when the loss changes so that earlier runs can't resume."""
     refuses: ClassVar[tuple[str, ...]] = ()
@@ -109,6 +144,8 @@ class Method(ABC, Generic[S]):
     """False if steps work on what `begin` made. Then nothing is planned or decoded for them."""
     takes_long_clips: ClassVar[bool] = False
     """True if it chooses its own windows, so that a long recording needs no `window`."""
+    specialist: ClassVar[type[Specialist[Any]] | None] = None
+    """Set it if its adapters answer only some questions, or need code of their own to reply."""
 
     prepare: Callable[[Turn[S]], Any] | None = None
     """Runs once for each clip before the first step, and resumes. Its JSON result is in `Turn.notes`."""
@@ -154,8 +191,8 @@ class Method(ABC, Generic[S]):
         """Meet the new adapter before any checkpoint is loaded into it. Factors that are added now aren't trained."""
 
     def requirements(self) -> Json:
-        """What its adapters need where they are used, such as `frames`. It is stored with them."""
-        return {}
+        """What its adapters need where they are used, such as `frames`. It is stored with them. Extend the default."""
+        return {"specialist": self.settings.method} if self.specialist else {}
 
     def begin(self, clips: Sequence[Clip], notes: Mapping[str, Any], *, is_new: bool) -> None:
         """Work on the whole pool, after `prepare` and before the first step or the one that resumes."""
@@ -193,7 +230,7 @@ class Method(ABC, Generic[S]):
         return self.plan(turn)
 
     def largest_plan(self, turn: Turn[S]) -> Plan:
-        """For the dry run, where there is no model and nothing has been prepared."""
+        """The plan that the dry run measures. There is no model then, and nothing has been prepared."""
         return self.plan(turn)
 
     def memory(self, footprint: Footprint) -> dict[str, float]:
@@ -205,7 +242,7 @@ class Method(ABC, Generic[S]):
         return footprint.features()
 
     def flops(self, footprint: Footprint, steps: int) -> float:
-        """A whole run's, for estimates of time. The student's view counts three times: forward, back and reference."""
+        """Estimate a whole run's operations. The student's view counts three times: forward, back and reference."""
         visits = steps * self.settings.clips_per_step
         views = footprint.views
         encodings = 2 * visits if footprint.trains_vision else min(visits, footprint.clips)

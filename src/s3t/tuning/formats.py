@@ -2,18 +2,16 @@
 
 from typing import Literal
 
-from s3t.adapters.origin import Claim
+from s3t.adapters.origin import VerdictSummary
 from s3t.storage.formats import Stored
 
 
-class Candidate(Stored):
-    """An adapter's score on the validation videos."""
-
+class CandidateScore(Stored):
     name: str
     score: float
 
 
-class StoredRival(Stored):
+class StoredBaseline(Stored):
     """What an adapter was compared with in its test, and the adapter's lead over it."""
 
     name: str
@@ -23,7 +21,7 @@ class StoredRival(Stored):
     ci_high: float
 
 
-class StoredVerdict(Claim):
+class StoredVerdict(VerdictSummary):
     """`verdict.json`. Version 1 compared the adapter with the base alone, and has none of the fields with defaults."""
 
     version = 3
@@ -31,7 +29,7 @@ class StoredVerdict(Claim):
 
     recommended: Literal["adapter", "base"]
     choice: str
-    candidates: list[Candidate]
+    candidates: list[CandidateScore]
     base_on_validation: float
     training_videos: list[str]
     validation_videos: list[str]
@@ -43,7 +41,7 @@ class StoredVerdict(Claim):
     ci_high: float
     judged_by: str = ""
     split_by: Literal["recording", "time"] = "recording"
-    best_guess: StoredRival | None = None
-    best_mix: StoredRival | None = None
-    two_ends: StoredRival | None = None
+    best_guess: StoredBaseline | None = None
+    best_mix: StoredBaseline | None = None
+    two_ends: StoredBaseline | None = None
     routing: dict[str, float] | None = None

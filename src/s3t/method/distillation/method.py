@@ -6,8 +6,7 @@ from s3t.engine.memory import Footprint
 from s3t.messages import listing, log
 from s3t.method.anchor import AnchoredMethod
 from s3t.method.base import WINDOW, Outcome, Parts, Plan
-from s3t.method.distillation.answers import loops
-from s3t.method.distillation.parts import Algorithm
+from s3t.method.distillation.parts import Algorithm, loops
 from s3t.method.distillation.settings import DistillationSettings, Turn
 from s3t.method.distillation.step import distill
 from s3t.stategen.logs import logs_digest
@@ -65,7 +64,6 @@ class Distillation(AnchoredMethod[DistillationSettings]):
         return distill(self.parts, turn, plan, self.beta)
 
     def symptoms(self, history: Sequence[Json]) -> list[str]:
-        """Warn of a saturated anchor, and of answers that collapse."""
         found = super().symptoms(history)
         recent = history[-WINDOW:]
         if len(recent) < WINDOW or self.settings.answer in ("label", "true-state"):

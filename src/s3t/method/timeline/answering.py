@@ -1,4 +1,4 @@
-"""Answering with a student of timelines: which questions are its own, and their traces over views of any length.
+"""Answering with a timeline adapter: which questions are its own, and their traces over views of any length.
 
 The adapter first reads a question without any video. If it opens a trace, the question is its own, and it writes the
 goal. Every other question is the base model's. For its own, it reads the view in consecutive windows of the length that
@@ -11,20 +11,32 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations
-from typing import Self
 
 import numpy as np
+from pydantic import BaseModel
 from torch import Tensor
 
+from s3t.adapters.adapter import ORIGIN
 from s3t.adapters.loading import USUAL_FRAMES
 from s3t.backbones.base import Backbone, Choice, Reading, Request
 from s3t.messages import S3TError
-from s3t.method.timeline.questions import KINDS
-from s3t.method.timeline.questions.changes import CHANGES
-from s3t.method.timeline.questions.kind import Goal, Series
-from s3t.method.timeline.traces import OPENING, read_goal, write_goal, write_head, write_rows, write_title, write_trace
+from s3t.method.base import Specialist
+from s3t.method.timeline.questions.kinds import CHANGES, KINDS, Goal, Series
+from s3t.method.timeline.traces import (
+    OPENING,
+    TRACE,
+    option_for,
+    read_goal,
+    write_goal,
+    write_head,
+    write_rows,
+    write_title,
+    write_trace,
+)
+from s3t.questions.question import LETTERS
 from s3t.storage.files import Json
-from s3t.tracking.states import Kind
+from s3t.storage.formats import Count, Positive, Stored
+from s3t.tracking.states import Kind, State
 from s3t.tracking.zones import WHOLE_FRAME, Zone
 from s3t.video import Clip, View, uniform_view
 
@@ -36,37 +48,61 @@ TOKENS_PER_ROW = 32
 ROW_VALUE = re.compile(r": (.+) \((?:same|#.*)\)$", re.MULTILINE)
 
 
-@dataclass(frozen=True)
-class TracedState:
+StoredBox = tuple[Count, Count, Count, Count]
+
+
+class TracedState(BaseModel, frozen=True):
     """What an adapter records about one of its states. Those of release df75647 record only the name."""
 
-    name: str
+    name: str = ""
     values: tuple[str, ...] = ()
-    zone: Zone = WHOLE_FRAME
-    sizes: tuple[tuple[int, int], ...] = ()
+    crop: StoredBox | None = None
+    ignore: tuple[StoredBox, ...] = ()
+    sizes: tuple[tuple[Positive, Positive], ...] = ()
     """The widths and heights of the footage in whose pixels the zone is given."""
-
-    @classmethod
-    def from_json(cls, name: str, stored: Json) -> Self:
-        crop = stored.get("crop")
-        zone = Zone(crop and tuple(crop), tuple(map(tuple, stored.get("ignore", ()))))
-        return cls(name, tuple(stored.get("values", ())), zone, tuple(map(tuple, stored.get("sizes", ()))))
-
-    def to_json(self) -> Json:
-        return {"values": self.values, "crop": self.zone.crop, "ignore": self.zone.ignore, "sizes": self.sizes}
 
     def zone_in(self, clip: Clip) -> Clip:
         """The part of a clip that shows this state. The clip may be a scaled copy of the camera's picture."""
-        if self.zone == WHOLE_FRAME or (clip.width, clip.height) in self.sizes:
-            return self.zone.of(clip)
+        zone = Zone(self.crop, self.ignore)
+        if zone == WHOLE_FRAME or (clip.width, clip.height) in self.sizes:
+            return zone.of(clip)
         for width, height in self.sizes:
             if math.isclose(clip.width / width, clip.height / height, rel_tol=0.01):
-                return self.zone.scaled(min(clip.width / width, clip.height / height)).of(clip)
+                return zone.scaled(min(clip.width / width, clip.height / height)).of(clip)
         width, height = self.sizes[0]
         raise S3TError(
             f"The adapter looks for '{self.name}' in one part of a {width}×{height} picture, but {clip.name} has"
             f" another shape, {clip.width}×{clip.height}. Give it that camera's whole frames."
         )
+
+
+class TimelineOrigin(Stored):
+    """This method's own fields in `s3t_adapter.json`."""
+
+    usual_frames: Positive
+    traced_states: list[str]
+    states: dict[str, TracedState] = {}
+
+
+def describe(states: Sequence[State], sizes: set[tuple[int, int]]) -> Json:
+    """The fields that an adapter stores about its states in footage of these sizes, with its rows for the card."""
+    card = {
+        "Routing": f'A question is its own if its reply, without the video, begins with "{OPENING}"',
+        "Replies": 'It writes a trace with a row for each frame, and then "Answer:" and the answer in words, never as a'
+        " letter. Allow 64 new tokens, and 32 more for each frame",
+    }
+    details = {}
+    for state in states:
+        traced = TracedState(values=state.values)
+        if state.zone != WHOLE_FRAME:
+            crop, ignore = state.zone.crop, state.zone.ignore
+            traced = TracedState(values=state.values, crop=crop, ignore=ignore, sizes=tuple(sorted(sizes)))
+            card[f"Zone of {state.name}"] = (
+                f"Outside s3t, give it only its part of each frame, as X, Y, W, H: crop {crop or 'nothing'}, and black"
+                f" out {list(ignore) or 'nothing'}"
+            )
+        details[state.name] = traced.model_dump(mode="json", exclude={"name"})
+    return {"subjects": list(details), "traced_states": list(details), "states": details, "card": card}
 
 
 @dataclass(frozen=True)
@@ -92,28 +128,46 @@ def row_tokens(model: Backbone, name: str, row: str) -> list[int]:
     return model.encode(name + row)
 
 
-class Tracer:
-    """A model with a student of timelines, as its adapter or merged into it."""
+class Tracer(Specialist[Head]):
+    """The specialist of a timeline adapter: it routes questions, and writes their traces."""
 
     def __init__(self, model: Backbone, origin: Json) -> None:
-        self.model = model
+        super().__init__(model, origin)
+        TimelineOrigin.check(origin, f"The adapter's {ORIGIN}")
         self.window: int = origin["usual_frames"]
         details = origin.get("states", {})
-        self.states = [TracedState.from_json(name, details.get(name, {})) for name in origin["traced_states"]]
+        self.states = [TracedState(**details.get(name, {}) | {"name": name}) for name in origin["traced_states"]]
 
-    @property
-    def routes_by_video(self) -> bool:
-        """An adapter that lists no values opens traces only on footage like its own, so it must be shown some."""
-        return not all(state.values for state in self.states)
+    def frames(self, clip: Clip) -> int:
+        return frames_by_length(clip.duration, self.window)
 
-    def route(self, prompts: Sequence[str], clip: Clip | None = None) -> list[Head | None]:
-        """Each question's head, or None if it isn't the adapter's own. It is shown the two ends of any `clip`."""
-        reading = self.model.prefill(a_second_apart(uniform_view(clip, 2)) if clip else None)
-        heads: dict[str, Head] = {}
-        distinct = sorted(set(prompts))
-        for first in range(0, len(distinct), QUESTIONS_AT_ONCE):
-            heads |= self._heads(reading, distinct[first : first + QUESTIONS_AT_ONCE])
-        return [heads.get(prompt) for prompt in prompts]
+    @staticmethod
+    def split(reply: str, options: Sequence[str]) -> tuple[str, str] | None:
+        """A trace ends with an option's words and not its letter. The answer is empty if the trace was cut off."""
+        match = TRACE.fullmatch(reply)
+        if match is None:
+            return None
+        answer = (match[2] or "").strip()
+        if options:
+            index = option_for(answer, options)
+            answer = "" if index is None else LETTERS[index]
+        return match[1], answer
+
+    def route(self, asked: Sequence[tuple[Clip | None, str]]) -> list[Head | None]:
+        # An adapter that lists no values opens traces only on footage like its own, so it sees each clip's two ends.
+        needs_video = not all(state.values for state in self.states)
+        shown = [(clip if needs_video else None, prompt) for clip, prompt in asked]
+        prompts_by_clip = defaultdict(set)
+        for clip, prompt in shown:
+            prompts_by_clip[clip].add(prompt)
+
+        heads: dict[Clip | None, dict[str, Head]] = defaultdict(dict)
+        for clip, prompts in prompts_by_clip.items():
+            reading = self.model.prefill(a_second_apart(uniform_view(clip, 2)) if clip else None)
+            in_order = sorted(prompts)
+            for first in range(0, len(in_order), QUESTIONS_AT_ONCE):
+                heads[clip] |= self._heads(reading, in_order[first : first + QUESTIONS_AT_ONCE])
+        return [heads[clip].get(prompt) for clip, prompt in shown]
 
     def _heads(self, reading: Reading, prompts: Sequence[str]) -> dict[str, Head]:
         model = self.model
@@ -145,16 +199,22 @@ class Tracer:
         (chances,) = self.model.probabilities_many([choice])
         return goals[max(chances, key=chances.__getitem__)]
 
-    def windows(self, view: View, state: TracedState) -> list[View]:
+    def views(self, asked: Sequence[tuple[View, Head]]) -> list[View]:
+        distinct = dict.fromkeys((view, head.state) for view, head in asked)
+        return [window for view, state in distinct for window in self._windows(view, state)]
+
+    def _windows(self, view: View, state: TracedState) -> list[View]:
         """The view of a state's zone, in as few consecutive windows as the trained length allows."""
         zone = state.zone_in(view.clip)
         parts = np.array_split(view.indices, math.ceil(len(view.indices) / self.window))
         return [a_second_apart(replace(view, clip=zone, indices=tuple(part.tolist()))) for part in parts]
 
-    def traces(self, asked: Sequence[tuple[View | None, Head]]) -> list[tuple[str, tuple[int, int] | None]]:
-        """Each question's whole reply, and the size of its frames. A view's rows serve all questions on their state."""
-        shown = {(view, head.state): self._windows_or_none(view, head.state) for view, head in asked}
-        wanted = [(key, window) for key, windows in shown.items() for window in windows]
+    def reply(self, asked: Sequence[tuple[View | None, Head]]) -> list[tuple[str, tuple[int, int] | None]]:
+        """A view's rows are read once, for all the questions about their state."""
+        wanted: list[tuple[tuple[View | None, TracedState], View | None]] = []
+        for view, state in dict.fromkeys((view, head.state) for view, head in asked):
+            windows: Sequence[View | None] = self._windows(view, state) if view else [None]
+            wanted += [((view, state), window) for window in windows]
         readings = self.model.prefill_many([window for _, window in wanted])
         by_window = self._read([(reading, state) for ((_, state), _), reading in zip(wanted, readings, strict=True)])
         values: dict[tuple[View | None, TracedState], list[str | None]] = defaultdict(list)
@@ -174,9 +234,6 @@ class Tracer:
             trace = write_trace(head.state.name, head.goal, series, [name for name, _ in rows])
             replies.append((trace, frame_sizes[view, head.state]))
         return replies
-
-    def _windows_or_none(self, view: View | None, state: TracedState) -> Sequence[View | None]:
-        return self.windows(view, state) if view else [None]
 
     def _names(self, view: View | None) -> list[str]:
         return self.model.family.frame_names(view) if view else [str(number + 1) for number in range(self.window)]
@@ -202,7 +259,7 @@ class Tracer:
         return [draft.values for draft in drafts]
 
     def _decode_freely(self, requests: Sequence[Request]) -> list[Sequence[str | None]]:
-        """Without a list of values there is nothing to draft from."""
+        """Decode the rows of an adapter that lists no values, since there is nothing to draft from."""
         replies = self.model.decode_many(requests, TOKENS_PER_ROW * self.window, stop=["Changes:"])
         by_window: list[Sequence[str | None]] = []
         for request, tokens in zip(requests, replies, strict=True):
@@ -214,7 +271,7 @@ class Tracer:
 class _Draft:
     """One window's rows, by Jacobi decoding.
 
-    All of a row but its value is known beforehand. So one pass scores a guess at every row, and each row then takes the
+    All of a row but its value is known beforehand. So one pass scores a draft of every row, and each row then takes the
     value that the model prefers there. Once no row changes, the rows are those that greedy decoding would write if it
     were held to the frames' names and the state's values.
     """
