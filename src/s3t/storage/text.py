@@ -7,15 +7,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import chardet
+from bytesense import from_bytes
 
 from s3t.messages import S3TError, log
 from s3t.storage.files import Json
 
 MAX_TEXT_BYTES = 128 * 2**20
 MAX_NESTING = 32
-# What Windows and Excel write. Among all encodings, a short sheet is too often taken for a rare one.
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "cp1251", "gb18030", "cp932"]
+# These are what Windows and Excel write. Among all encodings, a short file is too often taken for a rare one.
+ENCODINGS = ["utf_8", "utf_8_sig", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251", "gb18030", "cp932"]
 
 
 def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
@@ -26,16 +26,11 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
     if size > max_bytes:
         raise S3TError(f"{path} is {size / 2**20:.1f} MiB; the limit for this kind of file is {max_bytes >> 20} MiB.")
     data = path.read_bytes()
-    not_text = S3TError(f"{path} is not a text file in an encoding that can be told. Save it as UTF-8.")
-    try:
-        encoding = chardet.detect(data, max_bytes=max_bytes, include_encodings=ENCODINGS)["encoding"] or ""
-        text = data.decode(encoding)
-    except (LookupError, UnicodeError):
-        raise not_text from None
-    if "\0" in text:
-        raise not_text
-    if not encoding.lower().startswith("utf") and not text.isascii():
-        _warn_of_encoding(path, encoding)
+    encoding = from_bytes(data, cp_isolation=ENCODINGS, use_hints=False).encoding  # which decodes all of the data
+    if encoding is None or "\0" in (text := data.decode(encoding)):
+        raise S3TError(f"{path} is not a text file, or its encoding can't be told. Save it as UTF-8.")
+    if not encoding.startswith("utf") and not text.isascii():
+        _warn_of_encoding(path, encoding.replace("cp125", "Windows-125"))
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
