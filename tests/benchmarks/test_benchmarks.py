@@ -14,7 +14,8 @@ from conftest import DATA, lines
 
 import s3t
 from s3t.analysis.probing import reported_count
-from s3t.benchmarks import base, find_benchmark
+from s3t.benchmarks import find_benchmark
+from s3t.benchmarks.vstat import without_reasoning
 
 OFFICIAL = lines(DATA / "vstat_scores.jsonl")
 
@@ -208,4 +209,4 @@ def test_counts_in_free_replies():
 
 
 def test_unclosed_reasoning_is_kept():
-    assert [base.without_reasoning(text) for text in ("a</think> b", "<think>a")] == ["b", "<think>a"]
+    assert [without_reasoning(text) for text in ("a</think> b", "<think>a")] == ["b", "<think>a"]

@@ -14,16 +14,17 @@ from pyarrow import parquet
 
 import s3t
 from s3t.benchmarks.videos import open_videos
-from s3t.questions.file import SheetOptions, read_sheet
-from s3t.questions.replies import chosen_letter, stated_number, yes_or_no
-from s3t.tables import reading, workbooks
+from s3t.questions.file import SheetOptions, read_questions
+from s3t.questions.replies import stated_number
+from s3t.questions.replies.phrases import OptionReader, YesOrNoReader
+from s3t.tables import reading
 from s3t.video import load_pool
 
 CASES = DATA / "cases-2"
 
 
 def read(path, **options):
-    return read_sheet(path, SheetOptions(**options))[0]
+    return read_questions(path, SheetOptions(**options))[0]
 
 
 def write(path, value):
@@ -179,7 +180,6 @@ def test_a_workbook_is_read_as_it_is_shown(tmp_path):
 
 def test_a_table_past_the_limits_is_refused_before_it_is_unpacked(tmp_path, monkeypatch):
     monkeypatch.setattr(reading, "MAX_TEXT_BYTES", 2**20)
-    monkeypatch.setattr(workbooks, "MAX_TEXT_BYTES", 2**20)
     monkeypatch.setattr(reading, "MAX_ROWS", 5000)
     with zipfile.ZipFile(tmp_path / "q.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/sharedStrings.xml", " " * 2**21)
@@ -286,7 +286,7 @@ OPTIONS = ["panning from left to right", "zooming in", "drawing sword from sheat
     ],
 )
 def test_an_option_is_read_where_a_person_would_look(reply, letter):
-    assert chosen_letter(reply, OPTIONS) == letter
+    assert OptionReader("", OPTIONS).read(reply) == letter
 
 
 @pytest.mark.parametrize(
@@ -307,4 +307,5 @@ def test_a_count_is_told_from_the_questions_own_numbers(reply, count):
 def test_a_restated_question_is_a_yes_or_a_no():
     replies = ["The left fan is faster than the right.", "The left fan isn't faster than the right one."]
     replies += ["The right fan is faster than the left.", "The left fan may be faster than the right."]
-    assert [yes_or_no(each, "Is the left fan faster than the right?") for each in replies] == ["yes", "no", None, None]
+    reader = YesOrNoReader("Is the left fan faster than the right?")
+    assert [reader.read(each) for each in replies] == ["yes", "no", None, None]

@@ -19,7 +19,7 @@ from pyarrow import parquet
 
 import s3t
 from s3t.cli.common import columns_from
-from s3t.questions.file import SheetOptions, read_sheet
+from s3t.questions.file import SheetOptions, read_questions
 from s3t.video.listfile import read_list
 
 WORDS = ["red", "blue", "green", "café", "up, down", 'the "big" one', "left; right"]
@@ -27,7 +27,7 @@ SEEDS = range(8)
 
 
 def read(path, **columns):
-    return read_sheet(path, SheetOptions(columns))[0]
+    return read_questions(path, SheetOptions(columns))[0]
 
 
 def meaning(questions):
@@ -271,6 +271,7 @@ def test_times_in_several_units(times, expected, tmp_path):
 def test_alpacas_input_is_asked_and_its_history_is_refused(tmp_path):
     row = {"videos": ["a.mp4"], "instruction": "<video>Answer briefly.", "input": "How many?", "output": "2"}
     assert read(write(tmp_path, "json", [row]))[0].text == "Answer briefly.\nHow many?"
+    assert read(write(tmp_path, "json", [dict(reversed(row.items()))]))[0].text == "Answer briefly.\nHow many?"
     with pytest.raises(s3t.S3TError, match="'history' may hold more of the question"):
         read(write(tmp_path, "json", [row | {"history": [["Is it lit?", "yes"]]}]))
 
@@ -278,7 +279,7 @@ def test_alpacas_input_is_asked_and_its_history_is_refused(tmp_path):
 def test_a_follow_up_takes_neither_the_answer_nor_the_options(tmp_path):
     first = ROW | {"choices": [1, 2], "followups": [{"question": "Why?"}]}
     path = write(tmp_path, "json", [first])
-    assert [each.choices for each in read_sheet(path, SheetOptions(needs_answers=False))[0]] == [("1", "2"), ()]
+    assert [each.choices for each in read_questions(path, SheetOptions(needs_answers=False))[0]] == [("1", "2"), ()]
     with pytest.raises(s3t.S3TError, match="row 2: 'answer' is empty"):
         read(path)
 

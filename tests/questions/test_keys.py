@@ -11,7 +11,8 @@ import s3t
 from s3t.benchmarks import find_benchmark
 from s3t.questions.numerals import number
 from s3t.questions.prepared import read_prepared, write_prepared
-from s3t.questions.replies import stated_number, stated_time
+from s3t.questions.replies import stated_number
+from s3t.questions.replies.counts import TimeReader
 
 SECOND = "At what second does the lamp turn green?"
 WHEN = "When does the lamp turn green?"
@@ -117,13 +118,13 @@ PIECES = [*"015:.,-/ sm秒分", " minute", " hours", "a", "half", " and ", "at "
 
 @given(st.lists(st.sampled_from(PIECES)).map("".join), st.sampled_from([WHEN, MINUTES]))
 def test_any_reply_is_a_number_or_unread(reply, text):
-    assert (value := stated_time(reply, text)) is None or float(value) == float(number(value) or value)
+    assert (value := TimeReader(text).read(reply)) is None or float(value) == float(number(value) or value)
 
 
 @pytest.mark.parametrize("piece", ["at 1 minute and ", "1", "1.", "0:", "about "])
 def test_a_reply_that_loops_is_read_quickly(piece):
     start = time.process_time()
-    stated_time(piece * 5000, WHEN)
+    TimeReader(WHEN).read(piece * 5000)
     assert time.process_time() - start < 5
 
 

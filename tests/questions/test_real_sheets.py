@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 import s3t
 from s3t.benchmarks import find_benchmark
 from s3t.questions.numerals import number
-from s3t.questions.replies import chosen_letter, short_phrase, stated_number, yes_or_no
+from s3t.questions.replies import stated_number
+from s3t.questions.replies.phrases import OptionReader, PhraseReader, YesOrNoReader
 
 CASES = DATA / "cases"
 PIECES = [
@@ -127,7 +128,7 @@ def test_labels_in_a_question_need_not_be_options(tmp_path):
 @given(st.lists(st.sampled_from(PIECES)).map("".join))
 def test_no_reply_crashes_a_reader(reply):
     assert (value := stated_number(reply)) is None or number(value) == value
-    assert (chosen_letter(reply, ["1/2", "(", "not a"]), yes_or_no(reply)) in product(
+    assert (OptionReader("", ["1/2", "(", "not a"]).read(reply), YesOrNoReader().read(reply)) in product(
         [*"ABC", None], ("yes", "no", None)
     )
 
@@ -224,9 +225,9 @@ PHRASES = {
     ("reader", "replies"),
     [
         (stated_number, NUMBERS),
-        (lambda reply: chosen_letter(reply, ["red", "blue", "not moving"]), LETTERS),
-        (yes_or_no, YES_OR_NO),
-        (lambda reply: short_phrase(reply, "red"), PHRASES),
+        (OptionReader("", ["red", "blue", "not moving"]).read, LETTERS),
+        (YesOrNoReader().read, YES_OR_NO),
+        (PhraseReader("red").read, PHRASES),
     ],
     ids=["number", "letter", "yes or no", "phrase"],
 )

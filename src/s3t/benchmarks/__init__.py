@@ -27,10 +27,10 @@ def find_benchmark(name: str) -> Benchmark:
 
 
 def benchmark_of_file(path: Path) -> Benchmark:
-    """`stategen` for a file or folder in StateGen's and VSTAT's layout, and otherwise `custom`, for a user's sheet."""
+    """Choose `stategen` for a file or folder in StateGen's and VSTAT's layout, and `custom` for any other."""
     file = path / "questions.json" if path.is_dir() else path
     if file.suffix.lower() == ".json" and file.is_file():
-        with suppress(S3TError):  # the sheet's reader takes more kinds of JSON, and explains what it can't
+        with suppress(S3TError):  # the reader of `custom` takes more kinds of JSON, and explains what it can't
             stored = read_json(file)
             if isinstance(stored, dict) and isinstance(stored.get("data"), dict):
                 return BENCHMARKS["stategen"]

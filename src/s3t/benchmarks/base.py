@@ -12,7 +12,7 @@ from s3t.questions.file import SheetOptions
 from s3t.questions.question import Question
 from s3t.storage.files import Json, StrPath
 from s3t.storage.folders import cache_dir
-from s3t.storage.hub import download_dataset, is_fetched
+from s3t.storage.hub import FETCHED, download_dataset
 from s3t.storage.text import read_json
 
 
@@ -43,15 +43,15 @@ class Benchmark(ABC):
     def read(self, data: Path, subset_tasks: Sequence[str]) -> Iterable[Question]:
         """Read the questions from the data's folder or its question file, in the order of the file."""
 
-    @abstractmethod
     def extract(self, question: Question, response: str) -> str | None:
-        """The answer in a reply; None if there is none."""
+        """Find the answer in a reply, if there is one. A benchmark that has its makers' own rules overrides this."""
+        return self.own_reading(question, response)
 
     def with_options(self, options: SheetOptions) -> Self:
-        """This benchmark, reading its sheet in this way. Only a user's own has anything to choose."""
+        """Return this benchmark, reading its file in this way. Only a user's own file has anything to choose."""
         if options.columns or options.videos:
             flag = "--column" if options.columns else "--videos"
-            raise S3TError(f"{flag} is for your own sheet, and {self.name} has a fixed layout. Leave it out.")
+            raise S3TError(f"{flag} is for your own question file, and {self.name} has a fixed layout. Leave it out.")
         return self
 
     def own_reading(self, question: Question, response: str) -> str | None:
@@ -84,17 +84,18 @@ class Benchmark(ABC):
 
         They are numbered before `tasks` filters them.
         """
-        path = Path(data) if data is not None else self._download(videos)
+        if data is None:
+            if self.hub_id is None:
+                raise S3TError(f"The {self.name} benchmark needs --data: its folder or its question file.")
+            data = download_dataset(self.hub_id, self.hub_revision, self.home, whole=videos)
+        path = Path(data)
         if not path.exists():
             raise S3TError(f"{path} doesn't exist. Name the question file, or the benchmark's folder.")
         questions = []
         for position, question in enumerate(self.read(path, subset_tasks or self.subset_tasks)):
-            index = question.index if question.index >= 0 else position  # a reader that skips rows numbers its own
-            implied = self.task_groups(question.task)
-            is_complete = index == question.index and not implied
-            questions.append(
-                question if is_complete else replace(question, index=index, groups={**question.groups, **implied})
-            )
+            if question.index < 0:  # a reader that skips rows numbers its own
+                question = replace(question, index=position)
+            questions.append(question)
         if not questions:
             raise S3TError(f"{path} holds no {self.name} questions. Check --data and --benchmark.")
         known = dict.fromkeys(question.task for question in questions)
@@ -130,20 +131,13 @@ class Benchmark(ABC):
     @property
     def is_fetched(self) -> bool:
         """Whether all that the Hub has of it is there."""
-        return is_fetched(self.home)
-
-    def _download(self, videos: bool) -> Path:
-        if self.hub_id is None:
-            raise S3TError(f"The {self.name} benchmark needs --data: its folder or its question file.")
-        return download_dataset(self.hub_id, self.hub_revision, self.home, whole=videos)
+        return (self.home / FETCHED).exists()
 
 
 def find_file(data: Path, *names: str) -> Path:
     """`data` itself if it is a file, and otherwise the first of these names inside it."""
-    if data.is_file():
-        return data
-    found = next((data / name for name in names if (data / name).is_file()), None)
-    if found is None:
+    found = data if data.is_file() else first_existing(*(data / name for name in names))
+    if not found.is_file():
         raise S3TError(f"{data} has no {' or '.join(names)}. Point --data at the question file or its folder.")
     return found
 
@@ -173,17 +167,6 @@ def each_row(rows: Iterable[Any], source: object, convert: Callable[[Json], Ques
             raise S3TError(f"{source}, row {number}: {error}.") from None
         if question:
             yield question
-
-
-def without_reasoning(response: str) -> str:
-    """The reply apart from any finished `<think>` or `<analysis>` block."""
-    for tag in ("think", "analysis"):
-        kept, *blocks = response.split(f"<{tag}>")
-        for block in blocks:
-            _, closed, after = block.partition(f"</{tag}>")
-            kept += after if closed else f"<{tag}>{block}"
-        response = kept.rpartition(f"</{tag}>")[2]  # the prompt may have opened a block that the reply closes
-    return response.strip()
 
 
 def first_match(text: str, *patterns: str) -> str | None:

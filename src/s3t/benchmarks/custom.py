@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from s3t.benchmarks.base import Benchmark, find_file
-from s3t.questions.file import SheetOptions, read_sheet
+from s3t.questions.file import SheetOptions, read_questions
 from s3t.questions.prepared import is_prepared, read_prepared
 from s3t.questions.question import LETTERS, ROOM_TO_FINISH, Question
 from s3t.questions.replies import VERSION
@@ -14,7 +14,7 @@ ENDINGS = ("csv", "tsv", "json", "jsonl", "xlsx", "parquet")
 
 
 class Custom(Benchmark):
-    """A sheet with the columns video, question and answer, and perhaps choices."""
+    """A question file with the columns video, question and answer, and perhaps choices."""
 
     name = "custom"
     protocol = "s3t's prompt and extraction; exact match"
@@ -33,7 +33,7 @@ class Custom(Benchmark):
         file = find_file(data, *(f"questions.{ending}" for ending in ENDINGS))
         if is_prepared(file):
             return list(read_prepared(file))
-        questions, self.broken_rows = read_sheet(file, self.options)
+        questions, self.broken_rows = read_questions(file, self.options)
         return questions
 
     def credit(self, question: Question, prediction: str) -> float:
@@ -44,6 +44,3 @@ class Custom(Benchmark):
     def identify(self, question: Question) -> tuple[object, ...]:
         window = question.span or ()
         return *super().identify(question), *window
-
-    def extract(self, question: Question, response: str) -> str | None:
-        return self.own_reading(question, response)

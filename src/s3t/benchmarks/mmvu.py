@@ -1,9 +1,8 @@
 """MMVU's multiple-choice rows, with its authors' direct prompt. Open-ended rows need a judge, and are left out."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import ClassVar
 from urllib.parse import unquote
 
 from s3t.benchmarks.base import Benchmark, each_row, find_file, first_existing, json_rows
@@ -24,17 +23,13 @@ class Mmvu(Benchmark):
     extraction = VERSION
     max_new_tokens = 1024
     hub_id = "yale-nlp/MMVU"
-    sizes: ClassVar[Mapping[str, int]] = {"multiple-choice": 625}
+    sizes = {"multiple-choice": 625}
 
     def read(self, data: Path, subset_tasks: Sequence[str]) -> Iterator[Question]:
         """A question keeps its row's number, though open-ended rows are skipped."""
         file = find_file(data, "validation.json", "data/validation.json")
         rows = (row | {"index": index} if isinstance(row, dict) else row for index, row in enumerate(json_rows(file)))
         return each_row(rows, file, partial(_question, file.absolute().parent))
-
-    def extract(self, question: Question, response: str) -> str | None:
-        """The reply is read by s3t's own rules, where the authors use a judge."""
-        return self.own_reading(question, response)
 
 
 def _question(folder: Path, row: Json) -> Question | None:

@@ -1,10 +1,9 @@
 """MVBench with lmms-eval's prompt and extraction, from the main branch's layout or the pre-cut revision's."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import ClassVar
 
 from s3t.benchmarks.base import Benchmark, each_row, first_existing, first_match, json_rows
 from s3t.questions.question import LETTERS, Question
@@ -39,7 +38,7 @@ class MvBench(Benchmark):
     protocol = "lmms-eval prompt and extraction; an empty reply is wrong"
     max_new_tokens = 16
     hub_id = "OpenGVLab/MVBench"
-    sizes: ClassVar[Mapping[str, int]] = dict.fromkeys(FOLDERS, 200)
+    sizes = dict.fromkeys(FOLDERS, 200)
     how_to_complete = (
         "The NTU RGB+D videos of fine_grained_pose are not on the Hub, because of their licence. Ask the ROSE Lab for"
         " them (https://rose1.ntu.edu.sg/dataset/actionRecognition/), and put those that video/MVBench_videos_ntu.txt"

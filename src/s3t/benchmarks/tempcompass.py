@@ -1,15 +1,15 @@
 """TempCompass with its authors' matching rules and no judge, from the Hub's Parquet or GitHub's JSON."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from s3t.benchmarks.base import Benchmark, each_row, first_existing, first_match
 from s3t.messages import S3TError
 from s3t.questions.question import LETTERS, Question
-from s3t.questions.replies import chosen_letter
+from s3t.questions.replies.phrases import OptionReader
 from s3t.storage.files import Json
 from s3t.storage.text import read_json
 from s3t.tables.reading import read_parquet
@@ -25,7 +25,7 @@ class TempCompass(Benchmark):
     protocol = "authors' rules without the judge; an unmatched reply is wrong"
     max_new_tokens = 128
     hub_id = "lmms-lab/TempCompass"
-    sizes: ClassVar[Mapping[str, int]] = {"multi-choice": 1580, "yes_no": 2453, "caption_matching": 1503}
+    sizes = {"multi-choice": 1580, "yes_no": 2453, "caption_matching": 1503}
 
     def read(self, data: Path, subset_tasks: Sequence[str]) -> Iterator[Question]:
         if data.is_file() and not any(_files(data, task) for task in INSTRUCTIONS):
@@ -56,7 +56,7 @@ class TempCompass(Benchmark):
             return super().own_reading(question, response)
         labelled = [re.split(r"[.:] ", f"{line}: ", maxsplit=1) for line in question.choices]
         lettered = re.sub(r"(?i)(?:\A|\boption )([1-9])\b", lambda match: LETTERS[int(match[1]) - 1], response.strip())
-        letter = chosen_letter(lettered, tuple(text for _, text in labelled))
+        letter = OptionReader("", [text for _, text in labelled]).read(lettered)
         if not letter:
             return None
         label, _ = labelled[LETTERS.index(letter)]

@@ -1,9 +1,8 @@
 """VET-Bench, the shell game, with its authors' extraction."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import ClassVar
 
 from s3t.benchmarks.base import Benchmark, each_row, first_match, json_rows
 from s3t.questions.question import Question
@@ -26,7 +25,7 @@ class VetBench(Benchmark):
     protocol = "authors' prompt and extraction, greedy"
     max_new_tokens = 1024
     hub_id = "tiedong/vetbench"
-    sizes: ClassVar[Mapping[str, int]] = {"cup": 50, "card": 50}
+    sizes = {"cup": 50, "card": 50}
 
     def read(self, data: Path, subset_tasks: Sequence[str]) -> Iterator[Question]:
         in_folder = (data / folder / "QA.json" for folder in ("cup", "card", ""))
@@ -36,9 +35,7 @@ class VetBench(Benchmark):
     def extract(self, question: Question, response: str) -> str | None:
         """The first of `RULES` that matches gives a letter, or a place that stands for one."""
         found = first_match(response.strip(), *RULES)
-        if found is None:
-            return None
-        return PLACES.get(found.upper(), found.upper())
+        return found and PLACES.get(found.upper(), found.upper())
 
 
 def _question(folder: Path, row: Json) -> Question:

@@ -2,11 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
-from s3t.benchmarks.base import Benchmark, each_row, find_file, without_reasoning
+from s3t.benchmarks.base import Benchmark, each_row, find_file
 from s3t.messages import S3TError
 from s3t.questions.question import Question
 from s3t.questions.vstat import mean_relative_accuracy, prompt_for
@@ -37,7 +39,7 @@ class Vstat(Benchmark):
     max_new_tokens = 16_384
     hub_id: ClassVar[str | None] = "nyu-visionx/vstat"
     hub_revision = "21b3198fb46627acea9770216a36651a407394b8"
-    sizes: ClassVar[Mapping[str, int]] = {"": 1500}
+    sizes = {"": 1500}
     how_to_complete = (
         "Its YouTube clips are not on the Hub. Its makers share all 834 clips on request, already redacted:"
         " docs/google_drive.md in github.com/vision-x-nyu/vstat says how. Name that copy's folder, which holds"
@@ -66,7 +68,32 @@ class Vstat(Benchmark):
             raise S3TError(f'{path} is not in VSTAT\'s format, {{"data": {{task: [rows]}}}}. Check --benchmark.')
         for task, rows in tasks.items():
             named = ({"source_task": task} | row if isinstance(row, dict) else row for row in rows)
-            yield from each_row(named, f"{path}, task {task}", lambda row: _question(row, path.parent, subset_tasks))
+            yield from each_row(named, f"{path}, task {task}", partial(self._question, path.parent, subset_tasks))
+
+    def _question(self, root: Path, subset_tasks: Sequence[str], row: Json) -> Question:
+        text = row["question"].strip()
+        task = str(row["source_task"])
+        video = row["video_path"]
+        choices = row.get("choices") or []
+        if not isinstance(choices, list):
+            raise ValueError("choices must be a list")
+        answer = str(row["answer"]).strip()
+        is_numeric = False
+        if not choices:
+            answer = answer.lower()
+            with suppress(ValueError):
+                answer, is_numeric = str(int(answer)), True
+        return Question(
+            video=video,
+            path=locate(video, root),
+            text=text,
+            prompt=prompt_for(text, len(choices), TASK_HINTS.get(task)),
+            answer=answer,
+            task=task,
+            choices=tuple(map(str, choices)),
+            numeric=is_numeric,
+            groups=_groups(row, subset_tasks) | self.task_groups(task),
+        )
 
     def is_on_hub(self, question: Question) -> bool:
         """The YouTube clips are not there, since they remain their uploaders'."""
@@ -102,44 +129,22 @@ class StateGen(Vstat):
     has_harness = False
     max_new_tokens = 16
     hub_id = None
-    sizes: ClassVar[Mapping[str, int]] = {}
+    sizes = {}
 
     def task_groups(self, task: str) -> dict[str, str]:
         """A task is grouped by whether it needs the middle of the clip."""
         return {"needs_middle": str(TASKS[task].needs_middle).lower()} if task in TASKS else {}
 
 
-def _question(row: Json, root: Path, subset_tasks: Sequence[str]) -> Question:
-    text = row["question"].strip()
-    task = str(row["source_task"])
-    video = row["video_path"]
-    choices = row.get("choices") or []
-    if not isinstance(choices, list):
-        raise ValueError("choices must be a list")
-    answer = str(row["answer"]).strip()
-    number = None if choices else _integer(answer)
-    if number is not None:
-        answer = str(number)
-    elif not choices:
-        answer = answer.lower()
-    return Question(
-        video=video,
-        path=locate(video, root),
-        text=text,
-        prompt=prompt_for(text, len(choices), TASK_HINTS.get(task)),
-        answer=answer,
-        task=task,
-        choices=tuple(map(str, choices)),
-        numeric=number is not None,
-        groups=_groups(row, subset_tasks),
-    )
-
-
-def _integer(text: str) -> int | None:
-    try:
-        return int(text)
-    except ValueError:
-        return None
+def without_reasoning(response: str) -> str:
+    """The reply apart from any finished `<think>` or `<analysis>` block."""
+    for tag in ("think", "analysis"):
+        kept, *blocks = response.split(f"<{tag}>")
+        for block in blocks:
+            _, closed, after = block.partition(f"</{tag}>")
+            kept += after if closed else f"<{tag}>{block}"
+        response = kept.rpartition(f"</{tag}>")[2]  # the prompt may have opened a block that the reply closes
+    return response.strip()
 
 
 def _groups(row: Json, subset_tasks: Sequence[str]) -> dict[str, str]:

@@ -1,1 +1,1 @@
-"""A user's own questions: their sheets, their prompts, and reading the replies."""
+"""A user's own questions: their files, their prompts, and reading the replies."""

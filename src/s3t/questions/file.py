@@ -1,23 +1,19 @@
-"""A user's question file as questions, with their prompts."""
+"""Reading a user's question file as questions, with their prompts."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from s3t.garbage import no_garbage_collection
 from s3t.messages import S3TError, if_offered, log
-from s3t.questions.conventions import Convention, Key
-from s3t.questions.keys import bare_key, free_answer
-from s3t.questions.options import Options, find_options, seems_to_hold_options, with_labels
-from s3t.questions.question import LETTERS, Question
+from s3t.questions.options import Convention, Key, find_options, with_labels
+from s3t.questions.question import LETTERS, Question, bare_key, free_answer
 from s3t.storage.files import Json, StrPath
-from s3t.tables.cells import unambiguous
-from s3t.tables.doubts import Doubt, doubts
-from s3t.tables.nesting import KEY, Derived
-from s3t.tables.roles import CHOOSABLE, ONE_OPTION, Columns
+from s3t.tables.cells import Column, unambiguous
+from s3t.tables.doubts import doubts
+from s3t.tables.nesting import Derived
+from s3t.tables.roles import CHOOSABLE, INDEX_NAMES, KEY, ONE_OPTION, Columns
 from s3t.tables.table import Table
 from s3t.video.finding import VideoFinder
 from s3t.video.listfile import entries_of
@@ -26,7 +22,7 @@ ROLES = [role for role in CHOOSABLE if role != "group"]
 ID_COLUMNS = ("id", "question_id", "qid", "q_uid", "uid", KEY)
 NEVER_GROUPS = ("id", "index", KEY)
 MAX_GROUP_VALUES = 50  # a column with more is an identifier or a note
-INDEX_COLUMNS = {"answer_index", "answer_idx", "answer_id", "correct_choice"}
+WRITTEN_LIST = re.compile(r"\[.*\]$|[^|]*\|")
 MEDIA_TAG = re.compile(r"<(?:video|image)>\s*")  # where a training set puts the video in its prompt
 LONE_SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can hold one, and UTF-8 can't
 WANTED = {"number": "a single number", "yes or no": "yes or no", "text": "a word or a short phrase"}
@@ -34,48 +30,76 @@ WANTED = {"number": "a single number", "yes or no": "yes or no", "text": "a word
 
 @dataclass(frozen=True)
 class SheetOptions:
-    """How a command wants a sheet read."""
+    """How a command wants a question file to be read."""
 
     columns: Columns | None = None
     videos: StrPath | None = None
-    """The videos' folder. By default, the sheet's."""
+    """The videos are in this folder, or else in the file's own."""
     skips_broken_rows: bool = False
     needs_answers: bool = True
     needs_videos: bool = True
 
 
-class _Parsed(NamedTuple):
-    """A row, before the file's convention for answers is known."""
-
-    text: str
-    options: Options | None
-    answer: str
-    key: Key | None
-
-
 @no_garbage_collection()  # which would take a quarter of the time, and find nothing
-def read_sheet(path: Path, options: SheetOptions) -> tuple[list[Question], list[int]]:
-    """The questions, and the indices of the broken rows that were left out. Indices count all rows."""
-    sheet = _Sheet(path, options)
-    table = sheet.table
-    parsed = table.convert(sheet.parse)
-    table.refuse(sheet.overlooked_options(parsed))
+def read_questions(path: Path, options: SheetOptions) -> tuple[list[Question], list[int]]:
+    """Return the questions, and the indices of the broken rows that were left out. Indices count all rows."""
+    required = ["video", "answer", "question"] if options.needs_answers else ["video", "question"]
+    table = Table(path, ROLES, required, {"question"}, options.columns)
+    table.refuse(doubts(table.columns, has_questions=True))
+    folder = Path(options.videos or path.parent)
+    if not folder.is_dir():
+        raise S3TError(f"--videos names {folder}, which is not a folder. Check the path.")
+    finder = VideoFinder(folder, strict=options.needs_videos)
+    clips = entries_of(table, finder)
+    parsed = _parse_rows(table, needs_answers=options.needs_answers)
+    table.refuse(_overlooked_options(table, parsed))
+
+    groups = _group_columns(table)
     if parsed:
-        log.info("%s", table.describe([column for column in sheet.groups if len(column.texts) <= MAX_GROUP_VALUES]))
-    if searched := sheet.finder.found_elsewhere:
+        log.info("%s", table.describe([column for column in groups if len(column.texts) <= MAX_GROUP_VALUES]))
+    if searched := finder.found_elsewhere:
         name, found = next(iter(searched.items()))
         log.info("Found %d videos by searching, such as '%s' at %s.", len(searched), name, found)
 
-    is_named_as_index = any(column.key in INDEX_COLUMNS for column in table.by_role["answer"])
-    convention = Convention([each.key for each in parsed.values() if each.key], is_named_as_index=is_named_as_index)
-    questions = table.convert(lambda index: sheet.question(index, parsed[index], convention))
+    group_cells = {column.key: column.cells for column in groups} | {"task": table.values("task")}
+    ids = {
+        each.key: each.cells for each in table.columns if each.key in ID_COLUMNS and len(each.texts) == len(table.rows)
+    }
+    row_ids = next((ids[key] for key in ID_COLUMNS if key in ids), {})
+    is_named_as_index = any(column.key in INDEX_NAMES.split() for column in table.by_role["answer"])
+    convention = Convention([key for _, key in parsed.values()], is_named_as_index=is_named_as_index)
+
+    def question(index: int) -> Question:
+        text, key = parsed[index]
+        clip = clips[index]
+        answer = convention.letter(key) if key.is_a_choice else key.answer
+        worded = wording(text, tuple(key.options.by_letter.values()), answer)
+        own_cells = {name: cells[index] for name, cells in group_cells.items() if index in cells}
+        own_groups = {name: str(cell) for name, cell in own_cells.items() if not isinstance(cell, list | bytes)}
+        all_text = "".join([worded["text"], answer, clip.name, *own_groups, *own_groups.values()])
+        if not all_text.isascii() and LONE_SURROGATE.search(all_text):
+            raise ValueError("it holds half of an emoji or a rare letter. Retype it")
+        return Question(
+            **worded,
+            video=clip.name,
+            path=clip.path,
+            span=clip.span,
+            fps=clip.fps,
+            task=own_groups.get("task") or worded["form"],
+            groups=own_groups,
+            index=index,
+            row_id=str(row_ids[index]) if index in row_ids else None,
+            is_numbered=key.options.is_numbered_in_text,
+        )
+
+    questions = table.convert(question)
     advice = if_offered(*(f", or pass {flag} to go on without them" for flag in ("--skip-missing", "--skip-bad")))
     table.report_problems(skips=options.skips_broken_rows, advice=advice)
     return list(questions.values()), [index for index, row in enumerate(table.rows) if row.problem]
 
 
 def wording(text: str, choices: tuple[str, ...], answer: str) -> Json:
-    """The fields of a `Question` that has this text. Among `choices`, the answer is a letter."""
+    """Return the fields of a `Question` that has this text. Among `choices`, the answer is a letter."""
     written = "" if choices else answer
     if choices:
         text += "".join([f"\n({letter}) {choice}" for letter, choice in zip(LETTERS, choices, strict=False)])
@@ -94,70 +118,19 @@ def wording(text: str, choices: tuple[str, ...], answer: str) -> Json:
     }
 
 
-class _Sheet:
-    def __init__(self, path: Path, options: SheetOptions) -> None:
-        self.required = ["video", "answer", "question"] if options.needs_answers else ["video", "question"]
-        self.table = table = Table(path, ROLES, self.required, {"question"}, options.columns)
-        table.refuse(doubts(table.columns, has_questions=True))
-        folder = Path(options.videos or path.parent)
-        if not folder.is_dir():
-            raise S3TError(f"--videos names {folder}, which is not a folder. Check the path.")
-        self.finder = VideoFinder(folder, strict=options.needs_videos)
+def _parse_rows(table: Table, *, needs_answers: bool) -> dict[int, tuple[str, Key]]:
+    """Read each row's text and key. The key's meaning may depend on the other rows."""
+    columns = table.by_role["question"]
+    if "question" not in table.chosen.values():  # Alpaca's `input` follows its `instruction`
+        columns.sort(key=lambda column: column.key == "input")
+    question_columns = [table.cells(column) for column in columns]
+    answers = table.values("answer")
+    choices = _choices(table)
 
-        free = [each for each in table.by_role[None] if each.key not in NEVER_GROUPS and type(each.name) is not Derived]
-        self.groups = [
-            column
-            for column in (*free, *table.by_role["group"])
-            if any(not isinstance(cell, list | bytes) for cell in column.cells.values())
-        ]
-        ids = {
-            each.key: each for each in table.columns if each.key in ID_COLUMNS and len(each.texts) == len(table.rows)
-        }
-        self.ids = next((ids[key].cells for key in ID_COLUMNS if key in ids), {})
-
-        # Each of these is by the row's index.
-        self.clips = entries_of(table, self.finder)
-        self.texts = self._texts()
-        self.answers = table.values("answer")
-        self.choices = self._choices()
-        self.group_cells = {column.key: column.cells for column in self.groups} | {"task": table.values("task")}
-
-    def _texts(self) -> dict[int, list[Any]]:
-        """The parts of each question, in the order in which they are asked."""
-        table = self.table
-        if "question" in table.chosen.values():
-            columns = list(map(table.cells, table.by_role["question"]))
-        else:
-            columns = [table.values("question"), table.values("input")]
-        parts = defaultdict(list)
-        for cells in columns:
-            for index, cell in cells.items():
-                parts[index].append(cell)
-        return parts
-
-    def _choices(self) -> dict[int, object]:
-        """Each row's options as a text, a list, or a dict by their labels."""
-        table = self.table
-        columns = {column.key: table.cells(column) for column in table.by_role["option"]}
-        by_label = {
-            match[2] if (match := ONE_OPTION.fullmatch(key)) else key.rpartition(".")[2]: cells
-            for key, cells in columns.items()
-        }
-        choices: dict[int, object] = {}
-        for index in set().union(*columns.values()):
-            if "option" in table.chosen.values():  # then they are in the order that the user named them
-                choices[index] = [cells.get(index) for cells in columns.values()]
-            else:
-                choices[index] = {label: cells.get(index) for label, cells in by_label.items()}
-        labels = table.values("labels")
-        return choices | {
-            index: with_labels(cell, labels.get(index)) for index, cell in table.values("choices").items()
-        }
-
-    def parse(self, index: int) -> _Parsed:
-        parts = self.texts.get(index)
-        written = self.answers.get(index)
-        if parts is None or (written is None and "answer" in self.required):
+    def parse(index: int) -> tuple[str, Key]:
+        parts = [cells[index] for cells in question_columns if index in cells]
+        written = answers.get(index)
+        if not parts or (written is None and needs_answers):
             role = "answer" if parts else "question"
             raise ValueError(f"'{role}' is empty or missing. Fill it in{if_offered(', or name it with --column')}")
         if isinstance(written, list) and len(written) == 1:
@@ -167,43 +140,52 @@ class _Sheet:
 
         answer = "" if written is None else bare_key(str(written))
         text = MEDIA_TAG.sub("", "\n".join(map(str, parts))).replace("\N{NO-BREAK SPACE}", " ").strip()
-        cell = self.choices.get(index)
+        cell = choices.get(index)
         text, options = find_options(text, cell, answer)
-        if not options:
-            unambiguous(written, self.table.separator)
-            return _Parsed(text, None, answer, None)
+        if not options.by_letter:
+            unambiguous(written, table.separator)
         is_typed = type(written) is int and isinstance(cell, list) and isinstance(cell[0], str)
-        return _Parsed(text, options, answer, Key(answer, options, is_typed) if answer else None)
+        return text, Key(answer, options, is_typed_as_index=is_typed)
 
-    def question(self, index: int, row: _Parsed, convention: Convention) -> Question:
-        answer = convention.letter(row.key) if row.key else row.answer
-        worded = wording(row.text, row.options.texts if row.options else (), answer)
-        clip = self.clips[index]
-        groups = {
-            name: str(cells[index])
-            for name, cells in self.group_cells.items()
-            if index in cells and not isinstance(cells[index], list | bytes)
-        }
-        all_text = "".join([worded["text"], answer, clip.name, *groups, *groups.values()])
-        if not all_text.isascii() and LONE_SURROGATE.search(all_text):
-            raise ValueError("it holds half of an emoji or a rare letter. Retype it")
-        return Question(
-            **worded,
-            video=clip.name,
-            path=clip.path,
-            span=clip.span,
-            fps=clip.fps,
-            task=groups.get("task") or worded["form"],
-            groups=groups,
-            index=index,
-            row_id=str(self.ids[index]) if index in self.ids else None,
-            is_numbered=bool(row.options and row.options.is_numbered_in_text),
+    return table.convert(parse)
+
+
+def _choices(table: Table) -> dict[int, object]:
+    """Gather each row's options as a text, a list, or a dict by their labels."""
+    are_chosen = "option" in table.chosen.values()  # then their order is the one in which the user named them
+    by_label = {}
+    for column in table.by_role["option"]:
+        match = ONE_OPTION.fullmatch(column.key)
+        label = match[2] if match else column.key.rpartition(".")[2]
+        by_label[column.key if are_chosen else label] = table.cells(column)
+    choices: dict[int, object] = {}
+    for index in set().union(*by_label.values()):
+        options = {label: cells.get(index) for label, cells in by_label.items()}
+        choices[index] = list(options.values()) if are_chosen else options
+    labels = table.values("labels")
+    return choices | {index: with_labels(cell, labels.get(index)) for index, cell in table.values("choices").items()}
+
+
+def _group_columns(table: Table) -> list[Column]:
+    free = [each for each in table.by_role[None] if each.key not in NEVER_GROUPS and type(each.name) is not Derived]
+    columns = free + table.by_role["group"]
+    return [each for each in columns if any(not isinstance(cell, list | bytes) for cell in each.cells.values())]
+
+
+def _overlooked_options(table: Table, parsed: dict[int, tuple[str, Key]]) -> Iterator[tuple[Column, str]]:
+    """Yield each column without a role that looks like options in most of the open questions that fill it."""
+    answers = {index: key.answer for index, (_, key) in parsed.items() if not key.options.by_letter}
+    for column in table.by_role[None]:
+        name = column.key
+        is_named_so = re.search("option|choice|candidate|distractor", name) and not re.search(
+            "(type|count|id)s?$", name
         )
-
-    def overlooked_options(self, parsed: dict[int, _Parsed]) -> Iterator[Doubt]:
-        """Yield each column without a role that looks like options in most of the open questions that fill it."""
-        answers = {index: row.answer for index, row in parsed.items() if not row.options}
-        for column in self.table.by_role[None]:
-            pairs = [(cell, answers[index]) for index, cell in column.cells.items() if index in answers]
-            if seems_to_hold_options(column.key, pairs):
-                yield Doubt(column, "choices", "options")
+        pairs = [(cell, answers[index]) for index, cell in column.cells.items() if index in answers]
+        suspects = 0
+        for cell, answer in pairs:
+            is_list = len(cell) > 1 if isinstance(cell, list) else WRITTEN_LIST.match(str(cell))
+            if is_list or (is_named_so and "distractor" in name):
+                holds_the_answer = isinstance(cell, list) and answer in cell
+                suspects += bool(is_named_so or holds_the_answer or re.fullmatch("[A-Ja-j]", answer))
+        if suspects > len(pairs) / 2:
+            yield column, "choices"

@@ -1,18 +1,17 @@
-"""A question's options, wherever a sheet keeps them. Mistakes raise `ValueError`."""
+"""A question's options, wherever a file keeps them, and which one its answer means. Mistakes raise `ValueError`."""
 
 import ast
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
+from typing import NamedTuple
 
 from s3t.questions.numerals import number
 from s3t.questions.question import LETTERS
 from s3t.questions.text import words
-from s3t.storage.files import Json
 from s3t.tables.nesting import by_field
 from s3t.tables.roles import parts_of_choices
 
@@ -33,47 +32,89 @@ ANSWER_LABEL = re.compile(
     r"|\(?([A-Za-z]))"  # (A) or A
     r"(?:[.)]?\Z|[.):]\s)"  # and then nothing, or a mark and the option's text
 )
-WRITTEN_LIST = re.compile(r"\[.*\]$|[^|]*\|")
+JOINER = re.compile(r"[\s,;|]*(\bor)?\s*\Z")  # the comma or the "or" that leads to the next option
 QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
+MALFORMED = f"choices needs 2 to {len(LETTERS)} options as plain text, separated by |"
+ADVICE = "Write each answer as its option's letter or text"
+LEAST_SHARE = 0.9  # of the rows that a convention must fit. The rest are then broken.
+ROWS_THAT_RULE_OUT_CHANCE = 20
 
 
-@dataclass(frozen=True)
-class Options:
-    """Each under the letter of its place in the sheet. An empty place has none, so the rest keep theirs."""
+class Options(NamedTuple):
+    """Each option is under the letter of its place in the file. An empty place has none, so the rest keep theirs."""
 
-    by_letter: dict[str, str]
-    first_index: int | None = None
-    """0 or 1, where the sheet numbers them."""
+    by_letter: dict[str, str]  # empty for an open question
+    first_index: int | None = None  # 0 or 1, where the file numbers them
     is_numbered_in_text: bool = False
 
-    @property
-    def texts(self) -> tuple[str, ...]:
-        """The options' texts, in the order in which the prompt letters them."""
-        return tuple(self.by_letter.values())
-
-    def named_by(self, answer: str) -> str | None:
-        """The prompt's letter for an answer that is an option's text, or its label in the sheet."""
+    def named_by(self, answer: str) -> list[str]:
+        """The letters that an answer could mean, as an option's text or as its label."""
         by_text = [letter for letter, text in self.by_letter.items() if text == answer]
         if not by_text:
             meaning = _as_number if answer.isdecimal() else _meaning
             by_text = [letter for letter, text in self.by_letter.items() if meaning(text) == meaning(answer)]
         label = ANSWER_LABEL.match(answer)
-        letter = _letter_of(label) if label else ""
-        is_bare_label = len(answer) <= len("(A)")
-        readings = by_text
-        if letter in self.by_letter and (is_bare_label or not by_text):  # "A. Smith" may be an option's whole text
-            readings = sorted({letter, *by_text})
-        if len({self.by_letter[each] for each in readings}) > 1:
-            raise ValueError(f"the answer '{answer}' could mean option {' or '.join(readings)}; reword the options")
-        return self._in_prompt(readings[0]) if readings else None
+        is_bare_label = len(answer) <= len("(A)")  # "A. Smith" may be an option's whole text
+        if label and _letter_of(label) in self.by_letter and (is_bare_label or not by_text):
+            return sorted({_letter_of(label), *by_text})
+        return by_text
 
-    def at(self, index: int) -> str | None:
-        """The prompt's letter for the option at this place in the sheet, from 0."""
-        is_there = 0 <= index < len(LETTERS) and LETTERS[index] in self.by_letter
-        return self._in_prompt(LETTERS[index]) if is_there else None
 
-    def _in_prompt(self, letter: str) -> str:
-        return LETTERS[list(self.by_letter).index(letter)]
+class Key:
+    """One row's answer, with the options that it could mean as a text, and as a number from 0 and from 1."""
+
+    def __init__(self, answer: str, options: Options, *, is_typed_as_index: bool) -> None:
+        self.answer = answer
+        self.options = options
+        self.is_typed_as_index = is_typed_as_index  # as a JSON number among options that are strings is
+        self.as_number: list[str | None] = []
+        self.is_a_choice = bool(answer and options.by_letter)
+        if self.is_a_choice and (match := re.fullmatch(r"(\d{1,2})(?:[.,]0+)?", answer)):
+            answer = str(int(match[1]))
+            places = {LETTERS.index(letter): letter for letter in options.by_letter}
+            self.as_number = [places.get(int(answer) - first) for first in (0, 1)]
+        self.as_text = options.named_by(answer) if self.is_a_choice else []
+
+
+class Convention:
+    """Whether a file's numeric answers are its options' texts or their numbers. That is decided for the whole file."""
+
+    def __init__(self, keys: Sequence[Key], *, is_named_as_index: bool) -> None:
+        numeric = [key for key in keys if key.as_number]
+        self.has_other_answers = len(numeric) < sum(key.is_a_choice for key in keys)
+        fit_as_text = sum(bool(key.as_text) for key in numeric)
+        fit_from = [sum(bool(key.as_number[first]) for key in numeric) for first in (0, 1)]
+        best_firsts = [first for first in (0, 1) if fit_from[first] == max(fit_from)]
+
+        self.firsts: list[int] = []  # what the options may count from, or nothing if the answers are texts
+        self.is_unclear = False  # whether the answers fit as well either way, and would then mean different options
+        numbers_fit_best = max(fit_from) > fit_as_text and max(fit_from) >= LEAST_SHARE * len(numeric)
+        both_fit = max(fit_from) == fit_as_text >= ROWS_THAT_RULE_OUT_CHANCE
+        if is_named_as_index or numbers_fit_best:
+            declared = numeric[0].options.first_index if numeric else None  # by options such as {"1": "red"}
+            self.firsts = [first for first in best_firsts if first == declared] or best_firsts
+        elif both_fit and all(key.is_typed_as_index for key in numeric):
+            agree = (all([key.as_number[first]] == key.as_text[:1] for key in numeric) for first in best_firsts)
+            self.is_unclear = not any(agree)
+
+    def letter(self, key: Key) -> str:
+        """The right option's letter in the prompt, which leaves out the empty options."""
+        said = f"the answer '{key.answer}'"
+        if not key.as_number or not self.firsts:
+            if len({key.options.by_letter[each] for each in key.as_text}) > 1:
+                raise ValueError(f"{said} could mean option {' or '.join(key.as_text)}. Reword the options")
+            letter = key.as_text[0] if key.as_text else None
+            is_ambiguous = self.is_unclear and bool(key.as_number)
+        elif len(self.firsts) > 1:
+            raise ValueError(f"{said} could count the options from 0 or from 1. {ADVICE}")
+        else:
+            letter = key.as_number[self.firsts[0]]
+            is_ambiguous = self.has_other_answers and any(each != letter for each in key.as_text)
+        if is_ambiguous:
+            raise ValueError(f"{said} could be an option's text or its number. {ADVICE}, or use a column answer_index")
+        if letter is None:
+            raise ValueError(f"{said} is neither one of the choices nor the letter of one")
+        return LETTERS[list(key.options.by_letter).index(letter)]
 
 
 @lru_cache(maxsize=4096)
@@ -91,42 +132,26 @@ def _letter_of(label: re.Match[str]) -> str:
     return LETTERS[int(written) - 1] if written.isdecimal() else written
 
 
-def find_options(question: str, cell: object, answer: str) -> tuple[str, Options | None]:
-    """The question's text and its options: those in `cell`, or else those in the text, which are cut out of it."""
+def find_options(question: str, cell: object, answer: str) -> tuple[str, Options]:
+    """Return the question's text and its options: those in `cell`, or else those in the text, which are cut out."""
     stem, inline = _inline(question)
-    options = None if cell is None else _from_cell(cell)
-    if options is None and inline and _are_meant(inline, question, answer):
-        is_numbered = bool(re.search(rf"(?i){LABEL_WORD} 1[.):]", question))
-        options = _lettered(inline.items())
-        return stem, options and replace(options, is_numbered_in_text=is_numbered)
-    if options and inline:
+    options = Options({}) if cell is None else _from_cell(cell)
+    if inline and options.by_letter:
         listed = [words(text) for text in inline.values()]
-        own = [words(text) for text in options.texts]
+        own = [words(text) for text in options.by_letter.values()]
         if listed != own and sorted(listed) == sorted(own):
             raise ValueError("the question lists the row's options in another order. Keep one list")
+    elif inline:
+        # Labels within a line may be a part of the question, as in "Does it go from (A) the table to (B) the sink?".
+        is_list = re.search(rf"\n\W*(?:[Bb]|(?i:{LABEL_WORD}) [B2])[.):]", question)
+        if is_list or re.fullmatch("[A-Za-z]?", answer) or Options(inline).named_by(answer):
+            is_numbered = bool(re.search(rf"(?i){LABEL_WORD} 1[.):]", question))
+            return stem, _from_cell(inline)._replace(is_numbered_in_text=is_numbered)
     return question, options
 
 
-def _are_meant(inline: dict[str, str], question: str, answer: str) -> bool:
-    """Labels within a line may be part of the question, as in "Does it go from (A) the table to (B) the sink?"."""
-    is_list = re.search(rf"\n\W*(?:[Bb]|(?i:{LABEL_WORD}) [B2])[.):]", question)
-    return bool(is_list or re.fullmatch("[A-Za-z]?", answer) or Options(inline).named_by(answer))
-
-
-def seems_to_hold_options(name: str, cells_and_answers: Sequence[tuple[object, str]]) -> bool:
-    """Whether a column that has no role looks like options in most of these rows, which have none."""
-    is_named_so = re.search("option|choice|candidate|distractor", name) and not re.search("(type|count|id)s?$", name)
-    suspects = 0
-    for cell, answer in cells_and_answers:
-        is_list = len(cell) > 1 if isinstance(cell, list) else WRITTEN_LIST.match(str(cell))
-        if is_list or (is_named_so and "distractor" in name):
-            holds_the_answer = isinstance(cell, list) and answer in cell
-            suspects += bool(is_named_so or holds_the_answer or re.fullmatch("[A-Ja-j]", answer))
-    return suspects > len(cells_and_answers) / 2
-
-
 def _inline(text: str) -> tuple[str, dict[str, str]]:
-    """The text without the options, and those: labels that run A, B and so on."""
+    """Split the text from the options in it, whose labels run A, B and so on."""
     labels: list[re.Match[str]] = []
     for label in INLINE_LABEL.finditer(text) if ENDS_A_LABEL.search(text) else ():
         letter = _letter_of(label)
@@ -140,50 +165,62 @@ def _inline(text: str) -> tuple[str, dict[str, str]]:
     stem = re.sub(r"(?i)\b(options|choices):\s*\Z", "", text[: labels[0].start()]).strip()
     between_labels = [text[one.end() : other.start()] for one, other in pairwise(labels)]
     last_option, _, instruction = text[labels[-1].end() :].partition("\n")
-    texts = [_without_joiner(each) for each in (*between_labels, last_option)]
+    texts = [JOINER.sub("", each.strip()[-MAX_INLINE_OPTION:]) for each in (*between_labels, last_option)]
     return f"{stem}\n{instruction}".strip(), dict(zip(LETTERS, texts, strict=False))
 
 
-def _without_joiner(option: str) -> str:
-    """Without the comma or the "or" that led to the next option."""
-    return re.sub(r"[\s,;|]*(\bor)?\s*\Z", "", option.strip()[-MAX_INLINE_OPTION:])
-
-
-def _from_cell(cell: object) -> Options | None:
+def _from_cell(cell: object) -> Options:
+    """Letter the options by their keys, or else by their own labels, or else by their places."""
     if isinstance(cell, str):
         cell = _parsed(cell)
     if isinstance(cell, list) and cell and all(isinstance(each, dict) for each in cell):  # JSON inside a cell
         fields = by_field(cell)
         parts = {role: fields[name] for name, role in parts_of_choices(list(fields)).items()}
         cell = with_labels(parts.get("choices"), parts.get("labels"))
-    if isinstance(cell, dict):
-        return _keyed(cell)
-    if not isinstance(cell, list | tuple) or any(isinstance(each, list | dict) for each in cell):
-        raise ValueError(f"choices needs 2 to {len(LETTERS)} options as plain text, separated by |")
-    texts = ["" if each is None else str(each).strip() for each in cell]
+    keys, items = (list(cell), list(cell.values())) if isinstance(cell, dict) else ([], cell)
+    if not isinstance(items, list | tuple) or len(items) > len(LETTERS) or {list, dict} & set(map(type, items)):
+        raise ValueError(MALFORMED)
+    texts = ["" if each is None else str(each).strip() for each in items]
     labels = [LABELLED.fullmatch(text) for text in texts if text]
-    lettered = {label[1].upper(): label[2] for label in labels if label}
-    each_has_its_own_letter = len(lettered) == len(labels)
-    if each_has_its_own_letter and set(lettered) <= set(LETTERS[: len(texts) + 1]):
-        return _lettered(lettered.items())
-    if len(texts) > len(LETTERS):
-        raise ValueError(f"choices needs 2 to {len(LETTERS)} options, separated by |")
-    return _lettered(zip(LETTERS, texts, strict=False))
+    labelled = {label[1].upper(): label[2] for label in labels if label}
+
+    letters, first_index = _letters_of_keys(keys) if keys else ([], None)
+    by_letter = {letter: text for letter, text in zip(letters or LETTERS, texts, strict=False) if text}
+    labels_fit = list(labelled) == list(by_letter) if letters else set(labelled) <= set(LETTERS[: len(texts) + 1])
+    if len(labelled) == len(labels) and labels_fit:
+        by_letter = labelled
+    if len(by_letter) == 1:
+        raise ValueError(MALFORMED)
+    return Options(dict(sorted(by_letter.items())), first_index)
+
+
+def _letters_of_keys(written: Sequence[object]) -> tuple[list[str], int | None]:
+    """The letters for keys that are distinct letters or numbers, and what such numbers count from."""
+    keys = [re.sub(r"(?i)^(option|choice)|[\W_]", "", str(key)).upper() for key in written]
+    are_distinct = len(set(keys)) == len(keys)
+    if are_distinct and all(key.isdecimal() and int(key) < len(LETTERS) for key in keys):
+        first_index = min(1, *map(int, keys))
+        return [LETTERS[int(key) - first_index] for key in keys], first_index
+    return keys if are_distinct and set(keys) <= set(LETTERS) else [], None
 
 
 def with_labels(options: object, labels: object) -> object:
-    """A list of options by their labels, if each has its own."""
+    """Key a list of options by their labels, if each has its own."""
     if isinstance(options, list) and isinstance(labels, list) and len(set(map(str, labels))) == len(options):
         return dict(zip(map(str, labels), options, strict=False))
     return options
 
 
 def _parsed(text: str) -> object:
-    """A list as JSON, Python or NumPy writes it, or as people do."""
+    """Parse a list as JSON, Python or NumPy writes it, or as people do."""
     brackets = text[0] + text[-1]
     if brackets in ("[]", "{}", "()"):
         with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
-            return _literal(text)
+            if brackets == "[]" and not QUOTED.sub("", text[1:-1]).strip():  # NumPy writes no commas
+                return [ast.literal_eval(each) for each in QUOTED.findall(text)]
+            with suppress(ValueError):
+                return json.loads(text)
+            return ast.literal_eval(text)
     if brackets == "[]":  # without quotes, as in [red, green] or NumPy's [1 2]
         text = re.sub(r"(?<=[\d.])\s+(?=[-\d])", ",", text[1:-1].strip())
     stem, inline = _inline(text)
@@ -191,42 +228,3 @@ def _parsed(text: str) -> object:
         return inline
     separator = next((mark for mark in "|\n;" if mark in text), ",")
     return text.split(separator)
-
-
-def _literal(text: str) -> object:
-    between_strings = QUOTED.sub("", text[1:-1]).strip()
-    if text[0] == "[" and not between_strings:  # NumPy writes no commas
-        return [ast.literal_eval(each) for each in QUOTED.findall(text)]
-    with suppress(ValueError):
-        return json.loads(text)
-    return ast.literal_eval(text)
-
-
-def _keyed(cell: Json) -> Options | None:
-    """Options that are keyed by letters or numbers, in any order."""
-    if any(isinstance(text, list | dict) for text in cell.values()):
-        raise ValueError("each option must be plain text")
-    keys = [re.sub(r"(?i)^(option|choice)|[\W_]", "", str(key)).upper() for key in cell]
-    are_distinct = len(set(keys)) == len(keys)
-    if are_distinct and all(key.isdecimal() and int(key) < len(LETTERS) for key in keys):
-        first_index = min(1, *map(int, keys))
-        letters = [LETTERS[int(key) - first_index] for key in keys]
-        return _lettered(zip(letters, cell.values(), strict=True), first_index)
-    if are_distinct and all(len(key) == 1 and key in LETTERS for key in keys):
-        return _lettered(zip(keys, cell.values(), strict=True))
-    return _from_cell(list(cell.values()))
-
-
-def _lettered(pairs: Iterable[tuple[str, object]], first_index: int | None = None) -> Options | None:
-    """From each option's letter and text. Empty ones are dropped, and so are labels that repeat the letters."""
-    in_order = sorted(pairs, key=lambda pair: pair[0])
-    texts = {key: str(text).strip() for key, text in in_order if text is not None}
-    kept = {key: text for key, text in texts.items() if text}
-    if not kept:
-        return None  # an open question
-    if len(kept) < 2:
-        raise ValueError(f"choices needs 2 to {len(LETTERS)} options, separated by |")
-    labels = {key: LABELLED.fullmatch(text) for key, text in kept.items()}
-    if all(label and label[1].upper() == key for key, label in labels.items()):
-        kept = {key: label[2] for key, label in labels.items() if label}
-    return Options(kept, first_index)

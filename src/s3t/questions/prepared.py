@@ -1,4 +1,4 @@
-"""Questions that have been read once, stored so that they come back exactly, whatever layout they came from."""
+"""Storing questions that have been read once, so that they come back exactly, whatever layout they came from."""
 
 import json
 import math
@@ -17,7 +17,7 @@ HEAD = {"format": "s3t questions", "format_version": FORMAT_VERSION}
 
 
 def write_prepared(path: Path, questions: Sequence[Question]) -> None:
-    """Write JSON Lines with a sheet's usual columns, and the rest of each question under `parsed`."""
+    """Write JSON Lines with a question file's usual columns, and the rest of each question under `parsed`."""
     write_lines(path, [_as_row(question, path.parent.resolve()) for question in questions])
 
 

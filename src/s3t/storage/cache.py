@@ -7,7 +7,6 @@ import time
 import zlib
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -26,6 +25,7 @@ Tensors = dict[str, Tensor]
 
 SUFFIX = ".s3t1"  # the format's version: a CRC-32 of key and content, then a safetensors file
 CHECKSUM_BYTES = 4
+COMPILED = "compiled"  # the folder in which compiled kernels are kept between runs
 DEFAULT_CAP_GB = 50
 RETRY_SECONDS = 60  # before a full cache looks for room again
 DISK_RESERVE = 2 * 10**9  # checkpoints matter more than the cache
@@ -48,19 +48,14 @@ def cap_bytes() -> int:
     return gigabytes("S3T_CACHE_GB", DEFAULT_CAP_GB)
 
 
-def compiler_dir() -> Path:
-    """Where compiled kernels are kept between runs."""
-    return cache_dir() / "compiled"
-
-
 @cache
 def own_compiler_dir() -> Path:
-    """A folder in `compiler_dir` that no other living process has. Later processes take it over, with its kernels.
+    """Claim a folder for compiled kernels that no other living process has. Later processes take it over.
 
     Triton can crash when processes share its cache on a network disk.
     """
     for number in count():
-        folder = compiler_dir() / str(number)
+        folder = cache_dir() / COMPILED / str(number)
         folder.mkdir(parents=True, exist_ok=True)
         with suppress(Timeout):
             _held_until_exit.enter_context(locked(folder / "lock", wait_seconds=0))
@@ -68,8 +63,7 @@ def own_compiler_dir() -> Path:
     return folder
 
 
-@dataclass(frozen=True)
-class CacheUsage:
+class CacheUsage(NamedTuple):
     """What is on disk now, beside its cap."""
 
     folder: Path
@@ -148,7 +142,7 @@ class Cache:
         """Delete the entries and the compiled kernels, and no other file in the folder."""
         for entry in self._entries():
             entry.path.unlink(missing_ok=True)
-        remove(compiler_dir())
+        remove(self.folder / COMPILED)
 
     def _path(self, key: str) -> Path:
         return self.folder / key[:2] / f"{key}{SUFFIX}"

@@ -68,18 +68,13 @@ def staged_folder(path: Path, *, last: str, outdated: Sequence[str] = ()) -> Ite
     A mount point or the working folder can't be swapped. There the files move in one by one, and the one named `last`
     is absent until all are in, so that no reader takes a mixture for a whole.
     """
-    if not path.is_dir() or path.is_symlink():  # there is nothing to bring along
-        with staged(path) as draft:
-            draft.mkdir()
-            yield draft
-        return
-
+    is_folder = path.is_dir() and not path.is_symlink()  # otherwise there is nothing to bring along
     stale = [entry for pattern in outdated for entry in path.glob(pattern)]
-    if _can_be_swapped(path.resolve()):
-        with staged(path.resolve()) as draft:
+    if not is_folder or _can_be_swapped(path.resolve()):
+        with staged(path.resolve() if is_folder else path) as draft:
             draft.mkdir()
             yield draft
-            for entry in path.iterdir():
+            for entry in path.iterdir() if is_folder else ():
                 if entry not in stale and not (draft / entry.name).exists():
                     _link(entry, draft / entry.name)
         return

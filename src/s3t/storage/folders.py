@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,6 @@ from s3t.storage.files import PARTIAL, Json, remove, write_json
 from s3t.storage.formats import Positive, Stored
 from s3t.storage.locking import locked
 
-FORMAT_VERSION = 1
 MARKER = ".s3t.json"
 LOCK = ".s3t.lock"
 WAIT_SECONDS = 300
@@ -31,7 +30,7 @@ class Pinned(Stored):
 
 
 class Marker(Stored):
-    """`.s3t.json`, in every output folder."""
+    """Every output folder has this file, as `.s3t.json`."""
 
     version = 1
     kind: str
@@ -47,10 +46,8 @@ def cache_dir() -> Path:
 
 
 def marker(folder: Path) -> Json:
-    """What s3t noted about a folder; empty if the folder isn't one of its own."""
-    if not (folder / MARKER).is_file():
-        return {}
-    return Marker.read(folder / MARKER)
+    """Read what s3t noted about a folder. That is nothing if the folder isn't one of its own."""
+    return Marker.read(folder / MARKER) if (folder / MARKER).is_file() else {}
 
 
 def kind_of(folder: Path) -> str | None:
@@ -88,19 +85,14 @@ def lock_folder(folder: Path, kind: str, *, wait: bool = False) -> Iterator[Path
             stack.enter_context(locked(folder / LOCK, WAIT_SECONDS if wait else 0))
         except Timeout:
             raise S3TError(f"Another job is writing to {folder}. Wait for it, or name another folder.") from None
-        _remove_leftovers(folder, in_subfolders=not wait)
+        leftovers = list(folder.glob(f"{PARTIAL}*"))  # which a killed job left half-written
+        if not wait:  # a subfolder that is an output folder itself has its own lock
+            leftovers += [path for path in folder.glob(f"*/{PARTIAL}*") if kind_of(path.parent) is None]
+        for leftover in leftovers:
+            remove(leftover)
         if kind_of(folder) is None:
-            write_json(folder / MARKER, {"format_version": FORMAT_VERSION, "kind": kind})
+            write_json(folder / MARKER, {"format_version": Marker.version, "kind": kind})
         yield folder
-
-
-def _remove_leftovers(folder: Path, *, in_subfolders: bool) -> None:
-    """Delete what a killed job left half-written. A subfolder that is an output folder itself has its own lock."""
-    leftovers = list(folder.glob(f"{PARTIAL}*"))
-    if in_subfolders:
-        leftovers += [path for path in folder.glob(f"*/{PARTIAL}*") if kind_of(path.parent) is None]
-    for leftover in leftovers:
-        remove(leftover)
 
 
 def pin(
@@ -121,41 +113,22 @@ def check_pinned(
 ) -> Json:
     """Refuse what `pin` would refuse, and return what it would note, without writing anything."""
     pinned: Json = marker(folder).get("settings", {}) if started else {}
-    now = _as_stored(settings)
-    before = _with_defaults(pinned, _as_stored(defaults or {})) if pinned else {}
-    shared = [key for key in now if key in before]
-    changes = differences({key: before[key] for key in shared}, {key: now[key] for key in shared})
-    if changes:
+    now, usual = json.loads(json.dumps([settings, defaults or {}]))  # as they are stored, where tuples are lists
+    shared = [key for key in now if key in pinned or key in usual] if pinned else []
+    if changes := list(_differences(pinned, now, usual, shared)):
         raise S3TError(
             f"{folder} was made with other settings. Use the same ones, or another folder.{listing(changes)}"
         )
     return pinned | {key: value for key, value in now.items() if key not in shared}
 
 
-def _as_stored(values: Mapping[str, Any]) -> Json:
-    """The values as they would be read back from JSON, where a tuple has become a list."""
-    stored: Json = json.loads(json.dumps(values))
-    return stored
-
-
-def _with_defaults(values: Json, defaults: Json) -> Json:
-    filled = defaults | values
-    for key, value in values.items():
-        if isinstance(value, dict) and isinstance(defaults.get(key), dict):
-            filled[key] = _with_defaults(value, defaults[key])
-    return filled
-
-
-def differences(before: Mapping[str, Any], after: Mapping[str, Any], prefix: str = "") -> list[str]:
-    """A line for each value that differs, by its dotted key."""
-    changes = []
-    for key in {**before, **after}:
-        old = before.get(key)
-        new = after.get(key)
+def _differences(before: Json, now: Json, defaults: Json, keys: Iterable[str], prefix: str = "") -> Iterator[str]:
+    """Yield a line for each value that differs, by its dotted key. One that `before` lacks counts as its default."""
+    for key in keys:
+        default = defaults.get(key)
+        old, new = before.get(key, default), now.get(key)
         if isinstance(old, dict) and isinstance(new, dict):
-            changes += differences(old, new, f"{prefix}{key}.")
+            inner_defaults = default if isinstance(default, dict) else {}
+            yield from _differences(old, new, inner_defaults, inner_defaults | old | new, f"{prefix}{key}.")
         elif old != new:
-            was = "absent" if old is None else old
-            now = "absent" if new is None else new
-            changes.append(f"{prefix}{key}: was {was}, now {now}")
-    return changes
+            yield f"{prefix}{key}: was {'absent' if old is None else old}, now {'absent' if new is None else new}"

@@ -3,18 +3,11 @@
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from huggingface_hub import repo_info, snapshot_download
-from huggingface_hub.errors import (
-    GatedRepoError,
-    HfHubHTTPError,
-    HFValidationError,
-    RepositoryNotFoundError,
-    RevisionNotFoundError,
-)
+from huggingface_hub import errors, repo_info, snapshot_download
 from huggingface_hub.utils import http_backoff  # type: ignore[attr-defined]
 
 from s3t.messages import S3TError, first_line, log
@@ -27,6 +20,9 @@ T = TypeVar("T")
 RETRIES = 3
 SETTINGS_FILES = ("*.json", "*.jinja", "*.txt", "*.model", "*.py")
 WEIGHT_FILES = ("*.safetensors",)
+LONGEST_DOWNLOAD = 7 * 24 * 3600  # seconds
+FETCHED = ".s3t-fetched"  # marks a data set as downloaded and unpacked. The Hub isn't asked about it again.
+QUESTION_FILES = ("*.json", "*.parquet")
 
 
 class WeightIndex(Stored):
@@ -37,36 +33,18 @@ class WeightIndex(Stored):
     weight_map: dict[str, str]
 
 
-def download(
-    repo: str,
-    kind: str,
-    revision: str | None = None,
-    patterns: Sequence[str] | None = None,
-    *,
-    subfolders: bool = True,
-    local_dir: Path | None = None,
-) -> Path:
-    """Download a repository's files that match `patterns`. Any failure becomes one sentence with its fix."""
-    options: dict[str, Any] = {
-        "repo_type": kind,
-        "revision": revision,
-        "allow_patterns": list(patterns) if patterns else None,
-        "ignore_patterns": None if subfolders else ["*/*"],
-        "local_dir": local_dir,
-    }
+def check_reachable(repo: str, kind: str, revision: str | None) -> list[str]:
+    """Refuse a repository that the Hub doesn't hand out, and otherwise return the names of its files."""
+    info = _ask_hub(repo_info, repo, kind, revision)
+    return [file.rfilename for file in getattr(info, "siblings", None) or ()]
+
+
+def _ask_hub(function: Callable[..., T], repo: str, kind: str, revision: str | None, **options: Any) -> T:
+    """Call a function of the Hub's client. Any failure becomes one sentence with its fix."""
     try:
-        return Path(_with_retries(lambda: snapshot_download(repo, **options)))
+        return _with_retries(lambda: function(repo, repo_type=kind, revision=revision, **options))
     except Exception as error:  # the client's, its HTTP library's or the disk's
         raise S3TError(_explain(error, repo, kind, revision)) from None
-
-
-def check_reachable(repo: str, kind: str, revision: str | None) -> list[str]:
-    """Refuse a repository that the Hub doesn't hand out. Returns the names of its files."""
-    try:
-        info = _with_retries(lambda: repo_info(repo, repo_type=kind, revision=revision))
-    except Exception as error:
-        raise S3TError(_explain(error, repo, kind, revision)) from None
-    return [file.rfilename for file in getattr(info, "siblings", None) or ()]
 
 
 def _with_retries(call: Callable[[], T]) -> T:
@@ -88,16 +66,17 @@ def _is_transient(status: int) -> bool:
     return status == 429 or status >= 500
 
 
-def _http_error_in(error: BaseException | None) -> HfHubHTTPError | None:
+def _http_error_in(error: BaseException | None) -> errors.HfHubHTTPError | None:
     """Find the Hub's own answer among an error's causes. The client wraps it as "not in the local cache"."""
-    while error is not None and not isinstance(error, HfHubHTTPError):
+    while error is not None and not isinstance(error, errors.HfHubHTTPError):
         error = error.__cause__
     return error
 
 
 def _explain(error: BaseException, repo: str, kind: str, revision: str | None) -> str:
     error = _http_error_in(error) or error
-    status = error.response.status_code if isinstance(error, HfHubHTTPError) else 0
+    status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else 0
+    subject = f"The {kind} '{repo}'"
     if status == 429:
         return (
             f"The Hub limits the rate of requests (429), so the {kind} '{repo}' can't be fetched now. Wait a few"
@@ -106,22 +85,18 @@ def _explain(error: BaseException, repo: str, kind: str, revision: str | None) -
     if _is_transient(status):
         return f"The Hub has a server error ({status}), so the {kind} '{repo}' can't be fetched now. Try again later."
     if isinstance(error, OSError) and error.errno in NO_FLOCK:
-        return (
-            f"The Hub's client needs file locks to fetch '{repo}'. Put HF_HOME and S3T_CACHE_DIR on a disk with them."
-        )
-    if isinstance(error, GatedRepoError):
-        return f"The {kind} '{repo}' is gated: accept its terms on huggingface.co, then run `hf auth login`."
-    if isinstance(error, RevisionNotFoundError):
-        return f"The {kind} '{repo}' has no revision '{revision}': check the revision."
-    if isinstance(error, RepositoryNotFoundError | HFValidationError) or status in (401, 403, 404):
-        return (
-            f"The {kind} '{repo}' was not found as a folder or on the Hub: check the name, or log in if it's private."
-        )
+        return f"{subject} can't be fetched without file locks. Put HF_HOME and S3T_CACHE_DIR on a disk with them."
+    if isinstance(error, errors.GatedRepoError):
+        return f"{subject} is gated: accept its terms on huggingface.co, then run `hf auth login`."
+    if isinstance(error, errors.RevisionNotFoundError):
+        return f"{subject} has no revision '{revision}': check the revision."
+    if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError) or status in (401, 403, 404):
+        return f"{subject} was not found as a folder or on the Hub: check the name, or log in if it's private."
     if isinstance(error, OSError) and error.strerror and error.filename:
-        return f"The {kind} '{repo}' can't be saved to {error.filename}: {error.strerror}."
+        return f"{subject} can't be saved to {error.filename}: {error.strerror}."
     return (
-        f"The {kind} '{repo}' isn't wholly downloaded, and the Hub can't be reached (offline?): run `s3t fetch` where"
-        f" there is a network, which resumes, or name a folder. The client said: {first_line(error)}."
+        f"{subject} isn't wholly downloaded, and the Hub can't be reached (offline?): run `s3t fetch` where there is"
+        f" a network, which resumes, or name a folder. The client said: {first_line(error)}."
     )
 
 
@@ -130,7 +105,8 @@ def model_folder(model: str, revision: str | None = None, *, weights: bool = Tru
     folder = Path(model).expanduser()
     if not folder.is_dir():
         patterns = SETTINGS_FILES + WEIGHT_FILES if weights else SETTINGS_FILES
-        folder = download(model, "model", revision, patterns, subfolders=False)
+        only = {"allow_patterns": list(patterns), "ignore_patterns": ["*/*"]}
+        folder = Path(_ask_hub(snapshot_download, model, "model", revision, **only))
     if (folder / "adapter_config.json").exists():
         raise S3TError(f"'{model}' is an adapter. Pass it as --adapter, and its base as --model.")
     if not (folder / "config.json").exists():
@@ -155,39 +131,25 @@ def commit_of(folder: Path) -> str | None:
     return folder.name if folder.parent.name == "snapshots" and re.fullmatch("[0-9a-f]{40}", folder.name) else None
 
 
-LONGEST_DOWNLOAD = 7 * 24 * 3600  # seconds
-FETCHED = ".s3t-fetched"
-QUESTION_FILES = ("*.json", "*.parquet")
-
-
-def is_fetched(folder: Path) -> bool:
-    """Whether everything was downloaded and unpacked. The Hub isn't asked about it again."""
-    return (folder / FETCHED).exists()
-
-
 def download_dataset(repo: str, revision: str | None, folder: Path, *, whole: bool) -> Path:
     """Download a data set's questions, and its videos too if `whole`. A call that was cut short resumes."""
-    if is_fetched(folder):
+    if (folder / FETCHED).exists():
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
     with locked(folder.with_name(f".{folder.name}{LOCK}"), LONGEST_DOWNLOAD):
-        if not is_fetched(folder):
-            download(repo, "dataset", revision, None if whole else QUESTION_FILES, local_dir=folder)
-            if whole:
-                for archive in [*folder.glob("*.zip"), *folder.glob("*/*.zip")]:
-                    _unpack(archive)
-                _mark_fetched(repo, revision, folder)
+        if (folder / FETCHED).exists():  # by the job that held the lock
+            return folder
+        patterns = None if whole else list(QUESTION_FILES)
+        _ask_hub(snapshot_download, repo, "dataset", revision, allow_patterns=patterns, local_dir=folder)
+        if whole:
+            for archive in [*folder.glob("*.zip"), *folder.glob("*/*.zip")]:
+                _unpack(archive)
+            try:  # without a network, the client hands back whatever is in the folder, which may be a part
+                check_reachable(repo, "dataset", revision)
+                (folder / FETCHED).touch()
+            except S3TError:
+                log.warning("The Hub can't be reached, so %s is used as it is, and may be incomplete.", folder)
     return folder
-
-
-def _mark_fetched(repo: str, revision: str | None, folder: Path) -> None:
-    """Without a network, the Hub's client hands back whatever is in the folder, which may be a part."""
-    try:
-        check_reachable(repo, "dataset", revision)
-    except S3TError:
-        log.warning("The Hub can't be reached, so %s is used as it is, and may be incomplete.", folder)
-    else:
-        (folder / FETCHED).touch()
 
 
 def _unpack(archive: Path) -> None:

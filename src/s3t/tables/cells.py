@@ -6,15 +6,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
-from s3t.messages import if_offered
 from s3t.storage.files import Json
 
 UNSAVED = "#FORMULA!"  # stands for a formula that was saved without its value
 SPREADSHEET_ERRORS = {UNSAVED, "#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!"}
-SAME_TIME = 0.002  # seconds
 SECONDS_IN_UNIT = {
     **dict.fromkeys(("s", "ss", "sec", "secs", "second", "seconds"), 1.0),
     **dict.fromkeys(("ms", "msec", "millis", "milliseconds"), 0.001),
@@ -25,13 +22,15 @@ TIME_WORDS = {"time", "times", "timestamp", "timestamps", "stamp", "timecode", "
 FRAME_WORDS = {"frame", "frames"}
 STRETCH_WORDS = {"video", "clip", "segment", "seg", "window", "span", "interval", "range", "at", "turn"}
 LOOKS_LIKE_TIME = re.compile(rf"-?\d[\d:.,; ]*(?:[hms][a-z]*[\d:.,; ]*)*|{UNSAVED}")
+TIME = r"\d+(?::[0-5]?\d){0,2}(?:[.,]\d+)?"
+TWO_TIMES = re.compile(rf"[\[(]*'?({TIME})s?'?\s*(?:-+>?|–|to|[,;]|\s)\s*'?({TIME})s?'?[\])]*")
 CLOCK_TIME = re.compile(r"\d+(?::[0-5]\d){1,2}(?:[.,]\d+)?")
 THOUSANDS_OR_DECIMALS = re.compile(r"([-+]?[1-9]\d{0,2})([,.])(\d{3})")
 
 
 @dataclass(slots=True)
 class Row:
-    """Cells by their column. `problem` says why a row can't be used, if that is known already."""
+    """A row's cells, by their column. `problem` says why a row can't be used, if that is known already."""
 
     place: str
     cells: Json
@@ -59,32 +58,17 @@ class Column:
     name: str
     role: str | None = None
     cells: dict[int, Any] = field(default_factory=dict)
-    """The cells that aren't empty, by their row's index."""
+    """These are the cells that aren't empty, by their row's index."""
 
-    @cached_property
-    def words(self) -> list[str]:
-        """The words of its name: `videoStart (s)` has video, start and s."""
+    def __post_init__(self) -> None:
+        """Take the name apart. `videoStart (s)` has the subject "video start", of which only "start" is its own."""
         spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", self.name)
-        return re.findall(r"[^\W_]+", spaced.lower())
-
-    @cached_property
-    def subject(self) -> tuple[str, ...]:
-        """The words of its name that don't merely say that it is a time."""
-        return tuple(word for word in self.words if word not in TIME_WORDS and word not in SECONDS_IN_UNIT)
-
-    @cached_property
-    def own_words(self) -> list[str]:
-        """The words of its name that don't merely say that it is a time in a video."""
-        return [word for word in self.subject if word not in STRETCH_WORDS]
-
-    @cached_property
-    def units(self) -> list[float]:
-        """The seconds in each unit that its name gives."""
-        return [SECONDS_IN_UNIT[word] for word in self.words if word in SECONDS_IN_UNIT]
-
-    @property
-    def is_named_as_time(self) -> bool:
-        return len(self.subject) < len(self.words) or bool(FRAME_WORDS.intersection(self.words))
+        self.words: list[str] = re.findall(r"[^\W_]+", spaced.lower())
+        self.units = [SECONDS_IN_UNIT[word] for word in self.words if word in SECONDS_IN_UNIT]
+        # The subject leaves out the words that only say it is a time, and its own words those that say "in a video".
+        self.subject = tuple(word for word in self.words if word not in TIME_WORDS and word not in SECONDS_IN_UNIT)
+        self.own_words = [word for word in self.subject if word not in STRETCH_WORDS]
+        self.is_named_as_time = len(self.subject) < len(self.words) or bool(FRAME_WORDS.intersection(self.words))
 
     def items(self) -> Iterator[tuple[int, str]]:
         """Yield each cell as text with its row's index, and each item of a list by itself."""
@@ -115,22 +99,6 @@ class Column:
         return self.in_seconds(match[1]), self.in_seconds(match[2])
 
 
-def joined_time(times: dict[Column, float]) -> float:
-    """Several columns hold either the same time in different units, or its hours, minutes and seconds."""
-    if max(times.values()) - min(times.values()) < SAME_TIME:
-        return next(iter(times.values()))
-    parts = sorted((column.units[0] if column.units else 0, time) for column, time in times.items())
-    for (unit, time), (larger_unit, larger_time) in pairwise(parts):
-        if not 0 < unit < larger_unit or time >= larger_unit or larger_time % larger_unit:
-            names = " and ".join(f"'{column.name}'" for column in times)
-            raise ValueError(f"{names} disagree. Remove one{if_offered(', or name the right one with --column')}")
-    return round(sum(times.values()), 9)
-
-
-TIME = r"\d+(?::[0-5]?\d){0,2}(?:[.,]\d+)?"
-TWO_TIMES = re.compile(rf"[\[(]*'?({TIME})s?'?\s*(?:-+>?|–|to|[,;]|\s)\s*'?({TIME})s?'?[\])]*")
-
-
 def seconds(written: object) -> float:
     """Parse seconds or [H:]MM:SS, with a decimal point or comma."""
     text = str(written).strip()
@@ -154,7 +122,7 @@ def clock_time(time: float, decimals: int = 1) -> str:
 
 
 def window(start: float | None, end: float | None) -> tuple[float, float]:
-    """A missing start is 0, and a missing end is infinity."""
+    """Check a window. A missing start becomes 0, and a missing end infinity."""
     start = start or 0.0
     end = math.inf if end is None else end
     if start >= end:

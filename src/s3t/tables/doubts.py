@@ -1,10 +1,10 @@
 """Finding the columns without a role that could change a result, and so must not be passed over."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PureWindowsPath
-from typing import NamedTuple
 
 from s3t.storage.files import PICTURE_SUFFIXES, VIDEO_SUFFIXES
 from s3t.tables.cells import CLOCK_TIME, LOOKS_LIKE_TIME, TIME, TWO_TIMES, Column
@@ -20,49 +20,43 @@ NAMES_TEXT = re.compile(
 )
 ASKS = re.compile(r"(?is)(wh\w+|how|is|are|was|were|do|does|did|can|and)\b.*\?")
 STOCK_SYSTEM_PROMPT = re.compile(r"(?i)you are a helpful (ai |video )?assistant\.?")
+MAY_HOLD = {
+    "start": "a time that says which part of the video to show",
+    "video": "another video or a picture",
+    "question": "more of the question, or further questions",
+    "choices": "options",
+}
 
 
-class Doubt(NamedTuple):
-    column: Column
-    role: str
-    """The role that it most likely has."""
-    what: str
-    """What it may hold, as the message says it."""
-
-
-def doubts(columns: Sequence[Column], *, has_questions: bool) -> Iterator[Doubt]:
-    """Yield each column that may hold a time, another video or, if the table `has_questions`, more to ask."""
-    cells: dict[str | None, dict[int, object]] = {}  # by role, and then by row
+def doubts(columns: Sequence[Column], *, has_questions: bool) -> Iterator[tuple[Column, str]]:
+    """Yield each column that may hold a time, another video or more to ask, with the role that it most likely has."""
+    cells: dict[str | None, dict[int, object]] = defaultdict(dict)  # by role, and then by row
     for column in columns:
-        cells.setdefault(column.role, {}).update(column.cells)
+        cells[column.role] |= column.cells
     unused = [column for column in columns if column.role is None]
-    yield from _times(unused, columns, cells)
-    for column in unused:
-        if _holds_other_media(column, cells["video"], with_pictures=has_questions):
-            yield Doubt(column, "video", "another video or a picture")
-        elif has_questions and _holds_more_to_ask(column, cells["question"]):
-            yield Doubt(column, "question", "more of the question, or further questions")
 
-
-def _times(
-    unused: Sequence[Column], columns: Sequence[Column], cells: Mapping[str | None, Mapping[int, object]]
-) -> Iterator[Doubt]:
-    """Only rows without a whole window matter, unless a column may be one more part of a time, such as start_m."""
-    starts, ends, durations, windows = (cells.get(role, {}).keys() for role in ("start", "end", "duration", "window"))
-    whole = windows | (starts & (ends | durations))
-    with_units = {column.subject for column in columns if column.role in ("start", "end") and column.units}
+    # A time matters only in rows without a whole window, unless it may be one more part of theirs, such as start_m.
+    whole = cells["window"].keys() | (cells["start"].keys() & (cells["end"] | cells["duration"]))
+    edges = {column.role for column in columns if column.role in ("start", "end")}
+    with_units = {column.subject for column in columns if column.role in edges and column.units}
     likely = {}
     for column in unused:
         if column.subject[:-1] not in with_units or len(column.subject[-1]) > 2:
             column = replace(column, cells={row: cell for row, cell in column.cells.items() if row not in whole})
         if role := _likely_time_role(column):
             likely[column] = role
-    edges = [role for role in (*cells, *likely.values()) if role in ("start", "end")]
+    edge_count = len(edges) + sum(role in ("start", "end") for role in likely.values())
+    has_partner = edge_count + ("duration" in likely.values()) > 1
     for column, role in likely.items():
-        has_partner = len(edges) + ("duration" in likely.values()) > 1
         is_plain = column.is_named_as_time or certain_role(column) or column.holds(CLOCK_TIME)
-        if role == "window" or (bool(edges) if role == "duration" else has_partner or is_plain):
-            yield Doubt(column, role, "a time that says which part of the video to show")
+        if role == "window" or (edge_count if role == "duration" else has_partner or is_plain):
+            yield column, role
+
+    for column in unused:
+        if _holds_other_media(column, cells["video"], with_pictures=has_questions):
+            yield column, "video"
+        elif has_questions and _holds_more_to_ask(column, cells["question"]):
+            yield column, "question"
 
 
 def _likely_time_role(column: Column) -> str | None:

@@ -1,18 +1,15 @@
 """Nested JSON as flat rows. Nothing is dropped: a row has the fields around it, and those inside it by their paths."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from s3t.storage.files import Json
+from s3t.tables.roles import KEY, Schema
 
-KEY = "json_key"  # the column for the key that a row stands under. Keys further in are json_key_2 and so on.
 CONVERSATIONS = ("messages", "conversations", "conversation")
 NESTED_TYPES = {dict, list}
-NOT_INHERITED = {"question", "input", "answer", "choices", "option", "labels"}  # by a question's follow-ups
-
-RolesOf = Callable[[Iterable[str]], Mapping[str, str]]
-"""It gives the roles that some fields have, by their names."""
+NOT_INHERITED = {"question", "answer", "choices", "option", "labels"}  # by a question's follow-ups
 
 
 class Derived(str):
@@ -21,74 +18,72 @@ class Derived(str):
     __slots__ = ()
 
 
-class Flattener:
-    """Finds a document's rows, which are its objects that have a field for one of the `row_roles`."""
+def rows_of_file(document: Any, schema: Schema) -> Iterator[Json]:
+    """Find a document's rows. The fields of an object that only wraps them are called file.NAME."""
+    children = _children(document, schema) if isinstance(document, dict) else {}
+    if not children or {"video", "question"}.intersection(schema.roles_of(*document).values()):
+        return rows_in(document, {}, schema)
+    about = {name: value for name, value in document.items() if name not in children}
+    return _rows_under(_within({}, {"file": about}), children, schema)
 
-    def __init__(self, roles_of: RolesOf, row_roles: set[str]) -> None:
-        self.roles_of = roles_of
-        self.row_roles = row_roles
 
-    def rows(self, node: Any, outer: Json) -> Iterator[Json]:
-        """The rows in `node`, with the `outer` fields of the objects around it."""
-        if isinstance(node, list):
-            for item in node:
-                yield from self.rows(item if isinstance(item, dict) else {"video": item}, outer)
-        elif not isinstance(node, dict):
-            yield {"video": node}
-        elif not outer and not NESTED_TYPES.intersection(map(type, node.values())):
-            yield node
-        elif conversation := _conversation(node):
-            shared = _within(outer, node, without=[conversation])
-            yield from (_within(shared, exchange) for exchange in _exchanges(node[conversation]))
-        elif children := self._children(node):
-            yield from self._rows_under(_within(outer, node, without=children), children)
-        else:
-            yield _within(outer, node)
+def rows_in(node: Any, outer: Json, schema: Schema) -> Iterator[Json]:
+    """Yield the rows in `node`, with the `outer` fields of the objects around it."""
+    if isinstance(node, list):
+        for item in node:
+            yield from rows_in(item if isinstance(item, dict) else {"video": item}, outer, schema)
+    elif not isinstance(node, dict):
+        yield {"video": node}
+    elif not outer and not NESTED_TYPES.intersection(map(type, node.values())):
+        yield node
+    elif conversation := _conversation(node):
+        shared = _within(outer, node, without=[conversation])
+        yield from (_within(shared, exchange) for exchange in _exchanges(node[conversation]))
+    elif children := _children(node, schema):
+        yield from _rows_under(_within(outer, node, without=children), children, schema)
+    else:
+        yield _within(outer, node)
 
-    def rows_of_file(self, document: Any) -> Iterator[Json]:
-        """The fields of an object that only wraps the rows are about the file, and are called file.NAME."""
-        children = self._children(document) if isinstance(document, dict) else {}
-        if not children or {"video", "question"}.intersection(self.roles_of(document).values()):
-            return self.rows(document, {})
-        about = {name: value for name, value in document.items() if name not in children}
-        return self._rows_under(_within({}, {"file": about}), children)
 
-    def _rows_under(self, fields: Json, children: Json) -> Iterator[Json]:
-        """A child's key becomes a cell of its rows, since it may be their id or their video."""
-        keys = {name: value for name, value in fields.items() if name.startswith(KEY)}
-        key_column = f"{KEY}_{len(keys) + 1}" if keys else KEY
-        rows: list[Json] = []
-        for key, child in children.items():
-            is_a_field_name = len(children) == 1 and re.fullmatch("[A-Za-z_ ]+", key)  # such as "questions"
-            rows += self.rows(child, keys if is_a_field_name else keys | {key_column: key})
+def _rows_under(fields: Json, children: Json, schema: Schema) -> Iterator[Json]:
+    """A child's key becomes a cell of its rows, since it may be their id or their video."""
+    keys = {name: value for name, value in fields.items() if name.startswith(KEY)}
+    key_column = f"{KEY}_{len(keys) + 1}" if keys else KEY
+    rows: list[Json] = []
+    for key, child in children.items():
+        is_a_field_name = len(children) == 1 and re.fullmatch("[A-Za-z_ ]+", key)  # such as "questions"
+        rows += rows_in(child, keys if is_a_field_name else keys | {key_column: key}, schema)
 
-        roles = self.roles_of(fields)
-        has_follow_ups = any(roles.get(name) == "question" for name in rows[0] if name in fields)
-        if has_follow_ups:
-            yield fields
-            fields = {name: value for name, value in fields.items() if roles.get(name) not in NOT_INHERITED}
-        yield from (_within(fields, row) for row in rows)
+    roles = schema.roles_of(*fields)
+    has_follow_ups = any(roles.get(name) == "question" for name in rows[0])
+    if has_follow_ups:
+        yield fields
+        fields = {name: value for name, value in fields.items() if roles.get(name) not in NOT_INHERITED}
+    yield from (_within(fields, row) for row in rows)
 
-    def _is_row(self, node: Json) -> bool:
-        roles = self.roles_of(name for name, value in node.items() if not _is_nested(value))
-        return bool(_conversation(node) or self.row_roles.intersection(roles.values()))
 
-    def _holds_rows(self, value: Any) -> bool:
-        if isinstance(value, dict):
-            return self._is_row(value) or any(map(self._holds_rows, value.values()))
-        return isinstance(value, list) and any(map(self._holds_rows, value))
+def _is_row(node: Json, schema: Schema) -> bool:
+    roles = schema.roles_of(*(name for name, value in node.items() if not _is_nested(value)))
+    return bool(_conversation(node) or schema.row_roles.intersection(roles.values()))
 
-    def _children(self, node: Json) -> Json:
-        """The fields that hold rows."""
-        children = {name: value for name, value in node.items() if _is_nested(value) and self._holds_rows(value)}
-        if not children or _conversation(node):
-            return {}
-        if self._is_row(node):  # then an object inside it is one of its fields
-            return {name: value for name, value in children.items() if isinstance(value, list)}
-        are_keyed_rows = all(isinstance(value, dict) for value in node.values())
-        if are_keyed_rows and any(map(self._is_row, children.values())):
-            return node  # with any broken one, so that it is named and not passed over
-        return children
+
+def _holds_rows(value: Any, schema: Schema) -> bool:
+    if isinstance(value, dict):
+        return _is_row(value, schema) or any(_holds_rows(child, schema) for child in value.values())
+    return isinstance(value, list) and any(_holds_rows(child, schema) for child in value)
+
+
+def _children(node: Json, schema: Schema) -> Json:
+    """The fields that hold rows."""
+    children = {name: value for name, value in node.items() if _is_nested(value) and _holds_rows(value, schema)}
+    if not children or _conversation(node):
+        return {}
+    if _is_row(node, schema):  # then an object inside it is one of its fields
+        return {name: value for name, value in children.items() if isinstance(value, list)}
+    are_keyed_rows = all(isinstance(value, dict) for value in node.values())
+    if are_keyed_rows and any(_is_row(child, schema) for child in children.values()):
+        return node  # with any broken one, so that it is named and not passed over
+    return children
 
 
 def _is_nested(value: Any) -> bool:

@@ -3,48 +3,37 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
-from typing import NamedTuple
+from functools import cache, lru_cache
 
 from s3t.messages import S3TError, choose
 from s3t.tables.cells import CLOCK_TIME, LOOKS_LIKE_TIME, Column
-from s3t.tables.nesting import KEY
 
 Columns = Mapping[str, str | Sequence[str]]
-"""Columns' names by their role. `question`, `choices` and `group` may have several."""
+"""This maps each role to its column's name. `question`, `choices` and `group` may have several."""
 
-
-class Names(NamedTuple):
-    """The column names of a role, with spaces between."""
-
-    own: str = ""
-    stand_ins: str = ""
-    """The first of these takes a required role that no column has by its own name."""
-
-
+KEY = "json_key"  # the column for the key that a row stands under. Keys further in are json_key_2 and so on.
 TIME_SPELLINGS = "{0} {0}_time {0}time time_{0} {0}_s {0}_(s) {0}_sec {0}_seconds {0}_timestamp"
+OTHER_VIDEO_NAMES = (
+    "turn.video turn.path turn.url turn.video_url turn.video_url.url video.path video.url video_name videos"
+    " file_name filename file_path filepath path paths file files clip clips gif_name media_file media_file_name"
+    f" videoid video_id video.id video_uid vid_name vid clip_id video_url url images frames q_uid key {KEY}"
+)
+INDEX_NAMES = "answer_index answer_idx answer_id correct_choice"
+OTHER_ANSWER_NAMES = "correct_answer gt_answer ground_truth gt solution target output response label"
+# Each role has its own names, and then stand-ins. The first stand-in takes a required role that is otherwise vacant.
 NAMES = {
-    "video": Names(
-        "video video_path video_file",
-        "turn.video turn.path turn.url turn.video_url turn.video_url.url video.path video.url video_name videos"
-        " file_name filename file_path filepath path paths file files clip clips gif_name media_file media_file_name"
-        f" videoid video_id video.id video_uid vid_name vid clip_id video_url url images frames q_uid key {KEY}",
-    ),
-    "question": Names("question", "question_text query problem q instruction prompt"),
-    "answer": Names(
-        "answer",
-        "answer_index answer_idx answer_id correct_choice correct_answer gt_answer ground_truth gt solution target"
-        " output response label",
-    ),
-    "choices": Names("choices options candidates alternatives answer_options answer_choices possible_answers"),
-    "start": Names(TIME_SPELLINGS.format("start")),
-    "end": Names(TIME_SPELLINGS.format("end")),
-    "duration": Names(),  # a column of that name is as often the whole video's
-    "window": Names(),
-    "fps": Names("fps video.fps turn.fps file.fps"),
-    "task": Names("task"),
-    "response": Names("response", "filtered_resps resps prediction predict pred reply model_output output"),
-    "index": Names("index", "doc_id"),
+    "video": ("video video_path video_file", OTHER_VIDEO_NAMES),
+    "question": ("question", "question_text query problem q instruction prompt"),
+    "answer": ("answer", f"{INDEX_NAMES} {OTHER_ANSWER_NAMES}"),
+    "choices": ("choices options candidates alternatives answer_options answer_choices possible_answers", ""),
+    "start": (TIME_SPELLINGS.format("start"), ""),
+    "end": (TIME_SPELLINGS.format("end"), ""),
+    "duration": ("", ""),  # a column of that name is as often the whole video's
+    "window": ("", ""),
+    "fps": ("fps video.fps turn.fps file.fps", ""),
+    "task": ("task", ""),
+    "response": ("response", "filtered_resps resps prediction predict pred reply model_output output"),
+    "index": ("index", "doc_id"),
 }
 # A column that holds one option, such as option_a, choice1 or a0. The groups are its stem and its label.
 ONE_OPTION = re.compile(r"((?:answer_?)?(?:option|choice|candidate|opt)|answer|ans|a|)_?\(?([a-j]|\d\d?)\)?")
@@ -67,35 +56,44 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().strip("\ufeff").lower())
 
 
-def roles_by_name(
-    names: Iterable[str], wanted: Sequence[str], required: Sequence[str], chosen: Mapping[str, str]
-) -> dict[str, str]:
-    """The role of each of these columns that has one, by its key. The `chosen` roles come first.
+class Schema:
+    """The roles that a reader wants. In nested JSON, a row is an object that has a field for one of the `row_roles`."""
 
-    A role that is given to an object goes to the fields inside it.
-    """
-    keys = dict.fromkeys(map(column_key, names))
-    role_of = {key: role for name, role in chosen.items() for key in keys if is_within(key, name)}
-    settled = _settled_roles(chosen.values())
+    def __init__(self, wanted: Sequence[str], required: Sequence[str], row_roles: set[str], chosen: dict[str, str]):
+        self.wanted = wanted
+        self.required = required
+        self.row_roles = row_roles
+        self.chosen = chosen
+        self.roles_of = cache(self._roles_of)  # nested JSON asks once for each object
 
-    def free(candidates: Iterable[str]) -> list[str]:
-        return [key for key in candidates if key in keys and key not in role_of]
+    def required_among(self, names: Iterable[str]) -> set[str]:
+        """The required roles that these names have. They tell a header from a title."""
+        return set(self.required).intersection(self.roles_of(*names).values())
 
-    for role in wanted:
-        found = free(NAMES[role].own.split())
-        if not found and role not in settled and role in (*required, "index"):
-            found = free(NAMES[role].stand_ins.split())[:1]
-        role_of |= dict.fromkeys(found, "unused" if role in settled else role)
-    if role_of.get("instruction") == "question" and "question" not in settled:
-        role_of |= dict.fromkeys(free(["input"]), "input")  # Alpaca's second part of a question
-    if "choices" in wanted and "choices" not in settled:
-        role_of |= dict.fromkeys(_option_columns(free(keys)), "option")
-        in_choices = [key for key in free(keys) if key.partition(".")[0] in NAMES["choices"].own.split()]
-        role_of |= parts_of_choices(in_choices)
-    elif holder := next((name for name, role in chosen.items() if role == "choices" and name not in keys), None):
-        in_choices = [key for key in keys if is_within(key, holder) and key not in chosen]
-        role_of |= dict.fromkeys(in_choices, "unused") | parts_of_choices(in_choices)
-    return role_of
+    def _roles_of(self, *names: str) -> dict[str, str]:
+        """Give roles to columns, the chosen ones first. A role that an object is given goes to the fields inside it."""
+        keys = dict.fromkeys(map(column_key, names))
+        role_of = {key: role for name, role in self.chosen.items() for key in keys if is_within(key, name)}
+        settled = _settled_roles(self.chosen)
+
+        def free(candidates: Iterable[str]) -> list[str]:
+            return [key for key in candidates if key in keys and key not in role_of]
+
+        for role in self.wanted:
+            own, stand_ins = NAMES[role]
+            found = free(own.split())
+            if not found and role not in settled and role in (*self.required, "index"):
+                found = free(stand_ins.split())[:1]
+            role_of |= dict.fromkeys(found, "unused" if role in settled else role)
+        if role_of.get("instruction") == "question" and "question" not in settled:
+            role_of |= dict.fromkeys(free(["input"]), "question")  # Alpaca's second part of a question
+        if "choices" in self.wanted and "choices" not in settled:
+            role_of |= dict.fromkeys(_option_columns(free(keys)), "option")
+            in_choices = [key for key in free(keys) if key.partition(".")[0] in NAMES["choices"][0].split()]
+            role_of |= parts_of_choices(in_choices)
+        elif in_choices := [key for key in keys if role_of.get(key) == "choices" and key not in self.chosen]:
+            role_of |= dict.fromkeys(in_choices, "unused") | parts_of_choices(in_choices)
+        return {name: role_of[key] for name in names if (key := column_key(name)) in role_of}
 
 
 def is_within(key: str, name: str) -> bool:
@@ -117,7 +115,7 @@ def give_window_roles(columns: Sequence[Column], chosen: Mapping[str, str]) -> N
     Columns that differ only in their unit share a role, as start_min and start_sec do.
     """
     held = {column.role: column for column in columns if column.cells}
-    settled = _settled_roles(chosen.values())
+    settled = _settled_roles(chosen)
     has_onset = any(column.own_words == ["onset"] for column in columns)
     found = defaultdict(list)
     for column in columns:
@@ -132,7 +130,7 @@ def give_window_roles(columns: Sequence[Column], chosen: Mapping[str, str]) -> N
     roles = {*held, *found}
     if "end" in roles:
         found.pop("duration", None)  # beside an end, a duration is the video's or the window's, and adds nothing
-    is_unclear = any(len({column.subject for column in rivals}) > 1 for rivals in found.values())
+    is_unclear = any(len({column.subject for column in own}) > 1 for own in found.values())
     if "start" in roles and roles & {"end", "duration"} and not is_unclear:
         for role, own in found.items():
             for column in own:
@@ -147,14 +145,10 @@ def certain_role(column: Column) -> str | None:
     return ROLE_OF_WORD.get(word)
 
 
-def _settled_roles(roles: Iterable[str]) -> set[str]:
+def _settled_roles(chosen: Mapping[str, str]) -> set[str]:
     """The roles that the user's choices leave no room for in other columns."""
-    settled = {"choices" if role == "option" else role for role in roles}
-    if "duration" in settled:
-        settled.add("end")
-    if "window" in settled:
-        settled |= {"start", "end"}
-    return settled
+    also_settled = {"option": ["choices"], "duration": ["end"], "window": ["start", "end"]}
+    return {settled for role in chosen.values() for settled in (role, *also_settled.get(role, ()))}
 
 
 def _option_columns(keys: Iterable[str]) -> list[str]:

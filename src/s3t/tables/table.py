@@ -1,29 +1,23 @@
-"""A file's rows, with a role for each column."""
+"""A table as its readers see it: rows that may be broken, and columns that have roles."""
 
 import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import chain
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
 from s3t.messages import S3TError, if_offered, listing, log, suggestion
-from s3t.tables.cells import SPREADSHEET_ERRORS, Column, Row, joined_time, unambiguous, window
-from s3t.tables.doubts import Doubt
-from s3t.tables.nesting import Flattener
-from s3t.tables.reading import read_rows
-from s3t.tables.roles import (
-    Columns,
-    chosen_roles,
-    column_key,
-    give_window_roles,
-    is_within,
-    roles_by_name,
-)
+from s3t.tables.cells import SPREADSHEET_ERRORS, Column, Row, unambiguous, window
+from s3t.tables.doubts import MAY_HOLD
+from s3t.tables.reading import MAX_ROWS, check_size, read_rows
+from s3t.tables.roles import Columns, Schema, chosen_roles, column_key, give_window_roles, is_within
 
 MAX_LISTED_PROBLEMS = 50
+SAME_TIME = 0.002  # seconds
+NO_VALUE = "'{}' has a formula without a value. Open the file in a spreadsheet program, check the cell, and save it"
 
 T = TypeVar("T")
 
@@ -39,19 +33,14 @@ class Table:
         row_roles: set[str],
         columns: Columns | None = None,
     ) -> None:
-        """In nested JSON, a row is an object that has a field for one of the `row_roles`."""
         self.path = path
         self.chosen = chosen_roles(columns or {})
-
-        @cache  # nested JSON asks once for each object
-        def roles_of(*names: str) -> dict[str, str]:
-            by_key = roles_by_name(names, roles, required, self.chosen)
-            return {name: by_key[key] for name in names if (key := column_key(name)) in by_key}
-
-        flattener = Flattener(lambda names: roles_of(*names), row_roles)
-        rows = read_rows(path, lambda names: set(required).intersection(roles_of(*names).values()), flattener)
+        schema = Schema(roles, required, row_roles, self.chosen)
+        rows = list(islice(read_rows(path, schema), MAX_ROWS + 1))
+        check_size(path, rows=len(rows))
         names = dict.fromkeys(chain.from_iterable(row.cells for row in rows))
-        by_key = {column_key(name): Column(column_key(name), name, roles_of(*names).get(name)) for name in names}
+        role_of = schema.roles_of(*names)
+        by_key = {column_key(name): Column(column_key(name), name, role_of.get(name)) for name in names}
         self.columns = list(by_key.values())
         if rows:
             self._check_columns(required)
@@ -73,12 +62,10 @@ class Table:
             if not any(is_within(column.key, key) for column in self.columns):
                 raise S3TError(f"--column names '{key}', which {self.path} doesn't have. {suggestion(key, names)}")
         if missing := [role for role in required if all(column.role != role for column in self.columns)]:
+            absent = " or the ".join(missing)
             present = ", ".join(repr(name[:40]) for name in names[:20])
             flag = "" if "response" in missing else if_offered(f", or name yours with --column {missing[0]}=NAME")
-            raise S3TError(
-                f"{self.path} has no column for the {' or the '.join(missing)}. It has {present}."
-                f" Add or rename one{flag}."
-            )
+            raise S3TError(f"{self.path} has no column for the {absent}. It has {present}. Add or rename one{flag}.")
 
     def _add(self, row: Row, by_name: dict[str, Column]) -> None:
         """An empty row gets no index. pandas writes an empty cell as NaN, which differs from itself."""
@@ -98,7 +85,7 @@ class Table:
             self.rows.append(row)
 
     def convert(self, convert_row: Callable[[int], T], indices: Iterable[int] | None = None) -> dict[int, T]:
-        """What each row becomes, by its index. A row for which that raises `ValueError` gets it as its problem."""
+        """Convert each row, by its index. A row for which that raises `ValueError` gets it as its problem."""
         converted = {}
         for index in range(len(self.rows)) if indices is None else indices:
             row = self.rows[index]
@@ -113,10 +100,7 @@ class Table:
         """The cells of a column that is used. A formula that gave no value breaks its row."""
         for index, cell in column.cells.items():
             if isinstance(cell, str) and cell in SPREADSHEET_ERRORS:
-                self.rows[index].problem = (
-                    f"'{column.name}' has a formula without a value. Open the file in a spreadsheet program, check the"
-                    " cell, and save it"
-                )
+                self.rows[index].problem = NO_VALUE.format(column.name)
         return column.cells
 
     def values(self, role: str) -> dict[int, Any]:
@@ -147,28 +131,38 @@ class Table:
         return self.convert(lambda index: window(starts.get(index), ends.get(index)), starts.keys() | ends.keys())
 
     def _times(self, role: str) -> dict[int, float]:
+        """The time that each row has for a role. Several columns hold it in different units, or hold its parts."""
         by_column = {column: self._in_seconds(column) for column in self.by_role[role]}
         if len(by_column) < 2:
             return next(iter(by_column.values()), {})
-        return self.convert(
-            lambda index: joined_time({column: times[index] for column, times in by_column.items() if index in times}),
-            {index for times in by_column.values() for index in times},
-        )
+
+        def joined(index: int) -> float:
+            times = {column: own[index] for column, own in by_column.items() if index in own}
+            if max(times.values()) - min(times.values()) < SAME_TIME:
+                return next(iter(times.values()))
+            parts = sorted((column.units[0] if column.units else 0, time) for column, time in times.items())
+            for (unit, time), (larger_unit, larger_time) in pairwise(parts):
+                if not 0 < unit < larger_unit or time >= larger_unit or larger_time % larger_unit:
+                    names = " and ".join(f"'{column.name}'" for column in times)
+                    raise ValueError(f"{names} disagree. Remove one{if_offered(', or choose one with --column')}")
+            return round(sum(times.values()), 9)
+
+        return self.convert(joined, set().union(*by_column.values()))
 
     def _in_seconds(self, column: Column) -> dict[int, float]:
         cells = self.cells(column)
         read = cache(lambda text: column.in_seconds(unambiguous(text, self.separator)))
         return self.convert(lambda index: read(str(cells[index])), cells)
 
-    def refuse(self, doubts: Iterable[Doubt]) -> None:
-        """Raise an error that names each column in doubt, with the `--column` that settles it."""
+    def refuse(self, doubts: Iterable[tuple[Column, str]]) -> None:
+        """Raise an error that names each column in doubt, with the `--column` for its likely role and for a group."""
         lines = []
-        for column, role, what in doubts:
+        for column, role in doubts:
             names = [each.name for each in self.by_role[role] if role == "question"] + [column.name]
             take = " ".join(f"--column {shlex.quote(f'{role}={name}')}" for name in names)
             leave = f"--column {shlex.quote(f'group={column.name}')}"
             advice = if_offered(f"If so, pass {take}. If not, pass {leave}.", f"Call it {role}, or remove it.")
-            lines.append(f"'{column.name}' may hold {what}. {advice}")
+            lines.append(f"'{column.name}' may hold {MAY_HOLD.get(role, MAY_HOLD['start'])}. {advice}")
         if lines:
             raise S3TError(f"{self.path} has columns that could change the result, and have no role.{listing(lines)}")
 
@@ -176,7 +170,7 @@ class Table:
         """Say which column was taken for which role, and which were left unused."""
         by_role = defaultdict(list)
         for column in self.columns:
-            role = {"option": "choices", "labels": "choices", "input": "question"}.get(column.role or "", column.role)
+            role = "choices" if column.role in ("option", "labels") else column.role
             if role in (None, "group"):
                 role = "group" if column in groups else "unused"
             if column.cells:

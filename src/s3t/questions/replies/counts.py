@@ -1,15 +1,15 @@
-"""Finding the count in a passage, among the times, the wholes and the question's own numbers."""
+"""Finding a count in a passage, among the wholes and the question's own numbers, or a moment or a duration."""
 
 import re
 from collections.abc import Sequence
 
-from s3t.questions.numerals import NUMBER, TIME, number
+from s3t.questions.numerals import NUMBER, TIME, number, seconds
 from s3t.questions.replies.clauses import affirmed, sentences
 from s3t.questions.replies.rules import Reader
 from s3t.questions.text import numbers, plain, stems
 
 ASKS_FOR_A_COUNT = r"\b(?:how many|number of) (?!(?:[a-z]+ )?(?:\w*seconds|minutes|hours)\b)|\bin frames\b"
-UNIT = r"(?:frames?|s|sec|seconds?|minutes?)\b"
+PLACE = r"(?:frames?|s|sec|seconds?|minutes?)\b"  # the unit of a place in the video
 # Numbers that are struck out before the count is looked for
 NOT_COUNTS = (
     r"(?m)^\d+[.)] ",  # an item of a list
@@ -19,7 +19,7 @@ NOT_COUNTS = (
     r"\b(?:each|this|that|the|no|which|every|another|any|other)(?: (?!is\b|are\b|only\b)\w+)? ones?\b",  # the red one
     rf"\b(?:step|frame|second|t ?=|#) ?{NUMBER}",  # frame 7
     rf"\b(?:(?:out of|among|(?<=\d )of)|(?:of|among) (?:the|all)|these|those) {NUMBER}",  # out of five
-    rf"\b(?:at|after|in|within|over|across|during)(?: the| these| all| about)? {NUMBER}[ -]?{UNIT}",  # after 3 seconds
+    rf"\b(?:at|after|in|within|over|across|during)(?: the| these| all| about)? {NUMBER}[ -]?{PLACE}",  # after 3 s
     r"\b(?:in|since|from|to|after|before) (?:the )?(?:19|20)\d\ds?\b",  # in 2019
     r"\bat once\b|\bonce (?:the|a|it|he|she|they)\b",  # once the door opens
     r"第[\d一二三四五六七八九十百]+|(?<!\d)\d+ ?[秒帧]",  # an ordinal or a time in Chinese
@@ -44,6 +44,23 @@ NOTHING = (  # Ways to say 0, as in "there are no cups"
 QUESTION_WORDS = {"how", "many", "often", "what", "there", "number", "of", "in", "video", "image", "unit"}
 LONGEST_PLAIN_REPLY = 250  # characters. In a longer one, a lone number is seldom the answer.
 LEAST_ECHO = 0.6  # the share of the question's words that a sentence must repeat to be its answer
+
+UNIT = r"(?:millisecond|second|minute|hour)"
+NAMES_A_UNIT = rf"(?:\b(?:how many(?: \w+)?|number of|in) |\()({UNIT}s|ms)\b(?! \d)|\b(?:what|which) ({UNIT})\b"
+ASKS_WHEN = (
+    r"\b(?:when (?:do|does|did|is|are|was|were|will|has)|(?:what|which) (?:time(?:stamp)?|point|moment|second))\b"
+    r"|第几秒|什么时候"
+)
+ASKS_HOW_LONG = (
+    r"\bhow (?:long|soon|much time)\b|(?:\A|(?:\bis|'s|\bwas|\bgive) the (?:\w+ )?)(?:time|timestamp|duration)\b"
+    r"|几秒|多少秒|多久|多长时间"
+)
+ASKS_FOR_A_TIME = f"{NAMES_A_UNIT}|{ASKS_WHEN}|{ASKS_HOW_LONG}"
+LEAD_IN = r"(?:(?:at|after|for|in|about|around|approximately) ){0,2}"
+# These apply once each time is written as "65s".
+REWRITTEN = r"(?<![\d.])(-?\d[\d.]*)s(?![a-z])"
+RANGE_OR_LIMIT = rf"(?:(?<![\d.])[\d.]+s? ?(?:[-–]|to|or|and|until) ?|\b(?:before|under|over|within) ){REWRITTEN}"
+VIDEO_LENGTH = rf"{REWRITTEN} (?:video|clip)"
 
 
 class CountReader(Reader):
@@ -81,7 +98,7 @@ class CountReader(Reader):
         return _result(text)
 
     def direct_answers(self, all_sentences: Sequence[str]) -> Sequence[str]:
-        """Those that repeat the question's words, from the last. A first sentence often only sets the scene."""
+        """The sentences that repeat the question's words, from the last. A first sentence often only sets the scene."""
         asked = re.split(r"(?i)(?=how many)", self.question)[-1]
         wanted = set(stems(asked)) - QUESTION_WORDS
         if not wanted or self.gives_up(all_sentences[-1]):
@@ -106,3 +123,48 @@ def _result(text: str) -> str | None:
         if matches and not numbers(text[matches[-1].end() :]):
             return number(matches[-1][1])
     return None
+
+
+def is_time(text: str) -> bool:
+    """Whether the text is one time and nothing else, as "00:20" and "About 10 seconds." are."""
+    return bool(re.fullmatch(rf"{LEAD_IN}{TIME}\.?", plain(text).lower()))
+
+
+class TimeReader(CountReader):
+    """Reads "1:05" and "65 seconds" alike. The unit is the second, unless the question names another."""
+
+    def __init__(self, question: str) -> None:
+        super().__init__(plain(question).lower())
+        named = re.search(NAMES_A_UNIT, self.question)
+        self.unit = seconds(f"1 {named[1] or named[2]}") if named else 1
+
+    def opening_value(self, text: str) -> str | None:
+        is_timeline = len(re.findall(rf"(?mi)^[-•( ]*{TIME}", text)) > 1
+        # "At 10." stands by itself, but "At 10, it is still red" doesn't.
+        opening = re.sub(rf"\A{LEAD_IN}(?=[\d.]+(?:\Z|\.\s))", "", self._rewritten(text, suffix=""))
+        return None if is_timeline else super().opening_value(opening)
+
+    def value_in(self, passage: str) -> str | None:
+        if value := self.opening_value(passage):
+            return value
+        text = re.sub(f"{RANGE_OR_LIMIT}|{BOUND}", " ", self._rewritten(passage))
+        found = set(re.findall(REWRITTEN, affirmed(text)))
+        if len(found) > 1:
+            # "It opens at 5 s and stays open for 10 s" has both a moment and a duration.
+            aside = "for|until" if re.search(ASKS_WHEN, self.question) else "at|from|until"
+            found -= set(re.findall(rf"\b(?:{aside}) (?:about )?{REWRITTEN}", text))
+            found -= set(re.findall(VIDEO_LENGTH, text))
+            found -= set(re.findall(REWRITTEN, self._rewritten(self.question)))
+        return found.pop() if len(found) == 1 else None
+
+    def direct_answers(self, all_sentences: Sequence[str]) -> Sequence[str]:
+        """The sentences that name the whole event, since a reply may give the times of similar ones too."""
+        event = re.sub(ASKS_FOR_A_TIME, "", self.question)
+        wanted = set(stems(event)) - QUESTION_WORDS - {"at", "for"}
+        return [each for each in all_sentences if wanted <= set(stems(each))]
+
+    def _rewritten(self, text: str, suffix: str = "s") -> str:
+        def in_unit(time: re.Match[str]) -> str:
+            return f"{float(seconds(time[0]) / self.unit):f}".rstrip("0").removesuffix(".") + suffix
+
+        return re.sub(TIME, in_unit, text.lower())

@@ -51,9 +51,9 @@ SHORT = 200  # characters: about a sentence
 
 
 class Reader(ABC):
-    """Knows one form of answer, such as a count."""
+    """A subclass knows one form of answer, such as a count."""
 
-    def __init__(self, question: str) -> None:
+    def __init__(self, question: str = "") -> None:
         self.question = question
 
     @abstractmethod
@@ -72,52 +72,53 @@ class Reader(ABC):
         """Whether the text says that it can't tell."""
         return bool(re.search(GIVES_UP, text))
 
-
-def read(reply: str, reader: Reader) -> str | None:
-    """The reply's answer, or None if it gives none that is certain."""
-    text = _final_text(reply)
-    parts = sentences(text)
-    if not parts:
-        return None
-
-    # 1. It says "the answer is". The last time counts.
-    for statement in _stated_answers(text):
-        if value := reader.opening_value(statement) or reader.value_in(statement):
-            return value
-        if re.match(REFUSES, statement) or reader.gives_up(statement):
+    def read(self, reply: str) -> str | None:
+        """Return the reply's answer, or None if it gives none that is certain."""
+        text = _final_text(reply)
+        parts = sentences(text)
+        if not parts:
             return None
 
-    # 2. It corrects itself, as in "2, actually 3".
-    *earlier, corrected = re.split(REPHRASES, text)
-    if earlier and len(text) < SHORT and (value := reader.value_in(corrected.lstrip(" ,.:;!"))):
-        return value
+        # 1. It says "the answer is". The last time counts.
+        for statement in _stated_answers(text):
+            if value := self.opening_value(statement) or self.value_in(statement):
+                return value
+            if re.match(REFUSES, statement) or self.gives_up(statement):
+                return None
 
-    # 3. It opens with the value, or has it on a last line of its own.
-    if value := reader.opening_value(text):
-        return value
-    if value := _closing_value(text, reader):
-        return value
-
-    # 4. It concludes, as in "Therefore…".
-    conclusions = [sentence for sentence in parts if re.search(CONCLUDES, sentence)]
-    if conclusions and (value := reader.value_in(conclusions[-1][:LONGEST_PASSAGE])):
-        return value
-    ends_with_its_conclusion = bool(conclusions) and conclusions[-1] == parts[-1]
-    if ends_with_its_conclusion and numbers(parts[-1][:LONGEST_PASSAGE]):
-        return None  # it comes to a number that isn't a possible answer
-    if reader.gives_up(parts[0]) or (conclusions and reader.gives_up(conclusions[-1])):
-        return None
-
-    # 5. One sentence answers the question, and the others give reasons.
-    for sentence in reader.direct_answers(parts)[:MOST_PASSAGES]:
-        is_assertion = not re.search(PLANS, sentence) and not sentence.endswith("?")
-        if is_assertion and (value := reader.value_in(sentence[:LONGEST_PASSAGE])):
+        # 2. It corrects itself, as in "2, actually 3".
+        *earlier, corrected = re.split(REPHRASES, text)
+        if earlier and len(text) < SHORT and (value := self.value_in(corrected.lstrip(" ,.:;!"))):
             return value
 
-    # 6. It affirms only one value anywhere.
-    if len(text) > LONGEST_PASSAGE or reader.gives_up(text):
-        return None
-    return reader.value_in(text)
+        # 3. It opens with the value, or has it on a last line of its own.
+        if value := self.opening_value(text):
+            return value
+        *above, last_line = [line.strip() for line in text.split("\n") if line.strip()]
+        stands_alone = above and len(last_line) < SHORT and not self.opening_value(above[-1])  # and doesn't end a list
+        if stands_alone and (value := self.opening_value(last_line)):
+            return value
+
+        # 4. It concludes, as in "Therefore…".
+        conclusions = [sentence for sentence in parts if re.search(CONCLUDES, sentence)]
+        if conclusions and (value := self.value_in(conclusions[-1][:LONGEST_PASSAGE])):
+            return value
+        ends_with_its_conclusion = bool(conclusions) and conclusions[-1] == parts[-1]
+        if ends_with_its_conclusion and numbers(parts[-1][:LONGEST_PASSAGE]):
+            return None  # it comes to a number that isn't a possible answer
+        if self.gives_up(parts[0]) or (conclusions and self.gives_up(conclusions[-1])):
+            return None
+
+        # 5. One sentence answers the question, and the others give reasons.
+        for sentence in self.direct_answers(parts)[:MOST_PASSAGES]:
+            is_assertion = not re.search(PLANS, sentence) and not sentence.endswith("?")
+            if is_assertion and (value := self.value_in(sentence[:LONGEST_PASSAGE])):
+                return value
+
+        # 6. It affirms only one value anywhere.
+        if len(text) > LONGEST_PASSAGE or self.gives_up(text):
+            return None
+        return self.value_in(text)
 
 
 def _final_text(reply: str) -> str:
@@ -148,12 +149,3 @@ def _stated_answers(text: str) -> Iterator[str]:
         if is_corrected_next:
             yield re.split(REPHRASES, after[0])[-1].lstrip(" ,")
         yield from reversed([each.lstrip(" ,") for each in re.split(REPHRASES, statement)])
-
-
-def _closing_value(text: str, reader: Reader) -> str | None:
-    """The value that opens the last line, unless that line only ends a list."""
-    lines = [line.strip() for line in text.split("\n") if line.strip()]
-    if len(lines) < 2 or reader.opening_value(lines[-2]):
-        return None
-    last = lines[-1]
-    return reader.opening_value(last) if len(last) < SHORT else None
