@@ -74,8 +74,11 @@ def read_questions(path: Path, options: SheetOptions) -> tuple[list[Question], l
         clip = clips[index]
         answer = convention.letter(key) if key.is_a_choice else key.answer
         worded = wording(text, tuple(key.options.by_letter.values()), answer)
-        own_cells = {name: cells[index] for name, cells in group_cells.items() if index in cells}
-        own_groups = {name: str(cell) for name, cell in own_cells.items() if not isinstance(cell, list | bytes)}
+        own_groups = {
+            name: str(cells[index])
+            for name, cells in group_cells.items()
+            if index in cells and not isinstance(cells[index], list | bytes)
+        }
         all_text = "".join([worded["text"], answer, clip.name, *own_groups, *own_groups.values()])
         if not all_text.isascii() and LONE_SURROGATE.search(all_text):
             raise ValueError("it holds half of an emoji or a rare letter. Retype it")
