@@ -13,7 +13,7 @@ from PIL import Image
 import s3t
 from s3t.engine.loading import load_engine
 from s3t.video import file, open_clip
-from s3t.video.picture import SCALING
+from s3t.video.streams import SCALING
 
 CASES = DATA / "cases"
 VIDEOS = json.loads((CASES / "videos.json").read_text())

@@ -45,8 +45,10 @@ class Clip(ABC):
     """When its file says that the recording began, in ISO 8601."""
     gaps: Sequence[tuple[float, float]] = ()
     """The stretches in which nothing was recorded, in seconds."""
+    first_frame: int = 0
+    """The number of this clip's first frame in the whole recording."""
 
-    @property
+    @cached_property
     def num_frames(self) -> int:
         """How many frames a player shows, whatever the header says."""
         return len(self.timestamps)
@@ -56,20 +58,15 @@ class Clip(ABC):
         """A hash of the content, whatever the name."""
         return self._hash()
 
-    @property
+    @cached_property
     def source_digest(self) -> str:
-        """The hash of the whole recording, if this clip is a part of one."""
-        return self.digest
+        """The hash of the whole recording."""
+        return self.recording.digest
 
-    @property
+    @cached_property
     def stream_digest(self) -> str:
         """A hash of the whole recording's coded pictures, which a remuxed copy shares."""
-        return self.source_digest
-
-    @property
-    def first_frame(self) -> int:
-        """The number of this clip's first frame in the whole recording."""
-        return 0
+        return self.digest if self.recording is self else self.recording.stream_digest
 
     @property
     def recording(self) -> "Clip":
@@ -190,18 +187,7 @@ class Span(DerivedClip):
         self.duration = round(stop_time - first_time, 9)
         self.name = f"{source.name}@{start:g}-{end:g}"
         self.comment = source.comment
-
-    @property
-    def source_digest(self) -> str:
-        return self.source.source_digest
-
-    @property
-    def stream_digest(self) -> str:
-        return self.source.stream_digest
-
-    @property
-    def first_frame(self) -> int:
-        return self.source.first_frame + self.first
+        self.first_frame = source.first_frame + self.first
 
     @property
     def recording(self) -> Clip:

@@ -1,7 +1,7 @@
 """The dates and times that cameras write into the names of their files."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
@@ -39,8 +39,9 @@ def times_in(paths: Sequence[str]) -> NamedTimes | None:
     """The time in each path, if all of them have one that is written in the same way, and not all the same."""
     readings = {}
     for name, pattern in _PATTERNS.items():
+        compiled = re.compile(pattern, re.IGNORECASE)
         with suppress(ValueError):
-            parsed = list(map(_parser(pattern), paths))
+            parsed = [_parse(path, compiled) for path in paths]
             if len({time for time, _ in parsed}) > 1 or len(paths) == 1:
                 readings[name] = [time for time, _ in parsed], [rest for _, rest in parsed]
     if not readings:
@@ -51,26 +52,21 @@ def times_in(paths: Sequence[str]) -> NamedTimes | None:
     return NamedTimes(*next(iter(readings.values())), is_ambiguous=False)
 
 
-def _parser(pattern: str) -> Callable[[str], tuple[datetime, str]]:
-    compiled = re.compile(pattern, re.IGNORECASE)
-
-    def parse(path: str) -> tuple[datetime, str]:
-        """The file's own name is looked at first, since a folder's date may be that of an export."""
-        match = compiled.search(path, path.rfind("/") + 1) or compiled.search(path)
-        if match is None:
-            raise ValueError(path)
-        found = {key: value for key, value in match.groupdict().items() if value}
-        numbers = {key: int(value) for key, value in found.items() if value.isdigit() and key != "camera"}
-        if "unix" in numbers:
-            seconds = numbers["unix"] + numbers.get("millisecond", 0) / 1000
-            time = datetime.fromtimestamp(seconds, UTC)
-        else:
-            if "half" in found:
-                numbers["hour"] = numbers["hour"] % 12 + 12 * (found["half"].lower() == "pm")
-            time = NO_DATE.replace(**numbers)  # type: ignore[arg-type]
-        return time, f"{path[: match.start()]}{re.sub(r'(?<![A-Za-z])[0-9]+', '', match[0])}{path[match.end() :]}"
-
-    return parse
+def _parse(path: str, pattern: re.Pattern[str]) -> tuple[datetime, str]:
+    """Split a path into its time and the rest. The file's name wins, since a folder may bear an export's date."""
+    match = pattern.search(path, path.rfind("/") + 1) or pattern.search(path)
+    if match is None:
+        raise ValueError(path)
+    found = {key: value for key, value in match.groupdict().items() if value}
+    numbers = {key: int(value) for key, value in found.items() if value.isdigit() and key != "camera"}
+    if "unix" in numbers:
+        seconds = numbers["unix"] + numbers.get("millisecond", 0) / 1000
+        time = datetime.fromtimestamp(seconds, UTC)
+    else:
+        if "half" in found:
+            numbers["hour"] = numbers["hour"] % 12 + 12 * (found["half"].lower() == "pm")
+        time = NO_DATE.replace(**numbers)  # type: ignore[arg-type]
+    return time, f"{path[: match.start()]}{re.sub(r'(?<![A-Za-z])[0-9]+', '', match[0])}{path[match.end() :]}"
 
 
 def time_of_day(began: str, seconds: float) -> str:

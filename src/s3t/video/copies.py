@@ -6,7 +6,7 @@ are copies only if their most different patch is within what compression explain
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
 import cv2
@@ -42,11 +42,11 @@ def find_copies(wanted: Iterable[Clip], others: Iterable[Clip] = ()) -> dict[str
     """
     originals = _recordings(wanted)
     rest = {key: clip for key, clip in _recordings(others).items() if key not in originals}
-    comparer = _Comparer(clips=len(originals) + 1)
+    cached_thumbnails = lru_cache(4 * (len(originals) + 1))(_thumbnails)  # a clip may be asked for at several reaches
     distinct: list[Clip] = []
     names = {}
     for key, clip in with_progress((originals | rest).items(), "Looking for copies", len(originals) + len(rest)):
-        match = next((known for known in distinct if comparer.are_copies(clip, known)), None)
+        match = next((known for known in distinct if _are_copies(clip, known, cached_thumbnails)), None)
         names[key] = match.digest if match else key
         if match is None and key in originals:
             distinct.append(clip)
@@ -58,26 +58,21 @@ def _recordings(clips: Iterable[Clip]) -> dict[str, Clip]:
     return dict(sorted(by_hash.items()))
 
 
-class _Comparer:
-    """Keeps the thumbnails of the quick samples, which every pair needs."""
+def _are_copies(one: Clip, other: Clip, cached_thumbnails: Callable[..., list[Frames]]) -> bool:
+    """Compare a few frames first, and then many. Every pair needs the few, so they come from `cached_thumbnails`."""
+    period = max(one.duration / one.num_frames, other.duration / other.num_frames)
+    if abs(one.duration - other.duration) > DURATION_TOLERANCE + 2 * period:
+        return False
+    # A change of frame rate shifts pictures by up to two frames. The rounding lets clips share their thumbnails.
+    reach = None if one.num_frames == other.num_frames else round(2 * period + 0.005, 2)
+    smallest_side = min(one.width, one.height, other.width, other.height)
+    patches = min(SIDE, max(4, smallest_side // PIXELS_IN_A_PATCH))
 
-    def __init__(self, clips: int) -> None:
-        self.remembered_thumbnails = lru_cache(4 * clips)(_thumbnails)  # a clip may be asked for at several reaches
-
-    def are_copies(self, one: Clip, other: Clip) -> bool:
-        period = max(one.duration / one.num_frames, other.duration / other.num_frames)
-        if abs(one.duration - other.duration) > DURATION_TOLERANCE + 2 * period:
-            return False
-        # A change of frame rate shifts pictures by up to two frames. The rounding lets clips share their thumbnails.
-        reach = None if one.num_frames == other.num_frames else round(2 * period + 0.005, 2)
-        smallest_side = min(one.width, one.height, other.width, other.height)
-        patches = min(SIDE, max(4, smallest_side // PIXELS_IN_A_PATCH))
-
-        quick = [self.remembered_thumbnails(clip, QUICK_SAMPLES, reach) for clip in (one, other)]
-        if not _agree(quick[0], quick[1], patches):
-            return False
-        samples = min(THOROUGH_SAMPLES, one.num_frames, other.num_frames)
-        return _agree(_thumbnails(one, samples, reach), _thumbnails(other, samples, reach), patches)
+    quick = [cached_thumbnails(clip, QUICK_SAMPLES, reach) for clip in (one, other)]
+    if not _agree(quick[0], quick[1], patches):
+        return False
+    samples = min(THOROUGH_SAMPLES, one.num_frames, other.num_frames)
+    return _agree(_thumbnails(one, samples, reach), _thumbnails(other, samples, reach), patches)
 
 
 def _thumbnails(clip: Clip, samples: int, reach: float | None) -> list[Frames]:

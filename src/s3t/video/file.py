@@ -11,6 +11,7 @@ from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from itertools import chain, dropwhile, islice, pairwise
 from pathlib import Path
 
@@ -21,9 +22,8 @@ from av.video.reformatter import VideoReformatter
 from s3t.storage.hashes import file_digest
 from s3t.video.clip import Frames, StoredClip, UnusableClip, check_resolution
 from s3t.video.containers import defect
-from s3t.video.packets import FrameIndex, frame_times, late_frames, list_packets
-from s3t.video.picture import Display
-from s3t.video.streams import decode, open_stream, packets_of, stream_digest
+from s3t.video.packets import FrameIndex, Packets, frame_times, late_frames
+from s3t.video.streams import Display, decode, open_stream, packets_of, stream_digest
 
 # FFmpeg guesses these formats' display times, so only decoding tells the frames and their order.
 UNTIMED_FORMATS = {"h264", "hevc", "m4v", "mpeg", "mpegvideo"}
@@ -80,7 +80,7 @@ class VideoFile(StoredClip):
             tick = stream.time_base or Fraction(1, DEFAULT_RATE)  # seconds
             usual_period = float(1 / ((rate or DEFAULT_RATE) * tick))  # ticks
 
-        self._packets = list_packets(path)
+        self._packets = Packets(path)
         timing = None
         if not is_untimed and not first_frame.interlaced_frame:
             timing = self._index_by_timestamps(first_packet, usual_period)
@@ -92,7 +92,7 @@ class VideoFile(StoredClip):
             self.duration = float(round(self.duration))
         self._to_rgb(first_frame, 16, 16, VideoReformatter())  # colours that can't be converted are refused now
 
-    @property
+    @cached_property
     def stream_digest(self) -> str:
         self._check_unchanged()
         return stream_digest(self.path)

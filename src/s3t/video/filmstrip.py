@@ -14,15 +14,16 @@ from s3t.video.view import View
 
 CAPTION_HEIGHT = 16
 TITLE_HEIGHT = 32
+MAX_COLUMNS = 12
 
 
-def strip(view: View, side: int = 128, columns: int = 12) -> Image.Image:
+def strip(view: View, side: int = 128) -> Image.Image:
     """Draw a view's frames in rows, each over its time."""
     frames = view.clip.frames(view.indices, side)
     count, frame_height, frame_width, _ = frames.shape
     cell_width = frame_width + 2
     cell_height = frame_height + CAPTION_HEIGHT
-    columns = min(columns, count)
+    columns = min(MAX_COLUMNS, count)
     picture = Image.new("RGB", (columns * cell_width, math.ceil(count / columns) * cell_height), "white")
     for index, (frame, time) in enumerate(zip(frames, view.times, strict=True)):
         row, column = divmod(index, columns)

@@ -1,20 +1,23 @@
-"""A folder of numbered pictures as a clip."""
+"""A folder of pictures as a clip, in the order of their times or else of their numbers."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from s3t.messages import log
 from s3t.storage.files import PICTURE_SUFFIXES
 from s3t.storage.hashes import digest, file_digest
 from s3t.video.clip import Frames, StoredClip, UnusableClip, check_resolution
-from s3t.video.ordering import as_taken
+from s3t.video.clocks import times_in
 
 
 def is_picture(name: str) -> bool:
@@ -28,7 +31,80 @@ def natural_order(name: str) -> tuple[list[str | int], str]:
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
 
 
-def in_order(path: Path, names: Sequence[str]) -> list[str]:
+class FrameFolder(StoredClip):
+    """Pictures in the order in which they were taken, shown at a constant `fps`."""
+
+    def __init__(self, path: Path, name: str, fps: float) -> None:
+        super().__init__(path, name)
+        self.fps = fps
+        self._files = _in_time_order(path, self._listed())
+        if not self._files:
+            raise UnusableClip(path, "the folder holds no pictures.")
+        self.timestamps = [index / fps for index in range(len(self._files))]
+        self.duration = len(self._files) / fps
+        self.width, self.height = self._load(0).size
+        self._load(len(self._files) - 1)  # a copy that was cut short ends in half a picture
+
+    @cached_property
+    def stream_digest(self) -> str:
+        """A hash of the pictures, at whatever rate they are shown."""
+        self._check_unchanged()
+        return digest([file_digest(self.path / file) for file in self._files])
+
+    def whereabouts(self) -> dict[str, float]:
+        return {"fps": self.fps}
+
+    def _listed(self) -> list[str]:
+        return _in_number_order(self.path, sorted(file.name for file in self.path.iterdir() if is_picture(file.name)))
+
+    def _open(self, index: int) -> Image.Image:
+        file = self.path / self._files[index]
+        try:
+            with Image.open(file) as picture:
+                check_resolution(self.path, *picture.size)
+                return ImageOps.exif_transpose(picture)
+        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+            raise UnusableClip(self.path, f"{file.name} can't be read ({error}). Replace or remove it.") from None
+
+    def _load(self, index: int) -> Image.Image:
+        """Open a picture as RGB. A plain conversion would clip one of over 8 bits to black or white."""
+        picture = self._open(index)
+        if picture.mode.startswith("I;16"):
+            picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+        elif picture.mode in ("I", "F"):
+            levels = _finite(picture) * (255 / self._white)
+            picture = Image.fromarray(levels.clip(0, 255).round().astype(np.uint8))
+        return picture.convert("RGB")
+
+    @cached_property
+    def _white(self) -> float:
+        """32-bit pictures don't say what white is. It is 1 or 255 if they stay within that, or else their peak."""
+        peak = max(float(_finite(self._open(index)).max()) for index in range(len(self._files)))
+        return next(white for white in (1, 255, peak) if peak <= white * 1.05)
+
+    def _read(self, indices: Sequence[int], width: int, height: int) -> Iterator[Frames]:
+        return (np.asarray(self._shown(index).resize((width, height))) for index in indices)
+
+    def _shown(self, index: int) -> Image.Image:
+        """The picture itself, or the nearest one before it that can be read."""
+        for earlier in range(index, 0, -1):
+            try:
+                return self._load(earlier)
+            except UnusableClip:
+                self.warn_of_damage(f"{self._files[earlier]} can't be read")
+        return self._load(0)
+
+    def _content_hash(self) -> str:
+        listed = self._listed()
+        files = self._files if set(listed) == set(self._files) else listed
+        return digest(self.fps, [file_digest(self.path / file) for file in files])
+
+
+def _finite(picture: Image.Image) -> np.ndarray:
+    return np.nan_to_num(np.asarray(picture, np.float64), posinf=0, neginf=0)
+
+
+def _in_number_order(path: Path, names: Sequence[str]) -> list[str]:
     """Sort a folder's pictures by the numbers in their names. Strays are dropped, and several series are refused."""
     stems = {name: Path(name).stem.casefold() for name in names}
     number = _number_pattern(stems.values())
@@ -78,74 +154,54 @@ def _by_pattern(parts: dict[str, list[str]]) -> dict[str, list[str]]:
     return groups
 
 
-class FrameFolder(StoredClip):
-    """Pictures in the order in which they were taken, shown at a constant `fps`."""
+def _in_time_order(folder: Path, names: Sequence[str]) -> list[str]:
+    """Sort by the EXIF times, or else by the dates in the names. `names` come in the order of their numbers."""
+    named = times_in(names)
+    by_name = _sorted_by(names, named.times) if named else list(names)
+    if times := _exif_times(folder, by_name):
+        by_exif = _sorted_by(by_name, times)
+        if by_exif != by_name:
+            log.warning("%s: the pictures' names and EXIF times give different orders. Using the EXIF times.", folder)
+        return by_exif
+    if named and named.is_ambiguous:
+        log.warning(
+            "%s: the order of the pictures is in doubt, since their day and month could be the other way round. Taking"
+            " %s for the first and %s for the last.",
+            *(folder, by_name[0], by_name[-1]),
+        )
+    elif not named and _may_wrap(names):
+        log.warning(
+            "%s: the order of the pictures is in doubt, since their counter may have wrapped. Using it.", folder
+        )
+    return by_name
 
-    def __init__(self, path: Path, name: str, fps: float) -> None:
-        super().__init__(path, name)
-        self.fps = fps
-        self._files = as_taken(path, self._listed())
-        if not self._files:
-            raise UnusableClip(path, "the folder holds no pictures.")
-        self.timestamps = [index / fps for index in range(len(self._files))]
-        self.duration = len(self._files) / fps
-        self.width, self.height = self._load(0).size
-        self._load(len(self._files) - 1)  # a copy that was cut short ends in half a picture
 
-    @cached_property
-    def stream_digest(self) -> str:
-        """A hash of the pictures, at whatever rate they are shown."""
-        self._check_unchanged()
-        return digest([file_digest(self.path / file) for file in self._files])
+def _sorted_by(names: Sequence[str], times: Sequence[datetime]) -> list[str]:
+    time_of = dict(zip(names, times, strict=True))
+    return sorted(names, key=time_of.__getitem__)
 
-    def whereabouts(self) -> dict[str, float]:
-        return {"fps": self.fps}
 
-    def _listed(self) -> list[str]:
-        return in_order(self.path, sorted(file.name for file in self.path.iterdir() if is_picture(file.name)))
-
-    def _open(self, index: int) -> Image.Image:
-        file = self.path / self._files[index]
+def _exif_times(folder: Path, names: Sequence[str]) -> list[datetime] | None:
+    """When each picture was taken, if all say. One that can't be opened stays behind the one before it."""
+    times: list[datetime] = []
+    for name in names:
         try:
-            with Image.open(file) as picture:
-                check_resolution(self.path, *picture.size)
-                return ImageOps.exif_transpose(picture)
-        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-            raise UnusableClip(self.path, f"{file.name} can't be read ({error}). Replace or remove it.") from None
-
-    def _load(self, index: int) -> Image.Image:
-        """Open a picture as RGB. A plain conversion would clip one of over 8 bits to black or white."""
-        picture = self._open(index)
-        if picture.mode.startswith("I;16"):
-            picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-        elif picture.mode in ("I", "F"):
-            levels = _finite(picture) * (255 / self._white)
-            picture = Image.fromarray(levels.clip(0, 255).round().astype(np.uint8))
-        return picture.convert("RGB")
-
-    @cached_property
-    def _white(self) -> float:
-        """32-bit pictures don't say what white is. It is 1 or 255 if they stay within that, or else their peak."""
-        peak = max(float(_finite(self._open(index)).max()) for index in range(len(self._files)))
-        return next(white for white in (1, 255, peak) if peak <= white * 1.05)
-
-    def _read(self, indices: Sequence[int], width: int, height: int) -> Iterator[Frames]:
-        return (np.asarray(self._shown(index).resize((width, height))) for index in indices)
-
-    def _shown(self, index: int) -> Image.Image:
-        """The picture itself, or the nearest one before it that can be read."""
-        for earlier in range(index, 0, -1):
-            try:
-                return self._load(earlier)
-            except UnusableClip:
-                self.warn_of_damage(f"{self._files[earlier]} can't be read")
-        return self._load(0)
-
-    def _content_hash(self) -> str:
-        listed = self._listed()
-        files = self._files if set(listed) == set(self._files) else listed
-        return digest(self.fps, [file_digest(self.path / file) for file in files])
+            with Image.open(folder / name) as picture:
+                exif = picture.getexif()
+                written = exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal)
+                times.append(datetime.strptime(str(written or exif.get(ExifTags.Base.DateTime)), "%Y:%m:%d %H:%M:%S"))
+        except ValueError:
+            return None
+        except (OSError, SyntaxError, Image.DecompressionBombError):
+            times.append(times[-1] if times else datetime.min)
+    return times
 
 
-def _finite(picture: Image.Image) -> np.ndarray:
-    return np.nan_to_num(np.asarray(picture, np.float64), posinf=0, neginf=0)
+def _may_wrap(names: Sequence[str]) -> bool:
+    """Whether a counter of fixed width runs near its bottom and near its top, with a leap between, as 0004 and 9996."""
+    with suppress(IndexError):
+        counters = [re.findall(r"\d+", Path(name).stem)[-1] for name in names]
+        if len(set(map(len, counters))) == 1 and len(counters[0]) >= 3:
+            leaps = [int(after) - int(before) for before, after in pairwise(counters)]
+            return len(leaps) > 1 and max(leaps) > 10 ** len(counters[0]) / 2
+    return False

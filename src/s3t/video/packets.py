@@ -28,34 +28,46 @@ class Keyframe(NamedTuple):
 
 
 class Packets:
-    """What demuxing tells about a stream, without decoding it."""
+    """What demuxing a file's whole video stream tells, without decoding it. A file that ends early is refused."""
 
-    def __init__(self) -> None:
+    def __init__(self, path: Path) -> None:
         self.pts: list[int | None] = []
         self.sizes = array("q")
         self.hidden: set[int] = set()  # by an edit list
         self.keyframes: dict[int, Keyframe] = {}
         self.last_duration = 0  # of the packet that is shown last
         self.dts_jumps_back = False
-        self._highest_pts = -np.inf
-        self._previous_dts = -np.inf
+        highest_pts = previous_dts = -np.inf
+        with open_stream(path) as (container, stream):
+            format_name = container.format.name
+            for number, packet in enumerate(packets_of(container, stream)):
+                if packet.is_corrupt and format_name != "mpegts":  # there it only marks a splice, or a loss on the way
+                    raise UnusableClip(path, TRUNCATED)
+                pts, dts = packet.pts, packet.dts
+                self.pts.append(pts)
+                self.sizes.append(packet.size)
+                if packet.is_discard:
+                    self.hidden.add(number)
+                elif pts is not None and pts >= highest_pts:
+                    highest_pts = pts
+                    self.last_duration = packet.duration or 0
+                if packet.is_keyframe:
+                    self.keyframes[number] = Keyframe(packet.pos or 0, dts if format_name in SEEK_BY_DTS else pts)
+                if dts is not None:
+                    self.dts_jumps_back |= dts < previous_dts
+                    previous_dts = dts
+            if self._ends_early(container, stream, path.stat().st_size):
+                raise UnusableClip(path, TRUNCATED)
 
-    def add(self, packet: Packet, *, seeks_by_dts: bool) -> None:
-        number = len(self.pts)
-        pts = packet.pts
-        dts = packet.dts
-        self.pts.append(pts)
-        self.sizes.append(packet.size)
-        if packet.is_discard:
-            self.hidden.add(number)
-        elif pts is not None and pts >= self._highest_pts:
-            self._highest_pts = pts
-            self.last_duration = packet.duration or 0
-        if packet.is_keyframe:
-            self.keyframes[number] = Keyframe(packet.pos or 0, dts if seeks_by_dts else pts)
-        if dts is not None:
-            self.dts_jumps_back |= dts < self._previous_dts
-            self._previous_dts = dts
+    def _ends_early(self, container: InputContainer, stream: av.VideoStream, file_size: int) -> bool:
+        """An MP4's index may point beyond the file's end, and an FLV's header may promise more seconds than it has."""
+        if container.format.name.startswith("mov"):
+            return any(entry.pos + entry.size > file_size for entry in stream.index_entries)
+        if container.format.name == "flv" and len(container.streams) == 1:
+            last_seconds = max(pts or 0 for pts in self.pts) * (stream.time_base or 0)
+            promised_seconds = (container.duration or 0) / av.time_base
+            return promised_seconds > last_seconds + 1
+        return False
 
     def order_by_timestamps(self, first_shown: int) -> list[int]:
         """The packets that should give frames, in the order of showing. Empty if times are missing or repeated."""
@@ -78,28 +90,6 @@ class Packets:
         first = next(packets, None)
         if first and (first.pos or 0) == keyframe.byte_offset and first.size == self.sizes[number]:
             yield from zip(range(number, len(self.pts)), chain([first], packets), strict=False)
-
-
-def list_packets(path: Path) -> Packets:
-    """Demux the whole video stream. A file whose data ends early is refused."""
-    packets = Packets()
-    with open_stream(path) as (container, stream):
-        format_name = container.format.name
-        for packet in packets_of(container, stream):
-            if packet.is_corrupt and format_name != "mpegts":  # there it only marks a splice, or a loss on the way
-                raise UnusableClip(path, TRUNCATED)
-            packets.add(packet, seeks_by_dts=format_name in SEEK_BY_DTS)
-
-        if format_name.startswith("mov"):  # its index may point beyond the file's end
-            file_size = path.stat().st_size
-            if any(entry.pos + entry.size > file_size for entry in stream.index_entries):
-                raise UnusableClip(path, TRUNCATED)
-        if format_name == "flv" and len(container.streams) == 1:  # its header may promise more seconds than there are
-            last_seconds = max(pts or 0 for pts in packets.pts) * (stream.time_base or 0)
-            promised_seconds = (container.duration or 0) / av.time_base
-            if promised_seconds > last_seconds + 1:
-                raise UnusableClip(path, TRUNCATED)
-    return packets
 
 
 class FrameIndex:

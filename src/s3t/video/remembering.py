@@ -3,17 +3,14 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
 
 from s3t.messages import S3TError
 from s3t.storage.files import Json, write_text
 from s3t.storage.formats import Positive, Stored
 from s3t.storage.text import read_json
 from s3t.video.clip import CHANGED, Clip, Frames, UnusableClip
-
-FORMAT_VERSION = 1
 
 
 class _Facts(Stored):
@@ -30,7 +27,7 @@ class _Facts(Stored):
 
 
 class _Index(Stored):
-    version = FORMAT_VERSION
+    version = 1
     entries: dict[str, list[_Facts]]
 
 
@@ -58,7 +55,7 @@ class ClipIndex:
                 key: [{name: getattr(clip, name) for name in _Facts.model_fields} for clip in clips]
                 for key, clips in self._seen.items()
             }
-            write_text(path, json.dumps({"format_version": FORMAT_VERSION, "entries": entries}))
+            write_text(path, json.dumps({"format_version": _Index.version, "entries": entries}))
 
 
 class _Remembered(Clip):
@@ -66,35 +63,14 @@ class _Remembered(Clip):
 
     def __init__(self, path: Path, facts: Json, window: int, open_clips: Callable[[], Sequence[Clip]]) -> None:
         self.path = path
-        self.name = facts["name"]
-        self.duration = facts["duration"]
-        self.comment = facts["comment"]
-        self.width = facts["width"]
-        self.height = facts["height"]
-        self._facts = facts
+        for name in _Facts.model_fields:  # for `Clip`'s cached properties, this fills the cache
+            setattr(self, name, facts[name])
         self._window = window  # which of the clips that `open_clips` gives
         self._open_clips = open_clips
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._opened(), name)
-
-    @property
-    def num_frames(self) -> int:
-        return int(self._facts["num_frames"])
-
-    @property
-    def source_digest(self) -> str:
-        return str(self._facts["source_digest"])
-
-    @property
-    def stream_digest(self) -> str:
-        return str(self._facts["stream_digest"])
-
-    @property
-    def first_frame(self) -> int:
-        return int(self._facts["first_frame"])
+    @cached_property
+    def timestamps(self) -> Sequence[float]:  # type: ignore[override]
+        return self._opened().timestamps
 
     @property
     def recording(self) -> Clip:
@@ -107,7 +83,7 @@ class _Remembered(Clip):
         return self._opened().read(indices, width, height)
 
     def _hash(self) -> str:
-        return str(self._facts["digest"])
+        return self.digest
 
     def _opened(self) -> Clip:
         clips = self._open_clips()
