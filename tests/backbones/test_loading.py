@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import s3t
-from s3t.backbones import hub_kernels
+from s3t.backbones import loading
 from s3t.engine.loading import load_engine
 
 
@@ -42,7 +42,7 @@ def test_running_out_of_memory_at_load_is_not_taken_for_unknown_blocks(model, mo
 
 def test_no_kernel_is_fetched_for_a_config_or_a_setting(checkpoint, tmp_path, monkeypatch):
     monkeypatch.setattr("transformers.integrations.hub_kernels.get_kernel", lambda *_, **__: pytest.fail("fetched"))
-    monkeypatch.setitem(hub_kernels.FLASH_ATTENTION, "flash_attention_2", lambda: False)
+    monkeypatch.setitem(loading.FLASH_ATTENTION, "flash_attention_2", lambda: False)
     shutil.copytree(checkpoint("internvl"), tmp_path, dirs_exist_ok=True)
     config = json.loads((tmp_path / "config.json").read_text())
     (tmp_path / "config.json").write_text(json.dumps(config | {"attn_implementation": "kernels-community/flash-attn2"}))

@@ -1,14 +1,7 @@
 """What differs between model families: how frames become a prompt and features, and where the layers are.
 
-To add a family, put one file in `families/`. The package finds it by itself. For many models this is all of it:
-
-    from s3t.backbones.family import Family
-
-    class MyModel(Family):
-        model_types = ("my_model",)  # `model_type` in the checkpoint's config.json
-        vision_layers = "model.vision_tower.encoder.layers"  # `print(model)` shows the path
-        pixel_keys = ("pixel_values_videos",)  # what the model's `get_video_features` takes from the processor
-        image_keys = ("pixel_values", "image_sizes")  # and what its `get_image_features` takes
+To add a family, put one file in `families/`, where the package finds it. For many models it only has to set
+`model_types`, `vision_layers`, `pixel_keys` and `image_keys`, as the example in `docs/extending.md` does.
 
 The defaults suit a transformers model whose processor takes `videos=`, and whose vision features replace placeholder
 tokens in the prompt. Override a step only where your model differs. The engine calls them in this order:
@@ -54,11 +47,11 @@ class Family:
     language_layers: ClassVar[str] = "model.language_model.layers"
     """The path of the list of decoder layers."""
     vision_layers: ClassVar[str]
-    """The path of the list of the vision encoder's layers."""
+    """The path of the list of the vision encoder's layers, which `print(model)` shows."""
     placeholder_key: ClassVar[str] = "video_token_id"
     """The config's name for the placeholder token of a video. Some models use `image_token_id` for videos too."""
     pixel_keys: ClassVar[tuple[str, ...]] = ("pixel_values_videos",)
-    """The processor's outputs that `encode` takes for a video."""
+    """The processor's outputs that `encode` takes for a video, and by default passes to `get_video_features`."""
     image_keys: ClassVar[tuple[str, ...]] = ("pixel_values",)
     """The processor's outputs that `encode` takes for a still image. A batch is concatenated along the first axis."""
     prefix_keys: ClassVar[tuple[str, ...]] = ()
@@ -336,7 +329,7 @@ class Family:
         return int(tokens[0]) if is_one_control_token else None
 
     def frame_names(self, view: View) -> list[str]:
-        """What the prompt calls each frame, for a reply that refers to them. By default they are numbered."""
+        """What a question or a reply should call each frame: its label in the prompt, or by default its number."""
         return [f"Frame {number}" for number in range(1, len(view.indices) + 1)]
 
     def adjust_processor(self, frames: int) -> bool:

@@ -1,19 +1,24 @@
 """From settings to transformers' model, and what identifies it."""
 
+import logging
+import os
+import sys
 from copy import deepcopy
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from safetensors import safe_open
 from transformers import AutoModelForImageTextToText, BitsAndBytesConfig
+from transformers.utils.import_utils import is_flash_attn_2_available, is_flash_attn_3_available
 
 from s3t.backbones.failures import named_failure
 from s3t.backbones.families import load_family
 from s3t.backbones.family import Family
 from s3t.backbones.hardware import choose_device, choose_dtype, dtype_name
-from s3t.backbones.hub_kernels import import_bitsandbytes, local_implementations
 from s3t.backbones.identity import settings_digest, weights_digest
 from s3t.messages import S3TError, listing
 from s3t.settings import ModelSettings
@@ -22,6 +27,7 @@ from s3t.storage.folders import marker, pin
 from s3t.storage.hub import check_reachable, commit_of, has_weights, model_folder
 
 IDENTIFYING = ("quantize", "max_pixels", "frame_route", "system_prompt")
+FLASH_ATTENTION = {"flash_attention_2": is_flash_attn_2_available, "flash_attention_3": is_flash_attn_3_available}
 
 
 def open_family(settings: ModelSettings) -> Family:
@@ -49,7 +55,7 @@ def fetch(settings: ModelSettings) -> Family:
 def check_loadable(family: Family) -> None:
     """Refuse what loading would, as far as that shows without a download. A folder with no weights at all passes."""
     settings = family.settings
-    local_implementations(settings)
+    _local_implementations(settings)
     if settings.quantize:
         _check_bitsandbytes()
     if commit_of(family.folder) and not has_weights(family.folder):
@@ -90,9 +96,9 @@ def pinned_defaults() -> Json:
 def load_model(family: Family, dtype: torch.dtype, device: torch.device) -> Any:
     """Load the weights into transformers' model, or into the family's own class."""
     settings = family.settings
-    options: Json = {"device_map": settings.device_map or {"": device}, **local_implementations(settings)}
+    options: Json = {"device_map": settings.device_map or {"": device}, **_local_implementations(settings)}
     if settings.quantize or hasattr(family.config, "quantization_config"):
-        import_bitsandbytes()
+        _import_bitsandbytes()
     if family.model_class is family.own_model:
         options["config"] = deepcopy(family.config)
     if settings.quantize:
@@ -136,7 +142,7 @@ def skeleton(family: Family) -> Any:
 def random_model(family: Family, dtype: torch.dtype, device: torch.device) -> Any:
     """Build the model from its config alone."""
     config = deepcopy(family.config)
-    config._attn_implementation = config._experts_implementation = None  # see `local_implementations`
+    config._attn_implementation = config._experts_implementation = None  # see `_local_implementations`
     with named_failure(f"Can't build '{family.settings.model}'"), device:
         if family.model_class is family.own_model:
             return family.own_model._from_config(config, dtype=dtype)
@@ -162,3 +168,29 @@ def _four_bits(family: Family, dtype: torch.dtype) -> BitsAndBytesConfig:
         bnb_4bit_compute_dtype=dtype,
         llm_int8_skip_modules=[name for name in linear if name not in quantized],
     )
+
+
+def _local_implementations(settings: ModelSettings) -> Json:
+    """Arguments for `from_pretrained` that choose installed code, whatever the checkpoint's config names.
+
+    A kernel from the Hub is code that the user didn't ask for, and a compute node often has no network to fetch it.
+    """
+    # Some layers, such as FP8's, fetch a kernel when they first run. Setting this to 1 asks for those.
+    os.environ.setdefault("USE_HUB_KERNELS", "0")
+    is_available = FLASH_ATTENTION.get(settings.attention)
+    if is_available and not is_available():  # transformers would fetch one in its place
+        raise S3TError(
+            f"attention={settings.attention} needs a CUDA card and that version of the flash-attn package."
+            " Install it, or leave the setting out."
+        )
+    attention = None if settings.attention == "auto" else settings.attention
+    return {"use_kernels": False, "attn_implementation": attention, "experts_implementation": None}
+
+
+def _import_bitsandbytes() -> None:
+    """Import bitsandbytes without the kernel that it would fetch on a CPU with AVX-512 BF16. We never run that."""
+    if "bitsandbytes" in sys.modules or not (find_spec("bitsandbytes") and find_spec("kernels")):
+        return
+    cpu_log = logging.getLogger("bitsandbytes.backends.cpu.ops")
+    with patch("kernels.get_kernel", side_effect=LookupError), patch.object(cpu_log, "disabled", True):
+        import_module("bitsandbytes")

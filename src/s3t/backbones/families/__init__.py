@@ -11,7 +11,6 @@ from s3t.backbones.families.other import Other
 from s3t.backbones.family import Family
 from s3t.messages import S3TError
 from s3t.settings import ModelSettings
-from s3t.storage.files import Json
 from s3t.storage.formats import Stored
 
 # Original checkpoints that have a twin in transformers' own format, by model type or architecture
@@ -53,7 +52,9 @@ def load_family(folder: Path, settings: ModelSettings) -> Family:
     """Load a checkpoint's config and processor, without its weights."""
     stored = ModelConfig.read(folder / "config.json")
     model_type = stored.get("model_type") or ""
-    _check_is_supported(stored)
+    for kind in [*(stored.get("architectures") or []), model_type]:
+        if kind in REFUSED:
+            raise S3TError(REFUSED[kind])
     family_class = FAMILIES.get(model_type, Other)
 
     # transformers' own class wins over a checkpoint's code. Molmo2's code, for one, needs transformers 4.
@@ -77,10 +78,3 @@ def load_family(folder: Path, settings: ModelSettings) -> Family:
         family = family_class(folder, config, settings)
         family.render("")  # a chat template that fails should fail here
     return family
-
-
-def _check_is_supported(config: Json) -> None:
-    architectures = config.get("architectures") or []
-    for name in [*architectures, config.get("model_type")]:
-        if name in REFUSED:
-            raise S3TError(REFUSED[name])

@@ -54,7 +54,7 @@ class LlavaOneVision2(Family):
         """Make the inputs that the makers' processor would on the chosen `frame_route`."""
         pixels = self._pixels(view)
         frame = self._frame_block(pixels)
-        video = "".join(f"<{time:.1f} seconds>{frame}" for time in view.times)
+        video = "".join(f"<{name}>{frame}" for name in self.frame_names(view))
         text = self.render(question)
         if VIDEO_BLOCK not in text:
             raise S3TError(f"The chat template of '{self.settings.model}' has no place for a video.")

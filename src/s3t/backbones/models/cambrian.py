@@ -105,27 +105,10 @@ class CambrianQwenForCausalLM(SplicedModel):
     """It is named as in the checkpoint, so that an export names the same architecture."""
 
     config_class = CambrianQwenConfig
+    body_class = Body
     _no_split_modules = ["SiglipEncoderLayer", "Qwen2DecoderLayer"]
     _tied_weights_keys = {"lm_head.weight": "model.embed_tokens.weight"}
     _keys_to_ignore_on_load_unexpected = [r"nfp_head", r"post_layernorm"]
 
-    def __init__(self, config: CambrianQwenConfig) -> None:
-        super().__init__(config, Body(config))
-
     def get_decoder(self) -> Any:
         return self.model
-
-    def forward(
-        self,
-        input_ids: Tensor,
-        attention_mask: Tensor | None = None,
-        position_ids: Tensor | None = None,
-        pixel_values: Tensor | None = None,
-        image_sizes: Tensor | None = None,
-        logits_to_keep: int = 0,
-        **options: Any,
-    ) -> Any:
-        pixels = {"pixel_values": pixel_values, "image_sizes": image_sizes}
-        return self.logits(
-            input_ids, pixels, logits_to_keep, attention_mask=attention_mask, position_ids=position_ids, **options
-        )

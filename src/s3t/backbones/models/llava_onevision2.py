@@ -147,27 +147,9 @@ class LlavaOnevision2ForConditionalGeneration(SplicedModel):
     """It is named as in the checkpoint, so that an export names the same architecture."""
 
     config_class = LlavaOnevision2Config
+    body_class = Body
     _no_split_modules = ["VisionBlock", "Qwen3DecoderLayer"]
     _tied_weights_keys = {"lm_head.weight": "model.language_model.embed_tokens.weight"}
 
-    def __init__(self, config: LlavaOnevision2Config) -> None:
-        super().__init__(config, Body(config))
-
     def get_decoder(self) -> Any:
         return self.model.language_model
-
-    def forward(
-        self,
-        input_ids: Tensor,
-        attention_mask: Tensor | None = None,
-        position_ids: Tensor | None = None,
-        pixel_values: Tensor | None = None,
-        image_grid_thw: Tensor | None = None,
-        patch_positions: Tensor | None = None,
-        logits_to_keep: int = 0,
-        **options: Any,
-    ) -> Any:
-        pixels = {"pixel_values": pixel_values, "image_grid_thw": image_grid_thw, "patch_positions": patch_positions}
-        return self.logits(
-            input_ids, pixels, logits_to_keep, attention_mask=attention_mask, position_ids=position_ids, **options
-        )
