@@ -16,8 +16,8 @@ from s3t.questions.vstat import mean_relative_accuracy
 from s3t.stategen.clear.scene import SUBJECTS
 from s3t.stategen.pool import PRESETS
 from s3t.stategen.questions import questions_for
-from s3t.stategen.sampling import sample_scene
-from s3t.stategen.scene import PALETTE, RADIUS, SIZES, SceneSettings, read_log
+from s3t.stategen.rendering import SIZES, sprites
+from s3t.stategen.scene import PALETTE, RADIUS, SceneSettings, read_log, sample_scene
 from s3t.storage.hashes import digest
 from s3t.video import open_clip
 
@@ -83,7 +83,7 @@ def test_scenes_keep_their_invariants(seed, preset):
     for frame in [0, *(event.end for event in scene.events)]:
         assert all(math.dist(a.place, b.place) > 2 * corner for a, b in combinations(scene.state(frame), 2))
     for frame in range(0, 240, 2):
-        pixels = np.array([scene.pixel(sprite.place, frame) for sprite in scene.sprites(frame)])
+        pixels = np.array([scene.pixel(sprite.place, frame) for sprite in sprites(scene, frame)])
         assert np.abs(pixels - 255.5).max() < 256 - 1.05 * corner * 512
 
 
@@ -169,7 +169,7 @@ def test_looks_change_the_pixels_alone(generated, tmp_path):
         assert (folder / "questions.json").read_text() == (generated / "questions.json").read_text()
         scene = read_log(folder / "logs/000000.json")
         assert scene.events == read_log(generated / "logs/000000.json").events
-        assert len({sprite.scale for sprite in scene.sprites(0)}) == (len(scene.entities) if look == "sizes" else 1)
+        assert len({sprite.scale for sprite in sprites(scene, 0)}) == (len(scene.entities) if look == "sizes" else 1)
         changed = (np.abs(first_frame(folder) - first_frame(generated)).max(-1) > 12).mean()
         assert 0 < changed < 0.1 if look == "sizes" else changed > 0.5
         with pytest.raises(s3t.S3TError, match=f"look: was {look}, now plain"):

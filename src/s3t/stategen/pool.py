@@ -16,8 +16,7 @@ from s3t.stategen.clear.scene import SUBJECTS, ClearScene, ClearSettings, sample
 from s3t.stategen.clear.tasks import CLEAR_TASKS
 from s3t.stategen.questions import clip_name, questions_for
 from s3t.stategen.rendering import write_clip
-from s3t.stategen.sampling import sample_scene
-from s3t.stategen.scene import Scene, SceneSettings, log_path
+from s3t.stategen.scene import Scene, SceneSettings, log_path, sample_scene
 from s3t.stategen.tasks import TASKS
 from s3t.storage.files import Json, StrPath, write_json, write_text
 from s3t.storage.folders import lock_folder, pin

@@ -1,4 +1,4 @@
-"""A scene program, which is also the clip's log, and the state that it implies at any frame.
+"""A scene program, which is also the clip's log: the state that it implies at any frame, and how a seed gives one.
 
 Places are in units of the frame's side, from its centre, before the camera moves.
 """
@@ -6,7 +6,7 @@ Places are in units of the frame's side, from its centre, before the camera move
 import math
 from pathlib import Path
 from random import Random
-from typing import Literal, NamedTuple, Self
+from typing import Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,9 +31,17 @@ PALETTE = {
     "pink": (250, 140, 195),
 }
 RADIUS = 17.5 / 512
-SIZES = (0.5, 1.1)  # times RADIUS. Any larger, and neighbours could touch.
 MAX_EVENT_HALF_LENGTH = 6
 QUIET_FRAMES = 4
+
+# With the camera's limits below, nothing within REACH of the centre can leave the frame, even in a swap.
+REACH = 0.335
+MAX_ZOOM = 0.05
+MAX_ROTATION = math.radians(3)
+MAX_PAN = 0.02
+SPACING = 2.9 * RADIUS
+MIN_MOVE = 0.2
+SHARE_OF_NEW_IN_MAIN_COLOUR = 0.75
 
 Kind = Literal["add", "remove", "move", "swap", "recolor"]
 Point = tuple[float, float]
@@ -97,6 +105,14 @@ class Event(Schema):
     def centre(self) -> int:
         return (self.start + self.end) // 2
 
+    def untouched(self, entities: list[Entity]) -> list[Entity]:
+        touched = {entity.id for entity in self.before}
+        return [entity for entity in entities if entity.id not in touched]
+
+    def apply(self, entities: list[Entity]) -> list[Entity]:
+        """The entities after this event."""
+        return self.untouched(entities) + list(self.after)
+
 
 class Wave(Schema):
     """A sine over frames, by which the camera drifts."""
@@ -145,14 +161,6 @@ class Dimming(Schema):
     depth: float
 
 
-class Sprite(NamedTuple):
-    """An entity as drawn in one frame. `scale` is its size, which is less while it appears or disappears."""
-
-    place: Point
-    rgb: tuple[float, ...]
-    scale: float = 1.0
-
-
 class Scene(Schema):
     """All that a clip is rendered from, and its questions are answered from."""
 
@@ -182,21 +190,8 @@ class Scene(Schema):
         entities = list(self.entities)
         for event in self.events:
             if event.end <= frame:
-                entities = apply(event, entities)
+                entities = event.apply(entities)
         return entities
-
-    def sprites(self, frame: int) -> list[Sprite]:
-        """What is drawn in this frame, with any event partway."""
-        event = next((event for event in self.events if event.start < frame < event.end), None)
-        resting = _untouched(event, self.state(frame)) if event else self.state(frame)
-        drawn = {entity.id: Sprite(entity.place, PALETTE[entity.colour]) for entity in resting}
-        if event:
-            drawn |= _in_transition(event, frame)
-        return [sprite._replace(scale=sprite.scale * self.size_of(id_)) for id_, sprite in drawn.items()]
-
-    def size_of(self, entity_id: int) -> float:
-        """An entity's size as a multiple of `RADIUS`. It keeps that through every event."""
-        return Random(f"{self.seed} size {entity_id}").uniform(*SIZES) if self.settings.look == "sizes" else 1.0
 
     def projection(self, frame: int) -> NDArray[np.float64]:
         """The 2 × 3 matrix from places to pixels."""
@@ -223,35 +218,6 @@ class Scene(Schema):
         return f"{total}: {', '.join(f'{colours.count(colour)} {colour}' for colour in ranked)}."
 
 
-def apply(event: Event, entities: list[Entity]) -> list[Entity]:
-    """The entities after the event."""
-    return _untouched(event, entities) + list(event.after)
-
-
-def _untouched(event: Event, entities: list[Entity]) -> list[Entity]:
-    touched = {entity.id for entity in event.before}
-    return [entity for entity in entities if entity.id not in touched]
-
-
-def _in_transition(event: Event, frame: int) -> dict[int, Sprite]:
-    """The sprites of the entities that an event touches. It eases in and out, by a cosine."""
-    share = (1 - math.cos(math.pi * (frame - event.start) / (event.end - event.start))) / 2
-    if event.kind in ("add", "remove"):
-        (entity,) = event.after or event.before
-        return {entity.id: Sprite(entity.place, PALETTE[entity.colour], share if event.after else 1 - share)}
-    sprites = {}
-    for old, new in zip(event.before, event.after, strict=True):
-        x, y = old.place
-        dx = new.place[0] - x
-        dy = new.place[1] - y
-        # Swapping entities pass each other on opposite sides.
-        bow = 1.2 * RADIUS * math.sin(math.pi * share) / math.hypot(dx, dy) if event.kind == "swap" else 0
-        place = (x + share * dx - bow * dy, y + share * dy + bow * dx)
-        rgb = tuple(a + share * (b - a) for a, b in zip(PALETTE[old.colour], PALETTE[new.colour], strict=True))
-        sprites[old.id] = Sprite(place, rgb)
-    return sprites
-
-
 def read_log(path: Path) -> Scene:
     """Read a clip's scene from its log."""
     stored = read_json(path)
@@ -266,3 +232,109 @@ def read_log(path: Path) -> Scene:
 def log_path(clip_path: Path) -> Path:
     """A clip's log lies in `logs/`, beside the clip's own folder."""
     return clip_path.parent.parent / "logs" / f"{clip_path.stem}.json"
+
+
+def sample_scene(seed: int, settings: SceneSettings) -> Scene:
+    """Draw a seed's scene. The order of the draws is a part of the format: changing it changes every scene."""
+    rng = Random(seed)
+    colour = rng.choice(list(PALETTE))
+    entities: list[Entity] = []
+    count = rng.randint(settings.min_entities, settings.max_entities)
+    while len(entities) < count:
+        if place := _free_place(rng, entities):
+            entities.append(Entity(id=len(entities), place=place, colour=colour))
+    return Scene(
+        seed=seed,
+        settings=settings,
+        entities=tuple(entities),
+        events=_events(rng, settings, entities),
+        shape=rng.choice(("disc", "square")),
+        background=_muted(rng, 30, 60),
+        texture=rng.choice(("noise", "grid")),
+        camera=Camera(
+            zoom=_wave(rng, MAX_ZOOM, settings),
+            rotation=_wave(rng, MAX_ROTATION, settings),
+            pan_x=_wave(rng, MAX_PAN, settings),
+            pan_y=_wave(rng, MAX_PAN, settings),
+        ),
+        occluders=tuple(_occluder(rng) for _ in range(rng.randint(settings.min_occluders, settings.max_occluders))),
+        dimming=_dimming(rng, settings.frames) if rng.random() < 0.3 else None,
+    )
+
+
+def _events(rng: Random, settings: SceneSettings, entities: list[Entity]) -> tuple[Event, ...]:
+    count = rng.randint(settings.min_events, settings.max_events)
+    slack = settings.frames - settings.frames_needed(count)
+    delays = sorted(rng.randint(0, slack) for _ in range(count))
+    main_colour = entities[0].colour
+    first_free_id = len(entities)
+    events = []
+    for number, delay in enumerate(delays):
+        centre = QUIET_FRAMES + settings.half_length + number * settings.event_gap + delay
+        half = rng.randint(max(1, settings.half_length - 2), settings.half_length)
+        change = None
+        while change is None:
+            kind = rng.choice(get_args(Kind))
+            change = _change(rng, kind, entities, first_free_id + number, main_colour)
+        before, after = change
+        events.append(Event(kind=kind, start=centre - half, end=centre + half, before=before, after=after))
+        entities = events[-1].apply(entities)
+    return tuple(events)
+
+
+def _change(
+    rng: Random, kind: Kind, entities: list[Entity], new_id: int, main_colour: str
+) -> tuple[tuple[Entity, ...], tuple[Entity, ...]] | None:
+    """The entities that an event touches, before and after; None if the scene doesn't allow it."""
+    one = rng.choice(entities)
+    if kind == "add" and (place := _free_place(rng, entities)):
+        colour = main_colour if rng.random() < SHARE_OF_NEW_IN_MAIN_COLOUR else rng.choice(list(PALETTE))
+        return (), (Entity(id=new_id, place=place, colour=colour),)
+    if kind == "remove" and len(entities) > 1:
+        return (one,), ()
+    if kind == "move" and (place := _free_place(rng, entities, away_from=one.place)):
+        return (one,), (one.model_copy(update={"place": place}),)
+    if kind == "swap" and len(entities) > 1:
+        one, other = rng.sample(entities, 2)
+        swapped = one.model_copy(update={"place": other.place}), other.model_copy(update={"place": one.place})
+        return (one, other), swapped
+    if kind == "recolor":
+        colour = rng.choice([colour for colour in PALETTE if colour != one.colour])
+        return (one,), (one.model_copy(update={"colour": colour}),)
+    return None
+
+
+def _free_place(rng: Random, entities: list[Entity], away_from: Point | None = None) -> Point | None:
+    for _ in range(200):
+        place = round(rng.uniform(-REACH, REACH), 4), round(rng.uniform(-REACH, REACH), 4)
+        is_far = away_from is None or math.dist(place, away_from) >= MIN_MOVE
+        if is_far and all(math.dist(place, entity.place) >= SPACING for entity in entities):
+            return place
+    return None
+
+
+def _muted(rng: Random, darkest: int, lightest: int) -> Rgb:
+    grey = rng.randint(darkest, lightest)
+    return grey + rng.randint(-10, 10), grey + rng.randint(-10, 10), grey + rng.randint(-10, 10)
+
+
+def _wave(rng: Random, limit: float, settings: SceneSettings) -> Wave:
+    period = rng.uniform(10, 25) * settings.fps
+    return Wave(amplitude=rng.uniform(0.4, 1) * limit, period=period, phase=rng.uniform(0, math.tau))
+
+
+def _occluder(rng: Random) -> Occluder:
+    return Occluder(
+        vertical=rng.random() < 0.5,
+        width=rng.uniform(0.12, 0.22),
+        sweeps=rng.randint(1, 4),
+        reverse=rng.random() < 0.5,
+        hurry=rng.uniform(0.75, 1.3),
+        colour=_muted(rng, 80, 130),
+        opacity=1.0 if rng.random() < 0.5 else rng.uniform(0.55, 0.85),
+    )
+
+
+def _dimming(rng: Random, frames: int) -> Dimming:
+    centre = round(rng.uniform(0.2, 0.8) * (frames - 1))
+    return Dimming(centre=centre, half_length=max(1, frames // 30), depth=rng.uniform(0.35, 0.6))
