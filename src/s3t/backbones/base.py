@@ -76,9 +76,9 @@ class Scored(NamedTuple):
     """What one pass over a request gives."""
 
     logits: Tensor
-    """Those that predict the answer: answer tokens × vocabulary."""
+    """The logits that predict the answer: answer tokens × vocabulary."""
     hidden: Tensor
-    """After the final norm, for each token that follows the video, apart from the last: tokens × hidden_size."""
+    """The hidden states after the final norm, for all tokens after the video but the last: tokens × hidden_size."""
 
 
 class Backbone(ABC):
@@ -223,7 +223,7 @@ class Backbone(ABC):
             self._score_for_searches(wanted)
 
     def _score_for_searches(self, wanted: Sequence[tuple[Search, Request]]) -> None:
-        """A search that learns waits for the GPU, so logits are held until the last pass or until they are too many."""
+        """Score the requests. `Search.learn` waits for the GPU, so logits are held until the end or a limit."""
         held: dict[Search, dict[Tokens, Tensor]] = defaultdict(dict)
         size = 0
         for count, (index, logits) in enumerate(self.score_each([request for _, request in wanted]), 1):
@@ -266,7 +266,7 @@ class Backbone(ABC):
         return self.context - prompt_tokens
 
     def _spellings_of(self, options: Options) -> Spellings:
-        """Options that are asked about again and again are tokenized once."""
+        """The options' tree of tokens, which is cached, since many frames are asked about the same options."""
         key = repr(options)
         if key not in self._spellings:
             if len(self._spellings) >= KEPT_SPELLINGS:

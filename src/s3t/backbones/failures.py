@@ -1,4 +1,4 @@
-"""Errors from libraries, while a model loads or runs its processor."""
+"""Recognising and rewording the errors that libraries raise while a model loads or its processor runs."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -30,7 +30,7 @@ class Card:
 
     name: str
     flops: float
-    """Its rate in large matrix products."""
+    """The FLOP/s that the card reaches in large matrix products."""
     memory_gb: float | None
 
 

@@ -17,7 +17,7 @@ FIRST_SOUND_ON_MPS = "2.14"  # see pytorch/pytorch#195910, #181133 and #193487
 
 
 def choose_device(settings: ModelSettings) -> torch.device:
-    """`auto` is CUDA, else MPS, else the CPU. A device that isn't there is refused, and so is a card that can't run."""
+    """Resolve the `device` setting: `auto` is CUDA, else MPS, else the CPU. A missing or unusable one is refused."""
     if settings.device_map and world_size() > 1:
         raise S3TError("device_map spreads one process over the GPUs. Start it without a launcher, or unset it.")
     is_available = {  # in the order of preference
@@ -43,7 +43,7 @@ def choose_device(settings: ModelSettings) -> torch.device:
 
 
 def _check_cards_are_usable() -> None:
-    """Falling back to the CPU without a word would turn hours into weeks."""
+    """Refuse a GPU that torch can't use, since a silent fallback to the CPU would turn hours into weeks."""
     if torch.cuda.is_available():
         built_for = [int(re.sub(r"\D", "", name)) for name in torch.cuda.get_arch_list()]
         major, minor = torch.cuda.get_device_capability()
@@ -95,7 +95,7 @@ def cpu_has_amx() -> bool:
 
 
 def cpu_has(probe: str) -> bool:
-    """The answer of one of torch's private probes. A torch that has dropped it gets the plain path."""
+    """Call one of the private probes in `torch.cpu`. The answer is False if this version of torch lacks it."""
     return bool(getattr(torch.cpu, probe, bool)())
 
 

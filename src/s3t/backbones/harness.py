@@ -43,14 +43,14 @@ def _midpoints(clip: Clip, most: int) -> list[int]:
 
 @dataclass(frozen=True)
 class Harness:
-    """One family's inputs there."""
+    """The inputs that the harness gives one family."""
 
     frames: Callable[[Clip, int], list[int]] = _rounded
-    """It chooses at most so many of a clip's frames."""
+    """The function that chooses a clip's frames, given the most that it may take."""
     settings: Json = field(default_factory=dict)
-    """The model settings that give its prompt and its frame size."""
+    """The model settings that give the harness's prompt and frame size."""
     difference: str = ""
-    """What those can't match, for the score's label."""
+    """What those settings can't reproduce, in words for the score's label."""
 
     @property
     def has_its_own_frames(self) -> bool:

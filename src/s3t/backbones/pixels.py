@@ -16,9 +16,10 @@ IMAGE_PIXELS = 768 * 768  # the checkpoints' own limits allow ten thousand token
 
 
 class PatchGrid:
-    """A processor with a pixel budget may shrink frames as their number grows. Here each gets its size among 64.
+    """Gives every frame the size that it would have in a video of 64 frames, however many the view has.
 
-    Despite their names, the processors' `shortest_edge` and `longest_edge` are the least and the most pixels.
+    A processor with a pixel budget would otherwise shrink frames as their number grows. Despite their names, the
+    processors' `shortest_edge` and `longest_edge` are the least and the most pixels.
     """
 
     def __init__(self, video_processor: Any, max_pixels: int | None) -> None:
@@ -93,7 +94,7 @@ class PatchGrid:
 
     @cached_property
     def _budget_is_per_video(self) -> bool:
-        """No setting says so. If it is, a budget that one frame fits in shrinks several."""
+        """Whether the budget covers the whole video. No key tells, but then one frame's budget shrinks several."""
         side = 4 * self.token_side
         video = torch.zeros(4 * self.frames_per_group, 3, side, side)
         size = {"shortest_edge": 1, "longest_edge": side**2}

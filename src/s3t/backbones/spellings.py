@@ -20,12 +20,12 @@ class NextToken(NamedTuple):
     """What the model expects after some prefix of its reply."""
 
     probabilities: dict[int, float]
-    """By token, for the tokens with which some spelling goes on from there."""
+    """The probability of each token with which some spelling goes on from there."""
     of_a_digit: float
 
 
 class Spellings:
-    """The token sequences of some options. They are made to exclude each other, so that their probabilities add up.
+    """The token sequences of some options. They are counted as exclusive, so that their probabilities add up.
 
     A number doesn't count where more digits follow it, so "1" isn't the start of "12". Nor does a spelling count
     where it is the start of a longer one, as "red" is of "red and blue".

@@ -52,7 +52,7 @@ def _credits(draft: Draft) -> Mapping[int | str, float]:
     """What each constant answer would earn on this question, where that is anything."""
     if isinstance(draft.answer, str):
         return {draft.answer: 1.0}
-    return {guess: credit for guess in CONSTANTS if (credit := mean_relative_accuracy(guess, draft.answer))}
+    return {number: credit for number in CONSTANTS if (credit := mean_relative_accuracy(number, draft.answer))}
 
 
 def clip_name(seed: int) -> str:
@@ -61,7 +61,7 @@ def clip_name(seed: int) -> str:
 
 
 def questions_for(scenes: Iterable[Scene | ClearScene], tasks: Mapping[str, Task] = TASKS) -> Json:
-    """A scene's questions depend only on it and the scenes before it, so extending a pool changes none."""
+    """Build `questions.json`. A scene's questions depend only on earlier scenes, so adding seeds changes none."""
     rows: dict[str, list[Json]] = {name: [] for name in tasks}
     balances = {name: Balance() for name in tasks}
     for scene in scenes:

@@ -63,7 +63,7 @@ class SceneSettings(Schema):
     event_gap: int = Field(default=13, ge=3)
     """The fewest frames between two events' centres."""
     look: Literal["plain", "sizes", "texture"] = "plain"
-    """It changes the pixels alone: a seed has the same scene and questions in every look."""
+    """The look changes the pixels alone: a seed has the same scene and questions in every look."""
 
     @property
     def half_length(self) -> int:

@@ -42,9 +42,9 @@ class Task:
     element: str
     structure: str
     cumulative: bool = True
-    """No single frame can answer it."""
+    """Whether no single frame can answer the question."""
     order_dependent: bool = True
-    """Playing the clip backwards can change the answer."""
+    """Whether playing the clip backwards can change the answer."""
     compares_ends: bool = False
 
     @property
@@ -83,7 +83,7 @@ def end_count(scene: Scene, _: Random) -> Drafts:
 
 
 def end_colour_count(scene: Scene, rng: Random) -> Drafts:
-    """It asks about each colour that is there at the end, and one that may not be."""
+    """Ask about each colour that is there at the end, and one that may not be."""
     counts = _end_colours(scene)
     for colour in dict.fromkeys([*counts, rng.choice(list(PALETTE))]):
         yield Draft(f"How many {colour} objects are there at the end of the video?", counts[colour])
@@ -109,8 +109,8 @@ def fullest_quarter(scene: Scene, _: Random) -> Drafts:
     """A quarter must lead however the entities near a midline are counted."""
     touched = [_quarters(scene, entity.place, scene.last_frame) for entity in scene.state(scene.last_frame)]
     for quarter in QUARTERS:
-        rivals = (sum(other in each for each in touched) for other in QUARTERS if other != quarter)
-        if touched.count([quarter]) > max(rivals):
+        other_counts = (sum(other in each for each in touched) for other in QUARTERS if other != quarter)
+        if touched.count([quarter]) > max(other_counts):
             text = "Which quarter of the picture holds the most objects at the end of the video?"
             yield multiple_choice(text, quarter, QUARTERS)
 

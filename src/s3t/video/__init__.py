@@ -1,4 +1,4 @@
-"""Clips and pools: which frames a player shows, and when."""
+"""Video files and folders of pictures as clips: which frames a player shows, and when."""
 
 from s3t.video.clip import Clip, Frames, UnusableClip
 from s3t.video.pool import PoolSettings, load_pool, open_clip

@@ -1,4 +1,4 @@
-"""`s3t check`: what a pool holds, before any model loads."""
+"""`s3t check`: what a folder or a list of clips holds, and which of its files are unusable."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ class ClipFacts:
 
 @dataclass(frozen=True)
 class PoolReport:
-    """What `check` found. `unusable` has each bad clip's cause."""
+    """What `check` found. `unusable` maps each bad clip's name to the cause."""
 
     clips: list[ClipFacts]
     unusable: dict[str, str]
@@ -47,7 +47,7 @@ def check(
     sheet: StrPath | None = None,
     columns: Columns | None = None,
 ) -> PoolReport:
-    """Describe a pool. `sheet` names a PNG for the student's and teacher's views of the first clips."""
+    """Describe some clips. `sheet` names a PNG in which to draw the student's and teacher's frames of the first few."""
     budgets = {"student": student_frames, "teacher": teacher_frames}
     for count in budgets.values():
         check_frame_count(count)

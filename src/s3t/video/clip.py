@@ -1,4 +1,4 @@
-"""What every source of frames offers."""
+"""`Clip`, the interface of every source of frames, and the bases of clips from files and from other clips."""
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left
@@ -91,7 +91,7 @@ class Clip(ABC):
         return self, index
 
     def whereabouts(self) -> dict[str, float]:
-        """What a list file needs besides `path` to name this clip."""
+        """The `start`, `end` and `fps` that a list file needs, besides `path`, to name this clip."""
         return {}
 
     def size_within(self, max_side: int | None) -> tuple[int, int]:
@@ -127,7 +127,7 @@ class StoredClip(Clip):
             log.warning("%s: %s. The model gets what a player would show, such as the frame before.", self.path, what)
 
     def read(self, indices: Sequence[int], width: int, height: int) -> Iterator[Frames]:
-        """The file is checked for changes before the first picture and before the last."""
+        """Yield the pictures, and check the file for changes before the first and before the last."""
         self._check_unchanged()
         for count, picture in enumerate(self._read(indices, width, height), 1):
             if count == len(indices):
@@ -180,7 +180,8 @@ class Span(DerivedClip):
         self.first = bisect_left(source.timestamps, start - CLOCK_TOLERANCE)
         self.stop = bisect_left(source.timestamps, end - CLOCK_TOLERANCE)
         if self.first >= self.stop:
-            raise UnusableClip(source.path, f"no frame from {start:g} to {end:g} s; it lasts {source.duration:g} s.")
+            cause = f"it has no frame from {start:g} to {end:g} s, and lasts {source.duration:g} s."
+            raise UnusableClip(source.path, cause)
         first_time = source.timestamps[self.first]
         stop_time = source.timestamps[self.stop] if self.stop < source.num_frames else source.duration
         self.timestamps = [round(time - first_time, 9) for time in source.timestamps[self.first : self.stop]]

@@ -1,4 +1,4 @@
-"""What a file's bytes say before FFmpeg reads it.
+"""Finding empty and truncated files from their bytes, before FFmpeg reads them.
 
 FFmpeg plays a cut-off file as if it were whole, and reports nothing. So we walk the container's outermost parts, and
 compare the lengths that they declare with the file's size.
@@ -23,7 +23,7 @@ def defect(path: Path) -> str | None:
         size = path.stat().st_size
         file = path.open("rb")
     except OSError as error:
-        return f"can't be read ({error.strerror}). Check the path."
+        return f"the file can't be read ({error.strerror}). Check the path."
     with file:
         head = file.read(400)  # which reaches the third packet of MPEG-TS
         if not size:

@@ -20,8 +20,8 @@ Pictures = NDArray[np.float32]
 
 SIDE = 64  # of the thumbnails that are compared
 PIXELS_IN_A_PATCH = 4  # along each side of the smaller video, so that single pixels' noise is averaged away
-QUICK_SAMPLES = 6  # rule out most pairs
-THOROUGH_SAMPLES = 120  # tell apart recordings in which little happens
+QUICK_SAMPLES = 6  # frames, which rule out most pairs
+THOROUGH_SAMPLES = 120  # frames, which tell apart recordings in which little happens
 MAX_NEIGHBOURS = 64
 DURATION_TOLERANCE = 0.25  # in seconds, on top of two frames
 

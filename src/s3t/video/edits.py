@@ -25,7 +25,7 @@ class Splice(DerivedClip):
         self.duration = like.duration
 
     def origin(self, index: int) -> Shot:
-        """The cache keeps a frame under the clip that it came from."""
+        """Name the frame's own clip, so that the cache shares its features among all splices."""
         return self.shots[index]
 
     def read(self, indices: Sequence[int], width: int, height: int) -> Iterator[Frames]:
@@ -67,7 +67,7 @@ class Crop(DerivedClip):
 
 
 class Buffered(DerivedClip):
-    """The same clip. When one of `indices` is first needed, they are all decoded in one sweep, and kept."""
+    """A clip that decodes all of `indices` in one sweep when the first is needed. Other reads go to the source."""
 
     def __init__(self, source: Clip, indices: Iterable[int]) -> None:
         super().__init__(source)
@@ -77,7 +77,6 @@ class Buffered(DerivedClip):
         self._lock = threading.Lock()
 
     def read(self, indices: Sequence[int], width: int, height: int) -> Iterator[Frames]:
-        """Other frames and sizes come from the source."""
         if (width, height) != self._size or not set(indices).issubset(self._indices):
             return self.source.read(indices, width, height)
         with self._lock:

@@ -34,7 +34,7 @@ def exists(path: Path) -> bool:
 
 
 def walk(root: Path) -> Iterator[tuple[str, list[str]]]:
-    """Yield each folder once, with the names of its files. Hidden and side ones are passed over."""
+    """Yield each folder once, with the names of its files. Hidden ones and the system's own are skipped."""
     visited = set()
     for folder, subfolders, files in os.walk(root, followlinks=True):
         real = os.path.realpath(folder)
@@ -91,8 +91,8 @@ class VideoFinder:
         found = candidates[0]
         if len(candidates) > 1:
             problem = f"the video '{name}' could be {' or '.join(map(str, candidates[:5]))}. Write its path"
-        elif rival := self._rival_name(name, found, is_exact=found == as_written):
-            problem = f"'{rival}' and '{name}' would both be {found}. Write the path of each"
+        elif other := self._other_name_for(name, found, is_exact=found == as_written):
+            problem = f"'{other}' and '{name}' would both be {found}. Write the path of each"
         else:
             if found != as_written:
                 self.found_elsewhere[name] = found
@@ -119,7 +119,7 @@ class VideoFinder:
                 return sorted(by_overlap[max(by_overlap)])
         return []
 
-    def _rival_name(self, name: str, path: Path, *, is_exact: bool) -> str | None:
+    def _other_name_for(self, name: str, path: Path, *, is_exact: bool) -> str | None:
         """Another name that led to this file. A search mustn't take day1/a.mp4 and day2/a.mp4 for one."""
         first = self._first_names.setdefault(path, name)
         was_searched_for = first in self.found_elsewhere or not is_exact

@@ -105,7 +105,7 @@ def _finite(picture: Image.Image) -> np.ndarray:
 
 
 def _in_number_order(path: Path, names: Sequence[str]) -> list[str]:
-    """Sort a folder's pictures by the numbers in their names. Strays are dropped, and several series are refused."""
+    """Sort a folder's pictures by the numbers in their names. Stray pictures are dropped, and two series refused."""
     stems = {name: Path(name).stem.casefold() for name in names}
     number = _number_pattern(stems.values())
     # Text and numbers take turns: "cam1_0001" gives ["cam", "1", "_", "0001", ""].
@@ -122,7 +122,9 @@ def _in_number_order(path: Path, names: Sequence[str]) -> list[str]:
         raise UnusableClip(path, cause)
     (members,) = series.values()
     if strays := sorted(set(names).difference(members)):
-        log.warning("%s: passing over %d pictures outside its series, such as %s.", path, len(strays), strays[0])
+        log.warning(
+            "%s: skipping %d pictures that are not in its numbered series, such as %s.", path, len(strays), strays[0]
+        )
     return sorted(members, key=by_numbers)
 
 
@@ -171,7 +173,7 @@ def _in_time_order(folder: Path, names: Sequence[str]) -> list[str]:
         )
     elif not named and _may_wrap(names):
         log.warning(
-            "%s: the order of the pictures is in doubt, since their counter may have wrapped. Using it.", folder
+            "%s: the pictures are read in their counter's order, which is in doubt, as it may have wrapped.", folder
         )
     return by_name
 

@@ -39,7 +39,7 @@ class _StoredFacts(Stored):
 
 
 class KnownFiles:
-    """What was found out about each file, so that an unchanged one isn't opened again. A damaged list is as none."""
+    """Each file's hash, times and size, so that an unchanged file isn't opened again. A damaged store is ignored."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -78,12 +78,12 @@ class Piece:
     fps: float | None
     digest: str
     start: float
-    """When it begins, on the recording's clock."""
+    """The second at which the file begins, on the recording's clock."""
     duration: float
     frames: tuple[int, int]
     """The first of the recording's frames that come from it, and the one after the last."""
     shift: int
-    """What a frame's number in the file must be raised by to give its number in the recording."""
+    """A frame's number in the recording minus its number in the file."""
 
     @classmethod
     def whole(cls, clip: Clip) -> "Piece":
@@ -107,7 +107,7 @@ def piece_of(pieces: Sequence[Piece], frame: int) -> Piece:
 class _File:
     entry: Entry
     facts: Json | None
-    """None if it is damaged."""
+    """What `KnownFiles` has about the file, or None if it is damaged."""
     time: datetime | None = None
     camera: str = ""
 
@@ -124,7 +124,7 @@ class Clock:
 
 
 class Joined(Clip):
-    """Files at given times. Where two overlap, the earlier one is shown. Only one is open at a time."""
+    """A clip of many files. Where two overlap, the earlier one is shown. Only one is open at a time."""
 
     def __init__(self, name: str, files: Sequence[_File], starts: Sequence[float], end: float, clock: Clock) -> None:
         self.name = name
@@ -239,7 +239,7 @@ def _coincide(groups: Sequence[Sequence[_File]]) -> bool:
 
 
 def _on_one_clock(name: str, files: Sequence[_File], clock: Clock) -> Joined:
-    """A damaged file is taken to be as long as most are."""
+    """Join one camera's files. A damaged file leaves a gap of the median length."""
     usual_length = median(file.facts["duration"] for file in files if file.facts)
     if clock.source == "order":
         lengths = [file.facts["duration"] if file.facts else usual_length for file in files]

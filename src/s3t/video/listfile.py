@@ -1,4 +1,4 @@
-"""Lists of clips: a path on each line, or any table or JSON with a column of paths. Labels in them are passed over."""
+"""Lists of clips: a path on each line, or any table or JSON with a column of paths. Labels in them are ignored."""
 
 import os
 import re
@@ -118,7 +118,7 @@ def _line_entries(path: Path, text: str) -> Iterator[Entry]:
             raise S3TError(f"{path}, line {number}: {error}.") from None
         if rest and not span and not has_warned:
             has_warned = True
-            log.warning("%s, line %d: '%s' is not a start and an end, so it is passed over.", path, number, rest)
+            log.warning("%s, line %d: '%s' is not a start and an end, so it is ignored.", path, number, rest)
         yield Entry(video, name.replace("\\", "/"), span)
 
 

@@ -31,7 +31,7 @@ class PoolSettings(Schema):
     """How a folder or a list file becomes clips."""
 
     fps: float | None = Field(default=None, gt=0, le=10_000)
-    """The rate of folders of frames. Without it, pictures are passed over."""
+    """The rate of folders of frames. Without it, pictures are ignored."""
     window: float | None = Field(default=None, ge=0.1)
     """Cut recordings into clips of this many seconds. A shorter rest is dropped."""
     skip_bad: bool = False
@@ -45,7 +45,7 @@ class Pool:
 
     clips: list[Clip] = field(default_factory=list)
     unusable: list[tuple[str, str]] = field(default_factory=list)
-    """Each name with its cause."""
+    """Each unusable clip's name, with the cause."""
 
 
 def open_clip(path: StrPath, fps: float | None = None, name: str | None = None) -> Clip:
@@ -61,7 +61,7 @@ def open_clip(path: StrPath, fps: float | None = None, name: str | None = None) 
 
 
 def list_entries(source: StrPath, settings: PoolSettings) -> tuple[list[Entry], dict[str, str]]:
-    """What a video, a folder or a list file names, before anything is opened; and a table's broken rows."""
+    """List the clips of a video, a folder or a list file without opening them, and return any broken rows too."""
     path = Path(source)
     broken: dict[str, str] = {}
     if path.is_dir():
@@ -112,7 +112,7 @@ def load_pool(source: StrPath, settings: PoolSettings | None = None, index: Clip
         raise S3TError(f"No clip in {source} can be used.{listing(problems)}")
     if problems and not settings.skip_bad:
         advice = if_offered(", or pass --skip-bad", ", or pass --set skip_bad=true")
-        raise S3TError(f"Unusable clips in {source}. Fix them{advice}.{listing(problems)}")
+        raise S3TError(f"Some clips in {source} are unusable. Fix them{advice}.{listing(problems)}")
     if problems:
         log.warning("Skipping %d unusable clips:%s", len(problems), listing(problems, len(problems)))
     return pool.clips
@@ -166,7 +166,7 @@ def _walk(root: Path, settings: PoolSettings) -> Iterator[Path]:
 
 
 def _warn_of_pictures(folder: str, pictures: list[str], videos: list[str]) -> None:
-    """A picture that is named after a video is its poster, and so is a lone one."""
+    """Warn of unused pictures beside videos, except posters: a lone picture, or those named after a video."""
     stems = {Path(video).stem for video in videos}
     others = [name for name in pictures if Path(name).stem not in stems and Path(Path(name).stem).stem not in stems]
     if len(others) > 1:

@@ -32,7 +32,7 @@ class _Index(Stored):
 
 
 class ClipIndex:
-    """Clips by a key that covers their file's stamp. It is only a shortcut, so an unreadable one is empty."""
+    """Facts about clips, under keys that change with their files. An index that can't be read counts as empty."""
 
     def __init__(self, path: Path | None = None) -> None:
         self._known: dict[str, list[Json]] = {}

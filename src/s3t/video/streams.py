@@ -57,7 +57,7 @@ def open_stream(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
         damaged = f"its data is damaged ({error.strerror}). Copy or export it again."
         raise UnusableClip(path, damaged if opened else NOT_A_VIDEO) from None
     except OSError as error:
-        raise UnusableClip(path, f"can't be read ({error.strerror}). Check the path.") from None
+        raise UnusableClip(path, f"the file can't be read ({error.strerror}). Check the path.") from None
 
 
 def _default_stream(container: InputContainer, path: Path) -> av.VideoStream:

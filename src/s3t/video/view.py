@@ -27,7 +27,7 @@ def uniform_grid(num_frames: int, count: int) -> list[int]:
 
 @dataclass(frozen=True)
 class View:
-    """Frames in any order, and with repeats. `of` gives them their real times."""
+    """Some of a clip's frames, in any order and with any repeats. `View.of` gives them their real times."""
 
     clip: Clip
     indices: tuple[int, ...]
@@ -36,9 +36,9 @@ class View:
     clock_indices: tuple[int, ...]
     """The frame numbers that go with `times`, for models that embed them."""
     label: str | None = None
-    """The answer that follows from how the view was made, as in a pretext."""
+    """The answer that follows from how the view was built, as in a pretext task."""
     recurs: bool = True
-    """False for a view that is shown once, so that the cache keeps its frames and no more."""
+    """False for a view that is shown once, so that the cache keeps only its frames' features."""
     is_image: bool = False
     """Whether its one frame goes into the model's prompt for an image, and not into that for a video."""
 

@@ -90,7 +90,7 @@ class Cambrian(Family):
         return PROMPT.format(system, f"{PLACEHOLDER}\n{question}" if video else question)
 
     def end_of_turn(self) -> int:
-        """There is no chat template to ask."""
+        """The token is fixed, since the checkpoint has no chat template to read it from."""
         return int(self.tokenizer.convert_tokens_to_ids("<|im_end|>"))
 
     def process(self, view: View, question: str) -> Tensors:

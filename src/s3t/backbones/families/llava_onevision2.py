@@ -42,7 +42,7 @@ class LlavaOneVision2(Family):
         """Load the tokenizer and the image processor apart, without the checkpoint's own processor."""
         is_trusted = self.settings.trust_remote_code
         if not is_trusted and getattr(self.config.vision_config, "use_patch_position_encoding", False):
-            raise S3TError(f"'{self.settings.model}' has a projector that only its own code has: --trust-remote-code.")
+            raise S3TError(f"The projector of '{self.settings.model}' needs its own code. Pass --trust-remote-code.")
         tokenizer: Any = AutoTokenizer.from_pretrained(self.folder, config=self.config, trust_remote_code=is_trusted)
         images = Qwen2VLImageProcessor.from_pretrained(self.folder)
         return SimpleNamespace(tokenizer=tokenizer, images=images, apply_chat_template=tokenizer.apply_chat_template)

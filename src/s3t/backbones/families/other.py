@@ -1,4 +1,4 @@
-"""Any other transformers model that takes video. It takes the general path."""
+"""The family of any transformers video model that has no file of its own. It runs on the general path."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from s3t.video import View
 
 
 class Other(Family):
-    """No file describes this model, so its parts are found by looking."""
+    """The layers and the frame size are found by inspecting the model and its processor's outputs."""
 
     def load_processor(self) -> Any:
         processor = super().load_processor()

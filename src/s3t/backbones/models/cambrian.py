@@ -72,7 +72,7 @@ class Siglip(nn.Module):
         return hidden
 
 
-class Body(Qwen2Model):
+class CambrianBody(Qwen2Model):
     """The checkpoint's `model`: the language model, with the vision side among its modules."""
 
     def __init__(self, config: CambrianQwenConfig) -> None:
@@ -102,10 +102,10 @@ class Body(Qwen2Model):
 
 
 class CambrianQwenForCausalLM(SplicedModel):
-    """It is named as in the checkpoint, so that an export names the same architecture."""
+    """The class is named as in the checkpoint, so that an export names the same architecture."""
 
     config_class = CambrianQwenConfig
-    body_class = Body
+    body_class = CambrianBody
     _no_split_modules = ["SiglipEncoderLayer", "Qwen2DecoderLayer"]
     _tied_weights_keys = {"lm_head.weight": "model.embed_tokens.weight"}
     _keys_to_ignore_on_load_unexpected = [r"nfp_head", r"post_layernorm"]

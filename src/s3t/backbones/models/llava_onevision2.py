@@ -129,7 +129,7 @@ class Visual(nn.Module):
         return torch.cat(by_axis * 2, -1)  # patches × head_dim
 
 
-class Body(nn.Module):
+class OneVision2Body(nn.Module):
     """The checkpoint's `model`."""
 
     def __init__(self, config: LlavaOnevision2Config) -> None:
@@ -144,10 +144,10 @@ class Body(nn.Module):
 
 
 class LlavaOnevision2ForConditionalGeneration(SplicedModel):
-    """It is named as in the checkpoint, so that an export names the same architecture."""
+    """The class is named as in the checkpoint, so that an export names the same architecture."""
 
     config_class = LlavaOnevision2Config
-    body_class = Body
+    body_class = OneVision2Body
     _no_split_modules = ["VisionBlock", "Qwen3DecoderLayer"]
     _tied_weights_keys = {"lm_head.weight": "model.language_model.embed_tokens.weight"}
 

@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from dataclasses import dataclass
-from itertools import accumulate
 from random import Random
 from typing import Literal, Self
 
@@ -20,7 +19,7 @@ class Subject:
 
     values: tuple[str, ...]
     state: Json
-    """Its entry in a states file."""
+    """The subject's entry in a states file."""
 
 
 SUBJECTS = {
@@ -72,7 +71,7 @@ class Stretch(Schema):
 
 
 class ClearScene(Schema):
-    """The seed fixes the picture too: the room, the places, the light and the noise."""
+    """A clear scene. Its seed fixes the picture too: the room, the places, the light and the noise."""
 
     format_version: int = FORMAT_VERSION
     seed: int
@@ -94,15 +93,14 @@ class ClearScene(Schema):
 
 
 def sample_clear_scene(seed: int, settings: ClearSettings) -> ClearScene:
-    """Every number of changes that the settings allow is equally likely."""
+    """Draw a seed's scene. Every number of changes that the settings allow is equally likely."""
     rng = Random(f"{seed} {settings.look}")
     changes = rng.randint(settings.min_events, settings.most_changes)
 
     # Each stretch has the shortest length, and a random share of the frames that are left.
     spare = max(0, settings.frames - (changes + 1) * settings.event_gap)
     spare_before = sorted(rng.randint(0, spare) for _ in range(changes))
-    shortest_starts = accumulate([settings.event_gap] * changes)
-    starts = [0, *(start + extra for start, extra in zip(shortest_starts, spare_before, strict=True))]
+    starts = [0, *(number * settings.event_gap + extra for number, extra in enumerate(spare_before, 1))]
     stops = [*starts[1:], settings.frames]
 
     stretches: list[Stretch] = []

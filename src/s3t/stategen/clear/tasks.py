@@ -22,7 +22,6 @@ def _yes_or_no(text: str, is_true: bool) -> Draft:
 
 
 def changes(scene: ClearScene, rng: Random) -> Drafts:
-    """How often the value changes."""
     lamp = [
         "Over the whole recording, how many times does the lamp take on a new color?",
         "The lamp may change its color as the video plays. How many such changes are there?",
@@ -35,7 +34,6 @@ def changes(scene: ClearScene, rng: Random) -> Drafts:
 
 
 def distinct(scene: ClearScene, rng: Random) -> Drafts:
-    """How many values occur."""
     lamp = [
         "Counting each color once, how many colors does the lamp display?",
         "How many different colors can the lamp be seen in from start to finish?",
@@ -48,7 +46,6 @@ def distinct(scene: ClearScene, rng: Random) -> Drafts:
 
 
 def visits(scene: ClearScene, rng: Random) -> Drafts:
-    """How many stretches have one value."""
     lamp = [
         "The lamp is {} during how many separate parts of the video?",
         "How many unbroken periods does the lamp spend being {}?",
@@ -62,7 +59,7 @@ def visits(scene: ClearScene, rng: Random) -> Drafts:
 
 
 def ever(scene: ClearScene, rng: Random) -> Drafts:
-    """Whether a value occurs that is at neither end."""
+    """Ask whether a value occurs that is at neither end."""
     lamp = ["Can the lamp be seen glowing {} at least once?", "Does any part of the video show a {} lamp?"]
     balls = ["Can exactly {} balls be seen at least once?", "Does any part of the video show exactly {} balls?"]
     for value in scene.subject.values:
@@ -71,7 +68,7 @@ def ever(scene: ClearScene, rng: Random) -> Drafts:
 
 
 def never(scene: ClearScene, rng: Random) -> Drafts:
-    """Which value doesn't occur, where the two ends leave a choice."""
+    """Ask which value doesn't occur, where the two ends leave a choice."""
     lamp = ["One of these colors is never shown by the lamp. Which?", "The lamp skips which of these colors entirely?"]
     balls = ["One of these ball counts is never shown. Which?", "The number of balls skips which of these entirely?"]
     seen = [value for value in scene.subject.values if value in scene.order]
@@ -82,7 +79,7 @@ def never(scene: ClearScene, rng: Random) -> Drafts:
 
 
 def order(scene: ClearScene, rng: Random) -> Drafts:
-    """The sequence of values, among others with the same two ends."""
+    """Ask for the sequence of values, among others with the same two ends."""
     lamp = ["Which list gives the lamp's colors in the order they come?", "The lamp runs through which color sequence?"]
     balls = ["Which list gives the ball counts in the order they come?", "The ball count runs through which sequence?"]
     wrong = set()
@@ -96,7 +93,7 @@ def order(scene: ClearScene, rng: Random) -> Drafts:
 
 
 def after(scene: ClearScene, rng: Random) -> Drafts:
-    """The value that follows one which occurs once."""
+    """Ask for the value that follows one which occurs once."""
     lamp = ["Once the lamp stops being {}, what color is it next?", "After its {} phase, the lamp takes which color?"]
     balls = [
         "Once the number of balls stops being {}, what is it next?",
@@ -109,7 +106,7 @@ def after(scene: ClearScene, rng: Random) -> Drafts:
 
 
 def before(scene: ClearScene, rng: Random) -> Drafts:
-    """The value that precedes one which occurs once."""
+    """Ask for the value that precedes one which occurs once."""
     lamp = ["Before its {} phase, the lamp had which color?", "The lamp becomes {}. What color was it just before?"]
     balls = [
         "Before the phase with {} balls, the count had which value?",
@@ -122,7 +119,7 @@ def before(scene: ClearScene, rng: Random) -> Drafts:
 
 
 def earlier(scene: ClearScene, rng: Random) -> Drafts:
-    """Which of two values occurs first, when the clip opens with neither."""
+    """Ask which of two values occurs first, when the clip opens with neither."""
     lamp = ["Is the lamp's first {} moment earlier than its first {} moment?"]
     balls = ["Is the first moment with {} balls earlier than the first moment with {} balls?"]
     later_values = [value for value in dict.fromkeys(scene.order) if value != scene.order[0]]
@@ -132,7 +129,7 @@ def earlier(scene: ClearScene, rng: Random) -> Drafts:
 
 
 def longest(scene: ClearScene, rng: Random) -> Drafts:
-    """The value with the most time in all, in a clip with a change."""
+    """Ask for the value with the most time in all, in a clip with a change."""
     lamp = ["Adding up the time, which color does the lamp keep the longest?", "The lamp is mostly which color?"]
     balls = ["Adding up the time, which number of balls is kept the longest?", "There are mostly how many balls?"]
     frames: Counter[str] = Counter()
@@ -145,14 +142,12 @@ def longest(scene: ClearScene, rng: Random) -> Drafts:
 
 
 def added(scene: ClearScene, rng: Random) -> Drafts:
-    """The sum of a count's rises."""
     wordings = ["Summing every increase, how many balls get added?", "Altogether, how many balls come into the scene?"]
     if scene.settings.look == "balls":
         yield Draft(rng.choice(wordings), sum(max(0, int(new) - int(old)) for old, new in pairwise(scene.order)))
 
 
 def removed(scene: ClearScene, rng: Random) -> Drafts:
-    """The sum of a count's falls."""
     wordings = [
         "Summing every decrease, how many balls get removed?",
         "Altogether, how many balls go out of view?",
