@@ -19,6 +19,12 @@ HAPPENINGS: dict[Kind, str] = {
     "swap": "two objects swap places",
     "recolor": "an object changes color",
 }
+COUNT_QUESTIONS: dict[Kind, str] = {
+    "add": "How many new objects appear during the video?",
+    "remove": "How many objects disappear for good during the video?",
+    "swap": "How many times do two objects swap places during the video?",
+    "move": "How many times does one object move to an empty place during the video?",
+}
 
 
 @dataclass(frozen=True)
@@ -126,8 +132,8 @@ def count_direction(scene: Scene, _: Random) -> Drafts:
         yield multiple_choice(text, "more" if change > 0 else "fewer", ("more", "fewer"))
 
 
-def event_count(kind: Kind, text: str, scene: Scene, _: Random) -> Drafts:
-    yield Draft(text, len(_of_kind(scene, kind)))
+def event_count(kind: Kind, scene: Scene, _: Random) -> Drafts:
+    yield Draft(COUNT_QUESTIONS[kind], len(_of_kind(scene, kind)))
 
 
 def count_order(scene: Scene, _: Random) -> Drafts:
@@ -186,24 +192,10 @@ TASKS = {
     "fullest_quarter": Task(fullest_quarter, "location", "dictionary", cumulative=False),
     "net_change": Task(net_change, "count", "atomic", compares_ends=True),
     "count_direction": Task(count_direction, "count", "atomic", compares_ends=True),
-    "added_count": Task(
-        partial(event_count, "add", "How many new objects appear during the video?"), "count", "atomic"
-    ),
-    "removed_count": Task(
-        partial(event_count, "remove", "How many objects disappear for good during the video?"), "count", "atomic"
-    ),
-    "swap_count": Task(
-        partial(event_count, "swap", "How many times do two objects swap places during the video?"),
-        "location",
-        "atomic",
-        order_dependent=False,
-    ),
-    "move_count": Task(
-        partial(event_count, "move", "How many times does one object move to an empty place during the video?"),
-        "location",
-        "atomic",
-        order_dependent=False,
-    ),
+    "added_count": Task(partial(event_count, "add"), "count", "atomic"),
+    "removed_count": Task(partial(event_count, "remove"), "count", "atomic"),
+    "swap_count": Task(partial(event_count, "swap"), "location", "atomic", order_dependent=False),
+    "move_count": Task(partial(event_count, "move"), "location", "atomic", order_dependent=False),
     "count_order": Task(count_order, "count", "sequence"),
     "first_event": Task(first_event, "attribute", "sequence"),
     "commonest_event": Task(commonest_event, "count", "dictionary"),

@@ -9,7 +9,7 @@ from torch.nn.functional import interpolate
 from transformers import Qwen2Config, Qwen2Model, SiglipVisionConfig
 from transformers.models.siglip.modeling_siglip import SiglipEncoderLayer
 
-from s3t.backbones.models.spliced import SplicedModel
+from s3t.backbones.models import SplicedModel
 
 TOWER = "model.vision_tower_aux_list.0.vision_tower"
 SO400M = {

@@ -11,7 +11,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AutoConfig, AutoModel, PreTrainedConfig
 from transformers.models.siglip.modeling_siglip import SiglipMLP
 
-from s3t.backbones.models.spliced import SplicedModel
+from s3t.backbones.models import SplicedModel
 
 AXIS_SIXTEENTHS = (4, 6, 6)  # of the rotary frequencies: for time, row and column
 
