@@ -1,4 +1,4 @@
-"""What every source of frames offers."""
+"""`Clip`, the interface of every source of frames, and the bases of clips from files and from other clips."""
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left
@@ -45,8 +45,10 @@ class Clip(ABC):
     """When its file says that the recording began, in ISO 8601."""
     gaps: Sequence[tuple[float, float]] = ()
     """The stretches in which nothing was recorded, in seconds."""
+    first_frame: int = 0
+    """The number of this clip's first frame in the whole recording."""
 
-    @property
+    @cached_property
     def num_frames(self) -> int:
         """How many frames a player shows, whatever the header says."""
         return len(self.timestamps)
@@ -56,20 +58,15 @@ class Clip(ABC):
         """A hash of the content, whatever the name."""
         return self._hash()
 
-    @property
+    @cached_property
     def source_digest(self) -> str:
-        """The hash of the whole recording, if this clip is a part of one."""
-        return self.digest
+        """The hash of the whole recording."""
+        return self.recording.digest
 
-    @property
+    @cached_property
     def stream_digest(self) -> str:
         """A hash of the whole recording's coded pictures, which a remuxed copy shares."""
-        return self.source_digest
-
-    @property
-    def first_frame(self) -> int:
-        """The number of this clip's first frame in the whole recording."""
-        return 0
+        return self.digest if self.recording is self else self.recording.stream_digest
 
     @property
     def recording(self) -> "Clip":
@@ -94,7 +91,7 @@ class Clip(ABC):
         return self, index
 
     def whereabouts(self) -> dict[str, float]:
-        """What a list file needs besides `path` to name this clip."""
+        """The `start`, `end` and `fps` that a list file needs, besides `path`, to name this clip."""
         return {}
 
     def size_within(self, max_side: int | None) -> tuple[int, int]:
@@ -130,7 +127,7 @@ class StoredClip(Clip):
             log.warning("%s: %s. The model gets what a player would show, such as the frame before.", self.path, what)
 
     def read(self, indices: Sequence[int], width: int, height: int) -> Iterator[Frames]:
-        """The file is checked for changes before the first picture and before the last."""
+        """Yield the pictures, and check the file for changes before the first and before the last."""
         self._check_unchanged()
         for count, picture in enumerate(self._read(indices, width, height), 1):
             if count == len(indices):
@@ -183,25 +180,15 @@ class Span(DerivedClip):
         self.first = bisect_left(source.timestamps, start - CLOCK_TOLERANCE)
         self.stop = bisect_left(source.timestamps, end - CLOCK_TOLERANCE)
         if self.first >= self.stop:
-            raise UnusableClip(source.path, f"no frame from {start:g} to {end:g} s; it lasts {source.duration:g} s.")
+            cause = f"it has no frame from {start:g} to {end:g} s, and lasts {source.duration:g} s."
+            raise UnusableClip(source.path, cause)
         first_time = source.timestamps[self.first]
         stop_time = source.timestamps[self.stop] if self.stop < source.num_frames else source.duration
         self.timestamps = [round(time - first_time, 9) for time in source.timestamps[self.first : self.stop]]
         self.duration = round(stop_time - first_time, 9)
         self.name = f"{source.name}@{start:g}-{end:g}"
         self.comment = source.comment
-
-    @property
-    def source_digest(self) -> str:
-        return self.source.source_digest
-
-    @property
-    def stream_digest(self) -> str:
-        return self.source.stream_digest
-
-    @property
-    def first_frame(self) -> int:
-        return self.source.first_frame + self.first
+        self.first_frame = source.first_frame + self.first
 
     @property
     def recording(self) -> Clip:

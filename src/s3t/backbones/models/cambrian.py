@@ -9,7 +9,7 @@ from torch.nn.functional import interpolate
 from transformers import Qwen2Config, Qwen2Model, SiglipVisionConfig
 from transformers.models.siglip.modeling_siglip import SiglipEncoderLayer
 
-from s3t.backbones.models.spliced import SplicedModel
+from s3t.backbones.models import SplicedModel
 
 TOWER = "model.vision_tower_aux_list.0.vision_tower"
 SO400M = {
@@ -72,7 +72,7 @@ class Siglip(nn.Module):
         return hidden
 
 
-class Body(Qwen2Model):
+class CambrianBody(Qwen2Model):
     """The checkpoint's `model`: the language model, with the vision side among its modules."""
 
     def __init__(self, config: CambrianQwenConfig) -> None:
@@ -102,30 +102,13 @@ class Body(Qwen2Model):
 
 
 class CambrianQwenForCausalLM(SplicedModel):
-    """It is named as in the checkpoint, so that an export names the same architecture."""
+    """The class is named as in the checkpoint, so that an export names the same architecture."""
 
     config_class = CambrianQwenConfig
+    body_class = CambrianBody
     _no_split_modules = ["SiglipEncoderLayer", "Qwen2DecoderLayer"]
     _tied_weights_keys = {"lm_head.weight": "model.embed_tokens.weight"}
     _keys_to_ignore_on_load_unexpected = [r"nfp_head", r"post_layernorm"]
 
-    def __init__(self, config: CambrianQwenConfig) -> None:
-        super().__init__(config, Body(config))
-
     def get_decoder(self) -> Any:
         return self.model
-
-    def forward(
-        self,
-        input_ids: Tensor,
-        attention_mask: Tensor | None = None,
-        position_ids: Tensor | None = None,
-        pixel_values: Tensor | None = None,
-        image_sizes: Tensor | None = None,
-        logits_to_keep: int = 0,
-        **options: Any,
-    ) -> Any:
-        pixels = {"pixel_values": pixel_values, "image_sizes": image_sizes}
-        return self.logits(
-            input_ids, pixels, logits_to_keep, attention_mask=attention_mask, position_ids=position_ids, **options
-        )

@@ -11,7 +11,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AutoConfig, AutoModel, PreTrainedConfig
 from transformers.models.siglip.modeling_siglip import SiglipMLP
 
-from s3t.backbones.models.spliced import SplicedModel
+from s3t.backbones.models import SplicedModel
 
 AXIS_SIXTEENTHS = (4, 6, 6)  # of the rotary frequencies: for time, row and column
 
@@ -129,7 +129,7 @@ class Visual(nn.Module):
         return torch.cat(by_axis * 2, -1)  # patches × head_dim
 
 
-class Body(nn.Module):
+class OneVision2Body(nn.Module):
     """The checkpoint's `model`."""
 
     def __init__(self, config: LlavaOnevision2Config) -> None:
@@ -144,30 +144,12 @@ class Body(nn.Module):
 
 
 class LlavaOnevision2ForConditionalGeneration(SplicedModel):
-    """It is named as in the checkpoint, so that an export names the same architecture."""
+    """The class is named as in the checkpoint, so that an export names the same architecture."""
 
     config_class = LlavaOnevision2Config
+    body_class = OneVision2Body
     _no_split_modules = ["VisionBlock", "Qwen3DecoderLayer"]
     _tied_weights_keys = {"lm_head.weight": "model.language_model.embed_tokens.weight"}
 
-    def __init__(self, config: LlavaOnevision2Config) -> None:
-        super().__init__(config, Body(config))
-
     def get_decoder(self) -> Any:
         return self.model.language_model
-
-    def forward(
-        self,
-        input_ids: Tensor,
-        attention_mask: Tensor | None = None,
-        position_ids: Tensor | None = None,
-        pixel_values: Tensor | None = None,
-        image_grid_thw: Tensor | None = None,
-        patch_positions: Tensor | None = None,
-        logits_to_keep: int = 0,
-        **options: Any,
-    ) -> Any:
-        pixels = {"pixel_values": pixel_values, "image_grid_thw": image_grid_thw, "patch_positions": patch_positions}
-        return self.logits(
-            input_ids, pixels, logits_to_keep, attention_mask=attention_mask, position_ids=position_ids, **options
-        )
