@@ -1,5 +1,4 @@
 import csv
-import io
 import json
 import re
 
@@ -68,9 +67,13 @@ def test_users_text_stays_text_in_the_page(tmp_path):
     assert sum("strip-0" in attributes.get("class", "") for _, attributes in page.tags) == 3
 
 
-def test_users_text_stays_text_in_tables():
+def test_users_text_stays_text_in_tables(tmp_path):
     table = ResultTable("T", ["Name", "Δ"], [[AWKWARD, -1.5]])
-    assert list(csv.reader(io.StringIO(table.csv())))[1] == [f"'{AWKWARD}", "-1.5"]
+    table.save(tmp_path / "table")
+    assert list(csv.reader((tmp_path / "table.csv").read_text(encoding="utf-8").splitlines()))[1] == [
+        f"'{AWKWARD}",
+        "-1.5",
+    ]
     assert len(re.findall(r"(?<!\\)\|", table.markdown().splitlines()[-1])) == 3
     assert r"\<script\>" in table.markdown()
     assert r"\$\textbackslash{}x\{ \& 50\% \_a\_ & -1.50 \\" in table.latex()

@@ -14,6 +14,7 @@ from scenes import COLOURS, write_video
 from spies import count_calls
 
 import s3t
+from s3t.tracking.footage import Footage
 from s3t.tracking.reviewing import Review
 from s3t.video import open_clip
 from s3t.video.clocks import times_in
@@ -153,6 +154,12 @@ def test_each_state_has_its_zone_and_the_video_is_decoded_once(track, tmp_path, 
     left, right = track(video, states=tmp_path / "states.yaml").timelines
     assert (story_of(left), story_of(right)) == ([("blue", 2), ("red", 3), ("blue", 3)], MONDAY)
     assert [len(call[1]) for call in sweeps] == [1, len(frames)]  # opening a file reads its last frame
+
+
+def test_a_zones_kernels_are_built_once_for_reading_and_fitting(seeing, model, track, tmp_path, monkeypatch):
+    built = count_calls(monkeypatch, Footage, "__init__")
+    track(film(tmp_path / "a.mp4", MONDAY), model=model, states=["Is it on?", "Is it red?"])
+    assert len(built) == 1
 
 
 @pytest.mark.parametrize("own", [True, False])

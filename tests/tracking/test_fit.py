@@ -10,8 +10,7 @@ from s3t.tracking.features import FEATURES, describe
 from s3t.tracking.footage import Footage
 from s3t.tracking.reading import read_until_confirmed
 from s3t.tracking.sampling import Samples
-from s3t.tracking.segments import Segment, summarise
-from s3t.tracking.smoothing import smooth
+from s3t.tracking.segments import Segment, smooth, summarise
 from s3t.tracking.states import make_state
 from s3t.tracking.student import label_samples
 from s3t.tracking.teacher import form_opinion

@@ -23,7 +23,7 @@ from PIL import Image
 import s3t
 from s3t.settings import DEMO_MODEL
 from s3t.storage.hub import model_folder
-from s3t.tracking.served import reading_of
+from s3t.tracking.endpoint import reading_of
 from s3t.tracking.states import make_state
 
 STORY = [("red", 4), ("blue", 3), ("red", 5)]

@@ -7,7 +7,7 @@ import pytest
 from films import film
 
 import s3t
-from s3t.tracking.reader import LazyReader, combine_wordings
+from s3t.tracking.local_model import LocalReader, combine_wordings
 from s3t.tracking.states import Kind, make_state, read_states
 from s3t.tracking.teacher import is_unlisted
 from s3t.video import open_clip
@@ -134,7 +134,7 @@ def test_a_count_is_not_taken_for_its_first_digit(number, max_count, expected, b
 
     monkeypatch.setattr(backbone, "score_each", score_each)
     state = make_state({"question": "How many?", "max_count": max_count})
-    reader = LazyReader(backbone.family.settings)
+    reader = LocalReader(backbone.family.settings)
     reader.model = backbone
     ((_, by_state),) = reader.read(open_clip(film(tmp_path / "a.mp4", [("red", 1)])), {0: [state]})
     assert (None if is_unlisted(by_state[state]) else np.argmax(by_state[state])) == expected

@@ -20,7 +20,7 @@ from twin import Case
 import s3t
 from s3t.backbones.base import Backbone
 from s3t.engine.vision import Vision
-from s3t.tracking.reader import LazyReader
+from s3t.tracking.local_model import LocalReader
 
 LAMP = {"state": "What colour is the lamp?", "options": list(COLOURS)}
 LAMP_FLAGS = ["--state", LAMP["state"], "--options", "red,blue,green"]
@@ -192,7 +192,7 @@ def test_many_states_are_read_a_few_at_a_time(seeing, track, video, tmp_path, mo
     states[1]["crop"] = "0,0,32,32"
     track(video, "together", states=states, read_all=True, every=2)
     monkeypatch.setattr("s3t.tracking.run.VALUES_AT_ONCE", 2 * len(COLOURS))
-    reads = count_calls(monkeypatch, LazyReader, "read")
+    reads = count_calls(monkeypatch, LocalReader, "read")
     track(video, "apart", states=states, read_all=True, every=2)
     assert [max(map(len, wanted.values())) for _, _, wanted in reads] == [2, 2, 1]
     assert rows(tmp_path / "apart/readings.csv") == rows(tmp_path / "together/readings.csv")
@@ -202,7 +202,7 @@ def test_another_smoothing_or_example_loads_no_model(seeing, track, video, monke
     span = track(video, start="0:02", end=9.5, **LAMP).timelines[0].segments
     assert (span[0].start, span[-1].end, span[1].value) == (2, 9.5, "blue")
     track(video, **LAMP)
-    monkeypatch.setattr("s3t.tracking.reader.load_engine", None)
+    monkeypatch.setattr("s3t.tracking.local_model.load_engine", None)
     assert "green" not in values_of(track(video, smoothing=70, **LAMP))
     assert values_of(track(video, examples={6: "Blue"}, **LAMP)) == [colour for colour, _ in STORY]
 

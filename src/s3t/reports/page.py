@@ -1,32 +1,40 @@
-"""`s3t report`: one self-contained HTML page."""
+"""`s3t report`: one self-contained HTML page about runs, evaluations, verdicts and studies."""
 
+import math
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from s3t.adapters.adapter import ORIGIN
 from s3t.adapters.origin import AdapterOrigin
-from s3t.evaluation.records import Evaluation
+from s3t.evaluation.bootstrap import Difference
+from s3t.evaluation.comparison import Comparison, compare
+from s3t.evaluation.mismatches import COMPARED_SETTINGS
+from s3t.evaluation.records import AXES, Evaluation, count_errors, coverage
 from s3t.messages import S3TError
 from s3t.method.recipes import read_config
 from s3t.method.registry import is_supervised
 from s3t.reports.finding import VERDICT, find_results
-from s3t.reports.plots import Interval, as_uri, curve, held_out_plot, intervals, overlaid
-from s3t.reports.scores import Strips, score_section
-from s3t.reports.tables import shown
+from s3t.reports.plots import Interval, as_uri, curve, held_out_plot, intervals, overlaid, radar, scores_against
+from s3t.reports.tables import ResultTable, shown
 from s3t.storage.files import Json, StrPath, write_text
+from s3t.storage.folders import kind_of
 from s3t.storage.hashes import digest
 from s3t.studies.formats import StudyTable
 from s3t.training.formats import Examples, HeldOutScore, Metrics
 from s3t.tuning.formats import StoredVerdict
+from s3t.video import Clip, open_clip, uniform_view
+from s3t.video.filmstrip import data_uri, strip
 
 CURVES = {
     "loss": "loss",
-    "trace_loss": "trace_loss: on the rows and answers",
+    "trace_loss": "trace_loss: on the traces and answers",
     "d_pos": "d_pos: student against teacher",
     "d_ref": "d_ref: student against base",
     "beta": "β: the anchor's weight",
@@ -34,6 +42,12 @@ CURVES = {
 }
 SIGNATURE = b'<meta name="generator" content="s3t">'
 SHOWN_SETTINGS = ("model", "recipe", "student_frames", "teacher_frames", "seed")
+COUNT_COLUMNS = {"Count MAE": "mean_absolute_error", "Count bias": "bias"}
+# Limits that keep the page small enough to open and to read
+MAX_FLIPS = 2000
+MAX_STRIPS = 100
+MAX_RADAR_LINES = 6
+MAX_DETAILED = 8
 
 
 def report(sources: StrPath | Sequence[StrPath], out: StrPath | None = None) -> Path:
@@ -64,8 +78,8 @@ def report(sources: StrPath | Sequence[StrPath], out: StrPath | None = None) -> 
         else:
             evaluation = Evaluation.load(folder)
             evaluations_by_questions[evaluation.summary["questions"]][name] = evaluation
-    strips = Strips()
-    sections = [score_section(evaluations, strips) for evaluations in evaluations_by_questions.values()]
+    strips = _Strips()
+    sections = [_score_section(evaluations, strips) for evaluations in evaluations_by_questions.values()]
 
     templates = Environment(loader=PackageLoader("s3t.reports", "."), autoescape=True, undefined=StrictUndefined)
     html = templates.get_template("page.html").render(
@@ -131,3 +145,157 @@ def _run_section(name: str, folder: Path, page: Path) -> Json:
         "last": history[-8:],
         "columns": [key for key in ("loss", "trace_loss", "d_pos", "d_ref") if _logs(history, key)],
     }
+
+
+class _Strips:
+    """The filmstrips in a page. Each video's is stored once, however many questions show it."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[str, int | None] = {}
+        self.pictures: list[tuple[str, int, int]] = []
+
+    def number(self, record: Json, evaluation: Evaluation) -> int | None:
+        """The index of a record's video in `pictures`. None unless its path holds the file that was evaluated."""
+        key = str(record["clip"])
+        if key not in self.numbers and len(self.pictures) < MAX_STRIPS:
+            self.numbers[key] = None
+            with suppress(S3TError, OSError):  # the videos may be elsewhere by now
+                if clip := _evaluated_clip(record, evaluation):
+                    picture = strip(uniform_view(clip, 8), 110)
+                    self.numbers[key] = len(self.pictures)
+                    self.pictures.append((data_uri(picture), *picture.size))
+        return self.numbers.get(key)
+
+
+def _evaluated_clip(record: Json, evaluation: Evaluation) -> Clip | None:
+    where = record["clip"]
+    whole = open_clip(where["path"], where["fps"], record["video"])
+    clip = whole.between(where["span"][0], where["span"][1] or math.inf) if where["span"] else whole
+    if "digest" in where:
+        return clip if whole.digest[:16] == where["digest"] else None
+    return clip if clip.digest[:16] == evaluation.video_hashes.get(clip.name) else None  # as the first release noted it
+
+
+def _score_section(evaluations: Mapping[str, Evaluation], strips: _Strips) -> Json:
+    """Build the section from evaluations by name, all of which answered the same questions."""
+    first = next(iter(evaluations.values())).summary
+    axes = [(group, value) for group in AXES for value in first["groups"].get(group, {})]
+    axes = axes or [("task", value) for value in first["groups"]["task"]]
+    plots = []
+    complete = {name: each for name, each in evaluations.items() if None not in _on_axes(each.summary, axes)}
+    if len(axes) >= 3:
+        series = {name: _on_axes(each.summary, axes) for name, each in list(complete.items())[:MAX_RADAR_LINES]}
+        baseline = _on_axes(first, axes, "no_video_baseline")
+        plots.append(("Scores on each axis", as_uri(radar([value for _, value in axes], series, baseline))))
+    if by_frames := _by_frames(evaluations):
+        plots.append(("Score against frames", as_uri(scores_against("frames", by_frames, first["no_video_baseline"]))))
+
+    pairs = _pairs({name: each for name, each in evaluations.items() if not _is_tunes_control(each)})
+    contrasts: list[Json] = []
+    differences = []
+    for a, b in pairs:
+        result = compare(evaluations[a], evaluations[b])
+        detail = _detail(result, evaluations[a], evaluations[b], strips) if len(contrasts) < MAX_DETAILED else {}
+        contrasts.append({"title": f"{b} against {a}", "result": result} | detail)
+        differences.append(_interval(b, result))
+    if len(differences) > 1:
+        plots.append(("Each difference", as_uri(intervals(differences))))
+    return {"leaderboard": _leaderboard(evaluations, axes), "plots": plots, "contrasts": contrasts}
+
+
+def _is_tunes_control(evaluation: Evaluation) -> bool:
+    """Whether `tune` ran this control. The verdict's own table compares such a one with the adapter."""
+    return bool(evaluation.summary["control"]) and kind_of(evaluation.folder.absolute().parent.parent) == "tune"
+
+
+def _on_axes(summary: Json, axes: list[tuple[str, str]], key: str = "score") -> list[float]:
+    return [summary["groups"].get(group, {}).get(value, {}).get(key) for group, value in axes]
+
+
+def _leaderboard(evaluations: Mapping[str, Evaluation], axes: list[tuple[str, str]]) -> ResultTable:
+    first = next(iter(evaluations.values())).summary
+    counts = {name: count_errors(each.records) for name, each in evaluations.items()}
+    count_columns = COUNT_COLUMNS if any(each["counts_read"] for each in counts.values()) else {}
+    header = ["Evaluation", "Score", "n", "Unparsed", "Frames", *(value for _, value in axes), *count_columns]
+    table = ResultTable(f"{first['benchmark']} ({first['protocol']})", header)
+    for name, each in sorted(evaluations.items(), key=lambda item: -item[1].summary["score"]):
+        summary = each.summary
+        marks = {"supervised": summary.get("supervised"), "trained on these clips": summary.get("clips_trained_on")}
+        label = name + "".join(f" ({mark})" for mark, applies in marks.items() if applies)
+        n = coverage(summary) or summary["n"]
+        frames = " ".join(str(part) for part in (summary["frames"], summary["control"]) if part)
+        errors = [counts[name][key] for key in count_columns.values()]
+        table.rows.append([label, summary["score"], n, summary["unparsed"], frames, *_on_axes(summary, axes), *errors])
+    baseline = _on_axes(first, axes, "no_video_baseline")
+    blanks = [None] * len(count_columns)
+    table.rows.append(["No-video baseline", first["no_video_baseline"], first["n"], None, None, *baseline, *blanks])
+    return table
+
+
+class _Subject(NamedTuple):
+    """What an evaluation scored."""
+
+    base: str | None
+    adapter: str | None
+    control: str | None
+
+
+def _subject(evaluation: Evaluation) -> _Subject:
+    return _Subject(evaluation.base, evaluation.summary["adapter_hash"], evaluation.summary["control"])
+
+
+def _by_frames(evaluations: Mapping[str, Evaluation]) -> dict[str, dict[int, float]]:
+    """The scores by number of frames, for each subject that was evaluated at several."""
+    names: dict[object, str] = {}
+    series: dict[str, dict[int, float]] = {}
+    for name, each in evaluations.items():
+        if each.summary["frames"]:
+            label = names.setdefault(_subject(each), name.partition("/eval-")[0])
+            series.setdefault(label, {})[each.summary["frames"]] = each.summary["score"]
+    return {name: points for name, points in series.items() if len(points) > 1}
+
+
+def _pairs(evaluations: Mapping[str, Evaluation]) -> list[tuple[str, str]]:
+    """Pair each adapter with its base model, and each control with the evaluation that it is a control for.
+
+    Of several partners, the one with the closest settings wins. Without any pair, the plainest is set against the rest.
+    """
+    subjects = {name: _subject(evaluation) for name, evaluation in evaluations.items()}
+    pairs = []
+    for name, subject in subjects.items():
+        if subject.control:
+            wanted = subject._replace(control=None)
+        elif subject.adapter:
+            wanted = subject._replace(adapter=None)
+        else:
+            continue
+        partners = [other for other in subjects if subjects[other] == wanted]
+        if partners:
+            nearest = min(partners, key=lambda other: _distance(evaluations[other], evaluations[name]))
+            pairs.append((nearest, name))
+    if pairs:
+        return pairs
+    plainest, *rest = sorted(subjects, key=lambda name: (bool(subjects[name].adapter), bool(subjects[name].control)))
+    return [(plainest, name) for name in rest]
+
+
+def _distance(one: Evaluation, other: Evaluation) -> list[bool]:
+    return [one.summary.get(key) != other.summary.get(key) for key in COMPARED_SETTINGS]
+
+
+def _interval(name: str, result: Difference) -> Interval:
+    return Interval(name, result.delta, result.ci_low, result.ci_high, result.verdict != "undetectable")
+
+
+def _detail(result: Comparison, a: Evaluation, b: Evaluation, strips: _Strips) -> Json:
+    """A comparison's plot, and the questions whose score changed."""
+    rows = [_interval(f"{axis.group}: {axis.value} ({axis.n})", axis) for axis in result.axes]
+    plot = as_uri(intervals([_interval(f"all ({result.n})", result), *rows]))
+    before = {record["index"]: record for record in a.records}
+    shared = [record for record in b.records if record["index"] in before]
+    flipped = [record for record in shared if record["score"] != before[record["index"]]["score"]]
+    flips = [
+        {"before": before[each["index"]], "after": each, "strip": strips.number(each, b)}
+        for each in flipped[:MAX_FLIPS]
+    ]
+    return {"plot": plot, "flips": flips, "flipped": len(flipped)}

@@ -1,4 +1,4 @@
-"""Figures of training and scores. Labels are users' text, so nothing in them is read as mathematics."""
+"""Figures of training curves, scores and answers. Labels may be users' text, so they are never read as TeX."""
 
 import base64
 import io
@@ -35,7 +35,7 @@ class Interval(NamedTuple):
     is_significant: bool
 
 
-def literal(text: str, limit: int = 44) -> str:
+def _literal(text: str, limit: int = 44) -> str:
     """A label on one line, cut to `limit`, that Matplotlib shows as it is."""
     text = " ".join(text.split())
     if len(text) > limit:
@@ -45,12 +45,12 @@ def literal(text: str, limit: int = 44) -> str:
     return text.replace("$", r"\$")
 
 
-def colour(index: int) -> str:
+def _colour(index: int) -> str:
     """A colour from a palette that colour-blind readers can tell apart."""
     return COLOURS[index % len(COLOURS)]
 
 
-def panel(width: float = 5, height: float = 3) -> tuple[Figure, Axes]:
+def _panel(width: float = 5, height: float = 3) -> tuple[Figure, Axes]:
     """A figure with one pair of axes, in inches. It needs no display."""
     figure = Figure((width, height), layout="constrained")
     axes = figure.add_subplot()
@@ -88,14 +88,14 @@ def _measured(history: Sequence[Json], key: str) -> tuple[list[int], np.ndarray]
 
 def curve(history: Sequence[Json], key: str, title: str) -> Figure:
     """One metric against the step. A long run also gets its moving average."""
-    figure, axes = panel(4, 2.5)
+    figure, axes = _panel(4, 2.5)
     steps, values = _measured(history, key)
     window = len(steps) // WINDOWS_PER_RUN
     style = ".-" if len(steps) < 60 else "-"
     opacity = 0.3 if window > 1 else 1  # under the moving average
-    axes.plot(steps, values, style, color=colour(0), alpha=opacity, lw=1)
+    axes.plot(steps, values, style, color=_colour(0), alpha=opacity, lw=1)
     if window > 1:
-        axes.plot(steps[window - 1 :], _moving_average(values, window), color=colour(0))
+        axes.plot(steps[window - 1 :], _moving_average(values, window), color=_colour(0))
     axes.set(title=title, xlabel="step", ylim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     return figure
@@ -103,7 +103,7 @@ def curve(history: Sequence[Json], key: str, title: str) -> Figure:
 
 def overlaid(histories: Mapping[str, Sequence[Json]], key: str, title: str) -> Figure:
     """One metric for several runs, each as its moving average."""
-    figure, axes = panel(5, 3.2)
+    figure, axes = _panel(5, 3.2)
     for index, (name, history) in enumerate(histories.items()):
         steps, values = _measured(history, key)
         if not steps:
@@ -111,7 +111,7 @@ def overlaid(histories: Mapping[str, Sequence[Json]], key: str, title: str) -> F
         window = max(1, len(steps) // WINDOWS_PER_RUN)
         style = LINE_STYLES[index // len(COLOURS) % len(LINE_STYLES)]  # a new one when the colours run out
         smoothed = _moving_average(values, window)
-        axes.plot(steps[window - 1 :], smoothed, style, color=colour(index), label=literal(name, 24))
+        axes.plot(steps[window - 1 :], smoothed, style, color=_colour(index), label=_literal(name, 24))
     axes.set(title=title, xlabel="step", ylim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     if axes.lines:
@@ -121,10 +121,10 @@ def overlaid(histories: Mapping[str, Sequence[Json]], key: str, title: str) -> F
 
 def scores_against(label: str, series: Series, baseline: float) -> Figure:
     """A line for each series, over the no-video baseline."""
-    figure, axes = panel()
+    figure, axes = _panel()
     for index, (name, points) in enumerate(series.items()):
         xs = sorted(points)
-        axes.plot(xs, [points[x] for x in xs], "o-", color=colour(index), label=literal(name))
+        axes.plot(xs, [points[x] for x in xs], "o-", color=_colour(index), label=_literal(name))
     axes.axhline(baseline, color=GREY, ls="--", label="no-video baseline")
     axes.set(xlabel=label, ylabel="score")
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
@@ -151,8 +151,8 @@ def radar(axes_names: Sequence[str], series: Mapping[str, Sequence[float]], base
     angles = np.pi / 2 - np.linspace(0, 2 * np.pi, len(axes_names) + 1)
     axes.plot(angles, [*baseline, baseline[0]], color=GREY, ls="--", label="no-video baseline")
     for index, (name, scores) in enumerate(series.items()):
-        axes.plot(angles, [*scores, scores[0]], color=colour(index), label=literal(name, 30))
-    axes.set_xticks(angles[:-1] % (2 * np.pi), [literal(name, 16) for name in axes_names])
+        axes.plot(angles, [*scores, scores[0]], color=_colour(index), label=_literal(name, 30))
+    axes.set_xticks(angles[:-1] % (2 * np.pi), [_literal(name, 16) for name in axes_names])
     axes.set(xlim=(0, 2 * np.pi), ylim=(0, None))
     for label, x in zip(axes.get_xticklabels(), np.cos(angles), strict=False):
         if abs(x) > 0.3:  # a label at the side extends away from the circle
@@ -165,25 +165,25 @@ def radar(axes_names: Sequence[str], series: Mapping[str, Sequence[float]], base
 def intervals(rows: Sequence[Interval], title: str = "") -> Figure:
     """Differences with their intervals, one under another. Those that aren't significant are grey."""
     title_height = 0.3 if title else 0
-    figure, axes = panel(5, 0.9 + 0.26 * len(rows) + title_height)
+    figure, axes = _panel(5, 0.9 + 0.26 * len(rows) + title_height)
     for y, row in enumerate(rows):
         tone = GREY
         if row.is_significant:
-            tone = colour(0 if row.delta > 0 else 1)
+            tone = _colour(0 if row.delta > 0 else 1)
         axes.errorbar(row.delta, y, xerr=[[row.delta - row.low], [row.high - row.delta]], fmt="o", color=tone, ms=4)
     axes.axvline(0, color="black", lw=0.8)
-    axes.set_title(literal(title, 50), fontsize=10)
-    axes.set_yticks(range(len(rows)), [literal(row.name, 30) for row in rows], fontsize=8)
+    axes.set_title(_literal(title, 50), fontsize=10)
+    axes.set_yticks(range(len(rows)), [_literal(row.name, 30) for row in rows], fontsize=8)
     axes.set(xlabel="difference in points, 95% interval", ylim=(len(rows) - 0.5, -0.5))
     return figure
 
 
 def budget_map(gains: Mapping[tuple[int, int], float]) -> Figure:
-    """App. E's map, by student and teacher frames."""
+    """Plot the gain by student and teacher frames, as the paper's Appendix E does."""
     students = sorted({student for student, _ in gains})
     teachers = sorted({teacher for _, teacher in gains})
     grid = np.array([[gains.get((student, teacher), np.nan) for student in students] for teacher in teachers])
-    figure, axes = panel(5, 4)
+    figure, axes = _panel(5, 4)
     largest = max(0.1, float(np.nanmax(np.abs(grid))))
     image = axes.imshow(grid, cmap="coolwarm", vmin=-largest, vmax=largest, origin="lower", aspect="auto")
     for (student, teacher), gain in gains.items():
@@ -200,7 +200,7 @@ def _under_strip(view: View, title: str) -> tuple[Figure, Axes]:
     top, axes = figure.subplots(2, height_ratios=(2, 3))
     top.imshow(np.asarray(strip(view, 160)))
     top.set_axis_off()
-    top.set_title(textwrap.fill(literal(title, 330), 110), fontsize=10)
+    top.set_title(textwrap.fill(_literal(title, 330), 110), fontsize=10)
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_xlim(0, view.duration * 1.02)
     return figure, axes
@@ -214,11 +214,11 @@ def prefix_plot(view: View, question: str, seconds: Sequence[float], replies: Ma
     numeric = all(numbers.values())
     for index, (name, said) in enumerate(replies.items()):
         levels = [float(numbers[text] or 0) if numeric else texts.index(text) for text in said]
-        axes.plot(seconds, levels, ("o-", "s--")[index], color=colour(index), ms=8 - 3 * index, label=name)
+        axes.plot(seconds, levels, ("o-", "s--")[index], color=_colour(index), ms=8 - 3 * index, label=name)
     if numeric:
         axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     else:
-        axes.set_yticks(range(len(texts)), [literal(text, 36) or "(empty)" for text in texts], fontsize=8)
+        axes.set_yticks(range(len(texts)), [_literal(text, 36) or "(empty)" for text in texts], fontsize=8)
     axes.set(xlabel="seconds of the video shown", ylabel="answer")
     axes.legend(frameon=False)
     return figure
@@ -228,10 +228,9 @@ def event_plot(view: View, line: Json, detector: str) -> Figure:
     """One clip's scores and detected changes, over its true events if they are known."""
     figure, axes = _under_strip(view, line["clip"])
     scores = dict(zip(line["times"], line["scores"][detector], strict=True))
-    axes.plot(list(scores), list(scores.values()), ".-", color=colour(0), label=detector)
-    axes.plot(
-        line["changes"], [scores[time] for time in line["changes"]], "v", color=colour(1), label="detected change"
-    )
+    axes.plot(list(scores), list(scores.values()), ".-", color=_colour(0), label=detector)
+    peaks = [scores[time] for time in line["changes"]]
+    axes.plot(line["changes"], peaks, "v", color=_colour(1), label="detected change")
     for index, (kind, start, end) in enumerate(line.get("events", [])):
         axes.axvspan(start, end, color=GREY, alpha=0.2, lw=0, label=None if index else "true event")
         axes.text((start + end) / 2, 1.01, kind, ha="center", fontsize=7, transform=axes.get_xaxis_transform())

@@ -1,14 +1,12 @@
-"""One table in Markdown, CSV and LaTeX. Text stays text in each."""
+"""One table of results in Markdown, CSV and LaTeX, with users' text escaped for each."""
 
-import csv
-import io
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from s3t.messages import markdown_text
 from s3t.storage.files import write_text
 from s3t.tables.writing import Cell as Cell
-from s3t.tables.writing import inert
+from s3t.tables.writing import inert, write_csv
 
 LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
@@ -61,12 +59,6 @@ class ResultTable:
         lines.insert(1, "|---" * len(self.header) + "|")
         return "\n\n".join([f"## {escape(self.title)}", "\n".join(lines), *map(escape, self.notes)]) + "\n"
 
-    def csv(self) -> str:
-        """The table as CSV. Numbers keep six decimals, and the notes are left out."""
-        buffer = io.StringIO()
-        csv.writer(buffer).writerows([map(inert, row) for row in self._lines()])
-        return buffer.getvalue()
-
     def latex(self) -> str:
         """A LaTeX `table` that needs no package, with the notes in its caption."""
 
@@ -87,6 +79,7 @@ class ResultTable:
         return "\n".join(lines) + "\n"
 
     def save(self, stem: Path) -> None:
-        """Write the table as `.md`, `.csv` and `.tex`."""
-        for suffix, text in ((".md", self.markdown()), (".csv", self.csv()), (".tex", self.latex())):
-            write_text(stem.with_suffix(suffix), text)
+        """Write the table as `.md`, `.csv` and `.tex`. The CSV keeps six decimals, and leaves out the notes."""
+        write_text(stem.with_suffix(".md"), self.markdown())
+        write_csv(stem.with_suffix(".csv"), (map(inert, row) for row in self._lines()))
+        write_text(stem.with_suffix(".tex"), self.latex())

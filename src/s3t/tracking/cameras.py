@@ -10,9 +10,8 @@ import numpy as np
 
 from s3t.tracking.constants import CHANGED_LEVELS, NOISE_LEVELS
 from s3t.tracking.features import Features, describe, thumbnail_of_jpeg
-from s3t.tracking.footage import Footage
-from s3t.tracking.similarity import Floats, Indices, Similarity
-from s3t.tracking.visibility import Mask, look_like
+from s3t.tracking.footage import Footage, look_like
+from s3t.tracking.gaussian_process import Floats, Indices, Mask, Similarity
 from s3t.video import Frames
 
 SIDE = 48
@@ -25,7 +24,7 @@ LAYOUT = np.dtype([("corners", np.int8, (SIDE - 2 * MARGIN) * SIDE), ("brightnes
 SAME_CAMERA = 0.4
 SAME_VIEW = 0.16
 SAME_LIGHT = 2.5  # as a ratio of brightness or of colourfulness. Clouds change them by less, and night by more.
-OTHER_LIGHTS = (3 / 4, 4 / 3)  # each carried answer also counts for its frame in these, since no two days have the same
+OTHER_LIGHTS = (3 / 4, 4 / 3)  # a carried answer also counts at these brightnesses, since daylight varies
 LAYOUTS_AT_ONCE = 1024
 
 
@@ -46,16 +45,16 @@ class Carried:
 
     count: int
     features: Features
-    """Those of the answered frames, followed by the same frames in other lights."""
+    """The features of the answered frames, followed by those of the same frames made darker and brighter."""
     labels: Indices
     similarity: Similarity
-    """Over the recording's samples, followed by these answers."""
+    """The kernels over the recording's samples, followed by these frames."""
     matches: Floats
     """How well each of the recording's samples matches one of these frames, in view and in light."""
 
 
 def layout_of(frame: Frames) -> bytes:
-    """Corners stay put when the light changes. Unlike edges, they move whichever way the camera turns."""
+    """Describe a frame by its corners, which survive a change of light and move whichever way the camera turns."""
     small = cv2.resize(frame, (SIDE, SIDE), interpolation=cv2.INTER_AREA).astype(np.float32)
     red, green, blue = cv2.split(small)
     brightness = (red + green + blue) / 3
@@ -70,7 +69,7 @@ def layout_of(frame: Frames) -> bytes:
 def carry_over(
     footage: Footage, visible: Mask, layouts: Iterable[bytes], answered: Sequence[Answered]
 ) -> Carried | None:
-    """The answers from those videos in which one answered frame matches a visible sample. None if there is none."""
+    """Take the answers of each video in which an answered frame matches a visible sample, if there is any."""
     if not answered or not visible.any():
         return None
     by_video = defaultdict(list)
@@ -78,7 +77,7 @@ def carry_over(
         by_video[each.video].append(each.layout)
     # In the mean of a video's frames, what comes and goes fades, and the scene's own corners stay.
     references = [(video, layout) for video, own in by_video.items() for layout in (*own, _mean(own))]
-    correlations, is_in_same_light = compare(layouts, [layout for _, layout in references])
+    correlations, is_in_same_light = _compare(layouts, [layout for _, layout in references])
     best = correlations[visible].max(axis=0)
     videos = {video for (video, _), correlation in zip(references, best, strict=True) if correlation >= SAME_CAMERA}
     is_kept = np.array([video in videos for video, _ in references])
@@ -103,7 +102,7 @@ def familiar(
     """
     matches = carried.matches
     if len(answered):
-        correlations, is_in_same_light = compare(layouts, own)
+        correlations, is_in_same_light = _compare(layouts, own)
         matches = np.maximum(matches, (correlations * is_in_same_light).max(axis=1))
     is_familiar = np.asarray(matches >= SAME_VIEW)
     # A dark or plain view has no corners to match.
@@ -112,7 +111,7 @@ def familiar(
     return is_familiar
 
 
-def compare(layouts: Iterable[bytes], others: Sequence[bytes]) -> tuple[Floats, Mask]:
+def _compare(layouts: Iterable[bytes], others: Sequence[bytes]) -> tuple[Floats, Mask]:
     """For layouts × others: the correlation of their corners, and whether their light is about the same."""
     their_corners, their_light = _unpacked(others)
     correlations = []
@@ -134,7 +133,7 @@ def _mean(layouts: Sequence[bytes]) -> bytes:
 
 
 def _unpacked(layouts: Sequence[bytes]) -> tuple[Floats, Floats]:
-    """Corners of unit length, and the logs of the brightness and of the colourfulness beside it."""
+    """Return the corners at unit length, and the logs of the brightness and of the relative colourfulness."""
     records = np.frombuffer(b"".join(layouts), LAYOUT)
     corners = records["corners"].astype(np.float32)
     corners /= np.linalg.norm(corners, axis=1, keepdims=True) + 1

@@ -20,18 +20,18 @@ class Evidence(BaseModel):
 
     format_version: Literal[1] = 1
     video: str
-    """Its name in the outputs."""
+    """The video's name in the outputs."""
     recording: str
     """The hash of the whole recording."""
     window: tuple[float, float] | None
-    """The part of it that a list file names."""
+    """The part of the recording that a list file names."""
     pieces: list[Piece]
     clock: Clock | None
-    """For a recording that was joined from many files."""
+    """How the files were put in order, if the recording was joined from many."""
     size: tuple[int, int]
-    """The width and height of its whole frame."""
+    """The width and height of the whole frame."""
     pictures: str
-    """The folder under `frames/` that has its pictures."""
+    """The folder under `frames/` that has the samples' pictures."""
     state: State
     settings: dict[str, Any]
     teacher: str | None
@@ -44,7 +44,7 @@ class Evidence(BaseModel):
 
     @property
     def id(self) -> str:
-        """Tracking the same state in the same video again gives the same one, and so replaces the timeline."""
+        """Tracking the same state in the same video again gives the same id, and so replaces the timeline."""
         return digest(self.recording, self.window, self.state.name, self.video)[:16]
 
 
@@ -54,7 +54,7 @@ def subject_of(state: State) -> Json:
 
 
 def by_frame(pieces: Sequence[Piece], by_key: Mapping[Key, Any]) -> dict[int, Any]:
-    """Those of the items that belong to this recording, by their frames in it, and in the same order."""
+    """Keep the items that belong to this recording, in order, and key them by their frames in it."""
     by_digest: dict[str, list[Piece]] = {}
     for piece in pieces:
         by_digest.setdefault(piece.digest, []).append(piece)

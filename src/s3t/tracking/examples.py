@@ -12,18 +12,17 @@ from s3t.tracking.states import Example, State
 from s3t.video import Clip
 from s3t.video.joining import Joined
 
-Examples = dict[int, Example]
-"""One recording's examples, by their frames."""
+ExamplesByFrame = dict[int, Example]
 
 
 def assign_examples(
     state: State, clips: Sequence[Clip], failed: Collection[str] = (), earlier: Collection[str] = ()
-) -> dict[str, Examples]:
-    """A state's examples by the hash of their recording. Those of `failed` or `earlier` videos are left out.
+) -> dict[str, ExamplesByFrame]:
+    """Group a state's examples by their recording's hash, leaving out those of `failed` or `earlier` videos.
 
     An example's time is on the clock of the whole recording, also where a clip is only a window of it.
     """
-    assigned: dict[str, Examples] = {clip.recording.digest: {} for clip in clips}
+    assigned: dict[str, ExamplesByFrame] = {clip.recording.digest: {} for clip in clips}
     for example in state.examples:
         if example.video is None and len(assigned) + (0 if isinstance(clips[0], Joined) else len(failed)) > 1:
             raise S3TError(
@@ -55,7 +54,7 @@ def assign_examples(
 
 
 def states_digest(states: Sequence[State], clips: Sequence[Clip]) -> str:
-    """A hash of all that the states say about these clips, wherever the states' file and the videos lie."""
+    """Hash all that the states say about these clips. The paths of the states file and the videos don't count."""
     parts = []
     for state in states:
         by_recording = assign_examples(state, clips).items()

@@ -1,4 +1,4 @@
-"""A folder of timelines. Each has a subfolder with its evidence and its share of the output files.
+"""A folder of timelines. Each has a subfolder with its evidence and its part of the output files.
 
 timelines/index.json    the timelines in order, and the latest run's settings
 timelines/ID/           evidence.json, and the parts that `outputs.py` joins
@@ -8,6 +8,7 @@ answers.jsonl           what was answered on the review page
 
 import json
 from collections.abc import Container, Mapping, Sequence
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -23,10 +24,11 @@ from s3t.storage.text import read_json, read_text
 from s3t.tracking.building import OpenTimeline, Tracked
 from s3t.tracking.cameras import Answered
 from s3t.tracking.evidence import Evidence, subject_of
+from s3t.tracking.footage import Footage
 from s3t.tracking.journals import AnswerJournal
-from s3t.tracking.migration import split_version_1
-from s3t.tracking.outputs import join_parts, write_parts
+from s3t.tracking.outputs import join_parts, parts_of, split_version_1, write_parts
 from s3t.tracking.pictures import Key, Pictures, key_of
+from s3t.tracking.sampling import Samples
 from s3t.tracking.segments import Timeline
 from s3t.video.joining import Piece
 
@@ -55,11 +57,13 @@ class StoredIndex(Stored):
 
 
 class Folder:
-    """Reading needs no lock. Hold the folder's lock for any method that writes."""
+    """The `--out` folder of `track`. Hold its lock for any method that writes; reading needs none."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.index_path = path / "timelines/index.json"
+        self.parts = partial(parts_of, path)
+        self._latest_footage: dict[tuple[Path, tuple[Piece, ...]], Footage] = {}
 
     def index(self) -> Json:
         if not self.index_path.exists():
@@ -68,9 +72,6 @@ class Folder:
         if not all(entry["id"].isalnum() for entry in index["entries"]):
             raise S3TError(f"{self.index_path} is damaged: an id is not a plain name. {StoredIndex.remedy}")
         return index
-
-    def parts(self, timeline_id: str) -> Path:
-        return self.path / "timelines" / timeline_id
 
     def names(self) -> list[str]:
         """The names of the videos that have timelines here, and of the files that any of them is joined from."""
@@ -81,6 +82,16 @@ class Folder:
     def pictures(self, name: str, pieces: Sequence[Piece] = ()) -> Pictures:
         return Pictures(self.path / "frames" / Path(name).name / "pictures.sqlite", pieces)
 
+    def footage(self, pictures: Pictures, samples: Samples) -> Footage:
+        """Load a zone's features and build its kernels, unless the last call did. They are large, so one is kept."""
+        key = pictures.path, tuple(pictures.pieces)
+        footage = self._latest_footage.get(key)
+        if footage is None or footage.samples != samples:
+            footage, self._latest_footage = None, {}  # free the old one first
+            footage = Footage(samples, pictures.features(samples.frames), pictures.thumbnails)
+            self._latest_footage = {key: footage}
+        return footage
+
     def evidence(self, timeline_id: str) -> Evidence:
         path = self.parts(timeline_id) / "evidence.json"
         try:
@@ -90,12 +101,13 @@ class Folder:
 
     def open(self, timeline_id: str) -> OpenTimeline:
         evidence = self.evidence(timeline_id)
-        return OpenTimeline(evidence, self.pictures(evidence.pictures, evidence.pieces))
+        pictures = self.pictures(evidence.pictures, evidence.pieces)
+        return OpenTimeline(evidence, pictures, self.footage(pictures, evidence.samples))
 
     def fit(
         self, timeline: OpenTimeline, index: Json, answers: AnswerJournal, only: Container[Key] | None = None
     ) -> Tracked:
-        """Fit a timeline to its own answers, and to those that carry over from other videos, or `only` some frames."""
+        """Fit a timeline to its own answers, and to other videos' answers. Those may be limited to `only` some."""
         evidence = timeline.evidence
         subject = subject_of(evidence.state)
         own_files = {piece.digest for piece in evidence.pieces}
@@ -115,16 +127,15 @@ class Folder:
             if pictures.path.exists():
                 own = list(group)
                 keys = [(line["recording"], line["frame"]) for line in own]
-                stored = zip(
-                    own, *(pictures.column(each, keys) for each in ("features", "layout", "jpeg")), strict=True
-                )
-                answered += [Answered(line["video"], values.index(line["value"]), *blobs) for line, *blobs in stored]
+                columns = [pictures.column(each, keys) for each in ("features", "layout", "jpeg")]
+                for line, *blobs in zip(own, *columns, strict=True):
+                    answered.append(Answered(line["video"], values.index(line["value"]), *blobs))
         return answered
 
     def upgrade(self) -> None:
         """Give a folder of version 1 an index, so that its timelines stay when others are added."""
         if not self.index_path.exists() and (self.path / "summary.json").exists():
-            write_json(self.index_path, self.index() | split_version_1(self.path, self.parts))
+            write_json(self.index_path, self.index() | split_version_1(self.path))
 
     def save_evidence(self, evidence: Evidence) -> Json:
         """Write a timeline's evidence, and return its entry for the index."""
@@ -133,7 +144,7 @@ class Folder:
         write_text(parts / "evidence.json", json.dumps(evidence.model_dump(mode="json")))
         files = [[piece.name, piece.start, piece.duration] for piece in evidence.pieces] if evidence.clock else []
         write_text(parts / "files.json", json.dumps(files))
-        examples = [(*key_of(evidence.pieces, frame), value) for frame, value in evidence.examples.items()]
+        examples = {key_of(evidence.pieces, frame): value for frame, value in evidence.examples.items()}
         return {
             "id": evidence.id,
             "video": evidence.video,
@@ -142,11 +153,13 @@ class Folder:
             "joined": [piece.digest[:12] for piece in evidence.pieces] if evidence.clock else [],
             "subject": subject_of(evidence.state),
             "pictures": evidence.pictures,
-            "examples": [dict(zip(("recording", "frame", "value"), each, strict=True)) for each in examples],
+            "examples": [
+                {"recording": file, "frame": frame, "value": value} for (file, frame), value in examples.items()
+            ],
         }
 
     def save_parts(self, tracked: Tracked, index: Json, answers: AnswerJournal) -> None:
-        """Write a timeline's share of the output files. It was fitted with this `index` and these `answers`."""
+        """Write a timeline's part of the output files. It was fitted with this `index` and these `answers`."""
         evidence = tracked.evidence
         parts = self.parts(evidence.id)
         remove(parts / STAMP)
@@ -179,10 +192,7 @@ class Folder:
         return bool(has_grown or new["source"] == old["source"])
 
     def write_outputs(self, answers: AnswerJournal) -> dict[str, Timeline]:
-        """Write the output files, after fitting each timeline that is new or whose answers have changed.
-
-        It returns those timelines, by their ids.
-        """
+        """Fit each timeline that is new or has new answers, write the output files, and return those fits by id."""
         index = self.index()
         stale = [entry["id"] for entry in index["entries"] if self._is_stale(entry, index, answers)]
         timelines = {}
@@ -190,7 +200,8 @@ class Folder:
             tracked = self.fit(self.open(timeline_id), index, answers)
             self.save_parts(tracked, index, answers)
             timelines[timeline_id] = tracked.timeline
-        join_parts(self.path, index, self.parts)
+        self._latest_footage = {}
+        join_parts(self.path, index)
         return timelines
 
     def _is_stale(self, entry: Json, index: Json, answers: AnswerJournal) -> bool:
@@ -201,7 +212,7 @@ class Folder:
 
 
 def _labels(index: Json, answers: AnswerJournal, subject: Json) -> list[Json]:
-    """Every example, answer and skip in the folder that is about this subject. A frame's answer beats its example."""
+    """Every example, answer and skip in the folder that is about this subject. An answer replaces an example."""
     labels = {}
     for entry in index["entries"]:
         if entry.get("subject") == subject:

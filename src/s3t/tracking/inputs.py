@@ -24,10 +24,10 @@ from s3t.video.joining import Joined, KnownFiles, Piece, join
 from s3t.video.listfile import Entry
 from s3t.video.pool import list_entries, scan
 
-States = StrPath | Sequence[Mapping[str, Any] | str]
-"""A states file, or what it would hold."""
-Examples = Mapping[float | str, object] | Sequence[str]
-"""Values by their times, or as `TIME=VALUE`."""
+WrittenStates = StrPath | Sequence[Mapping[str, Any] | str]
+"""The path of a states file, or the list that such a file would hold."""
+WrittenExamples = Mapping[float | str, object] | Sequence[str]
+"""A mapping from times to values, or a list of `TIME=VALUE`."""
 
 
 class TrackSettings(Schema):
@@ -52,14 +52,13 @@ class TrackSettings(Schema):
 
     @property
     def stop(self) -> float:
-        """`end`, or infinity."""
         return math.inf if self.end is None else self.end
 
 
 def choose_states(
-    question: str | None, options: Sequence[str] | str | None, examples: Examples, states: States | None
+    question: str | None, options: Sequence[str] | str | None, examples: WrittenExamples, states: WrittenStates | None
 ) -> list[State]:
-    """The one state of `question`, or those of `states`."""
+    """Make the one state that `question` describes, or all those of `states`."""
     if (question is None) == (states is None):
         raise S3TError(
             'Say what to track, with either --state "Is the door open?" or --states FILE. A --model reads it, or you'
@@ -75,7 +74,7 @@ def choose_states(
 
 
 def open_videos(sources: Sequence[StrPath], settings: TrackSettings) -> tuple[list[Clip], dict[str, str]]:
-    """The clips of some videos, folders and list files, each with its own name; and why the others are unusable."""
+    """Open videos, folders and list files. Return the clips, with distinct names, and why any others failed."""
     clips: dict[tuple[Path, str], Clip] = {}
     failed: dict[str, str] = {}
     for source in map(Path, sources):
@@ -108,7 +107,7 @@ def spanning(windows: Sequence[Clip]) -> Clip:
 def join_videos(
     sources: Sequence[StrPath], settings: TrackSettings, known: KnownFiles
 ) -> tuple[list[Clip], dict[str, str]]:
-    """A recording for each camera in some videos, folders and list files; and why any file is unusable."""
+    """Join videos, folders and list files into one recording for each camera. Also return why any file failed."""
     entries: dict[Path, Entry] = {}
     broken: dict[str, str] = {}
     for source in map(Path, sources):
@@ -145,7 +144,7 @@ class Video:
 def plan_videos(
     clips: Sequence[Clip], zones: Sequence[Zone], settings: TrackSettings, failed: dict[str, str]
 ) -> list[Video]:
-    """Each clip with its samples. One that has none, or that a zone doesn't fit, is added to `failed`."""
+    """Choose each clip's samples. A clip that has none, or that a zone doesn't fit, is added to `failed`."""
     videos = []
     for clip in clips:
         try:

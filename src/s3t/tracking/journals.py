@@ -1,4 +1,4 @@
-"""The model's readings and the user's answers, in files that grow a line at a time and outlast a kill."""
+"""The model's readings and the user's answers, in files that grow a line at a time and survive a crash."""
 
 import os
 from collections import defaultdict
@@ -34,7 +34,7 @@ class StoredAnswer(Stored):
     """A line of `answers.jsonl`."""
 
     version = 1
-    remedy = "Mend or delete that line."
+    remedy = "Correct or delete that line."
     video: str
     """The hash of the recording that it was given in, which may be joined from many files."""
     recording: str
@@ -48,13 +48,8 @@ class StoredAnswer(Stored):
     value: str | None
 
 
-def rounded(probabilities: list[float]) -> list[float]:
-    """A reading as it is stored, so that a resumed run works with the same numbers."""
-    return [float(f"{each:.{DIGITS}g}") for each in probabilities]
-
-
 class ReadingJournal:
-    """`by_key` has each frame in which a model has read one state. A line that names no file is of `usual_file`."""
+    """One model's readings of one state, in `by_key`. A line that names no file belongs to `usual_file`."""
 
     def __init__(self, path: Path, values: int, usual_file: str) -> None:
         self.path = path
@@ -66,12 +61,12 @@ class ReadingJournal:
             self.by_key[line.get("recording", usual_file), line["frame"]] = line["probabilities"]
 
     def add(self, key: Key, probabilities: list[float]) -> None:
-        self.by_key[key] = rounded(probabilities)
+        self.by_key[key] = [float(f"{each:.{DIGITS}g}") for each in probabilities]  # as a resumed run reads them
         append_line(self.path, {"recording": key[0], "frame": key[1], "probabilities": self.by_key[key]})
 
 
 class AnswerJournal:
-    """All that was done on the review page."""
+    """Every answer, skip and undo from the review page."""
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / "answers.jsonl"
@@ -102,7 +97,7 @@ class AnswerJournal:
 
 
 def _finished_lines(path: Path, schema: type[Stored]) -> Iterator[Json]:
-    """Half a line that a kill left at the end is cut off, so that the next one starts on a line of its own."""
+    """Read a journal. Half a line that a crash left at the end is cut off, so that appending can go on."""
     if not path.exists():
         return
     finished_bytes = 0

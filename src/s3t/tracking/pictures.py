@@ -45,12 +45,7 @@ class Pictures:
         self.pieces = pieces
 
     def features(self, frames: Sequence[int]) -> Features:
-        features = np.empty(len(frames), FEATURES)
-        for row, stored in zip(
-            features.view(np.uint8).reshape(len(frames), -1), self._of("features", frames), strict=True
-        ):
-            row[:] = np.frombuffer(stored, np.uint8)
-        return features
+        return np.fromiter(self._of("features", frames), f"V{FEATURES.itemsize}", len(frames)).view(FEATURES)
 
     def jpegs(self, frames: Sequence[int]) -> Iterator[bytes]:
         return self._of("jpeg", frames)
@@ -62,7 +57,7 @@ class Pictures:
         return map(thumbnail_of_jpeg, self.jpegs(frames))
 
     def column(self, name: str, keys: Iterable[Key]) -> Iterator[bytes]:
-        """The `features`, `layout` or `jpeg` of frames from any files."""
+        """Yield the `features`, `layout` or `jpeg` of these frames, which may come from any files."""
         with self.opened() as database:
             for key in keys:
                 row = database.execute(f"SELECT {name} FROM frames WHERE file = ? AND frame = ?", key).fetchone()
@@ -75,7 +70,7 @@ class Pictures:
 
     @contextmanager
     def opened(self) -> Iterator[sqlite3.Connection]:
-        """The folder's own lock keeps writers apart. SQLite's locks fail on some network disks, so they are off."""
+        """Connect without SQLite's locks, which fail on some network disks. The folder's lock keeps writers apart."""
         try:
             with closing(sqlite3.connect(f"{self.path.absolute().as_uri()}?nolock=1", uri=True)) as database:
                 yield database
@@ -87,7 +82,7 @@ class Pictures:
 
 
 def store_pictures(clip: Clip, frames: Sequence[int], zones: Mapping[Zone, Pictures]) -> None:
-    """Decode those of these rising frames that some zone lacks, in one sweep for all zones."""
+    """Store each zone's picture of these ascending frames. The missing ones are decoded once for all zones."""
     pieces = next(iter(zones.values())).pieces
     with ExitStack() as stack:
         databases = {}

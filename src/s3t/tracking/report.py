@@ -3,7 +3,6 @@
 from base64 import b64encode
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -43,17 +42,6 @@ NAMED_COLOURS = {
 TEMPLATES = Environment(loader=PackageLoader("s3t.tracking", "pages"), autoescape=True, undefined=StrictUndefined)
 TEMPLATES.filters["clock"] = clock_time
 TEMPLATES.globals["time_of_day"] = time_of_day
-
-
-@dataclass(frozen=True)
-class Still:
-    """One sample, with the student's guess and its probability."""
-
-    time: float
-    guess: str
-    probability: float
-    is_hidden: bool
-    uri: str
 
 
 def write_report(path: Path, timelines: Sequence[Json], sections: Sequence[Path], failed: Mapping[str, str]) -> None:
@@ -100,7 +88,7 @@ def _render(template: str, path: Path, **values: object) -> None:
 
 
 def colours_of(tracked: Tracked) -> dict[str, str]:
-    """A colour for each value that may occur. It follows from the value's place, so no answer changes it."""
+    """A colour for each value that may occur. It depends on the value's index alone, so no answer changes it."""
     values = tracked.evidence.state.values
     named = [NAMED_COLOURS.get(value.casefold()) for value in values]
     peaks = tracked.labelling.probabilities.max(axis=0)
@@ -160,15 +148,21 @@ def _with_stills(tracked: Tracked, pictures: Pictures, events: Sequence[Change |
         yield {"is_change": isinstance(event, Change), "event": event, "stills": stills}
 
 
-def _stills(tracked: Tracked, pictures: Pictures, sample_indices: Sequence[int]) -> list[Still]:
+def _stills(tracked: Tracked, pictures: Pictures, sample_indices: Sequence[int]) -> list[Json]:
+    """The pictures of those samples that lie in the span, each with the student's guess and its probability."""
     samples = tracked.evidence.samples
     labelling = tracked.labelling
     inside = range(len(samples.times))[samples.inside]
     indices = [index for index in dict.fromkeys(sample_indices) if index in inside]
     stills = []
     for index, jpeg in zip(indices, pictures.jpegs([samples.frames[index] for index in indices]), strict=True):
-        probability = float(labelling.probabilities[index, labelling.guesses[index]])
-        is_hidden = labelling.reasons[index] not in ("", "unsettled")
-        uri = f"data:image/jpeg;base64,{b64encode(jpeg).decode()}"
-        stills.append(Still(samples.times[index], tracked.guess_at(index), probability, is_hidden, uri))
+        stills.append(
+            {
+                "time": samples.times[index],
+                "guess": tracked.guess_at(index),
+                "probability": float(labelling.probabilities[index, labelling.guesses[index]]),
+                "is_hidden": labelling.reasons[index] not in ("", "unsettled"),
+                "uri": f"data:image/jpeg;base64,{b64encode(jpeg).decode()}",
+            }
+        )
     return stills

@@ -7,6 +7,8 @@ from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
 
+from werkzeug.exceptions import NotFound
+
 from s3t.messages import S3TError, log
 from s3t.storage.files import Json
 from s3t.storage.folders import kind_of, lock_folder
@@ -43,7 +45,7 @@ def jpeg_of(timeline: OpenTimeline, frame: int, size: str) -> bytes | None:
 
 
 class Review:
-    """It holds the folder's lock only while it writes, so `s3t track` can run beside it."""
+    """A folder under review. It is locked only while it is written to, so `s3t track` can run at the same time."""
 
     def __init__(self, path: Path) -> None:
         if kind_of(path) != KIND or not (path / "summary.json").exists():
@@ -55,10 +57,10 @@ class Review:
         self._opened = lru_cache(OPEN_TIMELINES)(lambda timeline_id, _: self.folder.open(timeline_id))
         with lock_folder(path, KIND):
             self.folder.upgrade()
-            self.folder.write_outputs(AnswerJournal(path))  # a kill may have left them behind the answers
+            self.folder.write_outputs(AnswerJournal(path))  # after a crash they may lack the last answers
 
     def close(self) -> None:
-        """Wait until the output files follow the last answer."""
+        """Wait until the output files include the last answer."""
         self._writer.shutdown()
 
     def timelines(self) -> list[Json]:
@@ -71,10 +73,10 @@ class Review:
         return listed
 
     def open(self, timeline_id: str) -> OpenTimeline:
-        """It raises `LookupError` for an id that the folder doesn't have."""
+        """Open a timeline, or raise `NotFound`, which the server sends as a 404."""
         path = self.folder.parts(timeline_id) / "evidence.json"
         if not timeline_id.isalnum() or not path.is_file():
-            raise LookupError(timeline_id)
+            raise NotFound
         return self._opened(timeline_id, path.stat().st_mtime_ns)  # a later `track` may have replaced it
 
     def view(self, timeline_id: str) -> Json:
@@ -83,13 +85,13 @@ class Review:
             return _view(self.folder.fit(self.open(timeline_id), self.folder.index(), AnswerJournal(self.folder.path)))
 
     def act(self, timeline_id: str, action: Action, frame: int, value: str | None) -> Json:
-        """Save an answer, a skip or the taking back of one, and return the new view. The output files follow soon."""
+        """Save an answer, a skip or an undo, and return the new view. The output files follow soon."""
         timeline = self.open(timeline_id)
         evidence = timeline.evidence
         if frame not in timeline.footage.index_of:
             raise S3TError(f"Frame {frame} is not one of this timeline's samples. Reload the page.")
         if (value in evidence.state.values) != (action == "answer"):
-            raise S3TError(f"An answer takes one of the values {', '.join(evidence.state.values)}. Reload the page.")
+            raise S3TError(f"An answer must be one of the values {', '.join(evidence.state.values)}. Reload the page.")
         with self._answering:
             answers = AnswerJournal(self.folder.path)
             answers.add(evidence, action, frame, evidence.samples.times[timeline.footage.index_of[frame]], value)
@@ -108,7 +110,7 @@ class Review:
                     unsaved, self._unsaved = self._unsaved, {}
                     answers = AnswerJournal(self.folder.path)
                 for timeline_id, (tracked, index, answers_then) in unsaved.items():
-                    with suppress(LookupError):
+                    with suppress(NotFound):
                         if tracked.evidence is self.open(timeline_id).evidence:
                             self.folder.save_parts(tracked, index, answers_then)
                 self.folder.write_outputs(answers)

@@ -2,9 +2,9 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property
 from pathlib import Path
 
 from s3t.messages import S3TError, listing, log
@@ -12,25 +12,24 @@ from s3t.settings import Model
 from s3t.storage.files import Json, StrPath
 from s3t.storage.folders import check_output_folder, lock_folder
 from s3t.tables.roles import Columns
-from s3t.tracking import examples as given
 from s3t.tracking import inputs
+from s3t.tracking.endpoint import EndpointReader
 from s3t.tracking.evidence import Evidence, by_frame, subject_of
+from s3t.tracking.examples import ExamplesByFrame, assign_examples
 from s3t.tracking.folder import KIND, Folder
-from s3t.tracking.inputs import Examples, States, TrackSettings, Video, check_any_usable
+from s3t.tracking.inputs import TrackSettings, Video, WrittenExamples, WrittenStates, check_any_usable
 from s3t.tracking.journals import AnswerJournal
 from s3t.tracking.pictures import Pictures, store_pictures
-from s3t.tracking.reading import most_readings
+from s3t.tracking.reading import CachedReader, Reader, most_readings
 from s3t.tracking.sampling import with_frames
 from s3t.tracking.segments import Timeline
-from s3t.tracking.served import ServedReader
 from s3t.tracking.states import State
-from s3t.tracking.teacher import Readings
-from s3t.tracking.teaching import Teacher, Teaching
+from s3t.tracking.teacher import ProbabilitiesByFrame
 from s3t.tracking.zones import Zone
 from s3t.video import Clip, UnusableClip
 from s3t.video.joining import Joined, KnownFiles, piece_of
 
-VALUES_AT_ONCE = 500  # over the states that are read together. Each takes 32 bytes for each frame that is read.
+VALUES_AT_ONCE = 500  # summed over the states whose readings are in memory. Each takes 32 bytes a frame.
 
 
 @dataclass(frozen=True)
@@ -53,8 +52,8 @@ def track(
     model: Model | None = None,
     state: str | None = None,
     options: Sequence[str] | str | None = None,
-    examples: Examples = (),
-    states: States | None = None,
+    examples: WrittenExamples = (),
+    states: WrittenStates | None = None,
     adapter: StrPath | None = None,
     every: float | str | None = None,
     start: float | str = 0,
@@ -92,9 +91,8 @@ def track(
     clips, failed = (
         inputs.join_videos(sources, settings, known_files) if join else inputs.open_videos(sources, settings)
     )
-    open_teacher = partial(_open_teacher, model, adapter, endpoint, timeout, settings)
-    facts: Json = {"adapter": adapter and os.fspath(adapter), "endpoint": endpoint}
-    return _track(clips, chosen, folder, settings, open_teacher, facts, failed, known_files)
+    tracker = _Tracker(folder, settings, model, adapter, endpoint, timeout)
+    return tracker.run(clips, chosen, failed, known_files)
 
 
 def track_clips(clips: Sequence[Clip], states: Sequence[State], out: Path, model: Model, every: float | None) -> None:
@@ -106,88 +104,88 @@ def track_clips(clips: Sequence[Clip], states: Sequence[State], out: Path, model
     for clip in clips:
         by_recording[clip.source_digest].append(clip)
     recordings = [inputs.spanning(windows) for windows in by_recording.values()]
-    settings = TrackSettings(every=every)
-    open_teacher = partial(_open_teacher, model, None, None, 0, settings)
-    facts = {"adapter": None, "endpoint": None}
-    found = _track(recordings, states, Folder(out), settings, open_teacher, facts, failed={}, keeps_others=False)
+    found = _Tracker(Folder(out), TrackSettings(every=every), model).run(recordings, states, {}, keeps_others=False)
     if found.failed:
         raise S3TError(f"Some clips can't be tracked.{listing([': '.join(each) for each in found.failed.items()])}")
 
 
-def _track(
-    clips: Sequence[Clip],
-    chosen: Sequence[State],
-    folder: Folder,
-    settings: TrackSettings,
-    open_teacher: Callable[[], Teacher | None],
-    facts: Json,
-    failed: dict[str, str],
-    known_files: KnownFiles | None = None,
-    *,
-    keeps_others: bool = True,
-) -> Tracking:
-    check_any_usable(clips, failed)
-    earlier = folder.names() if any(each.examples for each in chosen) else []
-    assigned = {each: given.assign_examples(each, clips, failed, earlier) for each in chosen}
-    planned = inputs.plan_videos(clips, [each.zone for each in chosen], settings, failed)
-    check_any_usable(planned, failed)
+@dataclass
+class _Tracker:
+    """One call's work. It stores the evidence for each video and state, and then has the folder fit the timelines."""
 
-    teacher = open_teacher()
-    if facts["endpoint"]:
-        counts = [len(each.samples.frames) if settings.read_all else most_readings(each.samples) for each in planned]
-        log.warning("Sending at most %d frames to %s.", len(chosen) * sum(counts), facts["endpoint"])
-    facts = {"model": teacher and teacher.name} | facts | settings.model_dump(mode="json", exclude={"columns"})
+    folder: Folder
+    settings: TrackSettings
+    model: Model | None
+    adapter: StrPath | None = None
+    endpoint: str | None = None
+    timeout: float = 0
 
-    with lock_folder(folder.path, KIND):
-        folder.upgrade()
-        if known_files:
-            known_files.save()
-        run = _Run(folder, teacher, facts)
-        entries = []
-        for video in planned:
-            try:
-                entries += run.gather(video, {each: assigned[each][video.recording.digest] for each in chosen})
-            except UnusableClip as error:
-                failed[video.name] = error.cause
-        check_any_usable(entries, failed)
-        folder.add(entries, facts, failed, keeps_others=keeps_others)
-        fitted = folder.write_outputs(run.answers)
-    timelines = [fitted[entry["id"]] for entry in entries]
-    return Tracking(timelines, failed, folder.path / "report.html", teacher.frames_read if teacher else 0)
+    def run(
+        self,
+        clips: Sequence[Clip],
+        states: Sequence[State],
+        failed: dict[str, str],
+        known_files: KnownFiles | None = None,
+        *,
+        keeps_others: bool = True,
+    ) -> Tracking:
+        folder = self.folder
+        check_any_usable(clips, failed)
+        earlier = folder.names() if any(state.examples for state in states) else []
+        examples = {state: assign_examples(state, clips, failed, earlier) for state in states}
+        videos = inputs.plan_videos(clips, [state.zone for state in states], self.settings, failed)
+        check_any_usable(videos, failed)
 
+        reader = self.reader  # a mistake in the model's name is reported before anything is written
+        if self.endpoint:
+            counts = [
+                len(each.samples.frames) if self.settings.read_all else most_readings(each.samples) for each in videos
+            ]
+            log.warning("Sending at most %d frames to %s.", len(states) * sum(counts), self.endpoint)
 
-def _open_teacher(
-    model: Model | None, adapter: StrPath | None, endpoint: str | None, timeout: float, settings: TrackSettings
-) -> Teacher | None:
-    if endpoint is not None:
-        if not isinstance(model, str) or adapter is not None:
-            raise S3TError(
-                "With --endpoint, --model is the name that the server knows, and the server has any adapter."
-            )
-        if not timeout > 0:
-            raise S3TError("--timeout must be more than 0 seconds.")
-        return ServedReader(endpoint, model, timeout)
-    if model is None and adapter is None:
-        if settings.read_all:
-            raise S3TError("--read-all has a model read every sample, so it needs --model.")
-        return None
-    from s3t.tracking.reader import LazyReader  # it imports torch, which takes seconds
+        with lock_folder(folder.path, KIND):
+            folder.upgrade()
+            if known_files:
+                known_files.save()
+            answers = AnswerJournal(folder.path)
+            entries = []
+            for video in videos:
+                own_examples = {state: examples[state][video.recording.digest] for state in states}
+                try:
+                    entries += self._gather(video, own_examples, answers)
+                except UnusableClip as error:
+                    failed[video.name] = error.cause
+            check_any_usable(entries, failed)
+            folder.add(entries, self.stored_settings, failed, keeps_others=keeps_others)
+            fitted = folder.write_outputs(answers)
+        timelines = [fitted[entry["id"]] for entry in entries]
+        return Tracking(timelines, failed, folder.path / "report.html", reader.frames_read if reader else 0)
 
-    return LazyReader(model, adapter)
+    @cached_property
+    def reader(self) -> Reader | None:
+        if self.endpoint is not None:
+            if not isinstance(self.model, str) or self.adapter is not None:
+                raise S3TError("With --endpoint, --model must be the server's name for the model, with no --adapter.")
+            return EndpointReader(self.endpoint, self.model, self.timeout)
+        if self.model is None and self.adapter is None:
+            if self.settings.read_all:
+                raise S3TError("--read-all has a model read every sample, so it needs --model.")
+            return None
+        from s3t.tracking.local_model import LocalReader  # it imports torch, which takes seconds
 
+        return LocalReader(self.model, self.adapter)
 
-class _Run:
-    """One call's gathering of evidence, in a folder that it has locked. It holds one zone's features at a time."""
+    @cached_property
+    def stored_settings(self) -> Json:
+        adapter = self.adapter and os.fspath(self.adapter)
+        names = {"model": self.reader and self.reader.name, "adapter": adapter, "endpoint": self.endpoint}
+        return names | self.settings.model_dump(mode="json", exclude={"columns"})
 
-    def __init__(self, folder: Folder, teacher: Teacher | None, settings: Json) -> None:
-        self.folder = folder
-        self.teacher = teacher
-        self.settings = settings
-        self.answers = AnswerJournal(folder.path)
-
-    def gather(self, video: Video, examples: Mapping[State, given.Examples]) -> list[Json]:
+    def _gather(self, video: Video, examples: Mapping[State, ExamplesByFrame], answers: AnswerJournal) -> list[Json]:
         """Store each state's evidence in one video, and return their entries for the index."""
-        time_of = {frame: time for state in examples for frame, time in self._answered_frames(video, state).items()}
+        time_of: dict[int, float] = {}
+        for state in examples:
+            time_of |= self._answered_frames(video, state, answers)
         time_of |= {frame: example.time for own in examples.values() for frame, example in own.items()}
         samples = with_frames(video.samples, video.recording, time_of)
         by_zone = defaultdict(list)
@@ -197,66 +195,69 @@ class _Run:
         store_pictures(video.recording, samples.frames, pictures)
 
         entries = {}
-        for state, (readings, is_confirmed) in self._read(video, by_zone, pictures):
-            evidence = Evidence(
-                video=video.name,
-                recording=video.recording.digest,
-                window=video.window,
-                pieces=video.pieces,
-                clock=video.recording.clock if isinstance(video.recording, Joined) else None,
-                size=(video.recording.width, video.recording.height),
-                pictures=video.folder_name(state.zone),
-                state=replace(state, examples=()),
-                settings=self.settings | {"crop": state.zone.crop, "ignore": state.zone.ignore},
-                teacher=self.teacher.key(state) if self.teacher else None,
-                samples=samples,
-                readings=dict(readings),
-                is_confirmed=is_confirmed,
-                examples={frame: example.value for frame, example in examples[state].items()},
-            )
-            entries[state] = self.folder.save_evidence(evidence)
+        for zone, states in by_zone.items():
+            for state, readings, is_confirmed in self._read(video, states, pictures[zone]):
+                evidence = Evidence(
+                    video=video.name,
+                    recording=video.recording.digest,
+                    window=video.window,
+                    pieces=video.pieces,
+                    clock=video.recording.clock if isinstance(video.recording, Joined) else None,
+                    size=(video.recording.width, video.recording.height),
+                    pictures=video.folder_name(zone),
+                    state=replace(state, examples=()),
+                    settings=self.stored_settings | {"crop": zone.crop, "ignore": zone.ignore},
+                    teacher=self.reader.key(state) if self.reader else None,
+                    samples=samples,
+                    readings=dict(readings),
+                    is_confirmed=is_confirmed,
+                    examples={frame: example.value for frame, example in examples[state].items()},
+                )
+                entries[state] = self.folder.save_evidence(evidence)
         return [entries[state] for state in examples]
 
     def _read(
-        self, video: Video, by_zone: Mapping[Zone, list[State]], pictures: Mapping[Zone, Pictures]
-    ) -> Iterator[tuple[State, tuple[Readings, bool]]]:
-        """Each state's readings, and whether they confirm the student. Only a few states' are held at a time.
+        self, video: Video, states: Sequence[State], pictures: Pictures
+    ) -> Iterator[tuple[State, ProbabilitiesByFrame, bool]]:
+        """Yield each of one zone's states with its readings, and whether those confirm the student.
 
         The model's frames are chosen without the user's, so that a new example needs no new reading.
         """
-        for zone, states in by_zone.items():
-            at_once = max(1, VALUES_AT_ONCE * len(states) // sum(len(state.values) for state in states))
-            for first in range(0, len(states), at_once):
-                some = states[first : first + at_once]
-                if self.teacher is None:
-                    yield from ((state, ({}, False)) for state in some)
-                    continue
-                teaching = Teaching(self.teacher, video, some, pictures[zone])
-                if self.settings["read_all"]:
-                    yield from teaching.of_every_sample().items()
-                else:
-                    yield from teaching.of_chosen_samples(self._earlier(video, some)).items()
+        if self.reader is None:
+            yield from ((state, {}, False) for state in states)
+            return
+        at_once = max(1, VALUES_AT_ONCE * len(states) // sum(len(state.values) for state in states))
+        for first in range(0, len(states), at_once):
+            group = states[first : first + at_once]
+            cached = CachedReader(self.reader, video, group, pictures.path.parent)
+            if self.settings.read_all:  # which leaves the student nothing to confirm
+                cached.read_missing(group, video.samples.frames)
+                yield from ((state, cached.read(state, video.samples.frames), True) for state in group)
+                continue
+            footage = self.folder.footage(pictures, video.samples)
+            for state in group:
+                earlier = self._earlier(video, state, self.reader.key(state))
+                yield state, *cached.read_chosen(footage, state, earlier)
 
-    def _answered_frames(self, video: Video, state: State) -> dict[int, float]:
+    def _answered_frames(self, video: Video, state: State, answers: AnswerJournal) -> dict[int, float]:
         """The frames that were answered or skipped on the review page, each with its time."""
-        standing = by_frame(video.pieces, self.answers.standing(subject_of(state)))
-        if not standing and by_frame(video.pieces, self.answers.standing({"question": state.question})):
+        standing = by_frame(video.pieces, answers.standing(subject_of(state)))
+        if not standing and by_frame(video.pieces, answers.standing({"question": state.question})):
             crops = [entry.get("subject") for entry in self.folder.index()["entries"] if entry["state"] == state.name]
             if crops and subject_of(state) not in crops:
                 log.warning("The answers for '%s' were about another crop, so they aren't used.", state.name)
         return {frame: piece_of(video.pieces, frame).start + line["time"] for frame, line in standing.items()}
 
-    def _earlier(self, video: Video, states: Sequence[State]) -> dict[State, Evidence]:
-        """Each state's evidence from a finished run that read some of a joined recording's files in the same way."""
-        found: dict[State, Evidence] = {}
-        if not isinstance(video.recording, Joined) or self.teacher is None:
-            return found
+    def _earlier(self, video: Video, state: State, reader_key: str) -> Evidence | None:
+        """Find the evidence of a finished run that read some of a joined recording's files in the same way."""
+        if not isinstance(video.recording, Joined):
+            return None
         files = {piece.digest[:12] for piece in video.pieces}
-        entries = [entry for entry in self.folder.index()["entries"] if files.intersection(entry.get("joined", ()))]
-        for state in states:
-            for evidence in (self.folder.evidence(entry["id"]) for entry in entries if entry["state"] == state.name):
-                is_alike = all(evidence.settings[key] == self.settings[key] for key in ("start", "end", "read_all"))
-                ours = self.teacher.key(state), state.zone, video.samples.every
-                if is_alike and (evidence.teacher, evidence.state.zone, evidence.samples.every) == ours:
-                    found.setdefault(state, evidence)
-        return found
+        for entry in self.folder.index()["entries"]:
+            if entry["state"] == state.name and files.intersection(entry.get("joined", ())):
+                old = self.folder.evidence(entry["id"])
+                is_alike = all(old.settings[key] == self.stored_settings[key] for key in ("start", "end", "read_all"))
+                ours = reader_key, state.zone, video.samples.every
+                if is_alike and (old.teacher, old.state.zone, old.samples.every) == ours:
+                    return old
+        return None

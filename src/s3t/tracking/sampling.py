@@ -1,4 +1,4 @@
-"""The frames of a recording that get a value."""
+"""Choosing the samples, which are the frames of a recording that get a value."""
 
 import math
 from bisect import bisect_left, bisect_right
@@ -47,7 +47,7 @@ def frame_at(clip: Clip, time: float) -> int:
 
 
 def seconds_to_nearest(times: NDArray[np.floating], marks: NDArray[np.floating]) -> NDArray[np.floating]:
-    """How far each time is from the nearest of the rising `marks`. With none, that is infinite."""
+    """How far each time is from the nearest of the ascending `marks`. With none, that is infinite."""
     padded = np.concatenate([[-np.inf], marks, [np.inf]])
     following = np.searchsorted(padded, times)
     return np.asarray(np.minimum(times - padded[following - 1], padded[following] - times))
@@ -77,7 +77,7 @@ def choose_samples(clip: Clip, every: float | None = None, start: float = 0, end
 
 
 def with_frames(samples: Samples, clip: Clip, time_of: Mapping[int, float]) -> Samples:
-    """The same samples and these frames, each of which is given with a time at which it is shown."""
+    """Add frames to the samples. `time_of` gives each frame a time at which it is shown."""
     merged = {**time_of, **dict(zip(samples.frames, samples.times, strict=True))}
     return _samples(clip, merged, samples.start, samples.end, samples.every)
 

@@ -1,13 +1,70 @@
-"""A state's timeline in one recording, and the answers that follow from it."""
+"""A state's timeline in one recording: smoothing its samples' scores, and summarising its segments."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from s3t.tracking.gaussian_process import Floats, Indices, Mask
 from s3t.tracking.states import UNKNOWN, Kind, State
 
-LISTED_VALUES = 12
+LISTED_VALUES = 12  # in the sentence that sums a timeline up
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """The samples from `start` up to `stop`, which have one value."""
+
+    start: int
+    stop: int
+    value: int
+
+    @property
+    def samples(self) -> slice:
+        return slice(self.start, self.stop)
+
+    @property
+    def middle(self) -> int:
+        return (self.start + self.stop - 1) // 2
+
+
+def stretches_of(values: NDArray[Any]) -> list[Stretch]:
+    """Cut an array into the longest stretches of equal entries."""
+    edges = [0, *(np.flatnonzero(values[1:] != values[:-1]) + 1).tolist(), len(values)]
+    return [Stretch(start, stop, int(values[start])) for start, stop in pairwise(edges) if start < stop]
+
+
+def stretches_where(mask: Mask) -> list[Stretch]:
+    return [stretch for stretch in stretches_of(mask) if stretch.value]
+
+
+def smooth(scores: Floats, visible: Mask, change_cost: float) -> Indices:
+    """Find the values with the highest total score, less a cost for each change, by Viterbi's algorithm.
+
+    `scores` is samples × values. The visible samples are one sequence, and a hidden one keeps the value before it.
+    """
+    if not visible.any():
+        return np.full(len(scores), scores.sum(axis=0).argmax())
+    contenders = np.unique(scores[visible].argmax(axis=1))
+    totals = [0.0] * len(contenders)  # of the best path that ends in each value
+    steps = []
+    for row in scores[visible][:, contenders].tolist():
+        best = max(totals)
+        after_a_change = best - change_cost
+        steps.append((totals.index(best), [total >= after_a_change for total in totals]))
+        totals = [max(total, after_a_change) + score for total, score in zip(totals, row, strict=True)]
+
+    value = totals.index(max(totals))
+    backwards = []
+    for best_before, is_kept in reversed(steps):
+        backwards.append(value)
+        if not is_kept[value]:
+            value = best_before
+    latest_visible = np.maximum(np.cumsum(visible) - 1, 0)
+    return np.asarray(contenders[backwards[::-1]][latest_visible])
 
 
 @dataclass(frozen=True)
@@ -20,7 +77,7 @@ class Segment:
     confidence: float
     """The estimated probability that `guess` is right. It is 0 where the state can't be seen."""
     reason: str | None = None
-    """For `unknown`: `unsettled`, `dark`, `blocked`, `colourless`, `gap` or `doubtful`."""
+    """Why the value is `unknown`: `unsettled`, `dark`, `blocked`, `colourless`, `gap` or `doubtful`."""
     guess: str = ""
     """The likeliest value, also where `value` is `unknown`."""
 
@@ -30,23 +87,21 @@ class Change:
     """A change from one known value to another."""
 
     time: float
-    """When the new value is first seen."""
+    """The time at which the new value is first seen."""
     earliest: float
-    """When the old one is last seen. That is before `time` if the view was unknown in between."""
+    """The time at which the old value is last seen. It is before `time` if the view was unknown in between."""
     before: str
     after: str
 
 
 @dataclass(frozen=True)
 class Occurrence:
-    """When a state had one of its values."""
+    """How often and how long a state had one value, from the start of its `first` visit to the end of its `last`."""
 
     visits: int
     seconds: float
     first: float
-    """When its first visit began."""
     last: float
-    """When its last visit ended."""
 
 
 @dataclass(frozen=True)
@@ -59,10 +114,10 @@ class Timeline:
     segments: list[Segment]
     changes: list[Change]
     values: dict[str, Occurrence]
-    """Those that occur, in the state's order."""
+    """The values that occur, in the state's order."""
     unknown_seconds: float
     added: int | None
-    """For a count, the sum of its rises."""
+    """For a count, the sum of its rises. `removed` is the sum of its falls."""
     removed: int | None
     every: float
     mass: float | None
@@ -75,7 +130,7 @@ class Timeline:
     answers: int
     """The number of frames whose value the user has given."""
     carried_answers: int = 0
-    """The number of answers that hold for it from other videos of the same camera."""
+    """The number of answers that carry over from other videos of the same camera."""
     began: str | None = None
     """For joined files that say when they began, the date and time of second 0 in ISO 8601."""
 
@@ -111,7 +166,7 @@ def _listed(changes: Sequence[Change]) -> str:
 
 
 def summarise(video: str, state: State, segments: Sequence[Segment], **facts: Any) -> Timeline:
-    """`segments` are in order, with no gaps. `facts` are the timeline's fields that don't follow from them."""
+    """Make a timeline from consecutive `segments`. `facts` are those of its fields that don't follow from them."""
     known = [segment for segment in segments if segment.value != UNKNOWN]
     changes = [
         Change(after.start, before.end, before.value, after.value)

@@ -1,11 +1,11 @@
 """`s3t review`: the page on which a user settles a folder's timelines, served on loopback."""
 
 import logging
-import signal
 import socket
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from flask import Flask, Response, abort, jsonify, request
@@ -15,8 +15,8 @@ from werkzeug.serving import make_server
 
 from s3t.messages import S3TError, log
 from s3t.schema import Schema
+from s3t.signals import deferred_signals
 from s3t.storage.files import StrPath
-from s3t.tracking.building import OpenTimeline
 from s3t.tracking.journals import Action
 from s3t.tracking.reviewing import Review, jpeg_of
 
@@ -36,10 +36,10 @@ class _Posted(Schema):
 
 def review(folder: StrPath, *, port: int = 0) -> None:
     """Serve the review page of a folder that `track` wrote, until Ctrl-C. With a `port` of 0, any free one is taken."""
-    with serving(folder, port=port) as address, suppress(KeyboardInterrupt):
+    with serving(folder, port=port) as address, deferred_signals() as received:
         print(f"Open {address} to review {folder}. Each answer is saved at once. Press Ctrl-C to stop.", flush=True)
-        with _stopped_by_sigterm():
-            threading.Event().wait()
+        while not received:
+            time.sleep(0.1)
 
 
 @contextmanager
@@ -62,29 +62,11 @@ def _listening(port: int) -> socket.socket:
         raise S3TError(f"Port {port} can't be used ({error}). Leave out --port to take any free one.") from None
 
 
-@contextmanager
-def _stopped_by_sigterm() -> Iterator[None]:
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
-
-
 def make_app(session: Review) -> Flask:
-    """The page, and the requests that it makes."""
+    """Make the app that serves the page and answers its requests."""
     app = Flask(__name__, static_folder="pages", static_url_path="/pages")
-    # Another name for this address is a web page's way to pass for its own server (DNS rebinding).
+    # Other host names are refused, since a web page could point its own at this address (DNS rebinding).
     app.config |= {"TRUSTED_HOSTS": [HOST, "localhost"], "MAX_CONTENT_LENGTH": 2**16}
-
-    def opened(timeline_id: str) -> OpenTimeline:
-        try:
-            return session.open(timeline_id)
-        except LookupError:
-            abort(404)
 
     @app.before_request
     def refuse_other_pages() -> None:
@@ -115,18 +97,16 @@ def make_app(session: Review) -> Flask:
 
     @app.get("/timelines/<timeline_id>")
     def view(timeline_id: str) -> Response:
-        opened(timeline_id)
         return jsonify(session.view(timeline_id))
 
     @app.post("/timelines/<timeline_id>")
     def act(timeline_id: str) -> Response:
-        opened(timeline_id)
         posted = _Posted.checked(request.get_json())
         return jsonify(session.act(timeline_id, posted.action, posted.frame, posted.value))
 
     @app.get("/timelines/<timeline_id>/<any(small, large, whole):size>/<int:frame>.jpg")
     def picture(timeline_id: str, size: str, frame: int) -> Response:
-        timeline = opened(timeline_id)
+        timeline = session.open(timeline_id)
         jpeg = jpeg_of(timeline, frame, size) if frame in timeline.footage.index_of else None
         return Response(jpeg or abort(404), mimetype="image/jpeg")
 

@@ -43,7 +43,7 @@ ASKS_ABOUT_TIME = re.compile(
 
 
 class Kind(Enum):
-    """Each value is how `summary.json` spells it."""
+    """The kind of values that a state takes."""
 
     OPTIONS = "options"
     YES_OR_NO = "yes or no"
@@ -77,7 +77,7 @@ class Example:
 
 @dataclass(frozen=True)
 class State:
-    """Something that one frame shows. A count's `values` rise."""
+    """Something that one frame shows. A count's `values` are in ascending order."""
 
     name: str
     question: str
@@ -182,7 +182,7 @@ class _StateEntry(Schema):
 
 
 def read_states(path: Path) -> list[State]:
-    """A YAML or JSON file with a list of states. Values stay as they are typed, so `on` and `no` are words.
+    """Read a YAML or JSON list of states. Values stay as they are typed, so `on` and `no` are words.
 
     The list may stand under `states`, beside keys that all of its entries share.
     """
@@ -198,7 +198,7 @@ def read_states(path: Path) -> list[State]:
 
 
 def make_states(entries: object, source: str) -> list[State]:
-    """From mappings with the keys of a states file. An error names `source`."""
+    """Make states from mappings with the keys of a states file. An error names `source`."""
     if not isinstance(entries, list | tuple) or not 1 <= len(entries) <= MAX_STATES:
         raise S3TError(f"{source} must list 1 to {MAX_STATES} states, each as '- question: Is the door open?'.")
     states: dict[str, State] = {}
@@ -246,7 +246,7 @@ def _implied_values(question: str, max_count: int) -> tuple[Kind, list[str]]:
     if not ASKS_YES_OR_NO.match(question):
         raise S3TError(
             f"'{question}' needs its possible answers, as in --options red,green,blue, or `options` in a states file."
-            " Only 'How many ...' and 'Is ...' go without."
+            " Only questions such as 'How many ...' and 'Is ...' need none."
         )
     if re.search(r"(?<!yes) or (?!not\b)", question, re.IGNORECASE):
         raise S3TError(

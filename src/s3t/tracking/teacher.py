@@ -1,4 +1,4 @@
-"""What the model's readings of a few frames say about every sample, and whether the model can be believed.
+"""The teacher: what the model's readings of a few frames imply for every sample, and whether to believe them.
 
 A small model may say "no" to every frame, and yet less firmly to those with a person in them. Splitting its readings in
 two finds the person, but would also find events where there are none. So the split is only a guess, unless the
@@ -24,21 +24,19 @@ from s3t.tracking.constants import (
     WIDE_GAP,
 )
 from s3t.tracking.footage import Footage
-from s3t.tracking.regression import Regression, log_likelihoods
-from s3t.tracking.similarity import Floats, Indices
-from s3t.tracking.smoothing import runs_of, smooth
+from s3t.tracking.gaussian_process import Floats, Indices, Mask, Regression, log_likelihoods
+from s3t.tracking.segments import smooth, stretches_of
 from s3t.tracking.states import Kind, State
-from s3t.tracking.visibility import Mask
 
-Readings = Mapping[int, list[float]]
-"""By frame, the model's probability of each value. What they leave of 1 is that of all other replies."""
+ProbabilitiesByFrame = Mapping[int, list[float]]
+"""Each frame's reading: the model's probability of each value. The rest, up to 1, belongs to other replies."""
 
 MOST_FITTED = 256  # readings. The fit's time grows with their cube, so any others only correct it.
 
 
 @dataclass(frozen=True)
 class Opinion:
-    """The teacher's view of every sample. It has one value more than the state, for a reply that is none of them."""
+    """The teacher's scores for every sample. They have one more value than the state, for any other reply."""
 
     scores: Floats
     """Samples × values: about 1 for a sample's value, and about 0 for the others."""
@@ -48,31 +46,33 @@ class Opinion:
     """The visible samples that the model has read, in order."""
     labels: Indices
     """The value of each of those readings."""
-    log_odds: Floats
-    """Those readings × values, as the model gave them."""
+    log_probs: Floats
+    """The model's log-probabilities: readings × values."""
     log_weights: Floats
     """How well each kernel explains the readings, with its prior."""
     regression: Regression
 
 
-def form_opinion(footage: Footage, state: State, readings: Readings, *, is_believed: bool = False) -> Opinion:
+def form_opinion(
+    footage: Footage, state: State, readings: ProbabilitiesByFrame, *, is_believed: bool = False
+) -> Opinion:
     """Fit the readings. A model `is_believed` if it is known to be clear, however few its readings here are."""
-    visible = footage.hidden_reasons(state) == ""
+    visible = footage.visible(state)
     frames = sorted(frame for frame in readings if visible[footage.index_of[frame]])
     read = np.array([footage.index_of[frame] for frame in frames], np.intp)
-    log_odds = _log_probabilities(np.reshape([readings[frame] for frame in frames], (-1, len(state.values))))
+    log_probs = _log_probabilities(np.reshape([readings[frame] for frame in frames], (-1, len(state.values))))
 
-    labels, is_clear = _label(log_odds, ~footage.is_passing[read], state)
+    labels, is_clear = _label(log_probs, ~footage.is_passing[read], state)
     if not is_clear and len(set(labels.tolist())) == 1 and labels[0] < len(state.values):
         is_clear = footage.is_still(visible)  # then there is no change that the model could have missed
     if not is_clear and is_believed and len(read):
-        labels, is_clear = _believed_labels(log_odds), True
+        labels, is_clear = _believed_labels(log_probs), True
     if not is_clear:
-        labels = log_odds[:, :-1].argmax(axis=1)
+        labels = log_probs[:, :-1].argmax(axis=1)
 
     scores: Floats
-    if len(state.values) == 2 and len(read) and not is_clear and not _rules_out_one(log_odds):
-        leads, log_weights, regression = _regress(footage, read, log_odds[:, :1] - log_odds[:, 1:2])
+    if len(state.values) == 2 and len(read) and not is_clear and not _rules_out_one(log_probs):
+        leads, log_weights, regression = _regress(footage, read, log_probs[:, :1] - log_probs[:, 1:2])
         low, high = _two_means(leads[visible, 0])
         # Without a gap there is no telling where to cut, and the mean finds the most changes.
         threshold = (low + high) / 2 if high - low >= CLEAR_GAP else leads[visible, 0].mean()
@@ -83,27 +83,27 @@ def form_opinion(footage: Footage, state: State, readings: Readings, *, is_belie
         scores, log_weights, regression = _regress(footage, read, targets)
         if len(read) and is_clear:
             scores += _lasting_residuals(footage, read, targets - scores[read])
-    return Opinion(scores, is_clear, read, labels, log_odds, log_weights, regression)
+    return Opinion(scores, is_clear, read, labels, log_probs, log_weights, regression)
 
 
 def occluded(footage: Footage, state: State, scores: Floats, visible: Mask) -> Mask:
-    """The samples whose value is only that of something passing in front of the subject.
+    """Find the samples whose value is due only to something that passes in front of the subject.
 
-    Those are the runs in which something passes throughout, unless more of the subject is seen in them than around
-    them. Then what passes is the subject, as a car is.
+    Those are the stretches in which something passes throughout, and less of the subject is seen than around them.
+    Where more of it is seen, the thing that passes is the subject, as a car may be.
     """
     hidden = np.zeros(len(footage), bool)
     if not state.is_about_presence:
         return hidden
     amounts = [*state.amounts, 0]
-    runs = runs_of(smooth(scores, visible, CHANGE_COST))
-    at_rest = [run for run in runs if not footage.is_passing[run.samples].all()]
-    starts = [run.start for run in at_rest]
-    for run in runs:
-        if footage.is_passing[run.samples].all():
-            following = int(np.searchsorted(starts, run.start))
+    stretches = stretches_of(smooth(scores, visible, CHANGE_COST))
+    at_rest = [stretch for stretch in stretches if not footage.is_passing[stretch.samples].all()]
+    starts = [stretch.start for stretch in at_rest]
+    for stretch in stretches:
+        if footage.is_passing[stretch.samples].all():
+            following = int(np.searchsorted(starts, stretch.start))
             around = [amounts[each.value] for each in at_rest[max(0, following - 1) : following + 1]]
-            hidden[run.samples] = amounts[run.value] < max(around, default=0)
+            hidden[stretch.samples] = amounts[stretch.value] < max(around, default=0)
     return hidden
 
 
@@ -118,34 +118,34 @@ def _log_probabilities(probabilities: Floats) -> Floats:
     return np.asarray(np.log(np.concatenate([probabilities, others], axis=1).clip(1e-30)))
 
 
-def _label(log_odds: Floats, at_rest: Mask, state: State) -> tuple[Indices, bool]:
-    """Each reading's value, and whether those are clear."""
-    likeliest = log_odds.argmax(axis=1)
+def _label(log_probs: Floats, at_rest: Mask, state: State) -> tuple[Indices, bool]:
+    """Give each reading a value, and say whether the model tells those values clearly apart."""
+    likeliest = log_probs.argmax(axis=1)
     is_listed = likeliest < len(state.values)
     # What passes may be the subject, which makes one group. Or it may be in its way, which blurs both.
     for judged in (np.ones_like(at_rest), at_rest):
         labellings = [likeliest]
         if len(state.values) == 2 and (judged & is_listed).any():
-            leads = log_odds[:, 0] - log_odds[:, 1]
+            leads = log_probs[:, 0] - log_probs[:, 1]
             threshold = sum(_two_means(leads[judged & is_listed])) / 2
             labellings.insert(0, np.where(is_listed, leads < threshold, likeliest))
         for labels in labellings:
-            if _tells_apart(log_odds[judged], labels[judged], state):
+            if _tells_apart(log_probs[judged], labels[judged], state):
                 return labels, True
-    return likeliest, _is_sure_of_one(log_odds[at_rest], state)
+    return likeliest, _is_sure_of_one(log_probs[at_rest], state)
 
 
-def _believed_labels(log_odds: Floats) -> Indices:
+def _believed_labels(log_probs: Floats) -> Indices:
     """The likeliest values. Readings of two values are split at their gap instead, if they have one."""
-    leads = log_odds[:, 0] - log_odds[:, 1]
+    leads = log_probs[:, 0] - log_probs[:, 1]
     low, high = _two_means(leads)
     may_be_both = min(high, -low) >= np.log(PLAUSIBLE / (1 - PLAUSIBLE))
-    if log_odds.shape[1] == 3 and high - low >= CLEAR_GAP and may_be_both:
+    if log_probs.shape[1] == 3 and high - low >= CLEAR_GAP and may_be_both:
         return np.asarray(leads < (low + high) / 2, np.intp)
-    return np.asarray(log_odds.argmax(axis=1))
+    return np.asarray(log_probs.argmax(axis=1))
 
 
-def _tells_apart(log_odds: Floats, labels: Indices, state: State) -> bool:
+def _tells_apart(log_probs: Floats, labels: Indices, state: State) -> bool:
     """Whether two or more values are read more than once, and the readings of any two lie clearly apart.
 
     Replies that are none of the values count as one only beside a single value, and only if they are the fewer.
@@ -153,34 +153,34 @@ def _tells_apart(log_odds: Floats, labels: Indices, state: State) -> bool:
     counts = np.bincount(labels, minlength=len(state.values) + 1)
     listed = np.flatnonzero(counts[:-1] > 1).tolist()
     values = [*listed, len(state.values)] if len(listed) == 1 and counts[-1] > 1 else listed
-    if len(values) < 2 or counts[-1] > len(labels) / 2 or not _is_decided(log_odds[:, :-1], labels, listed, state):
+    if len(values) < 2 or counts[-1] > len(labels) / 2 or not _is_decided(log_probs[:, :-1], labels, listed, state):
         return False
-    recurs = len(runs_of(labels[np.isin(labels, values)])) > 3
+    recurs = len(stretches_of(labels[np.isin(labels, values)])) > 3
     for one, other in combinations(values, 2):
-        leads = log_odds[:, one] - log_odds[:, other]
+        leads = log_probs[:, one] - log_probs[:, other]
         if not _lie_apart(leads[labels == one], leads[labels == other], recurs=recurs):
             return False
     return True
 
 
-def _is_decided(log_odds: Floats, labels: Indices, values: list[int], state: State) -> bool:
-    """A model that is torn among more than two values may be overlooking one."""
+def _is_decided(log_probs: Floats, labels: Indices, values: list[int], state: State) -> bool:
+    """Whether the best value leads well. A model that hesitates among over two values may be overlooking one."""
     if len(state.values) == 2:
         return True
-    leads = [np.median(_leads(log_odds[labels == value])) for value in values]
+    leads = [np.median(_leads(log_probs[labels == value])) for value in values]
     if state.kind is Kind.COUNT:  # its probability always spreads to the neighbouring numbers, and most of all from 1
         return bool(max(leads) >= SURE_LEAD / 2)
     return bool(min(leads) >= WIDE_GAP)
 
 
-def _leads(log_odds: Floats) -> Floats:
+def _leads(log_probs: Floats) -> Floats:
     """How far each reading's best value is ahead of its second."""
-    ranked = np.sort(log_odds, axis=1)
+    ranked = np.sort(log_probs, axis=1)
     return np.asarray(ranked[:, -1] - ranked[:, -2])
 
 
 def _lie_apart(high: Floats, low: Floats, *, recurs: bool) -> bool:
-    """`high` and `low` are one value's leads over another, in the readings of the one and in those of the other."""
+    """Whether two groups are distinct. Both hold A's lead over B: `high` in readings of A, and `low` in those of B."""
     gap = high.mean() - low.mean()
     spread = high.std() + low.std()
     is_supported = gap * min(len(high), len(low)) > 2 * WIDE_GAP  # a few faint readings may be the tail of the rest
@@ -193,17 +193,17 @@ def _lie_apart(high: Floats, low: Floats, *, recurs: bool) -> bool:
     return bool(are_tight and gap >= CLEAR_SEPARATION * spread)
 
 
-def _is_sure_of_one(log_odds: Floats, state: State) -> bool:
+def _is_sure_of_one(log_probs: Floats, state: State) -> bool:
     """Whether all readings agree, and most by a wide lead. A model that can't see a state says "no" firmly too."""
-    values = set(log_odds.argmax(axis=1).tolist())
+    values = set(log_probs.argmax(axis=1).tolist())
     if len(values) != 1 or values == {len(state.values)}:
         return False
-    return bool(np.quantile(_leads(log_odds[:, :-1]), 1 / 4) >= SURE_LEAD * (2 if state.kind is Kind.YES_OR_NO else 1))
+    return bool(np.quantile(_leads(log_probs[:, :-1]), 1 / 4) >= SURE_LEAD * (2 if state.kind is Kind.YES_OR_NO else 1))
 
 
-def _rules_out_one(log_odds: Floats) -> bool:
+def _rules_out_one(log_probs: Floats) -> bool:
     """Whether the model reacts to something, but only by growing sure of the value that it prefers anyway."""
-    low, high = _two_means(log_odds[:, 0] - log_odds[:, 1])
+    low, high = _two_means(log_probs[:, 0] - log_probs[:, 1])
     nearer, further = sorted([abs(low), abs(high)])
     return low * high > 0 and further > SURE_LEAD and further - nearer > CLEAR_GAP
 
@@ -221,7 +221,7 @@ def _two_means(numbers: Floats) -> tuple[float, float]:
 
 
 def _regress(footage: Footage, read: Indices, targets: Floats) -> tuple[Floats, Floats, Regression]:
-    """The fit at every sample, the kernels' log-weights, and the regression behind them."""
+    """Return the fit at every sample, the kernels' log-weights, and the regression behind them."""
     fitted = np.linspace(0, len(read) - 1, min(len(read), MOST_FITTED)).round().astype(np.intp)
     mean = targets[fitted].sum(axis=0) / max(len(fitted), 1)
     centred = targets[fitted] - mean
@@ -234,6 +234,6 @@ def _regress(footage: Footage, read: Indices, targets: Floats) -> tuple[Floats, 
 
 
 def _lasting_residuals(footage: Footage, read: Indices, residuals: Floats) -> Floats:
-    """What the features fail to explain in two readings running, interpolated over time. A lone miss is noise."""
+    """Interpolate over time what the features fail to explain in two consecutive readings. A lone miss is noise."""
     lasting = median_filter(residuals, size=(3, 1), mode="constant")
     return np.stack([np.interp(footage.times, footage.times[read], column) for column in lasting.T], axis=1)

@@ -45,7 +45,7 @@ class Zone:
     ignore: tuple[Box, ...] = ()
 
     def within(self, shared: "Zone") -> "Zone":
-        """A state's own zone, together with the one that the flags give to all states."""
+        """Combine a state's own zone with the one that the flags give to all states."""
         return Zone(self.crop or shared.crop, (*shared.ignore, *self.ignore))
 
     def scaled(self, factor: float) -> "Zone":

@@ -16,9 +16,9 @@ let typingTimer = null;
 let largeTimer = null;
 
 function element(tag, properties = {}, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children);
+  return node;
 }
 
 function clock(seconds) {
@@ -67,10 +67,10 @@ async function ask(path, posted) {
 
 // Drawing
 
-function painted(made, segment) {
-  if (isHidden(segment)) made.classList.add("unknown");
-  else made.style.background = colourOf(segment.guess);
-  return made;
+function painted(node, segment) {
+  if (isHidden(segment)) node.classList.add("unknown");
+  else node.style.background = colourOf(segment.guess);
+  return node;
 }
 
 function labelOf(segment) {
@@ -97,7 +97,7 @@ function drawView() {
   $("question").textContent = view.question;
   $("sentence").textContent = view.sentence;
   const answers = `${view.answers} ${view.answers === 1 ? "answer" : "answers"}${view.carried_answers ? ` here and ${view.carried_answers} from this camera's other videos` : ""}`;
-  $("status").textContent = view.settled ? `Settled, with ${answers}. Check the filmstrip for a missed event.` : `${answers} so far.`;
+  $("status").textContent = view.settled ? `Settled, with ${answers}. Check the filmstrip for missed events.` : `This timeline has ${answers} so far.`;
   $("status").className = view.settled ? "settled" : "quiet";
   $("next").hidden = !view.settled || !nextUnsettled();
   $("undo").disabled = !view.done.length;
@@ -112,10 +112,10 @@ function drawView() {
 
 function drawBar() {
   const segments = view.segments.map((segment) => {
-    const made = element("a", { className: segment.reason === "unsettled" ? "guess" : "" }, element("span", {}, isHidden(segment) ? "?" : labelOf(segment)));
-    made.style.left = percent(segment.start);
-    made.style.width = percent(start() + segment.end - segment.start);
-    return painted(made, segment);
+    const node = element("a", { className: segment.reason === "unsettled" ? "guess" : "" }, element("span", {}, isHidden(segment) ? "?" : labelOf(segment)));
+    node.style.left = percent(segment.start);
+    node.style.width = percent(start() + segment.end - segment.start);
+    return painted(node, segment);
   });
   $("bar").replaceChildren(...segments);
   const inSpan = view.done.filter((each) => view.frames.includes(each.frame));
@@ -161,8 +161,8 @@ function show(index) {
   }, 80);
 
   const given = doneAt(current)?.value ?? view.examples[view.frames[current]];
-  const said = given === undefined ? `The timeline has ${labelOf(segmentAt(time))}` : `You said ${given}`;
-  $("caption").textContent = `${clock(time)}${timeOfDay(time)} · ${time === view.review[0] ? "This frame would help most" : said}`;
+  const said = given === undefined ? `The timeline's value here is: ${labelOf(segmentAt(time))}` : `You answered: ${given}`;
+  $("caption").textContent = `${clock(time)}${timeOfDay(time)} · ${time === view.review[0] ? "An answer for this frame would help most." : said}`;
   $("scrubber").value = time;
   view.choices.forEach((value, place) => $("choices").children[place].setAttribute("aria-pressed", value === given));
 }

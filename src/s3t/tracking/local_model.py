@@ -1,4 +1,4 @@
-"""Asking a model for the states of single frames."""
+"""Reading the states of single frames with a model on this machine."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -23,13 +23,13 @@ from s3t.video.edits import Buffered
 
 FRAMES_AT_ONCE = 16  # that are decoded in one sweep, and held in memory
 UNLIKELY_DIGIT = 0.05  # a number is not followed past a digit that is less likely
-ENOUGH_MASS = 0.2  # a wording whose values hold less of the model's probability has less say
+ENOUGH_MASS = 0.2  # a wording whose values hold less of the model's probability gets less weight
 SMALLEST = 1e-30
 READING_VERSIONS = {Kind.OPTIONS: [2], Kind.COUNT: [2]}  # in the keys of stored readings. Raise one when they change.
 
 
-class LazyReader:
-    """A model that is asked about one frame at a time. The weights are loaded when the first frame must be read."""
+class LocalReader:
+    """A `Reader` that loads its model's weights only when the first frame must be read."""
 
     frames_read = 0
 
@@ -53,13 +53,10 @@ class LazyReader:
         return model
 
     def key(self, state: State) -> str:
-        """A hash of all that a reading of this state depends on, besides the frame."""
-        return digest(
-            self._identity, state.prompts, list(state.spellings.items()), *READING_VERSIONS.get(state.kind, [])
-        )
+        version = READING_VERSIONS.get(state.kind, [])
+        return digest(self._identity, state.prompts, list(state.spellings.items()), *version)
 
     def read(self, clip: Clip, wanted: Mapping[int, Sequence[State]]) -> Iterator[FrameReadings]:
-        """The wanted states of each frame, in order. A frame is encoded once for all its states."""
         frames = sorted(wanted)
         for first in range(0, len(frames), FRAMES_AT_ONCE):
             chunk = frames[first : first + FRAMES_AT_ONCE]
@@ -86,14 +83,14 @@ class LazyReader:
         batch: dict[int, dict[State, list[float]]] = {}
         for state, frame, shown in asked:
             by_wording = [list(next(answers).values()) for _ in state.prompts]
-            if state.kind is Kind.COUNT and self._goes_on(shown, state, by_wording):
+            if state.kind is Kind.COUNT and self._has_more_digits(shown, state, by_wording):
                 in_full = [Choice(shown, each, state.spellings, negligible=UNLIKELY_DIGIT) for each in state.prompts]
                 by_wording = [list(answer.values()) for answer in self.model.probabilities_many(in_full)]
             batch.setdefault(frame, {})[state] = combine_wordings(by_wording, state.kind)
         self.frames_read += len(views)
         return list(batch.items())
 
-    def _goes_on(self, shown: Reading, state: State, by_wording: Sequence[Sequence[float]]) -> bool:
+    def _has_more_digits(self, shown: Reading, state: State, by_wording: Sequence[Sequence[float]]) -> bool:
         """Whether the likeliest count is, in every wording, more often than not the start of a longer number."""
         best = int(np.argmax(combine_wordings(by_wording, state.kind)))
         count = state.values[best]

@@ -1,4 +1,4 @@
-"""Asking a model behind an OpenAI-compatible server, such as vLLM, Ollama or llama.cpp."""
+"""Reading frames with a model behind an OpenAI-compatible server, such as vLLM, Ollama or llama.cpp."""
 
 import math
 import os
@@ -7,6 +7,7 @@ from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 from urllib.parse import urlsplit
@@ -30,15 +31,17 @@ PLAIN_PROBABILITY = 0.8
 UNSEEN = 1e-6  # the probability of a value that isn't among the alternatives
 
 
-class ServedReader:
-    """It sends one request for each frame and state."""
+class EndpointReader:
+    """A `Reader` that sends one request for each frame and state."""
 
     def __init__(self, endpoint: str, model: str, timeout: float) -> None:
         address = urlsplit(endpoint)
         if address.scheme not in ("http", "https") or not address.hostname:
             raise S3TError("--endpoint needs the server's whole address, as in http://localhost:8000/v1.")
         if "@" in address.netloc or address.query:
-            raise S3TError(f"--endpoint goes into the outputs, so it can't hold a secret. Use {KEY_VARIABLE}.")
+            raise S3TError(f"--endpoint goes into the outputs, so it can't hold a secret. Set {KEY_VARIABLE}.")
+        if not timeout > 0:
+            raise S3TError("--timeout must be more than 0 seconds.")
         if find_spec("openai") is None:
             raise S3TError("--endpoint needs openai. Install the `endpoint` extra, or `pip install openai`.")
         import openai
@@ -51,11 +54,11 @@ class ServedReader:
         self._takes_logprobs = True
 
     def key(self, state: State) -> str:
-        """A hash of all that a reading depends on, besides the frame. Some servers ignore the model's name."""
+        """The address is part of the key, since some servers ignore the model's name."""
         return digest(self.endpoint.rstrip("/"), self.name, _prompt(state), state.values, READER_VERSION)
 
     def read(self, clip: Clip, wanted: Mapping[int, Sequence[State]]) -> Iterator[FrameReadings]:
-        """The wanted readings as they arrive. After a failure, those that were under way still come."""
+        """Yield readings as they arrive. After a failure, the requests in flight are still collected."""
         frames = sorted(wanted)
         pool = ThreadPoolExecutor(IN_FLIGHT, "s3t-request")
         try:
@@ -111,27 +114,21 @@ class ServedReader:
         import openai
 
         image = {"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{b64encode(jpeg).decode()}"}}
-        message = {"role": "user", "content": [image, {"type": "text", "text": prompt}]}
-        request: dict[str, Any] = {
-            "model": self.name,
-            "messages": [message],
-            "max_tokens": MAX_TOKENS,
-            "temperature": 0,
-        }
+        messages: Any = [{"role": "user", "content": [image, {"type": "text", "text": prompt}]}]
+        create = self._client.chat.completions.create
+        request = partial(create, model=self.name, messages=messages, max_tokens=MAX_TOKENS, temperature=0)
         if self._takes_logprobs:
             try:
-                return self._client.chat.completions.create(
-                    **request, logprobs=True, top_logprobs=ALTERNATIVES
-                ).choices[0]
+                return request(logprobs=True, top_logprobs=ALTERNATIVES).choices[0]
             except (openai.BadRequestError, openai.UnprocessableEntityError):
-                pass  # if they weren't the cause, the plain request fails too
-        choice = self._client.chat.completions.create(**request).choices[0]
+                pass  # if the log-probabilities weren't the cause, the plain request fails too
+        choice = request().choices[0]
         self._takes_logprobs = False
         return choice
 
 
 def _prompt(state: State) -> str:
-    """One wording, since each costs a request. A list of options has a way out, so that no value is forced."""
+    """Choose one wording, since each costs a request. A list of options offers "other", so no value is forced."""
     if state.kind is Kind.OPTIONS:
         return f'{state.question}\nOptions: {", ".join(state.values)}.\nAnswer with one of them, or with "other".'
     return state.prompts[0]
