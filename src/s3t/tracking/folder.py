@@ -107,7 +107,7 @@ class Folder:
     def fit(
         self, timeline: OpenTimeline, index: Json, answers: AnswerJournal, only: Container[Key] | None = None
     ) -> Tracked:
-        """Fit a timeline to its own answers, and to other videos' answers. Those may be limited to `only` some."""
+        """Fit a timeline to its own answers and to those of other videos. `only` limits the latter to some frames."""
         evidence = timeline.evidence
         subject = subject_of(evidence.state)
         own_files = {piece.digest for piece in evidence.pieces}

@@ -29,7 +29,7 @@ from s3t.tracking.segments import smooth, stretches_of
 from s3t.tracking.states import Kind, State
 
 ProbabilitiesByFrame = Mapping[int, list[float]]
-"""Each frame's reading: the model's probability of each value. The rest, up to 1, belongs to other replies."""
+"""Each frame's reading: the model's probability of each value. The remainder belongs to all other replies."""
 
 MOST_FITTED = 256  # readings. The fit's time grows with their cube, so any others only correct it.
 
@@ -164,7 +164,7 @@ def _tells_apart(log_probs: Floats, labels: Indices, state: State) -> bool:
 
 
 def _is_decided(log_probs: Floats, labels: Indices, values: list[int], state: State) -> bool:
-    """Whether the best value leads well. A model that hesitates among over two values may be overlooking one."""
+    """Whether the best value leads well. With three or more values, a model that hesitates may be overlooking one."""
     if len(state.values) == 2:
         return True
     leads = [np.median(_leads(log_probs[labels == value])) for value in values]
