@@ -1,47 +1,86 @@
-"""Options that several commands share, and printing."""
+"""What several commands share: options, checks of their arguments, and printing.
+
+Looking up a function such as `s3t.train` imports torch, which takes seconds. So a command first builds its settings
+and calls the `check_` functions here, which report common mistakes without torch.
+"""
 
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
-from s3t.cli import early
 from s3t.messages import S3TError, printable
 
 if TYPE_CHECKING:
     from s3t.settings import ModelSettings
 
-Clips = Annotated[str, Argument(metavar="CLIPS", help="A folder, searched recursively, or a list file.")]
-Model = Annotated[str, Option(metavar="M", help="A hub id or a folder.")]
-ModelOrBase = Annotated[str | None, Option(metavar="M", help="A hub id or a folder. By default, the adapter's base.")]
-AdapterOption = Annotated[str | None, Option(metavar="A", help="A PEFT folder, a run, or RUN@STEP.")]
-Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated.")]
-Trust = Annotated[bool, Option("--trust-remote-code", help="Run the code that comes with the checkpoint.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-Frames = Annotated[int | None, Option(help="How many the model is shown: 64, or an adapter's or export's own.")]
-Fps = Annotated[float | None, Option(help="The rate of folders of frames.")]
-Window = Annotated[float | None, Option(help="Cut recordings into clips of this many seconds.")]
-SkipBad = Annotated[bool, Option("--skip-bad", help="List unusable clips and go on without them.")]
-SkipMissing = Annotated[bool, Option("--skip-missing", help="Leave out broken rows, and videos that can't be used.")]
-Questions = Annotated[Path, Option(metavar="FILE", help="A sheet, or StateGen's questions.json.")]
-Column = Annotated[
-    list[str] | None,
-    Option(
-        "--column",
-        metavar="ROLE=NAME",
-        help="Take a table's column NAME as video, question, answer, choices, start, end, duration, window, fps,"
-        " task or group. May be repeated.",
-    ),
+CLIPS_HELP = "Read the videos in this folder and its subfolders, or those that a list file names."
+RESUMABLE_HELP = "Write the results here. The same command resumes unfinished work."
+COLUMN_HELP = (
+    "Give a table's column NAME a role: video, question, answer, choices, start, end, duration, window, fps, task or"
+    " group. You can repeat this option."
+)
+
+Out = Annotated[Path, Option(metavar="DIR", help=RESUMABLE_HELP)]
+Clips = Annotated[str, Option("--clips", metavar="CLIPS", help=CLIPS_HELP)]
+OptionalClips = Annotated[str | None, Option("--clips", metavar="CLIPS", help=CLIPS_HELP)]
+ModelName = Annotated[str, Option(metavar="M", help="Load the model from this Hugging Face id or folder.")]
+ModelOrBase = Annotated[
+    str | None, Option(metavar="M", help="Load this Hugging Face id or folder. The default is the adapter's base.")
 ]
-Videos = Annotated[Path | None, Option(metavar="FOLDER", help="Where the sheet's videos are. By default, beside it.")]
-Subject = Annotated[str | None, Option(help='What the probe asks about, such as "cups".')]
+AdapterName = Annotated[str | None, Option(metavar="A", help="Apply this adapter: a PEFT folder, a run or RUN@STEP.")]
+Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. You can repeat this.")]
+Trust = Annotated[bool, Option("--trust-remote-code", help="Run the Python code that comes with the model.")]
+AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Frames = Annotated[int | None, Option(help="Show this many frames. The default is the adapter's own number, or 64.")]
+Fps = Annotated[float | None, Option(help="Read folders of frames at this many frames per second.")]
+Window = Annotated[float | None, Option(help="Cut recordings into clips of this many seconds.")]
+SkipBad = Annotated[bool, Option("--skip-bad", help="List the unusable clips, and continue without them.")]
+SkipMissing = Annotated[bool, Option("--skip-missing", help="Skip broken rows, and rows that lack a video or reply.")]
+Column = Annotated[list[str] | None, Option("--column", metavar="ROLE=NAME", help=COLUMN_HELP)]
+Videos = Annotated[Path | None, Option(metavar="DIR", help="Look for the videos here, not beside the question file.")]
+Subject = Annotated[str | None, Option(help='Make the probe question ask about these objects, such as "cups".')]
+
+
+def check_paths(*paths: str | Path | None) -> None:
+    for path in paths:
+        if path is not None and not Path(path).exists():
+            raise S3TError(f"{path} doesn't exist. Check the path.")
+
+
+def check_model(model: str | None) -> None:
+    """Refuse a missing folder. A name that begins as a path does can't be a hub id, so no request is made."""
+    if model and model.startswith(("/", ".", "~")) and not Path(model).expanduser().exists():
+        from s3t.storage.hub import model_folder
+
+        model_folder(model)
+
+
+def check_recipe(recipe: str, model: str | None, settings: Mapping[str, Any]) -> None:
+    """Check the recipe's name, and that the recipe, the settings or `--model` name a model."""
+    from s3t.method.recipes import load_recipe
+    from s3t.schema import merge
+    from s3t.settings import ModelSettings
+
+    check_model(model)
+    values = merge(load_recipe(recipe).settings, settings)
+    if model is not None:
+        values["model"] = model
+    ModelSettings.checked({key: value for key, value in values.items() if key in ModelSettings.model_fields})
+
+
+def check_adapters(*adapters: str | None) -> None:
+    from s3t.adapters.paths import find_adapter
+
+    for adapter in filter(None, adapters):
+        find_adapter(adapter)
 
 
 def settings_from(assignments: list[str] | None, **flags: object) -> dict[str, Any]:
-    """The `--set` values, and over them the flags that were given."""
+    """Merge the `--set` values with the flags that were given. A flag wins."""
     from s3t.schema import parse_assignments
 
     given = {key: value for key, value in flags.items() if value is not None and value is not False}
@@ -49,7 +88,7 @@ def settings_from(assignments: list[str] | None, **flags: object) -> dict[str, A
 
 
 def columns_from(assignments: list[str] | None) -> dict[str, list[str]]:
-    """The names that `--column` gives to each role."""
+    """Parse the `--column` flags into the column names for each role."""
     columns: dict[str, list[str]] = {}
     for assignment in assignments or []:
         role, _, name = assignment.partition("=")
@@ -60,14 +99,14 @@ def columns_from(assignments: list[str] | None) -> dict[str, list[str]]:
 
 
 def model_from(model: str | None, adapter: str | None, values: dict[str, Any]) -> "ModelSettings | None":
-    """The named model or else the adapter's base, with these settings.
+    """Build the settings of the named model, or else of the adapter's base.
 
-    None if there is nothing to say: the library then takes the adapter's base by itself, and loads the adapter once.
+    Without a name or any `values` this returns None, and the library finds the base when it loads the adapter.
     """
     from s3t.settings import ModelSettings
 
-    early.check_adapters(adapter)
-    early.check_model(model)
+    check_adapters(adapter)
+    check_model(model)
     if model is not None:
         return ModelSettings.build(values, {"model": model})
     if not values:
@@ -82,9 +121,9 @@ def model_from(model: str | None, adapter: str | None, values: dict[str, Any]) -
 
 
 def required_model_from(model: str | None, adapter: str | None, values: dict[str, Any]) -> "ModelSettings | None":
-    """`model_from`, for a command that needs one of `--model` and `--adapter`."""
+    """Call `model_from` for a command that needs one of `--model` and `--adapter`."""
     if model is None and adapter is None:
-        raise S3TError("Name a model with --model: a hub id or a folder.")
+        raise S3TError("Name a model with --model, as a Hugging Face id or a folder.")
     return model_from(model, adapter, values)
 
 

@@ -7,48 +7,34 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 import s3t
-from s3t.cli.common import (
-    AsJson,
-    Clips,
-    Column,
-    Fps,
-    Set,
-    Window,
-    columns_from,
-    say,
-    say_json,
-    say_table,
-    settings_from,
-)
+from s3t.cli import common
+from s3t.cli.common import columns_from, say, say_json, say_table, settings_from
 from s3t.messages import choose
 
 
 def generate(
-    out: Annotated[Path, Argument(metavar="OUT", help="The folder for clips/, logs/ and questions.json.")],
-    seeds: Annotated[str, Option(help="Such as 0-299 or 1,5,10-12.")] = "0-299",
-    preset: Annotated[str, Option(help="default, easy, sizes, texture; or a clear scene: lamp, balls.")] = "default",
-    workers: Annotated[int | None, Option(min=1, help="By default, one for each core.")] = None,
-    assignments: Set = None,
+    out: Annotated[Path, Argument(metavar="OUT", help="Write clips/, logs/ and questions.json into this folder.")],
+    seeds: Annotated[str, Option(help="Generate one clip for each of these seeds, such as 1,5,10-12.")] = "0-299",
+    preset: Annotated[str, Option(help="Choose the scene: default, easy, sizes, texture, lamp or balls.")] = "default",
+    workers: Annotated[int | None, Option(min=1, help="Use this many workers, not one for each core.")] = None,
+    assignments: common.Set = None,
 ) -> None:
-    """Write StateGen clips, their logs and questions."""
+    """Generate the paper's synthetic StateGen clips, with questions."""
     folder = s3t.generate(out, seeds, preset=preset, settings=settings_from(assignments), workers=workers)
     say(f"Clips: {folder / 'clips'}", f"Questions: {folder / 'questions.json'}")
 
 
 def check(
-    clips: Clips,
-    as_json: AsJson = False,
-    sheet: Annotated[Path | None, Option(help="Draw both views of the first clips into this PNG.")] = None,
-    fps: Fps = None,
-    window: Window = None,
-    column: Column = None,
-    student_frames: int = 12,
-    teacher_frames: int = 24,
+    clips: Annotated[str, Argument(metavar="CLIPS", help=common.CLIPS_HELP)],
+    as_json: common.AsJson = False,
+    sheet: Annotated[Path | None, Option(metavar="PNG", help="Draw the student's and teacher's frames here.")] = None,
+    fps: common.Fps = None,
+    window: common.Window = None,
+    column: common.Column = None,
+    student_frames: Annotated[int, Option(help="Assume that the student sees this many frames.")] = 12,
+    teacher_frames: Annotated[int, Option(help="Assume that the teacher sees this many frames.")] = 24,
 ) -> None:
-    """Describe clips, and find unusable ones.
-
-    Exits with 2 if any is unusable.
-    """
+    """Describe your clips, and exit with 2 if any is unusable."""
     found = s3t.check(
         clips,
         fps=fps,
@@ -74,11 +60,11 @@ def check(
 
 def cache(
     action: Annotated[str, Argument(metavar="[show|clear]", show_default=False)] = "show",
-    clear: Annotated[bool, Option("--clear", help="The same as `s3t cache clear`.")] = False,
+    clear: Annotated[bool, Option("--clear", help="Empty the cache, as `s3t cache clear` does.")] = False,
 ) -> None:
-    """Show the feature cache, or empty it.
+    """Show the size of the feature cache, or empty it.
 
-    S3T_CACHE_DIR moves it, and S3T_CACHE_GB caps it.
+    The environment variable S3T_CACHE_DIR sets the cache's folder, and S3T_CACHE_GB limits its size.
     """
     from s3t.storage.cache import cache_usage
 

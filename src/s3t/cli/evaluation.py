@@ -1,4 +1,4 @@
-"""Commands about scores."""
+"""Commands that answer questions, score the answers and compare the scores."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -6,45 +6,48 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import s3t
-from s3t.cli import common, early
+from s3t.cli import common
 from s3t.cli.common import columns_from, model_from, required_model_from, say, say_json, say_table, settings_from
 
 if TYPE_CHECKING:
     from s3t.evaluation.bootstrap import Difference
     from s3t.evaluation.comparison import Comparison
 
-MoreSeeds = Annotated[list[Path] | None, Option(metavar="EVAL", help="Another seed of this side. May be repeated.")]
+MoreSeeds = Annotated[list[Path] | None, Option(metavar="EVAL", help="Add a seed to this side. You can repeat this.")]
 
 
 def evaluate(
-    benchmark: Annotated[str, Option(help="stategen, vstat, mvbench, tempcompass, mmvu, vetbench or custom.")],
-    out: Annotated[Path, Option(metavar="DIR", help="The same command resumes it.")],
-    data: Annotated[Path | None, Option(help="Its folder or question file. Without it, it is downloaded.")] = None,
+    benchmark: Annotated[str, Option(help="Choose vstat, mvbench, tempcompass, mmvu, vetbench, stategen or custom.")],
+    out: common.Out,
+    data: Annotated[Path | None, Option(help="Read the benchmark from this folder or question file.")] = None,
     model: common.ModelOrBase = None,
-    adapter: common.AdapterOption = None,
+    adapter: common.AdapterName = None,
     frames: common.Frames = None,
-    responses: Annotated[Path | None, Option(metavar="FILE", help="Score a table of index and response.")] = None,
-    control: Annotated[str | None, Option(help="blind, last-frame, ends or shuffled.")] = None,
-    max_new_tokens: Annotated[int | None, Option(help="By default, the benchmark's.")] = None,
-    tasks: Annotated[str, Option(help="Only these tasks, separated by commas.")] = "",
-    subset_tasks: Annotated[str, Option(help="The tasks of VSTAT's cumulative-state YouTube subset.")] = "",
-    limit: Annotated[int | None, Option(help="Only this many videos, spread through the file.")] = None,
-    skip_missing: Annotated[
-        bool, Option("--skip-missing", help="Leave out broken rows, or those that lack a video or reply.")
-    ] = False,
+    responses: Annotated[Path | None, Option(metavar="FILE", help="Score these replies, and load no model.")] = None,
+    control: Annotated[str | None, Option(help="Degrade the video: blind, last-frame, ends or shuffled.")] = None,
+    max_new_tokens: Annotated[int | None, Option(help="Override the benchmark's limit on a reply's tokens.")] = None,
+    tasks: Annotated[str, Option(metavar="A,B", help="Score only these tasks.")] = "",
+    subset_tasks: Annotated[str, Option(metavar="A,B", help="Name VSTAT's cumulative-state YouTube tasks.")] = "",
+    limit: Annotated[int | None, Option(help="Score only this many videos, spread evenly through the file.")] = None,
+    skip_missing: common.SkipMissing = False,
     column: common.Column = None,
     videos: common.Videos = None,
     assignments: common.Set = None,
     trust_remote_code: common.Trust = False,
 ) -> None:
-    """Score a model, or replies made elsewhere."""
+    """Score a model on a benchmark or on your own questions.
+
+    A published benchmark is downloaded unless you pass --data. For your own question file, choose the benchmark
+    custom. The file for --responses is a table with the columns index and response.
+    """
+    from s3t.benchmarks import find_benchmark
     from s3t.evaluation.arguments import check_answer_source
 
     base = model_from(model, adapter, settings_from(assignments, trust_remote_code=trust_remote_code))
     columns = columns_from(column)
     check_answer_source(has_model=bool(model or adapter), has_responses=responses is not None, control=control)
-    early.check_benchmark(benchmark, data)
-    early.check_file(responses)
+    find_benchmark(benchmark)
+    common.check_paths(data, responses)
     evaluation = s3t.evaluate(
         benchmark,
         data,
@@ -79,34 +82,34 @@ def _print_summary(summary: dict[str, Any]) -> None:
     if summary.get("cut_off"):
         say(f"{summary['cut_off']} replies were cut off at {summary['max_new_tokens']} tokens.")
     if summary.get("completed"):
-        say(f'The model completed "Answer:" after {summary["completed"]} replies that were cut off or unread.')
+        say(f'The model completed "Answer:" after {summary["completed"]} replies that were cut off or unparsed.')
     if summary["skipped"]:
         say(f"Only {summary['n']} of {summary['n'] + summary['skipped']} questions were scored.")
     elif part := coverage(summary):
         say(f"This is not the whole benchmark ({part}).")
     if count := summary.get("read_differently"):
-        say(f"This is its makers' scorer. Read as a person would read them, {count} replies would score differently.")
+        say(f"These scores use the benchmark's own parser. With s3t's, {count} replies would score differently.")
     if summary.get("supervised"):
         say("This adapter is supervised: it was trained on labels.")
 
 
 def predict(
-    questions: common.Questions,
-    out: Annotated[Path, Option(metavar="REPLIES.jsonl", help="The same command resumes it.")],
+    questions: Annotated[Path, Option(metavar="FILE", help="Answer the questions in this file.")],
+    out: Annotated[Path, Option(metavar="REPLIES.jsonl", help=common.RESUMABLE_HELP)],
     model: common.ModelOrBase = None,
-    adapter: common.AdapterOption = None,
+    adapter: common.AdapterName = None,
     frames: common.Frames = None,
-    max_new_tokens: Annotated[int | None, Option(help="By default, 512.")] = None,
+    max_new_tokens: Annotated[int | None, Option(help="Limit each reply to this many tokens, not to 512.")] = None,
     skip_missing: common.SkipMissing = False,
     column: common.Column = None,
     videos: common.Videos = None,
     assignments: common.Set = None,
     trust_remote_code: common.Trust = False,
 ) -> None:
-    """Answer a sheet of questions that has no answers."""
+    """Write a model's replies to a file of questions about videos."""
     base = required_model_from(model, adapter, settings_from(assignments, trust_remote_code=trust_remote_code))
     columns = columns_from(column)
-    early.check_sheet(questions)
+    common.check_paths(questions)
     replies = s3t.predict(
         questions,
         out,
@@ -122,19 +125,22 @@ def predict(
 
 
 def compare(
-    a: Annotated[Path, Argument(metavar="EVAL_A", help="Usually the base.")],
-    b: Annotated[Path, Argument(metavar="EVAL_B", help="Usually the adapter.")],
+    a: Annotated[Path, Argument(metavar="EVAL_A", help="This is a folder that `s3t eval` wrote, usually the base's.")],
+    b: Annotated[Path, Argument(metavar="EVAL_B", help="This is another such folder, usually the adapter's.")],
     as_json: common.AsJson = False,
-    by_item: Annotated[bool, Option("--by-item", help="Resample questions, as the paper does, not videos.")] = False,
+    by_item: Annotated[bool, Option("--by-item", help="Bootstrap over questions, as the paper does.")] = False,
     also_a: MoreSeeds = None,
     also_b: MoreSeeds = None,
-    where: Annotated[str | None, Option(metavar="GROUP=VALUE", help="Such as cumulative=true.")] = None,
+    where: Annotated[str | None, Option(metavar="GROUP=VALUE", help="Compare only this group.")] = None,
 ) -> None:
-    """Say whether B is better than A."""
+    """Test whether evaluation B scores higher than evaluation A.
+
+    The 95% interval comes from a paired bootstrap over videos. An example of a group is cumulative=true.
+    """
     group, _, value = (where or "").partition("=")
     side_a = [a, *(also_a or [])]
     side_b = [b, *(also_b or [])]
-    early.check_evaluations(side_a + side_b)
+    common.check_paths(*side_a, *side_b)
     result = s3t.compare(side_a, side_b, by_item=by_item, where=(group, value) if where else None)
     if as_json:
         say_json(result.to_json())
@@ -163,18 +169,14 @@ def _print_comparison(result: "Comparison") -> None:
 
 
 def _cells(difference: "Difference") -> list[object]:
-    return [
-        difference.n,
-        difference.delta,
-        f"{difference.ci_low:+.2f} to {difference.ci_high:+.2f}",
-        difference.verdict,
-    ]
+    interval = f"{difference.ci_low:+.2f} to {difference.ci_high:+.2f}"
+    return [difference.n, difference.delta, interval, difference.verdict]
 
 
 def report(
-    sources: Annotated[list[Path], Argument(metavar="FOLDER...", help="Runs, evaluations, or folders of them.")],
-    out: Annotated[Path | None, Option(metavar="FILE", help="By default, report.html in the first folder.")] = None,
+    sources: Annotated[list[Path], Argument(metavar="FOLDER...", help="Show the runs and evaluations found here.")],
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write here, not to FOLDER/report.html.")] = None,
 ) -> None:
-    """Write one self-contained HTML page."""
-    early.check_results(sources)
+    """Write one HTML page about runs and evaluations."""
+    common.check_paths(*sources)
     say(f"Report: {s3t.report(sources, out)}")

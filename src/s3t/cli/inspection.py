@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import s3t
-from s3t.cli import common, early
+from s3t.cli import common
 from s3t.cli.common import required_model_from, say, say_json, say_table, settings_from
 from s3t.messages import log
 
@@ -15,25 +15,23 @@ if TYPE_CHECKING:
     from s3t.settings import ModelSettings
     from s3t.video import PoolSettings
 
-Clips = Annotated[str, Option("--clips", metavar="CLIPS", help="A folder, searched recursively, or a list file.")]
-
 
 def ask(
-    video: Annotated[Path, Argument(metavar="VIDEO")],
-    question: Annotated[str, Argument(metavar="QUESTION")],
+    video: Annotated[Path, Argument(metavar="VIDEO", help="This is a video file or a folder of frames.")],
+    question: Annotated[str, Argument(metavar="QUESTION", help="Put the question in quotes.")],
     model: common.ModelOrBase = None,
-    adapter: common.AdapterOption = None,
+    adapter: common.AdapterName = None,
     frames: common.Frames = None,
     prefixes: Annotated[int | None, Option(help="Ask on this many growing prefixes, and plot the answers.")] = None,
-    out: Annotated[Path, Option(metavar="PNG", help="Where that plot goes.")] = Path("prefixes.png"),
-    max_new_tokens: int = 512,
+    out: Annotated[Path, Option(metavar="PNG", help="Save the plot of --prefixes here.")] = Path("prefixes.png"),
+    max_new_tokens: Annotated[int, Option(help="Limit the reply to this many tokens.")] = 512,
     fps: common.Fps = None,
     assignments: common.Set = None,
     trust_remote_code: common.Trust = False,
 ) -> None:
-    """Answer a question about a video."""
+    """Ask a model one question about a video."""
     base = required_model_from(model, adapter, settings_from(assignments, trust_remote_code=trust_remote_code))
-    early.check_video(video)
+    common.check_paths(video)
     replies = s3t.ask(
         video,
         question,
@@ -47,7 +45,7 @@ def ask(
     )
     if not prefixes:
         if replies[0].replied_by == "base":
-            log.info("This isn't about the adapter's states, so the base model answers.")
+            log.info("The question isn't about the adapter's states, so the base model answers.")
         say(replies[0].adapter if adapter else replies[0].base)
         return
     if adapter:
@@ -58,7 +56,7 @@ def ask(
 
 
 def _split_settings(model: str, values: dict[str, Any]) -> tuple["ModelSettings", "PoolSettings", dict[str, Any]]:
-    """The model's settings, the pool's, and the rest, which are the method's."""
+    """Split the settings into the model's, the pool's and the rest, which are the method's."""
     from s3t.settings import ModelSettings
     from s3t.video import PoolSettings
 
@@ -69,23 +67,28 @@ def _split_settings(model: str, values: dict[str, Any]) -> tuple["ModelSettings"
 
 
 def diagnose(
-    model: common.Model,
-    clips: Clips,
-    limit: Annotated[int, Option(help="How many clips to measure.")] = 20,
-    benchmark: Annotated[str, Option(help="For headroom.")] = "stategen",
-    data: Annotated[Path | None, Option(help="Its questions. By default, those generated with the clips.")] = None,
+    model: common.ModelName,
+    clips: common.Clips,
+    limit: Annotated[int, Option(help="Measure this many clips.")] = 20,
+    benchmark: Annotated[str, Option(help="Measure the teacher's headroom on this benchmark.")] = "stategen",
+    data: Annotated[Path | None, Option(help="Read its questions here, and not from the StateGen clips.")] = None,
     subject: common.Subject = None,
     column: common.Column = None,
     as_json: common.AsJson = False,
     assignments: common.Set = None,
     trust_remote_code: common.Trust = False,
 ) -> None:
-    """Measure a base model before training it."""
+    """Compare a base model's answers on sparse and dense frames.
+
+    These are the diagnostics of the paper's Appendices B and L. The paper found that none of them predicts a gain.
+    """
+    from s3t.benchmarks import find_benchmark
+
     columns = common.columns_from(column) or None
     settings = settings_from(assignments, columns=columns, subject=subject, trust_remote_code=trust_remote_code)
     base, pool, method = _split_settings(model, settings)
-    early.check_clips(clips)
-    early.check_benchmark(benchmark, data)
+    find_benchmark(benchmark)
+    common.check_paths(clips, data)
     found = s3t.diagnose(base, clips, limit=limit, benchmark=benchmark, data=data, settings=method, pool=pool)
     if as_json:
         say_json(asdict(found))
@@ -104,20 +107,20 @@ def diagnose(
 
 
 def events(
-    model: common.Model,
-    clips: Clips,
-    out: Annotated[Path, Option(metavar="DIR", help="The same command resumes it.")],
-    limit: Annotated[int | None, Option(min=1, help="Only the first clips.")] = None,
+    model: common.ModelName,
+    clips: common.Clips,
+    out: common.Out,
+    limit: Annotated[int | None, Option(min=1, help="Use only this many clips, from the first on.")] = None,
     subject: common.Subject = None,
     column: common.Column = None,
     assignments: common.Set = None,
     trust_remote_code: common.Trust = False,
 ) -> None:
-    """Find state changes with the model, and plot them."""
+    """Plot the state changes that the paper's event detector finds."""
     columns = common.columns_from(column) or None
     settings = settings_from(assignments, columns=columns, subject=subject, trust_remote_code=trust_remote_code)
     base, pool, method = _split_settings(model, settings)
-    early.check_clips(clips)
+    common.check_paths(clips)
     found = s3t.find_events(base, clips, out, limit=limit, settings=method, pool=pool)
     changes = ([clip, " ".join(f"{time:.1f}" for time in times)] for clip, times in found["changes"].items())
     say_table(["Clip", "Changes, in seconds"], changes)

@@ -1,125 +1,44 @@
-"""Commands that run a whole pipeline."""
+"""Commands that reproduce the paper's tables."""
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 import s3t
-from s3t.cli import common, early
-from s3t.cli.common import Set, Trust, columns_from, say, say_json, say_table, settings_from
+from s3t.cli import common
+from s3t.cli.common import say, say_json, say_table, settings_from
 from s3t.messages import S3TError, listing
 
 if TYPE_CHECKING:
     from s3t.studies.forecast import StudyForecast
 
-
-def tune(
-    model: common.Model,
-    out: Annotated[Path, Option(metavar="DIR", help="The same command resumes it.")],
-    clips: Annotated[
-        str | None, Option("--clips", metavar="CLIPS", help="The footage: a folder or a list file.")
-    ] = None,
-    timelines: Annotated[
-        Path | None, Option(metavar="DIR", help="A folder that `track` wrote. It needs no --clips, unless they moved.")
-    ] = None,
-    states: Annotated[
-        Path | None, Option(metavar="FILE", help="What to track in the clips first, in place of --timelines.")
-    ] = None,
-    questions: Annotated[
-        Path | None, Option(metavar="FILE", help="To judge by: a sheet, or StateGen's questions.json.")
-    ] = None,
-    recipes: Annotated[
-        str | None, Option(metavar="A,B", help="By default timeline for states, and else paper,paper-alternating.")
-    ] = None,
-    steps: Annotated[int | None, Option(help="For each recipe. By default, its own.")] = None,
-    frames: Annotated[
-        int | None, Option(help="Shown with a question: 64, or for timeline one for each second.")
-    ] = None,
-    max_new_tokens: Annotated[int | None, Option(help="For each reply. By default, 512.")] = None,
-    column: common.Column = None,
-    videos: common.Videos = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Stop after the split and the forecast.")] = False,
-    assignments: Set = None,
-    subject: common.Subject = None,
-    fps: common.Fps = None,
-    window: common.Window = None,
-    skip_bad: common.SkipBad = False,
-    trust_remote_code: Trust = False,
-) -> None:
-    """From your timelines, or your clips with states or questions, to a verdict."""
-    flags = {"subject": subject, "fps": fps, "window": window, "skip_bad": skip_bad}
-    options: dict[str, Any] = {
-        "states": states,
-        "timelines": timelines,
-        "recipes": None if recipes is None else [name.strip() for name in recipes.split(",") if name.strip()],
-        "steps": steps,
-        "frames": frames,
-        "settings": settings_from(assignments, trust_remote_code=trust_remote_code, **flags),
-        "max_new_tokens": max_new_tokens,
-        "columns": columns_from(column),
-        "videos": videos,
-    }
-    for recipe in options["recipes"] or []:
-        early.check_recipe(recipe, model, options["settings"])
-    early.check_model(model)
-    early.check_states(states)
-    early.check_sheet(questions)
-    early.check_clips(clips)
-    if dry_run:
-        say(*s3t.dry_run_tune(model, clips, questions, out, **options).lines)
-        return
-    verdict = s3t.tune(model, clips, questions, out, **options)
-    rows = [["base", verdict.base_on_validation, ""]]
-    for candidate in verdict.candidates:
-        mark = "chosen" if candidate["name"] == verdict.choice else ""
-        rows.append([candidate["name"], candidate["score"], mark])
-    say_table(["On the validation videos", "Score", ""], rows)
-    say("", verdict.sentence, *verdict.notes)
-    if verdict.adapter:
-        say(f"Adapter: {verdict.adapter}")
-    say(f"Report: {verdict.report}")
-
-
-def demo(
-    out: Annotated[Path, Option(metavar="DIR", help="The same command resumes it.")] = Path("s3t-demo"),
-    model: Annotated[str | None, Option(metavar="M", help="By default, SmolVLM2-256M.")] = None,
-    steps: Annotated[int | None, Option(min=1)] = None,
-    recipe: Annotated[Literal["timeline", "paper"], Option(help="paper takes only a few steps.")] = "timeline",
-    assignments: Set = None,
-    trust_remote_code: Trust = False,
-) -> None:
-    """From made footage to a verdict, without labels."""
-    from s3t.settings import DEMO_MODEL, ModelSettings
-
-    values = settings_from(assignments, model=model, trust_remote_code=trust_remote_code)
-    base = ModelSettings.build({"model": DEMO_MODEL}, values)
-    result = s3t.demo(out, model=base, steps=steps, recipe=recipe)
-    outcome = result.verdict or result.comparison
-    say("", outcome.sentence, *outcome.notes, f"Report: {result.report.absolute()}")
+Models = Annotated[list[str] | None, Option(metavar="M", help="Run the study on this model. You can repeat this.")]
 
 
 def study(
-    plan: Annotated[str | None, Argument(metavar="[NAME|FILE]", help="Without it, lists the shipped studies.")] = None,
-    out: Annotated[Path | None, Option(metavar="DIR", help="The same command resumes it.")] = None,
-    model: Annotated[list[str] | None, Option(metavar="M", help="A hub id or a folder. May be repeated.")] = None,
-    scale: Annotated[str, Option(help="smoke, small or paper.")] = "paper",
-    clips: Annotated[str | None, Option(help="Train on these instead of generated clips.")] = None,
-    data: Annotated[list[str] | None, Option(metavar="NAME=PATH", help="A benchmark's data, or footage=CLIPS.")] = None,
-    seeds: Annotated[str | None, Option(help="Such as 0-2.")] = None,
+    plan: Annotated[str | None, Argument(metavar="[NAME|FILE]", help="Name a built-in study or a YAML file.")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help=common.RESUMABLE_HELP)] = None,
+    model: Models = None,
+    scale: Annotated[str, Option(help="Choose how much to run: smoke (2 steps), small (500) or paper.")] = "paper",
+    clips: Annotated[str | None, Option(help="Train on these clips instead of generated StateGen clips.")] = None,
+    data: Annotated[list[str] | None, Option(metavar="NAME=PATH", help="Read a benchmark from this path.")] = None,
+    seeds: Annotated[str | None, Option(help="Train with these seeds, such as 0-2, instead of the study's.")] = None,
     skip_missing: common.SkipMissing = False,
-    workers: Annotated[
-        int | None, Option(metavar="N", help="Processes to work in. By default, one for each GPU.")
-    ] = None,
+    workers: Annotated[int | None, Option(metavar="N", help="Run N jobs at once, not one for each GPU.")] = None,
     slurm: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Submit jobs with this sbatch option.")] = None,
-    no_wait: Annotated[bool, Option("--no-wait", help="With --slurm: submit the jobs and return.")] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="List the work, its cost, and all that is missing.")] = False,
+    no_wait: Annotated[bool, Option("--no-wait", help="Return as soon as the Slurm jobs are submitted.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="List the jobs, their cost and any missing inputs.")] = False,
     as_json: common.AsJson = False,
-    assignments: Set = None,
-    trust_remote_code: Trust = False,
+    assignments: common.Set = None,
+    trust_remote_code: common.Trust = False,
 ) -> None:
-    """Run recipes × seeds × evaluations, into a table."""
+    """Reproduce one of the paper's tables, or run a study of yours.
+
+    A study trains each of its recipes with each seed, evaluates the adapters and writes a table. Without a name, the
+    command lists the built-in studies. Rows that train on real videos get them from --data footage=CLIPS.
+    """
     from s3t.stategen.pool import parse_seeds
     from s3t.studies.plan import SHIPPED, load_plan
 
@@ -150,10 +69,10 @@ def study(
         else:
             _print_forecast(found)
         if found.missing:
-            raise S3TError(f"These must be put right first:{listing(found.missing, 100)}")
+            raise S3TError(f"The study can't start until you fix these problems:{listing(found.missing, 100)}")
         return
     assert out is not None
-    early.check_clips(clips)  # a dry run lists all that is missing instead
+    common.check_paths(clips)  # a dry run lists all that is missing instead
     table = s3t.study(plan, out, workers=workers, wait=not no_wait, **options)
     if table.rows:
         say_table(table.header, table.rows)
@@ -194,13 +113,13 @@ def _print_forecast(found: "StudyForecast") -> None:
 
 
 def fetch(
-    names: Annotated[list[str], Argument(metavar="NAME...", help="Models' hub ids, benchmarks, or studies.")],
-    model: Annotated[list[str] | None, Option(metavar="M", help="The model for a study. May be repeated.")] = None,
-    scale: Annotated[str, Option(help="The study's. Below paper, it needs no benchmark.")] = "paper",
-    assignments: Set = None,
-    trust_remote_code: Trust = False,
+    names: Annotated[list[str], Argument(metavar="NAME...", help="Name Hugging Face models, benchmarks or studies.")],
+    model: Models = None,
+    scale: Annotated[str, Option(help="Fetch for this scale of a study. Only paper needs benchmarks.")] = "paper",
+    assignments: common.Set = None,
+    trust_remote_code: common.Trust = False,
 ) -> None:
-    """Download now, to run without a network later."""
+    """Download models and benchmarks, to run offline later."""
     settings = settings_from(assignments, trust_remote_code=trust_remote_code)
     folders = s3t.fetch(names, models=model or (), scale=scale, settings=settings)
     say(*(f"{name}: {folder}" for name, folder in folders.items()))

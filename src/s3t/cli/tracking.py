@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import s3t
-from s3t.cli import common, early
+from s3t.cli import common
 from s3t.cli.common import columns_from, model_from, say, say_table, settings_from
 from s3t.messages import S3TError, listing, printable
 
@@ -18,41 +18,48 @@ PRINTED_SEGMENTS = 30
 
 
 def track(
-    videos: Annotated[list[Path], Argument(metavar="VIDEO...", help="Videos, folders or list files.")],
-    out: Annotated[Path, Option(metavar="DIR", help="Later runs add to it, and reuse its work.")],
-    model: Annotated[str | None, Option(metavar="M", help="A hub id or a folder. Without one, you teach.")] = None,
-    state: Annotated[str | None, Option(metavar="QUESTION", help='About one frame: "Is the door open?"')] = None,
-    options: Annotated[str | None, Option(metavar="A,B,C", help="Its answers, unless it is a count or yes/no.")] = None,
-    states: Annotated[Path | None, Option(metavar="FILE", help="Several states, in YAML.")] = None,
-    every: Annotated[str | None, Option(metavar="SECONDS", help="Between samples: 0.1, or more if long.")] = None,
-    start: Annotated[str, Option(metavar="T", help="Seconds, or [H:]MM:SS.")] = "0",
-    end: Annotated[str | None, Option(metavar="T")] = None,
-    crop: Annotated[str | None, Option(metavar="X,Y,W,H", help="Look only here. In pixels from the top left.")] = None,
-    ignore: Annotated[list[str] | None, Option(metavar="X,Y,W,H", help="Leave this out. May be repeated.")] = None,
-    join: Annotated[bool, Option("--join", help="Take each camera's files for one recording.")] = False,
-    example: Annotated[
-        list[str] | None, Option(metavar="TIME=VALUE", help="A frame whose value you know. May be repeated.")
-    ] = None,
-    smoothing: Annotated[float, Option(help="More takes more evidence for a change. 0 is none.")] = 1,
-    read_all: Annotated[bool, Option("--read-all", help="Have the model read every sample.")] = False,
-    adapter: common.AdapterOption = None,
+    videos: Annotated[list[Path], Argument(metavar="VIDEO...", help="Each is a video, a folder or a list file.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Write the timelines here. Later commands add to this folder.")],
+    model: Annotated[str | None, Option(metavar="M", help="Read frames with this Hugging Face id or folder.")] = None,
+    state: Annotated[str | None, Option(metavar="QUESTION", help="Track the answer to this question.")] = None,
+    options: Annotated[str | None, Option(metavar="A,B,C", help="List the question's possible answers.")] = None,
+    states: Annotated[Path | None, Option(metavar="FILE", help="Track all the states in this YAML file.")] = None,
+    every: Annotated[str | None, Option(metavar="SECONDS", help="Sample a frame at this interval.")] = None,
+    start: Annotated[str, Option(metavar="T", help="Start at this time, in seconds or as [H:]MM:SS.")] = "0",
+    end: Annotated[str | None, Option(metavar="T", help="Stop at this time.")] = None,
+    crop: Annotated[str | None, Option(metavar="X,Y,W,H", help="Look only at this region of the frame.")] = None,
+    ignore: Annotated[list[str] | None, Option(metavar="X,Y,W,H", help="Ignore this region of the frame.")] = None,
+    join: Annotated[bool, Option("--join", help="Treat each camera's files as one recording.")] = False,
+    example: Annotated[list[str] | None, Option(metavar="TIME=VALUE", help="Label the frame at this time.")] = None,
+    smoothing: Annotated[float, Option(help="Raise this to drop longer events. 0 turns smoothing off.")] = 1,
+    read_all: Annotated[bool, Option("--read-all", help="Have the model read every sampled frame.")] = False,
+    adapter: common.AdapterName = None,
     endpoint: Annotated[str | None, Option(metavar="URL", help="Send frames to --model on this server.")] = None,
-    timeout: Annotated[float, Option(metavar="SECONDS", help="For each request to --endpoint.")] = 120,
+    timeout: Annotated[float, Option(metavar="SECONDS", help="Wait this long for each reply from --endpoint.")] = 120,
     fps: common.Fps = None,
     column: common.Column = None,
     assignments: common.Set = None,
     trust_remote_code: common.Trust = False,
 ) -> None:
-    """Find a state's timeline in raw footage.
+    """Find the timeline of a state in videos, without training.
 
-    Exits with 2 if a video is unusable, after finishing the others.
+    A state is a question about one frame, such as "Is the door open?". Counts and yes/no questions need no --options.
+    Without --model, you label a few frames yourself, with --example or `s3t review`.
+
+    Frames are sampled every 0.1 seconds, or less often in long videos. Regions are in pixels from the top left. You
+    can repeat --ignore and --example. If a video is unusable, the command finishes the others and exits with 2.
     """
     values = settings_from(assignments, trust_remote_code=trust_remote_code)
     if endpoint and values:
         raise S3TError(f"'{next(iter(values))}' is a setting of a local model. With --endpoint, the server sets those.")
     base = model if endpoint else model_from(model, adapter, values)
-    early.check_what_to_track(state, states)
-    early.check_videos_to_track(videos)
+    if (state is None) == (states is None):
+        from s3t.tracking.inputs import choose_states
+
+        choose_states(state, None, (), states)  # which asks for one of the two
+    common.check_paths(states)
+    if not any(video.exists() for video in videos):  # else the missing ones are listed once the others are done
+        common.check_paths(*videos)
     found = s3t.track(
         videos,
         out,
@@ -78,17 +85,17 @@ def track(
     for timeline in found.timelines:
         _say_timeline(timeline, out)
     shortest = 2 * max(timeline.every for timeline in found.timelines)
-    say(f"Events shorter than {shortest:g} s (twice --every) may be missed.", f"Check each one in {found.report}")
+    say(f"Events shorter than {shortest:g} s (twice --every) may be missed.", f"Check each timeline in {found.report}")
     if found.failed:
         causes = [f"{name}: {cause}" for name, cause in found.failed.items()]
         raise S3TError(printable(f"These videos can't be used. The others are done.{listing(causes, len(causes))}"))
 
 
 def review(
-    folder: Annotated[Path, Argument(metavar="DIR", help="The folder that `s3t track` wrote.")],
-    port: Annotated[int, Option(metavar="N", help="By default, any free one.", show_default=False)] = 0,
+    folder: Annotated[Path, Argument(metavar="DIR", help="This is the folder that `s3t track` wrote.")],
+    port: Annotated[int, Option(metavar="N", help="Serve on this port, not on any free one.", show_default=False)] = 0,
 ) -> None:
-    """Settle or correct timelines, by answering for a few frames on a local page."""
+    """Correct timelines by labelling a few frames in your browser."""
     s3t.review(folder, port=port)
 
 
