@@ -1,4 +1,4 @@
-"""What the user is told: the log, and errors that they can fix."""
+"""The package's logger, its errors, and helpers for wording messages."""
 
 import logging
 import re
@@ -16,7 +16,7 @@ command_flags: ContextVar[set[str] | None] = ContextVar("command_flags", default
 
 
 class S3TError(Exception):
-    """The message names the cause and the fix. The command prints it and exits with 2."""
+    """An error whose message names the cause and the fix. The command prints it and exits with 2."""
 
 
 class NothingToTeach(S3TError):
@@ -32,7 +32,7 @@ class Interrupted(BaseException):
 
 
 def if_offered(*advice: str) -> str:
-    """The first advice that names only flags which the running command has. It is empty if there is none."""
+    """Return the first advice whose flags the running command has, or else an empty string."""
     flags = command_flags.get()
     return next((each for each in advice if flags is None or flags.issuperset(FLAG.findall(each))), "")
 
@@ -52,7 +52,7 @@ def choose(kind: str, name: str, options: Mapping[str, T]) -> T:
 
 
 def first_line(error: BaseException) -> str:
-    """A library's error in a few words, to go inside one of ours."""
+    """Shorten another library's error, to quote it in a message."""
     text = str(error).strip().replace(":\n", ": ", 1)  # a first line that ends in a colon says little alone
     line = text.partition("\n")[0].rstrip(".")[:300]
     if isinstance(error, LookupError) or not line:  # a KeyError's message is just the key
@@ -61,7 +61,7 @@ def first_line(error: BaseException) -> str:
 
 
 def listing(items: Sequence[object], limit: int = 20) -> str:
-    """Indented lines to end a message with."""
+    """Format items as indented lines for the end of a message."""
     lines = [*items[:limit], f"... and {len(items) - limit} more"] if len(items) > limit else items
     return "".join(f"\n  {line}" for line in lines)
 

@@ -26,7 +26,7 @@ def show(visible: bool = True) -> None:
 
 
 def show_with_messages() -> None:
-    """Set a process up as the command does: bars and messages in the first of a job's processes, and little else."""
+    """Show bars and messages as the command does: only in a job's first process, and with other libraries quiet."""
     show(os.environ.get("RANK", "0") == "0")
     log.handlers = [_ConsoleHandler()]
     log.propagate = False
@@ -59,7 +59,7 @@ def with_progress(
 ) -> Iterator[T]:
     """Yield `items` under a bar, or with a line now and then in a log. `done` of `total` were finished earlier.
 
-    `status` gives the news to show with it, after each item.
+    `status` is called after each item, and its text is shown with the bar.
     """
     if console.quiet or done >= total:
         yield from items
@@ -86,7 +86,7 @@ class _Bar(Progress):
 
 
 def _in_lines(items: Iterable[T], label: str, total: int, done: int, status: Callable[[], str]) -> Iterator[T]:
-    """A bar can't redraw itself in a log file."""
+    """Print a line of progress now and then, since a bar can't redraw itself in a log file."""
     start = printed = time.monotonic()
     for count, item in enumerate(items, done + 1):
         yield item

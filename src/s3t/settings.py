@@ -36,10 +36,10 @@ class ModelSettings(Schema):
     """LLaVA-OneVision-2 only: `video` is VSTAT's route, `images` is lmms-eval's."""
     system_prompt: str | None = Field(default=None, pattern=r"\S", max_length=10_000)
     frame_rate: float | None = Field(default=None, gt=0, le=1000)
-    """Where questions are answered, a clip gets so many frames for each second, up to the number that is allowed."""
+    """When answering questions, show this many frames for each second of a clip, up to the limit on frames."""
     cache: bool = True
     fast_path: bool | Literal["auto"] = "auto"
-    """Compiled blocks and decoding in a graph. `auto` means on CUDA."""
+    """Compile the blocks and decode in a CUDA graph. `auto` turns this on for CUDA devices."""
     int16: bool = False
     """Let a CPU that has only AVX2 multiply in int16, which is faster than float32 and rounds a little more."""
 

@@ -22,8 +22,7 @@ import s3t
 from s3t.messages import Interrupted
 from s3t.method.registry import METHODS
 from s3t.storage.folders import lock_folder
-from s3t.studies.jobs import StudyJob
-from s3t.studies.own_methods import SCRIPT_IN_WORKER, import_methods, locate_methods
+from s3t.studies.jobs import SCRIPT_IN_WORKER, StudyJob, import_methods, locate_methods
 from s3t.studies.scheduling import run_in_slots, worker_slots
 from s3t.studies.slurm import Slurm
 
@@ -237,7 +236,7 @@ def test_a_scripts_own_method_is_found_again_if_the_script_is_guarded(tmp_path, 
     file.write_text(documented_script(is_guarded=True))
     script.__file__ = str(file)
     exec(file.read_text(), vars(script))
-    location = locate_methods(["paper", "last-frame"])
+    location = locate_methods({"last-frame": METHODS["last-frame"]})
     import_methods(location)
     assert METHODS["last-frame"].__module__ == SCRIPT_IN_WORKER
 

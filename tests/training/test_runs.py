@@ -15,7 +15,6 @@ from safetensors.torch import load_file
 
 import s3t
 from s3t.storage.folders import lock_folder
-from s3t.training.health import symptoms
 from s3t.training.settings import TrainSettings
 
 ADAPTIVE = {"teacher_view": "budget", "budget.window": 2, "budget.min_frames": 4, "budget.stride": 1}
@@ -209,9 +208,7 @@ def test_saturation_and_collapse_are_noticed():
         healthy = [
             {"step": i, "loss": 1, "grad_norm": 1, "beta": 0.001, "clip": i, "answer": str(i)} for i in range(20)
         ]
-        return " ".join(
-            symptoms([line | changes for line in healthy], TrainSettings.build({"model": "m"}).new_method())
-        )
+        return " ".join(TrainSettings.build({"model": "m"}).new_method().symptoms([line | changes for line in healthy]))
 
     assert history() == ""
     assert "saturated" in history(beta=5)

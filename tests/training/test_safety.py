@@ -24,7 +24,6 @@ from s3t.backbones.base import Role
 from s3t.backbones.families import FAMILIES
 from s3t.engine.loading import load_engine
 from s3t.storage.cache import Cache
-from s3t.training.health import symptoms
 from s3t.training.settings import TrainSettings
 from s3t.video import open_clip, uniform_view
 from s3t.video.file import VideoFile
@@ -292,7 +291,7 @@ def test_answers_that_collapse_into_a_loop_are_noticed(answer):
     def history(looping):
         said = [f"{step} {answer}" if looping and step % 2 else f"{step} red, 2 blue, 10000" for step in range(20)]
         found = [{"step": 1, "loss": 1, "grad_norm": 1, "beta": 0.1, "clip": each, "answer": each} for each in said]
-        return " ".join(symptoms(found, TrainSettings.build({"model": "m"}).new_method()))
+        return " ".join(TrainSettings.build({"model": "m"}).new_method().symptoms(found))
 
     assert (history(looping=False), "in a loop" in history(looping=True)) == ("", True)
 

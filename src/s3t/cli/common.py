@@ -79,10 +79,11 @@ def check_adapters(*adapters: str | None) -> None:
         find_adapter(adapter)
 
 
-def settings_from(assignments: list[str] | None, **flags: object) -> dict[str, Any]:
-    """Merge the `--set` values with the flags that were given. A flag wins."""
+def settings_from(assignments: list[str] | None, column: list[str] | None = None, **flags: object) -> dict[str, Any]:
+    """Merge the `--set` values with `--column` and the other flags that were given. A flag wins."""
     from s3t.schema import parse_assignments
 
+    flags["columns"] = columns_from(column) or None
     given = {key: value for key, value in flags.items() if value is not None and value is not False}
     return parse_assignments(assignments or []) | given
 

@@ -84,8 +84,7 @@ def diagnose(
     """
     from s3t.benchmarks import find_benchmark
 
-    columns = common.columns_from(column) or None
-    settings = settings_from(assignments, columns=columns, subject=subject, trust_remote_code=trust_remote_code)
+    settings = settings_from(assignments, column, subject=subject, trust_remote_code=trust_remote_code)
     base, pool, method = _split_settings(model, settings)
     find_benchmark(benchmark)
     common.check_paths(clips, data)
@@ -117,8 +116,7 @@ def events(
     trust_remote_code: common.Trust = False,
 ) -> None:
     """Plot the state changes that the paper's event detector finds."""
-    columns = common.columns_from(column) or None
-    settings = settings_from(assignments, columns=columns, subject=subject, trust_remote_code=trust_remote_code)
+    settings = settings_from(assignments, column, subject=subject, trust_remote_code=trust_remote_code)
     base, pool, method = _split_settings(model, settings)
     common.check_paths(clips)
     found = s3t.find_events(base, clips, out, limit=limit, settings=method, pool=pool)

@@ -59,7 +59,7 @@ def study(
     if out is None and not dry_run:
         raise S3TError("Name the study's folder with --out.")
     if as_json and not dry_run:
-        raise S3TError("--json goes with --dry-run.")
+        raise S3TError("--json works only with --dry-run.")
     spec.choose_models(model or ())  # like the checks above, before torch is imported
 
     if dry_run:

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import s3t
 from s3t.cli import common
-from s3t.cli.common import columns_from, model_from, say, say_json, say_table, settings_from
+from s3t.cli.common import model_from, say, say_json, say_table, settings_from
 from s3t.messages import S3TError
 
 if TYPE_CHECKING:
@@ -39,8 +39,7 @@ def train(
     supplies every setting that you leave out, and some recipes name a model too.
     """
     flags = {"steps": steps, "seed": seed, "subject": subject, "fps": fps, "window": window, "skip_bad": skip_bad}
-    columns = columns_from(column) or None
-    settings = settings_from(assignments, trust_remote_code=trust_remote_code, columns=columns, **flags)
+    settings = settings_from(assignments, column, trust_remote_code=trust_remote_code, **flags)
     if out is None and not dry_run:
         raise S3TError("Name the run's folder with --out.")
     common.check_recipe(recipe, model, settings)

@@ -22,7 +22,7 @@ def fetch(
     scale: str = "paper",
     settings: Mapping[str, Any] | None = None,
 ) -> dict[str, Path]:
-    """Download models, benchmarks, or all that studies need, for use without a network. Returns each one's folder.
+    """Download models, benchmarks, or all that studies need, for offline use. Return each one's folder.
 
     `models` stand in for a study's own, as in `study`. `settings` are the models', such as `revision`.
     """

@@ -19,12 +19,12 @@ from s3t.stategen.pool import generate
 from s3t.storage.cache import cap_bytes
 from s3t.storage.files import Json
 from s3t.storage.text import read_journal
-from s3t.studies.fingerprints import check_evaluations
 from s3t.studies.graph import JobGraph
-from s3t.studies.inputs import StudyInputs, collect_errors, find_inputs
+from s3t.studies.inputs import StudyInputs, check_evaluations, collect_errors, find_inputs
 from s3t.studies.jobs import StudyJob
 from s3t.studies.options import Study
 from s3t.studies.plan import EvaluationSpec
+from s3t.training.checkpoints import METRICS
 from s3t.training.costs import Cost, evaluation_cost, hours, run_cost
 from s3t.training.estimate import Sizer
 from s3t.training.settings import TrainSettings
@@ -45,7 +45,7 @@ class StudyForecast:
     """The jobs, each with its `name`, `kind`, `needs`, `memory_gb`, whether it is `done`, and its `hours` left."""
     device: str
     memory_gb: float
-    """The most that any job needs, on one device."""
+    """The most memory that any job needs on one device."""
     disk_gb: float
     cache_gb: float
     hours: float
@@ -118,7 +118,7 @@ def forecast(study: Study, card: Card | None) -> StudyForecast:
 def _fraction_left(job: StudyJob, graph: JobGraph) -> float:
     if job.kind == "run":
         steps = graph.study.train_settings(graph.row_of_run[job.name]).steps
-        steps_taken = len(read_journal(job.folder / "metrics.jsonl"))
+        steps_taken = len(read_journal(job.folder / METRICS))
         return max(0, 1 - steps_taken / steps)
     return 0 if job.has_result else 1
 

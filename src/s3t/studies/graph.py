@@ -40,9 +40,9 @@ class Fingerprints(Schema):
 
     models: dict[str, str] = Field(default_factory=dict)
     training: dict[str, str] = Field(default_factory=dict)
-    """By a row's name: its clips, and any question file."""
+    """A hash of each row's clips and question file, by the row's name."""
     evaluations: dict[str, str] = Field(default_factory=dict)
-    """By an evaluation's folder: its questions and videos, including those that are missing."""
+    """A hash of each evaluation's questions and videos, including missing ones, by the name of its folder."""
 
 
 class JobGraph:

@@ -1,17 +1,22 @@
-"""Looking for all the models and data that a study needs at once, so that one message names all that is missing."""
+"""Finding and fingerprinting all the models and data of a study, so that one message names all that is missing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from s3t.backbones import loading
+from s3t.backbones.loading import open_family
 from s3t.benchmarks import Question, find_benchmark
+from s3t.evaluation.folder import check_can_complete, has_records, question_identity
 from s3t.evaluation.run import sample_videos
 from s3t.messages import S3TError, listing
+from s3t.storage.folders import check_pinned
+from s3t.storage.hashes import digest, stamp
 from s3t.storage.hub import check_reachable, has_weights
+from s3t.studies.graph import Fingerprints, JobGraph
 from s3t.studies.options import Study
-from s3t.studies.plan import EvaluationSpec
+from s3t.studies.plan import EvaluationSpec, StudyRow
 from s3t.video import Clip, load_pool
 
 
@@ -24,14 +29,14 @@ class StudyInputs:
     to_fetch: list[str] = field(default_factory=list)
     """The models and benchmarks that are on the Hub, and not yet here."""
     questions: dict[str, list[Question]] = field(default_factory=dict)
-    """By an evaluation's folder."""
+    """Each evaluation's questions, by the name of its folder."""
     pools: dict[str, list[Clip]] = field(default_factory=dict)
     """The user's own training clips, by their path."""
 
     def check(self) -> None:
         """Raise if anything is missing."""
         if self.missing:
-            raise S3TError(f"These must be put right first:{listing(self.missing, 100)}")
+            raise S3TError(f"The study can't start until you fix these problems:{listing(self.missing, 100)}")
 
 
 @contextmanager
@@ -95,3 +100,46 @@ def _find_questions(study: Study, spec: EvaluationSpec, inputs: StudyInputs) -> 
     if absent and not study.skips_missing:
         cause = benchmark.describe_absent(absent, questions)
         raise S3TError(f"{cause} Or pass --skip-missing, for a score on the rest.")
+
+
+def check_evaluations(study: Study, inputs: StudyInputs) -> None:
+    """Refuse a study that can't go on with the evaluations that it has begun, before it does any work."""
+    graph = JobGraph(study)
+    specs = {graph.jobs[name].folder: spec for name, spec in graph.spec_of_evaluation.items()}
+    check_can_complete(folder for folder, spec in specs.items() if find_benchmark(spec.benchmark).completes_answers)
+    for folder, spec in specs.items():
+        if spec.folder in inputs.questions and has_records(folder):
+            check_pinned(folder, question_identity(find_benchmark(spec.benchmark), inputs.questions[spec.folder]))
+
+
+def take_fingerprints(study: Study, inputs: StudyInputs) -> Fingerprints:
+    """Hash the size and time of every file of the user's that the study reads. No video or weight is opened.
+
+    No worker is started for a finished job, so without these hashes nothing would notice that its inputs changed.
+    """
+    evaluations = {}
+    for spec in study.plan.evaluations:
+        if spec.folder in inputs.questions:
+            questions = inputs.questions[spec.folder]
+            identity = question_identity(find_benchmark(spec.benchmark), questions)
+            evaluations[spec.folder] = digest(identity, _stamps(question.path for question in questions))
+
+    return Fingerprints(
+        models={model: stamp(open_family(study.model_settings(model)).folder) for model in study.models},
+        training={row.name: _training_fingerprint(study, row, inputs) for row in study.trained_rows},
+        evaluations=evaluations,
+    )
+
+
+def _training_fingerprint(study: Study, row: StudyRow, inputs: StudyInputs) -> str:
+    source = study.own_clips(row)
+    clips = inputs.pools[source] if source else []
+    files = [clip.path for clip in clips]
+    questions = getattr(study.train_settings(row), "questions", None)
+    if isinstance(questions, str) and not Path(questions).is_relative_to(study.folder):  # else it is generated
+        files.append(Path(questions))
+    return digest([clip.name for clip in clips], _stamps(files))
+
+
+def _stamps(paths: Iterable[Path]) -> list[str]:
+    return [stamp(path) for path in dict.fromkeys(paths)]

@@ -4,13 +4,17 @@ This module imports nothing heavy, since the process that submitit starts for a 
 """
 
 import logging
+import sys
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from importlib import import_module
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from typing import NamedTuple, Self
+from pkgutil import resolve_name
+from types import ModuleType
+from typing import Self
 
 import s3t
 from s3t.messages import S3TError, log
@@ -18,21 +22,16 @@ from s3t.storage.files import Json, write_json, write_text
 from s3t.storage.text import read_json
 
 JOBS = "_jobs"
+SCRIPT_IN_WORKER = "_s3t_script"  # a name other than __main__, so that the script's `if __name__` block doesn't run
+UNGUARDED_SCRIPT = "Workers import your script for its method. Start its work under `if __name__ == '__main__':`."
 
-
-class JobKind(NamedTuple):
-    module: str
-    function: str
-    result_file: str
-    """The file that the function writes last."""
-
-
+# Each kind of job has a function, and a file that the function writes last.
 KINDS = {
-    "clips": JobKind("s3t", "generate", "questions.json"),
-    "run": JobKind("s3t", "train", "examples.json"),
-    "soup": JobKind("s3t", "soup", "adapter_config.json"),
-    "evaluation": JobKind("s3t", "evaluate", "summary.json"),
-    "table": JobKind("s3t.studies.results", "write_stored_study", "report.html"),
+    "clips": ("s3t:generate", "questions.json"),
+    "run": ("s3t:train", "examples.json"),
+    "soup": ("s3t:soup", "adapter_config.json"),
+    "evaluation": ("s3t:evaluate", "summary.json"),
+    "table": ("s3t.studies.results:write_stored_study", "report.html"),
 }
 
 
@@ -53,7 +52,7 @@ class StudyJob:
     own_methods: Json = field(default_factory=dict)
     """Where a worker finds the user's own methods, if the study has any."""
     papers_score: float | None = None
-    """For an evaluation of the base on a real benchmark, what the paper found there."""
+    """The paper's score, if the job evaluates the base on a real benchmark."""
 
     @classmethod
     def load(cls, spec: Path) -> Self:
@@ -77,7 +76,8 @@ class StudyJob:
     @property
     def has_result(self) -> bool:
         """Whether the job has ever finished, perhaps with other inputs."""
-        return (self.folder / KINDS[self.kind].result_file).exists()
+        _, result_file = KINDS[self.kind]
+        return (self.folder / result_file).exists()
 
     @property
     def is_done(self) -> bool:
@@ -113,20 +113,17 @@ class StudyJob:
 
     def _call(self) -> None:
         if self.own_methods:
-            from s3t.studies.own_methods import import_methods  # which imports torch
-
             import_methods(self.own_methods)
         arguments = dict(self.arguments)
         if self.kind == "evaluation":
             arguments["model"] = s3t.ModelSettings.build(arguments["model"])
-        kind = KINDS[self.kind]
-        function = getattr(import_module(kind.module), kind.function)
-        function(**arguments)
+        function, _ = KINDS[self.kind]
+        resolve_name(function)(**arguments)
 
     def _record_failure(self, message: str, details: str) -> None:
         write_text(self.file("error"), message)
-        with self.file("log").open("a", encoding="utf-8", errors="backslashreplace") as log:
-            log.write(details)
+        with self.file("log").open("a", encoding="utf-8", errors="backslashreplace") as file:
+            file.write(details)
 
     @contextmanager
     def logged(self) -> Iterator[None]:
@@ -147,3 +144,36 @@ def unfinished(jobs: Iterable[StudyJob]) -> list[StudyJob]:
         if not job.is_done or any(name in todo for name in job.needs):
             todo[job.name] = job
     return list(todo.values())
+
+
+def locate_methods(methods: Mapping[str, type]) -> Json:
+    """Say where a worker finds the user's own methods. It is a new process, which knows only the built-in ones."""
+    modules: list[str] = []
+    script = None
+    for name, method in methods.items():
+        module = sys.modules[method.__module__]
+        file = Path(getattr(module, "__file__", ""))
+        if module.__spec__ is not None:
+            modules.append(module.__spec__.name)
+        elif file.is_file():  # a script that was run by its path has no name to be imported by
+            script = str(file.resolve())
+        else:
+            raise S3TError(
+                f"Workers can't load the method '{name}', which is in no file. Put it in one, and import it."
+            )
+    return {"path": [str(Path(folder).resolve()) for folder in sys.path], "modules": modules, "script": script}
+
+
+def import_methods(location: Json) -> None:
+    """Register the methods that `locate_methods` found in the process that started this one."""
+    sys.path[:0] = location["path"]
+    for module in location["modules"]:
+        import_module(module)
+    if location["script"]:
+        script = ModuleType(SCRIPT_IN_WORKER)
+        sys.modules[SCRIPT_IN_WORKER] = script
+        script.__file__ = location["script"]
+        try:
+            SourceFileLoader(SCRIPT_IN_WORKER, location["script"]).exec_module(script)
+        except SystemExit:  # it ran a command line
+            raise S3TError(UNGUARDED_SCRIPT) from None

@@ -9,7 +9,7 @@ from s3t.benchmarks import BENCHMARKS, find_benchmark
 from s3t.evaluation.arguments import CONTROLS
 from s3t.messages import choose
 from s3t.method.recipes import load_recipe
-from s3t.method.registry import takes_questions
+from s3t.method.registry import BUILT_IN, METHODS, takes_questions
 from s3t.schema import Schema, merge
 from s3t.settings import ModelSettings
 from s3t.stategen.pool import PRESETS
@@ -37,38 +37,19 @@ class Study(Schema):
 
     @classmethod
     def from_arguments(
-        cls,
-        source: StrPath,
-        out: StrPath,
-        *,
-        models: Sequence[str] | str,
-        scale: str,
-        clips: StrPath | None,
-        data: Mapping[str, StrPath] | None,
-        seeds: Sequence[int],
-        settings: Mapping[str, Any] | None,
-        skip_missing: bool,
+        cls, source: StrPath, out: StrPath, *, models: Sequence[str] | str, seeds: Sequence[int], **options: Any
     ) -> Self:
+        """Load a plan and check it. The `options` are the other keyword arguments of `s3t.dry_run_study`."""
         plan = load_plan(source)
-        choose("scale", scale, SCALES)
-        models = plan.choose_models(models)
-        data = dict(data or {})
-        for name in data:
-            choose("data name", name, {**BENCHMARKS, FOOTAGE: None})
         if seeds:
             plan = plan.model_copy(update={"seeds": tuple(seeds)})
+        options["data"] = dict(options["data"] or {})
+        options["settings"] = options["settings"] or {}
+        plan = fit_to_data(plan, options["scale"], options["data"])
+        options |= {"folder": out, "models": plan.choose_models(models)}
 
-        options = {
-            "folder": out,
-            "models": models,
-            "scale": scale,
-            "clips": clips,
-            "data": data,
-            "settings": settings or {},
-            "skip_missing": skip_missing,
-        }
         as_stored = json.loads(json.dumps(options, default=str))  # paths become text, as a worker will see them
-        study = cls.checked(as_stored | {"plan": fit_to_data(plan, scale, data)})
+        study = cls.checked(as_stored | {"plan": plan})
         study._check_every_row()
         return study
 
@@ -110,6 +91,21 @@ class Study(Schema):
         shared = {key: value for key, value in self.settings.items() if key in ModelSettings.model_fields}
         return ModelSettings.build(shared, {"model": model})
 
+    @property
+    def all_model_settings(self) -> list[ModelSettings]:
+        """The settings of the evaluations and of each row, any of which may name a device."""
+        return [self.model_settings(self.models[0]), *map(self.train_settings, self.trained_rows)]
+
+    @property
+    def wants_gpu(self) -> bool:
+        return any(settings.device != "cpu" for settings in self.all_model_settings)
+
+    @property
+    def own_methods(self) -> dict[str, type]:
+        """The methods that the rows use and that aren't built in, by name."""
+        names = {self.train_settings(row).method for row in self.trained_rows}
+        return {name: METHODS[name] for name in sorted(names - BUILT_IN)}
+
     def own_clips(self, row: StudyRow) -> str | None:
         """The user's clips for a row, or None if it trains on generated ones."""
         return self.data[FOOTAGE] if row.footage else self.clips
@@ -133,7 +129,7 @@ class Study(Schema):
         return TrainSettings.resolve(row.recipe, self.overrides(row), model=self.models[0])
 
     def is_generated(self, spec: EvaluationSpec) -> bool:
-        """Whether the study makes this evaluation's clips itself."""
+        """Whether the study generates this evaluation's clips itself."""
         return spec.benchmark == "stategen" and ("stategen" not in self.data or spec.preset != "default")
 
     def video_limit(self, spec: EvaluationSpec) -> int | None:
@@ -148,6 +144,9 @@ class Study(Schema):
 
 def fit_to_data(plan: StudySpec, scale: str, data: Mapping[str, StrPath]) -> StudySpec:
     """Change a plan so that it can run with this data, and add notes on what changed."""
+    choose("scale", scale, SCALES)
+    for name in data:
+        choose("data name", name, {**BENCHMARKS, FOOTAGE: None})
     notes = [*plan.notes, f"Scale: {scale}."]
 
     evaluations = []

@@ -53,7 +53,7 @@ class StudyRow(Schema):
     seeds: tuple[int, ...] = ()
     soup: tuple[str, ...] = ()
     across_seeds: bool = False
-    """One soup of all the seeds, instead of one for each."""
+    """Make one soup of all the seeds, instead of one for each seed."""
     strength: float | None = Field(default=None, ge=0)
     naive: bool = False
     shown: bool = True
@@ -61,7 +61,7 @@ class StudyRow(Schema):
     """The names of the evaluations that score this row. By default, all do."""
     paper: Figures = None
     paper_axes: dict[str, tuple[float, ...]] = Field(default_factory=dict)
-    """By the name of a model, the paper's score on each of the study's `axes`."""
+    """The paper's score on each of the study's `axes`, by the name of a model."""
 
 
 class EvaluationSpec(Schema):
@@ -103,7 +103,7 @@ class StudySpec(Schema):
     rows: tuple[StudyRow, ...] = Field(min_length=1)
     evaluations: tuple[EvaluationSpec, ...] = Field(min_length=1)
     axes: tuple[str, ...] = ()
-    """Columns for VSTAT's axes, such as count."""
+    """The axes of VSTAT, such as count, that get a column in the table."""
     train_clips: int | None = Field(default=None, ge=1)
     test_clips: int | None = Field(default=None, ge=1)
     """This and `train_clips` cap how many clips are generated, whatever the scale."""
@@ -129,7 +129,7 @@ class StudySpec(Schema):
     @model_validator(mode="after")
     def _check_evaluations(self) -> Self:
         if len({spec.name for spec in self.evaluations}) < len(self.evaluations):
-            raise ValueError("two evaluations have one name")
+            raise ValueError("two evaluations have the same name")
         for row in (StudyRow(name=BASE), *self.rows):
             specs = self.evaluations_of(row)
             names = {spec.name for spec in specs}
@@ -148,7 +148,7 @@ class StudySpec(Schema):
         return [spec for spec in self.evaluations if not row.evaluations or spec.name in row.evaluations]
 
     def figure(self, figures: Figures, model: str, spec: EvaluationSpec) -> float | None:
-        """The paper's score for one model on one evaluation. A lone one, or one for a model, is for the first."""
+        """Look up the paper's score. A figure that names no evaluation belongs to the study's first."""
         if isinstance(figures, dict) and spec.name in figures:
             return figures[spec.name]
         if spec != self.evaluations[0]:
@@ -165,7 +165,7 @@ class StudySpec(Schema):
 
 
 def of_model(by_model: Mapping[str, T], model: str) -> T | None:
-    """A model's entry. A folder that is named as a hub id ends counts as that model."""
+    """Find a model's entry. A local folder matches a hub id whose last part is the folder's name."""
     return next((entry for name, entry in by_model.items() if Path(name).name == Path(model).name), None)
 
 

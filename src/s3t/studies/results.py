@@ -1,16 +1,20 @@
-"""A study's table, from its evaluations' records."""
+"""Building a study's table from its evaluations' records, and marking rows that were scored on their training data."""
 
+import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cache
 from itertools import zip_longest
 from pathlib import Path
 from statistics import fmean, stdev
 
+from s3t.benchmarks import benchmark_of_file
 from s3t.evaluation.comparison import Comparison, compare
 from s3t.evaluation.records import AXES, Evaluation, coverage, is_part
-from s3t.messages import log
+from s3t.messages import S3TError, log
 from s3t.method.recipes import read_config
+from s3t.method.registry import BUILT_IN
 from s3t.reports.page import report
 from s3t.reports.plots import budget_map, save_png
 from s3t.reports.tables import Cell, ResultTable
@@ -18,13 +22,12 @@ from s3t.storage.files import Json, write_json
 from s3t.storage.folders import lock_folder
 from s3t.studies.formats import StudyTable
 from s3t.studies.graph import Fingerprints, JobGraph, TableLine
-from s3t.studies.jobs import unfinished
-from s3t.studies.leaks import is_held_out
+from s3t.studies.jobs import StudyJob, unfinished
 from s3t.studies.options import Study
 from s3t.studies.plan import StudySpec, of_model
 from s3t.training.formats import Metrics
+from s3t.video.streams import stream_digest
 
-FORMAT_VERSION = 1
 PAPER_COLUMN = "Paper's figure"
 COLUMNS_NOTE = (
     "Score is the mean over seeds, and Spread their standard deviation."
@@ -43,6 +46,7 @@ LEAK_NOTE = (
     " videos. Score it on others."
 )
 COUNTS_NOTE = "Count MAE and bias are the mean absolute and the mean signed error of the numbers that could be read."
+QUESTION_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl")
 TRAINING_METRICS = ("d_pos", "jsd", "grad_norm")
 
 
@@ -65,7 +69,7 @@ def write_stored_study(study: Json, inputs: Json) -> None:
 def write_study(graph: JobGraph) -> ResultTable:
     """Write the table in four formats, any map of frame budgets, and the page. Unfinished lines are named in a note.
 
-    While any results that were finished once are refused, or wait to be checked, the last table stays as it is.
+    The last table stays as it is while any job that had finished must be checked again, or has been refused.
     """
     folder = Path(graph.study.folder)
     todo = unfinished(graph.jobs.values())
@@ -78,7 +82,7 @@ def write_study(graph: JobGraph) -> ResultTable:
     table = _make_table(graph.study, scored, unscored)
     table.save(folder / "table")
     runs = [[job.name for job in each.line.runs] for each in scored]
-    write_json(folder / "table.json", {"format_version": FORMAT_VERSION, **asdict(table), "runs": runs})
+    write_json(folder / "table.json", {"format_version": StudyTable.version, **asdict(table), "runs": runs})
     if graph.study.plan.budget_map and (gains := _gains_by_budget(scored)):
         save_png(budget_map(gains), folder / "budget-map.png")
     report(folder)
@@ -86,7 +90,7 @@ def write_study(graph: JobGraph) -> ResultTable:
 
 
 def _score_lines(graph: JobGraph, unfinished_jobs: set[str]) -> tuple[list[_ScoredLine], list[str]]:
-    """The lines that have a score, and a few words on each of the others."""
+    """Return the lines that have a score, and the names of the others with the reason why they have none."""
     load = cache(Evaluation.load)  # every line needs the base's records
     scored = []
     unscored = []
@@ -97,12 +101,14 @@ def _score_lines(graph: JobGraph, unfinished_jobs: set[str]) -> tuple[list[_Scor
             continue
         seeds = [load(job.folder) for job in line.evaluations]
         summary = seeds[0].summary
-        if line.spec.where and summary["skipped"] and not _has_group(summary, *line.spec.where):
-            unscored.append(f"{title} (all of its videos are missing)")
-            continue
+        if line.spec.where and summary["skipped"]:
+            group, value = line.spec.where
+            if value not in summary["groups"].get(group, {}):
+                unscored.append(f"{title} (all of its videos are missing)")
+                continue
         against = [load(job.folder) for job in line.against]
         comparison = compare(against or seeds, seeds, where=line.spec.where)  # the base is compared with itself
-        held_out = all(is_held_out(graph, job, load(job.folder)) for job in line.evaluations)
+        held_out = all(_is_held_out(graph, job, load(job.folder)) for job in line.evaluations)
         scored.append(_ScoredLine(line, summary, comparison, held_out))
     return scored, unscored
 
@@ -131,10 +137,6 @@ def _make_table(study: Study, scored: Sequence[_ScoredLine], unscored: Sequence[
 def _is_part_of_benchmark(summary: Json) -> bool:
     """Generated clips are as many as a scale asks for, and the notes say where they stand in for a benchmark."""
     return is_part(summary) and summary["benchmark"] != "stategen"
-
-
-def _has_group(summary: Json, group: str, value: str) -> bool:
-    return value in summary["groups"].get(group, {})
 
 
 def _gains_by_budget(scored: Sequence[_ScoredLine]) -> dict[tuple[int, int], float]:
@@ -248,3 +250,51 @@ def _training_cells(runs: Sequence[Path]) -> dict[str, Cell]:
         cells[f"{key} mean"] = fmean(map(fmean, curves)) if curves else None
         cells[f"{key} max"] = fmean(map(max, curves)) if curves else None
     return cells
+
+
+def _is_held_out(graph: JobGraph, job: StudyJob, evaluation: Evaluation) -> bool:
+    """Whether the adapter neither trained on any of the evaluation's videos nor could read any of its answers."""
+    if evaluation.summary.get("clips_trained_on"):
+        return False
+    if not evaluation.summary.get("supervised"):
+        return True
+    labelled = {_identity(video) for run in _runs_behind(graph, job) for video in _labelled_videos(run)}
+    scored = {Path(record["clip"]["path"]) for record in evaluation.records}
+    return not labelled or labelled.isdisjoint(map(_identity, scored))
+
+
+def _identity(video: Path) -> str | Path:
+    """A hash that a video shares with its remuxed copies. A folder of frames or a missing file has only its path."""
+    with suppress(S3TError):
+        return stream_digest(video)
+    return video.resolve()
+
+
+def _runs_behind(graph: JobGraph, job: StudyJob) -> Iterator[StudyJob]:
+    """The run that made a job's adapter, or the runs that went into its soup."""
+    for name in job.needs:
+        needed = graph.jobs[name]
+        if needed.kind == "run":
+            yield needed
+        else:
+            yield from _runs_behind(graph, needed)
+
+
+def _labelled_videos(run: StudyJob) -> set[Path]:
+    """The videos of every question file in the settings of a user's own method, which may have read all of it.
+
+    The built-in methods use the labels of their training clips alone.
+    """
+    config = read_config(run.folder)
+    videos: set[Path] = set()
+    if config["method"] in BUILT_IN:
+        return videos
+    for key, value in config.items():
+        # `Path.exists` raises for text that is too long to be a name.
+        if key in ("clips", "eval_data") or not isinstance(value, str) or not os.path.exists(value):  # noqa: PTH110
+            continue
+        if key == "questions" or Path(value).suffix.lower() in QUESTION_SUFFIXES:
+            with suppress(S3TError):  # it is some other kind of table
+                questions = benchmark_of_file(Path(value)).questions(value)
+                videos.update(question.path for question in questions)
+    return videos

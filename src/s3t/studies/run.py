@@ -1,5 +1,6 @@
 """`s3t study`: recipes × seeds × evaluations. Each job resumes by itself, and all share the cache."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,20 +10,16 @@ import torch
 
 from s3t.backbones.hardware import choose_device
 from s3t.messages import S3TError, log
-from s3t.method.registry import BUILT_IN
 from s3t.processes import Processes, world_size
 from s3t.reports.tables import ResultTable
-from s3t.settings import ModelSettings
 from s3t.storage.files import StrPath
 from s3t.storage.folders import lock_folder, pin
 from s3t.studies.fetching import fetch, fetch_model
-from s3t.studies.fingerprints import check_evaluations, take_fingerprints
 from s3t.studies.forecast import StudyForecast, forecast
 from s3t.studies.graph import Fingerprints, JobGraph
-from s3t.studies.inputs import find_inputs
-from s3t.studies.jobs import StudyJob, unfinished
+from s3t.studies.inputs import check_evaluations, find_inputs, take_fingerprints
+from s3t.studies.jobs import SCRIPT_IN_WORKER, UNGUARDED_SCRIPT, StudyJob, locate_methods, unfinished
 from s3t.studies.options import Study
-from s3t.studies.own_methods import locate_methods, refuse_study_in_worker
 from s3t.studies.results import write_study
 from s3t.studies.scheduling import run_in_slots, run_in_this_process, worker_slots
 from s3t.studies.slurm import Slurm
@@ -51,11 +48,11 @@ def study(
     held-out StateGen clips stand in for a benchmark that isn't given. `settings` apply to every run.
 
     The jobs run in this process, in `workers` processes, or on a cluster with the `slurm` options. A machine with
-    several GPUs gets a worker for each by default. Without `wait`,
-    this returns once the jobs are submitted, with the table so far. If a job fails, all that doesn't depend on it
-    is done before an `S3TError` names it.
+    several GPUs gets a worker for each by default. Without `wait`, this returns the table so far once the jobs are
+    submitted. If a job fails, all that doesn't depend on it is done before an `S3TError` names it.
     """
-    refuse_study_in_worker()
+    if SCRIPT_IN_WORKER in sys.modules:  # an unguarded script would start its study again in every worker
+        raise S3TError(UNGUARDED_SCRIPT)
     chosen = Study.from_arguments(
         plan,
         out,
@@ -72,16 +69,15 @@ def study(
     _check_how_to_run(cluster, workers, wait=wait)
     if workers is None and cluster is None:
         workers = _one_for_each_gpu(chosen)
-    slots = [] if workers is None else worker_slots(workers, _all_model_settings(chosen))
+    slots = [] if workers is None else worker_slots(workers, chosen.all_model_settings)
     if len(slots) >= GPUS_FOR_TWO_SEEDS and len(chosen.plan.seeds) == 1:
         log.info(
             "With %d workers, consider --seeds 0-1: the paper's scores vary by ±0.52 from seed to seed.", len(slots)
         )
     processes = Processes(chosen.settings.get("device", "auto"))
 
-    own_methods = {}
-    if cluster or slots:
-        own_methods = locate_methods(chosen.train_settings(row).method for row in chosen.trained_rows)
+    uses_workers = cluster or slots
+    own_methods = locate_methods(chosen.own_methods) if uses_workers and chosen.own_methods else {}
     fingerprints = processes.on_main(lambda: _fetch_inputs(chosen))
     graph = JobGraph(chosen, fingerprints, own_methods)
     jobs = list(graph.jobs.values())
@@ -116,7 +112,7 @@ def dry_run_study(
     skip_missing: bool = False,
     slurm: Mapping[str, Any] | None = None,
 ) -> StudyForecast:
-    """What `study` would do with these arguments, what it would cost, and all that is missing."""
+    """Report what `study` would do with these arguments, what it would cost, and all that is missing."""
     with TemporaryDirectory() as empty:
         chosen = Study.from_arguments(
             plan,
@@ -129,7 +125,7 @@ def dry_run_study(
             settings=settings,
             skip_missing=skip_missing,
         )
-        return forecast(chosen, Slurm(slurm).card if slurm is not None and _wants_gpu(chosen) else None)
+        return forecast(chosen, Slurm(slurm).card if slurm is not None and chosen.wants_gpu else None)
 
 
 def _check_how_to_run(cluster: Slurm | None, workers: int | None, *, wait: bool) -> None:
@@ -137,31 +133,18 @@ def _check_how_to_run(cluster: Slurm | None, workers: int | None, *, wait: bool)
         raise S3TError("--workers and --slurm start their own processes. Run them without a launcher.")
     uses_queue = cluster is not None and not cluster.is_local
     if (uses_queue and workers is not None) or (not uses_queue and not wait):
-        raise S3TError("--slurm doesn't go with --workers, and --no-wait goes only with --slurm.")
+        raise S3TError("--workers can't be combined with --slurm, and --no-wait works only with --slurm.")
     if cluster:
         cluster.check()
 
 
 def _one_for_each_gpu(chosen: Study) -> int | None:
     """The default number of workers. None where the jobs must run in this process, or have one GPU at most."""
-    has_own_method = any(chosen.train_settings(row).method not in BUILT_IN for row in chosen.trained_rows)
-    takes_any_card = all(
-        each.device in ("auto", "cuda") and not each.device_map for each in _all_model_settings(chosen)
-    )
-    if world_size() > 1 or has_own_method or not takes_any_card:
+    takes_any_card = all(each.device in ("auto", "cuda") and not each.device_map for each in chosen.all_model_settings)
+    if world_size() > 1 or chosen.own_methods or not takes_any_card:
         return None
     choose_device(chosen.model_settings(chosen.models[0]))  # cards that torch can't use are an error, and not workers
     return torch.cuda.device_count() if torch.cuda.device_count() > 1 else None
-
-
-def _all_model_settings(chosen: Study) -> list[ModelSettings]:
-    """The settings of the evaluations and of each row, any of which may name a device."""
-    of_rows = [chosen.train_settings(row) for row in chosen.trained_rows]
-    return [chosen.model_settings(chosen.models[0]), *of_rows]
-
-
-def _wants_gpu(chosen: Study) -> bool:
-    return any(settings.device != "cpu" for settings in _all_model_settings(chosen))
 
 
 def _pin(chosen: Study) -> None:
@@ -198,7 +181,7 @@ def _run_on_slurm(graph: JobGraph, cluster: Slurm, *, wait: bool) -> ResultTable
             own_methods=graph.own_methods,
         )
         if todo:
-            cluster.submit([*todo, table_job], wants_gpu=_wants_gpu(chosen))
+            cluster.submit([*todo, table_job], wants_gpu=chosen.wants_gpu)
     if todo and wait:
         log.info("Following the jobs. Ctrl-C cancels them; closing the terminal doesn't.")
         cluster.wait(todo, table_job)

@@ -21,7 +21,7 @@ FAR_FROM_THE_PAPER = 1.5  # points, which is about three times its spread betwee
 
 
 class Handle(Protocol):
-    """A job that is under way."""
+    """A running job: a `Worker`, or a job of submitit's."""
 
     def done(self) -> bool:
         """Whether it has ended, well or not."""
@@ -81,7 +81,7 @@ def worker_slots(count: int, models: Sequence[ModelSettings]) -> list[Slot]:
 def run_in_slots(jobs: Sequence[StudyJob], slots: Sequence[Slot]) -> None:
     """Start each job once those that it needs are done.
 
-    A base that the paper has a score for goes first, and then the runs, since they take longest.
+    The base's evaluation goes first if the paper has a score for it. The runs come next, since they take longest.
     """
     for job in jobs:
         job.prepare()
@@ -125,7 +125,7 @@ def announce_end(job: StudyJob, number: int, total: int) -> None:
 
 
 def _compare_with_the_paper(job: StudyJob) -> None:
-    """A base that scores otherwise than the paper's says that the setup differs, before hours are spent on training."""
+    """Warn before hours of training if the base's score is far from the paper's, since the setup then differs."""
     if job.papers_score is None or is_part(summary := Evaluation.load(job.folder).summary):
         return
     scores = f"The base scores {summary['score']:.2f}, and the paper's scored {job.papers_score:.2f}."
@@ -135,7 +135,8 @@ def _compare_with_the_paper(job: StudyJob) -> None:
     log.warning(
         "%s That is far apart, so the clips, the model or the settings probably differ from the paper's. Look at the"
         " replies in %s. Ctrl-C stops the study, and the same command resumes it.",
-        *(scores, job.folder / RECORDS),
+        scores,
+        job.folder / RECORDS,
     )
 
 

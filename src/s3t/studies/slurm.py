@@ -25,17 +25,8 @@ from s3t.studies.worker import SlurmTask
 DEFAULT_MINUTES = 240
 MAX_TIMEOUTS = 20  # how often submitit requeues a job that reaches its time limit
 MAX_SECONDS_BETWEEN_SQUEUES = 15
-RESERVED_OPTIONS = (
-    "job_name",
-    "dependency",
-    "output",
-    "error",
-    "signal",
-    "nodes",
-    "ntasks",
-    "ntasks_per_node",
-    "array",
-)
+LAYOUT_OPTIONS = ("nodes", "ntasks", "ntasks_per_node", "array")  # every job is one task
+RESERVED_OPTIONS = ("job_name", "dependency", "output", "error", "signal", *LAYOUT_OPTIONS)
 
 
 class Slurm:
@@ -71,7 +62,7 @@ class Slurm:
     def card(self) -> Card | None:
         """The card that the options name, or else that the partition has, or else an H100. None if it has no GPUs.
 
-        A dry run away from the cluster supposes that it has.
+        Away from the cluster, a dry run assumes that it has GPUs.
         """
         if self.is_local:
             return None
@@ -144,7 +135,7 @@ class Slurm:
             raise S3TError(f"Slurm refused the job for {job.name}: {first_line(error)}. Check --slurm.") from None
 
     def wait(self, jobs: Sequence[StudyJob], table_job: StudyJob) -> None:
-        """Wait until none of the jobs is in the queue. Ctrl-C cancels them; they outlive any other end of ours."""
+        """Wait until none of the jobs is in the queue. Ctrl-C cancels them, and no other signal does."""
         left = [*jobs, table_job]
         ended = 0
         pause = 0.5
@@ -175,7 +166,7 @@ class Slurm:
             message = f"Cancelled {len(slurm_ids)} jobs, which save first. The same command resumes."
             raise Interrupted(message, signal.SIGINT)
         if signals:
-            raise Interrupted("The jobs go on. The same command follows them again.", signals[0])
+            raise Interrupted("The Slurm jobs keep running. The same command follows them again.", signals[0])
 
 
 def _option_name(key: str) -> str:

@@ -4,7 +4,7 @@ import os
 import platform
 import shutil
 import sysconfig
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,9 +18,12 @@ from huggingface_hub.constants import HF_HUB_CACHE
 
 import s3t
 from s3t.backbones import gpus
-from s3t.backbones.hardware import choose_device, memory_advice
-from s3t.engine.loading import uses_fast_path
+from s3t.backbones.hardware import choose_device, choose_dtype, dtype_name, memory_advice
+from s3t.backbones.loading import open_family, random_model
+from s3t.engine.loading import assemble, uses_fast_path
+from s3t.engine.prefill import PrefillEngine
 from s3t.messages import S3TError
+from s3t.method.base import Turn
 from s3t.method.recipes import load_recipe
 from s3t.settings import DEMO_MODEL, PAPER_MODEL
 from s3t.stategen.pool import generate
@@ -30,11 +33,12 @@ from s3t.storage.folders import cache_dir
 from s3t.storage.hub import commit_of, has_weights
 from s3t.training.costs import duration
 from s3t.training.estimate import LESS_MEMORY, DryRun, Sizer
-from s3t.training.rehearsal import rehearse
 from s3t.training.settings import TrainSettings
-from s3t.video import load_pool
+from s3t.training.trainer import Trainer
+from s3t.video import Clip, load_pool
 
 PAPER_CLIPS = 300
+WARM_STEPS = 2  # these are timed after a first step, which encodes the frames and compiles
 
 
 @dataclass(frozen=True)
@@ -162,19 +166,17 @@ def _check_run(checkup: Checkup, settings: TrainSettings, device: torch.device, 
         timed = TrainSettings.resolve("paper", settings.of_model().model_dump(exclude_unset=True))
     timed_flops = sizer.run(timed, timed.new_method(), generated, PAPER_CLIPS).flops
     with checkup.trying("Steps"), memory_advice():
-        rehearsal = rehearse(timed, generated, device, scratch / "cache")
-        if rehearsal.fast_path_failure:
+        step_seconds, failure = _rehearse(timed, generated, device, scratch / "cache")
+        if failure:
             fix = "Runs take the slower plain path. Install the versions in constraints.txt, and report it if it stays."
-            checkup.add("Fast path", f"It can't be used: {rehearsal.fast_path_failure}.", fix)
+            checkup.add("Fast path", f"It can't be used: {failure}.", fix)
         elif uses_fast_path(settings, device):
             checkup.add("Fast path", "It agrees with the plain path in its self-check.")
-        checkup.hours = (
-            rehearsal.step_seconds * timed.steps * timed.clips_per_step * estimate.flops / timed_flops / 3600
-        )
+        checkup.hours = step_seconds * timed.steps * timed.clips_per_step * estimate.flops / timed_flops / 3600
         checkup.step_seconds = 3600 * checkup.hours / settings.steps
         checkup.add(
             "Steps",
-            f"A step takes an estimated {checkup.step_seconds:.2g} s, from a few on random weights with fewer blocks."
+            f"A step takes about {checkup.step_seconds:.2g} s, as estimated on a shallower model with random weights."
             f" So {settings.steps} steps take about {duration(checkup.hours)} on one device, without evaluation.",
         )
 
@@ -188,13 +190,12 @@ def _check_memory(checkup: Checkup, estimate: DryRun, settings: TrainSettings) -
         sizes = {"all cards": sum(sizes.values())}
     for name, size in sizes.items():
         finding = f"The run needs an estimated {needed:.1f} GB of {size:.1f} GB."
-        checkup.add(
-            f"Memory of {name}" if estimate.device == "cuda" else "Memory", finding, _if(needed > size, LESS_MEMORY)
-        )
+        title = f"Memory of {name}" if estimate.device == "cuda" else "Memory"
+        checkup.add(title, finding, LESS_MEMORY if needed > size else None)
 
 
 def _check_disks(checkup: Checkup, folders: list[tuple[str, Path, float, str]]) -> None:
-    """Each folder comes with its check's name, the gigabytes that it needs, and how to move it. Some share a disk."""
+    """Check that the folders have room, even if they share a disk. Each is (name, path, GB, how to move it)."""
     existing = [
         next(each for each in (path.absolute(), *path.absolute().parents) if each.exists()) for _, path, _, _ in folders
     ]
@@ -207,11 +208,62 @@ def _check_disks(checkup: Checkup, folders: list[tuple[str, Path, float, str]]) 
                 finding = f"It needs an estimated {own_gb:.1f} GB, and its disk has {free:.0f} GB free."
                 if needed > max(own_gb, free):
                     finding += f" With the other folders there, {needed:.1f} GB are needed."
-                checkup.add(name, finding, _if(needed > free, f"{move} a folder on a larger disk."))
+                checkup.add(name, finding, f"{move} a folder on a larger disk." if needed > free else None)
         except OSError as error:
             if own_gb:
                 checkup.add(name, f"{folder} can't be written ({error.strerror}).", f"{move} a folder that can.")
 
 
-def _if(has_failed: bool, fix: str) -> str | None:
-    return fix if has_failed else None
+def _rehearse(
+    settings: TrainSettings, clips: Sequence[Clip], device: torch.device, scratch: Path
+) -> tuple[float, str | None]:
+    """Estimate a warm step's seconds without the model's weights. Also return the fast path's failure, if any.
+
+    A step takes a fixed time plus a time for each block, so random models of two small depths give it for any depth.
+    """
+    settings = settings.model_copy(update={"quantize": None, "device_map": None, "clips_per_step": 1})
+    family = open_family(settings)
+    language = family.config.get_text_config()
+    depth = language.num_hidden_layers
+    kinds = getattr(language, "layer_types", None) or [None]
+    shallow = min(depth, 1 + max(kinds.index(kind) for kind in kinds))  # it has one block of each kind
+    deep = min(depth, 3 * shallow)
+
+    times = {}
+    failure = None
+    for blocks in dict.fromkeys((shallow, deep)):
+        times[blocks], own_failure = _time_steps(settings, clips, device, blocks, scratch)
+        failure = failure or own_failure
+    each_block = max(0, times[deep] - times[shallow]) / max(1, deep - shallow)
+    return times[deep] + (depth - deep) * each_block, failure
+
+
+def _time_steps(
+    settings: TrainSettings, clips: Sequence[Clip], device: torch.device, blocks: int, scratch: Path
+) -> tuple[float, str | None]:
+    family = open_family(settings)
+    _shorten(family.config.get_text_config(), blocks)
+    dtype = choose_dtype(settings, device, family.float16_fault)
+    model = random_model(family, dtype, device)
+    facts = {"weights": f"random, in {blocks} blocks", "dtype": dtype_name(dtype)}
+    engine = assemble(model, family, facts, cache_folder=scratch)
+    engine.logs_view_sizes = False
+
+    trainer = Trainer(engine, clips, settings)
+    prepare = trainer.method.prepare
+    trainer.begin({clip.name: prepare(Turn(engine, clip, settings)) for clip in clips} if prepare else {})
+    _, *warm = (trainer.step()["seconds"] for _ in range(1 + WARM_STEPS))
+    if not isinstance(engine, PrefillEngine):
+        return min(warm), None
+    engine.cache.flush()
+    return min(warm), engine.kernels.failure
+
+
+def _shorten(config: Any, blocks: int) -> None:
+    """Keep the first blocks of a language model's config, and their entries in each list that has one for a block."""
+    for key, value in vars(config).items():
+        if isinstance(value, list) and len(value) == config.num_hidden_layers and "layer" in key:
+            setattr(config, key, value[:blocks])
+    config.num_hidden_layers = blocks
+    if getattr(config, "num_kv_shared_layers", 0):
+        config.num_kv_shared_layers = 0

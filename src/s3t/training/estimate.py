@@ -23,7 +23,7 @@ from s3t.storage.cache import cap_bytes
 from s3t.storage.files import StrPath
 from s3t.storage.hub import commit_of, has_weights
 from s3t.training.folder import check_run_folder
-from s3t.training.heldout import HeldOut, training_footage
+from s3t.training.monitoring import HeldOut, training_footage
 from s3t.training.preflight import checked_clips
 from s3t.training.settings import TrainSettings
 from s3t.training.starting import earlier_adapter, trainable_parameters
@@ -42,12 +42,12 @@ class DryRun:
     views: list[ViewFacts]
     trainable: dict[str, int]
     memory_gb: dict[str, float]
-    """Estimates, by cause. On a GPU these are its own memory."""
+    """The estimated peak memory by cause, on the device that the run uses."""
     cache_gb: float
     cache_cap_gb: float
     flops: float = 0
     disk_gb: float = 0
-    """Of the run's folder."""
+    """The size of the run's folder."""
     lacks_weights: bool = False
     """True for a local folder that has only the config and the processor, which is enough for estimates."""
     card_gb: float | None = None
@@ -69,7 +69,7 @@ def dry_run(
     settings: Mapping[str, Any] | None = None,
     out: StrPath | None = None,
 ) -> DryRun:
-    """Sizes and estimates for the pool's largest clip, after the checks with which a run into `out` would begin.
+    """Make the checks with which a run into `out` would begin, and estimate its needs from the largest clip.
 
     No weights are downloaded or loaded, and nothing is written.
     """
@@ -86,7 +86,7 @@ def dry_run(
 
 
 class Sizer:
-    """One model's shapes, for any number of estimates. They are for a `card` elsewhere, if one is given."""
+    """Makes estimates from one model's shapes, for this machine's device or for a cluster's `card`."""
 
     def __init__(self, settings: ModelSettings, device: torch.device, card: Card | None = None) -> None:
         self.family = open_family(settings)
@@ -114,7 +114,7 @@ class Sizer:
             raise S3TError(shortfall)
 
     def run(self, settings: TrainSettings, method: Method[Any], pool: Sequence[Clip], clips: int) -> DryRun:
-        """Estimate a run on so many `clips`, each like the largest in `pool`."""
+        """Estimate a run on this number of `clips`, each like the largest in `pool`."""
 
         def plan_for(clip: Clip) -> Plan:
             return method.largest_plan(Turn(cast(Backbone, None), clip, settings))  # no model is loaded

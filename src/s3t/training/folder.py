@@ -1,4 +1,4 @@
-"""A run's folder: what it is pinned to, and from which step it may go on. A run never starts over by itself."""
+"""A run's folder: the inputs that it is pinned to, and the step that it resumes from. A run never starts over."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,10 +18,9 @@ from s3t.storage.files import LATER_SUFFIXES, Json, write_text
 from s3t.storage.folders import check_output_folder, check_pinned, marker, pin
 from s3t.storage.hashes import digest
 from s3t.storage.hub import has_weights
-from s3t.training.checkpoints import latest_state
+from s3t.training.checkpoints import TrainState, latest_state
 from s3t.training.preparing import identity_of
 from s3t.training.settings import TrainSettings
-from s3t.training.state import TrainState
 from s3t.video import Clip
 
 
@@ -30,7 +29,7 @@ def has_work(run: Path) -> bool:
 
 
 def first_clips(run: Path) -> dict[str, str]:
-    """The hashes of the clips that a run began with, by name. A run that has saved nothing isn't held to any."""
+    """The hashes of the clips that a run began with, by name. There are none until it has saved something."""
     return dict(marker(run).get("settings", {}).get("clips", {})) if has_work(run) else {}
 
 
@@ -69,14 +68,14 @@ def pin_inputs(run: Path, settings: TrainSettings, method: Method[Any], clips: S
 
 
 def _inputs(run: Path, settings: TrainSettings, method: Method[Any], clips: Sequence[Clip]) -> Json:
-    """All that a run's folder is held to, apart from the model."""
+    """The inputs that a resumed run may not change, apart from the model."""
     inputs = settings.pinned() | {"prepare": identity_of(method.prepare)}
     if method.revision > 1:
         inputs["method_revision"] = method.revision
     began = marker(run).get("settings", {})
     if has_work(run) and began.get("method") == settings.method and began.get("method_revision", 1) != method.revision:
         raise S3TError(
-            f"{run} was begun with another version of the method '{settings.method}', so it can't go on. Its adapters"
+            f"{run} was begun with another version of the method '{settings.method}', so it can't resume. Its adapters"
             f" still work. To start from its last one, train into a new folder with --set lora.start_from={run}."
         )
     hashes = {clip.name: clip.digest[:16] for clip in clips}
@@ -87,7 +86,7 @@ def _inputs(run: Path, settings: TrainSettings, method: Method[Any], clips: Sequ
 
 
 def state_to_resume(run: Path, steps: int) -> TrainState | None:
-    """The state to go on from. None if the adapter has these steps already, though its checkpoint is gone."""
+    """Return the state to resume from, or None if the adapter is finished but its checkpoint is gone."""
     state = latest_state(run)
     checkpoint_step = state.step if state else 0
     adapter_step = _adapter_step(run)
@@ -97,7 +96,7 @@ def state_to_resume(run: Path, steps: int) -> TrainState | None:
     if state is None and has_work(run):
         cause = "every checkpoint is damaged" if kept_steps(run) else "its checkpoints are gone"
         raise S3TError(
-            f"{run} can't go on: {cause}. Nothing in it was changed. Restore them, or train into a new folder."
+            f"{run} can't resume: {cause}. Nothing in it was changed. Restore them, or train into a new folder."
         )
     return state or TrainState()
 
@@ -115,7 +114,7 @@ def open_run(run: Path, settings: TrainSettings, state: TrainState, *, is_superv
 
 def _check_is_not_past(run: Path, step: int, steps: int) -> None:
     if step > steps:
-        raise S3TError(f"{run} is at step {step}, past --steps {steps}. Ask for more, or a new folder.")
+        raise S3TError(f"{run} is at step {step}, past --steps {steps}. Raise --steps, or use a new folder.")
 
 
 def _adapter_step(run: Path) -> int:

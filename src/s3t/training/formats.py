@@ -40,7 +40,7 @@ class HeldOutScore(Stored):
     baseline: float
 
 
-class Note(Stored):
+class PreparedNote(Stored):
     """A line of `prepared.jsonl`."""
 
     remedy = "Delete the file, and the clips are prepared again."
@@ -60,7 +60,7 @@ class ExampleView(Stored):
     after: str
 
 
-class Example(Stored):
+class ExampleClip(Stored):
     """One clip of the report's examples."""
 
     clip: str
@@ -74,7 +74,7 @@ class Examples(Stored):
     version = 1
     remedy = "Delete it, and the command that started the run writes it again."
     step: Count
-    examples: list[Example]
+    examples: list[ExampleClip]
 
 
 class Checkpoint(Stored):

@@ -1,4 +1,4 @@
-"""Stepping, recording and saving until the run is done or told to stop."""
+"""The training loop: it steps, logs, evaluates and saves until the run is done or a signal stops it."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -8,14 +8,13 @@ from s3t.progress import with_progress
 from s3t.reports.plots import held_out_plot, save_png
 from s3t.signals import deferred_signals
 from s3t.storage.files import Json, append_line, write_lines
-from s3t.training.checkpoints import save_checkpoint
-from s3t.training.health import check_alive, symptoms
-from s3t.training.heldout import HeldOut
-from s3t.training.state import HELD_OUT, METRICS
+from s3t.training.checkpoints import HELD_OUT, METRICS, save_checkpoint
+from s3t.training.monitoring import HeldOut
 from s3t.training.trackers import trackers
 from s3t.training.trainer import Trainer
 from s3t.video import UnusableClip
 
+MAX_SKIPPED_IN_A_ROW = 5
 STATUS_METRICS = {"loss": "loss", "d_pos": "d_pos", "d_ref": "d_ref", "beta": "β"}
 
 
@@ -44,7 +43,9 @@ def run_steps(run: Path, trainer: Trainer, held_out: HeldOut | None) -> None:
             send(line)
             if processes.is_main:
                 append_line(run / METRICS, line)
-            for symptom in set(symptoms(state.history, trainer.method)) - warned:
+            if _was_skipped(line):
+                log.warning("Step %d had a non-finite loss or gradient, and was left out.", step)
+            for symptom in set(trainer.method.symptoms(state.history)) - warned:
                 log.warning(symptom)
                 warned.add(symptom)
             if held_out and settings.eval_every and step % settings.eval_every == 0:
@@ -55,7 +56,7 @@ def run_steps(run: Path, trainer: Trainer, held_out: HeldOut | None) -> None:
             is_due = step == settings.steps or step % settings.checkpoint_every == 0 or settings.keeps(step)
             if stop_signal or is_due:
                 processes.on_main(lambda: _save(run, trainer))
-            check_alive(state.history)
+            _check_alive(state.history)
             if stop_signal:
                 raise Interrupted(f"Stopped and saved at step {step}. The same command resumes.", stop_signal)
 
@@ -70,6 +71,19 @@ def _evaluate(run: Path, trainer: Trainer, held_out: HeldOut, send: Callable[[Js
     if trainer.processes.is_main:
         write_lines(run / HELD_OUT, state.held_out)
         save_png(held_out_plot(state.held_out), run / "held_out.png")
+
+
+def _was_skipped(line: Json) -> bool:
+    return line["loss"] is None or line["grad_norm"] is None
+
+
+def _check_alive(history: list[Json]) -> None:
+    recent = history[-MAX_SKIPPED_IN_A_ROW:]
+    if len(recent) == MAX_SKIPPED_IN_A_ROW and all(map(_was_skipped, recent)):
+        raise S3TError(
+            f"{MAX_SKIPPED_IN_A_ROW} steps in a row had a non-finite loss or gradient; none reached the weights."
+            " Start a new run with a lower optimizer.lr or dtype=float32."
+        )
 
 
 def _status(line: Json) -> str:

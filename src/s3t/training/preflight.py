@@ -1,6 +1,7 @@
-"""What is checked before any model is downloaded."""
+"""Checks of a run's launch and clips, which are made before any model is downloaded."""
 
 from collections.abc import Sequence
+from importlib.util import find_spec
 from typing import Any
 
 from s3t.messages import S3TError, listing, log
@@ -8,7 +9,6 @@ from s3t.method.base import Method
 from s3t.method.registry import takes_questions
 from s3t.processes import world_size
 from s3t.training.settings import TrainSettings
-from s3t.training.trackers import check_installed
 from s3t.video import Clip, PoolSettings, load_pool
 from s3t.video.checking import duplicates
 from s3t.video.remembering import ClipIndex
@@ -26,11 +26,15 @@ def check_launch(settings: TrainSettings) -> None:
             f" own run or seed. --set clips_per_step={processes} shares one run, but shows it {processes} clips in each"
             " step, which is another experiment."
         )
-    check_installed(settings)
+    for tracker in settings.trackers:
+        if find_spec(tracker) is None:
+            raise S3TError(
+                f"The tracker '{tracker}' isn't installed. Install the extra of that name, or `pip install {tracker}`."
+            )
 
 
 def check_lengths(clips: Sequence[Clip], settings: PoolSettings) -> None:
-    """Refuse long recordings that nobody has given a window, since a few frames of one show no change."""
+    """Refuse long recordings without a window, since a few frames can't follow the changes in one."""
     if settings.window is not None:
         return
     too_long = [clip for clip in clips if clip.duration > LONGEST_WHOLE_CLIP and "start" not in clip.whereabouts()]

@@ -11,7 +11,7 @@ from s3t.method.base import Turn
 from s3t.progress import with_progress
 from s3t.storage.files import Json, append_line, write_lines
 from s3t.storage.hashes import digest
-from s3t.training.formats import Note
+from s3t.training.formats import PreparedNote
 from s3t.training.trainer import Trainer
 
 PREPARED = "prepared.jsonl"
@@ -19,7 +19,7 @@ PLAIN_VALUES = (str, int, float, type(None))
 
 
 def prepare(run: Path, trainer: Trainer, pinned: Json) -> dict[str, Any]:
-    """The notes by clip. Earlier ones are kept if all that the run had `pinned` was the same.
+    """Return the method's note on each clip. Stored notes are reused if they were taken under the same `pinned`.
 
     Call it before a checkpoint is restored, so that a note is the same whenever it is taken.
     """
@@ -29,7 +29,8 @@ def prepare(run: Path, trainer: Trainer, pinned: Json) -> dict[str, Any]:
     processes = trainer.processes
     journal = run / PREPARED
     key = _key_of(pinned)
-    still_valid = processes.on_main(lambda: [line for line in Note.read_journal(journal) if _is_valid(line, key)])
+    stored = processes.on_main(lambda: PreparedNote.read_journal(journal))
+    still_valid = [line for line in stored if _is_valid(line, key)]
     processes.on_main(lambda: write_lines(journal, still_valid))
 
     done = {line["clip"] for line in still_valid}
@@ -43,7 +44,7 @@ def prepare(run: Path, trainer: Trainer, pinned: Json) -> dict[str, Any]:
         for gathered in processes.gather(line):
             if gathered and processes.is_main:
                 append_line(journal, gathered)
-    return processes.on_main(lambda: {line["clip"]: line["note"] for line in Note.read_journal(journal)})
+    return processes.on_main(lambda: {line["clip"]: line["note"] for line in PreparedNote.read_journal(journal)})
 
 
 def _key_of(pinned: Json) -> str:

@@ -20,10 +20,9 @@ from s3t.processes import Processes
 from s3t.stategen.scene import COMMENT
 from s3t.storage.files import Json, StrPath
 from s3t.training.checkpoints import restore
-from s3t.training.examples import has_examples, write_examples
 from s3t.training.folder import first_clips, has_work, open_run, pin_inputs, state_to_resume, still_in_run
-from s3t.training.heldout import HeldOut, training_footage
 from s3t.training.loop import run_steps
+from s3t.training.monitoring import HeldOut, has_examples, training_footage, write_examples
 from s3t.training.preflight import checked_clips
 from s3t.training.preparing import prepare
 from s3t.training.settings import TrainSettings
@@ -73,7 +72,7 @@ def train_with(settings: TrainSettings, out: Path, parts: Parts | None = None, *
         clips = checked_clips(settings, method, index, checks_lengths=checks_lengths)
         clips = [clip for clip in clips if clip.path not in gone_bad]
         if not clips:
-            raise S3TError("Every clip has gone bad since the run began. Put them back, and the same command resumes.")
+            raise S3TError("No clip of this run is usable any more. Restore them, and the same command resumes.")
         processes = Processes(settings.device)
         try:
             with processes.lock_folder(out, "run") as run:
@@ -82,13 +81,13 @@ def train_with(settings: TrainSettings, out: Path, parts: Parts | None = None, *
         except UnusableClip as error:
             if not settings.skip_bad or error.path not in {clip.path for clip in clips}:
                 raise
-            log.warning("Going on from the last step without %s", error)
+            log.warning("Continuing from the last step without %s", error)
             gone_bad.add(error.path)
         gc.collect()  # so that two copies of the model are never held
 
 
 def _names_of(parts: Parts) -> dict[str, str]:
-    """How a run's settings record the user's own parts."""
+    """Name the user's own parts, for the run's stored settings."""
     names = {kind: getattr(part, "__name__", type(part).__name__) for kind, part in parts.items()}
     return {kind: f"own:{name}" for kind, name in names.items() if kind in all_keys()}
 

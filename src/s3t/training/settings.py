@@ -1,4 +1,4 @@
-"""Everything that a run can be told. The defaults are the paper's."""
+"""The settings of a training run. The defaults are the paper's."""
 
 import math
 import os
@@ -40,18 +40,18 @@ class OptimizerSettings(Schema):
     weight_decay: float = Field(default=0.01, ge=0)
     grad_clip: float = Field(default=1.0, gt=0)
     half_life: int | None = Field(default=None, ge=1)
-    """The steps in which the rate halves. It doesn't depend on the run's length, so a run can be extended."""
+    """The rate halves every this many steps. It doesn't depend on the run's length, so a run can be extended."""
     linear_decay: bool = False
-    """Whether the rate falls in a line toward 0 at the run's last step."""
+    """Whether the rate falls linearly toward 0 at the run's last step."""
     warmup: int = Field(default=0, ge=0)
-    """Steps in which the rate rises in a line to `lr`."""
+    """The number of steps in which the rate rises linearly to `lr`."""
     hold: int = Field(default=0, ge=0)
-    """Steps after the warm-up, before the rate starts to fall."""
+    """The number of steps after the warm-up before the rate starts to fall."""
 
     @model_validator(mode="after")
     def _has_one_decay(self) -> Self:
         if self.linear_decay and self.half_life:
-            raise ValueError("half_life and linear_decay are two ways for the rate to fall. Set only one")
+            raise ValueError("half_life and linear_decay are two schedules for the learning rate. Set only one")
         return self
 
     def lr_at(self, steps_taken: int, total_steps: int) -> float:
@@ -84,9 +84,9 @@ class TrainSettings(MethodSettings, PoolSettings, ModelSettings):
     eval_data: str | None = None
     eval_benchmark: str = "stategen"
     eval_frames: FrameCount | None = None
-    """By default, `student_frames`."""
+    """Without it, held-out questions get `student_frames`."""
     examples: int = Field(default=2, ge=0)
-    """Clips whose views and answers are kept for the report."""
+    """The number of clips whose views and answers are kept for the report."""
     trackers: Trackers = ()
 
     @model_validator(mode="after")

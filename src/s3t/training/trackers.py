@@ -1,4 +1,4 @@
-"""Metrics to TensorBoard, W&B or MLflow. Their files stay in `RUN/trackers`, and a resumed run keeps its record."""
+"""Sending metrics to TensorBoard, W&B or MLflow. A resumed run continues its record, from `RUN/trackers`."""
 
 import os
 import time
@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -22,20 +21,11 @@ PROJECT = "s3t"
 Send = Callable[[dict[str, float], int], None]
 
 
-def check_installed(settings: TrainSettings) -> None:
-    """Raise if a tracker's library is missing. It is called before any model is downloaded."""
-    for tracker in settings.trackers:
-        if find_spec(tracker) is None:
-            raise S3TError(
-                f"The tracker '{tracker}' isn't installed. Install the extra of that name, or `pip install {tracker}`."
-            )
-
-
 @contextmanager
 def trackers(
     run: Path, settings: TrainSettings, steps_taken: int, *, is_main: bool
 ) -> Iterator[Callable[[Json], None]]:
-    """Yields a function that sends a line's numbers to each of them. One that fails in mid-run is left out."""
+    """Yield a function that sends a line's numbers to each tracker. A tracker that fails in mid-run is dropped."""
     senders: dict[str, Send] = {}
     failed: set[str] = set()
 
@@ -67,9 +57,9 @@ def trackers(
             try:
                 senders[name] = tracker.__enter__()
             except Exception as error:
-                if not steps_taken:  # then it is a mistake to mend now, such as a missing login
+                if not steps_taken:  # then it is a mistake to fix now, such as a missing login
                     cause = first_line(error)
-                    raise S3TError(f"The tracker '{name}' can't start: {cause}. Mend that, or drop it.") from error
+                    raise S3TError(f"The tracker '{name}' can't start: {cause}. Fix that, or drop it.") from error
                 give_up(name, error)
             else:
                 stack.push(partial(close, name, tracker))

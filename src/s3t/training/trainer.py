@@ -5,6 +5,8 @@ import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from random import Random
 from statistics import fmean
 from typing import Any, TypeVar
 
@@ -18,11 +20,11 @@ from s3t.messages import S3TError, listing, log
 from s3t.method.base import Method, Outcome, Plan, Step, Turn
 from s3t.processes import Processes
 from s3t.storage.files import Json
+from s3t.storage.hashes import digest
+from s3t.training.checkpoints import TrainState
 from s3t.training.loss_scale import loss_scales
-from s3t.training.schedule import clip_at, plan_early, turn_seed
 from s3t.training.settings import TrainSettings
 from s3t.training.starting import layers_to_train
-from s3t.training.state import TrainState
 from s3t.video import Clip, UnusableClip
 
 T = TypeVar("T")
@@ -59,7 +61,7 @@ class Trainer:
         processes: Processes | None = None,
         start: Adapter | None = None,
     ) -> None:
-        """Layers that `start` has begin with its factors, at its rank. Those that the run doesn't train stay frozen."""
+        """The adapter takes over the factors of `start`, at their rank. Any that the run doesn't train stay frozen."""
         self.model = model
         self.clips = clips
         self.settings = settings
@@ -87,22 +89,23 @@ class Trainer:
         self.method.attach(model, self.adapter)
 
     def resume(self, state: TrainState) -> None:
-        """Take up a checkpoint's state, the method's included."""
+        """Continue from a checkpoint's state, including the method's own."""
         self.method.state.update(state.method)
         state.method = self.method.state  # one dictionary, so that a checkpoint sees the method's changes
         self.state = state
 
     def begin(self, notes: Mapping[str, Any]) -> None:
-        """Take what the preparation stage found, before the first step or the one that resumes."""
+        """Hand the notes of the preparation stage to the method. Call this before stepping, also after `resume`."""
         self.notes = notes
         self.method.begin(self.clips, notes, is_new=not self.state.step)
 
     def turn(self, step: int, slot: int = 0) -> Turn[Any]:
-        """The `slot`-th clip of a step, whichever process takes it."""
+        """The clip and the seed for one slot of a step. They are the same whichever process takes the slot."""
         settings = self.settings
         visit = (step - 1) * settings.clips_per_step + slot
-        clip = clip_at(self.clips, settings.seed, visit)
-        seed = turn_seed(settings.seed, step, slot)
+        epoch, position = divmod(visit, len(self.clips))
+        clip = self.clips[_epoch_order(len(self.clips), settings.seed, epoch)[position]]
+        seed = int(digest(settings.seed, step, slot)[:15], 16)
         drafts = self.state.drafts.get(clip.name, {})
         return Turn(self.model, clip, settings, step, seed, self.state.history, self.notes, drafts, settings.steps)
 
@@ -213,7 +216,7 @@ class Trainer:
         self.model.prefetch_dropout([turn.seed for turn in (*turns.values(), *next_turns.values())])
 
         planned = [(turn, self._early_plans.get(slot) or self.method.plan(turn)) for slot, turn in turns.items()]
-        self._early_plans = {slot: plan_early(self.method, turn) for slot, turn in next_turns.items()}
+        self._early_plans = {slot: _plan_early(self.method, turn) for slot, turn in next_turns.items()}
         plans = [plan for _, plan in planned] + [plan for plan in self._early_plans.values() if plan]
         self.model.prefetch([view for plan in plans for view in (*plan.teachers, plan.student)])
         return planned
@@ -227,7 +230,7 @@ class Trainer:
         return gradients
 
     def _reports(self, outcomes: Sequence[Outcome], norm: Tensor) -> tuple[list[Json], float]:
-        """Every process's outcomes as plain values, by slot. Decoding aside, a step's one read from the device."""
+        """Gather all outcomes as plain values, by slot. Apart from decoding, only this reads from the device."""
         measures = [{**outcome.measures, "loss": outcome.loss} for outcome in outcomes]
         # All the scalars are stacked, copied to the host at once, and then handed out again in the same order.
         scalars = [norm, *(value for of_clip in measures for value in of_clip.values())]
@@ -259,3 +262,35 @@ class Trainer:
             line["batch"] = answers
         line["seconds"] = round(time.perf_counter() - started, 3)
         return line
+
+
+@lru_cache(maxsize=2)
+def _epoch_order(count: int, seed: int, epoch: int) -> list[int]:
+    """The order in which an epoch shows the clips. It follows from the seed, so no checkpoint has to store it."""
+    return Random(f"{seed} epoch {epoch}").sample(range(count), count)
+
+
+class _NotYet(BaseException):
+    """A plan needs what the step before it is still changing. It isn't an `Exception`, so that no part catches it."""
+
+
+class _EarlyTurn(Turn[Any]):
+    """A turn of the next step, which raises if a plan looks at what the present step will still change."""
+
+    is_early = True
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("model", "history", "drafts") and self.is_early:
+            raise _NotYet
+        return super().__getattribute__(name)
+
+
+def _plan_early(method: Method[Any], turn: Turn[Any]) -> Plan | None:
+    """Plan the next step's turn, so that its frames can be prefetched. Return None if the plan must wait."""
+    early = _EarlyTurn(**vars(turn))
+    try:
+        return method.plan(early)
+    except (_NotYet, Exception):  # a plan that fails is made again, and then stops the step that it belongs to
+        return None
+    finally:
+        vars(early)["is_early"] = False  # the plan may hold on to the turn, which is frozen

@@ -1,25 +1,32 @@
-"""Scores on held-out questions during training."""
+"""What a run measures besides its loss: scores on held-out questions, and example answers for the report."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from statistics import fmean
 
-from s3t.backbones.base import Backbone
+from s3t.backbones.base import Backbone, Role
 from s3t.benchmarks import find_benchmark
 from s3t.benchmarks.videos import open_videos
 from s3t.evaluation.answering import answer
 from s3t.evaluation.records import with_baseline
-from s3t.evaluation.replying import Replier
+from s3t.evaluation.replying import Asked, Replier
 from s3t.messages import log
 from s3t.processes import Processes
-from s3t.storage.files import Json
+from s3t.storage.files import Json, write_json
 from s3t.storage.hashes import digest
+from s3t.training.formats import Examples
 from s3t.training.settings import TrainSettings
+from s3t.training.trainer import Trainer
+from s3t.video import View
 from s3t.video.clip import Clip
+from s3t.video.filmstrip import data_uri, strip
 from s3t.video.footage import TrainedFootage
+
+EXAMPLES = "examples.json"
 
 
 def training_footage(clips: Sequence[Clip], settings: TrainSettings) -> TrainedFootage:
-    """What a run on these clips may see. One with questions chooses its own windows of their recordings."""
+    """The footage that a run may see. A run with a question file may see any part of its clips' recordings."""
     return TrainedFootage.of(clips, counts_whole=bool(settings.model_dump().get("questions")))
 
 
@@ -51,3 +58,41 @@ class HeldOut:
             "baseline": 100 * fmean(record["baseline"] for record in records),
             "data": self.identity,
         }
+
+
+def has_examples(run: Path, step: int) -> bool:
+    """Whether the run's examples were made with this step's adapter."""
+    return (run / EXAMPLES).exists() and Examples.read(run / EXAMPLES)["step"] == step
+
+
+def write_examples(run: Path, trainer: Trainer) -> None:
+    """Store the views of the first steps' clips, with the base's and the adapter's answers, for the report."""
+    model = trainer.model
+    settings = trainer.settings
+    replier = Replier(model)
+
+    def before(view: View, question: str) -> str:
+        return model.reply(model.prefill(view, Role.REFERENCE), question, settings.max_answer_tokens)
+
+    def after(view: View, question: str) -> str:
+        asked = Asked(view, question, replier.route([(view.clip, question)])[view.clip, question])
+        return replier.reply([asked], settings.max_answer_tokens)[0].text
+
+    examples = []
+    count = min(settings.examples, len(trainer.clips), trainer.state.step)
+    for step in range(1, count + 1):
+        turn = trainer.turn(step)
+        plan = trainer.method.example_plan(turn)
+        probe = plan.question
+        views = [
+            {
+                "role": role,
+                "frames": len(view.indices),
+                "strip": data_uri(strip(view, 96)),
+                "before": before(view, probe),
+                "after": after(view, probe),
+            }
+            for role, view in plan.views
+        ]
+        examples.append({"clip": turn.clip.name, "probe": probe, "views": views})
+    write_json(run / EXAMPLES, {"format_version": Examples.version, "step": trainer.state.step, "examples": examples})
