@@ -79,7 +79,7 @@ def check_adapters(*adapters: str | None) -> None:
         find_adapter(adapter)
 
 
-def settings_from(assignments: list[str] | None, column: list[str] | None = None, **flags: object) -> dict[str, Any]:
+def settings_from(assignments: list[str] | None, column: list[str] | None = None, /, **flags: object) -> dict[str, Any]:
     """Merge the `--set` values with `--column` and the other flags that were given. A flag wins."""
     from s3t.schema import parse_assignments
 
