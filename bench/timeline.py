@@ -18,8 +18,7 @@ from s3t.evaluation.records import Evaluation, grouped, with_baseline
 from s3t.evaluation.run import EvaluationJob, answer_questions
 from s3t.questions.vstat import prompt_for
 from s3t.settings import DEMO_MODEL
-from s3t.stategen.clear.scene import ClearScene
-from s3t.stategen.clear.tasks import CLEAR_TASKS
+from s3t.stategen.clear import CLEAR_TASKS, ClearScene
 from s3t.stategen.pool import FIRST_TEST_SEED
 from s3t.tuning.decision import Baseline
 

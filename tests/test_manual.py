@@ -16,7 +16,7 @@ from scenes import write_video
 
 import s3t
 from s3t.backbones.base import Backbone
-from s3t.tracking.reviewing import Review
+from s3t.tracking.review import Review
 
 # In the order in which a page's commands use what an earlier page's wrote
 NAMES = ["tracking", "tuning", "serving", "data", "paper", "scale"]
@@ -141,7 +141,7 @@ def test_the_cameras_example_runs_as_written(cli, tmp_path, monkeypatch):
                     view = review.act(timeline["id"], "answer", view["frames"][view["times"].index(time)], value)
         shutil.rmtree("yard/monday")
 
-    monkeypatch.setattr("s3t.tracking.server.review", answer_until_settled)
+    monkeypatch.setattr("s3t.tracking.review.review", answer_until_settled)
     (commands,) = [block for block in blocks(page, "sh") if "yard/" in block]
     for line in commands.splitlines():
         printed = cli(*shlex.split(line)[1:]).out

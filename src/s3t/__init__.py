@@ -34,11 +34,11 @@ if TYPE_CHECKING:  # for type checkers and editors. At run time, `__getattr__` m
     from s3t.reports.page import report as report
     from s3t.settings import ModelSettings as ModelSettings
     from s3t.stategen.pool import generate as generate
-    from s3t.studies.fetching import fetch as fetch
+    from s3t.studies.inputs import fetch as fetch
     from s3t.studies.run import dry_run_study as dry_run_study
     from s3t.studies.run import study as study
+    from s3t.tracking.review import review as review
     from s3t.tracking.run import track as track
-    from s3t.tracking.server import review as review
     from s3t.training.doctor import doctor as doctor
     from s3t.training.estimate import dry_run as dry_run
     from s3t.training.run import train as train

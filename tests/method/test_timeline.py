@@ -24,8 +24,8 @@ from s3t.method.timeline.answering import Head, Tracer, _Draft
 from s3t.method.timeline.method import TimelineMethod, _is_exact, _unlikelihood
 from s3t.method.timeline.questions.kinds import CHANGES, KINDS, Goal
 from s3t.method.timeline.traces import write_rows
-from s3t.tracking.journals import AnswerJournal
-from s3t.tracking.reviewing import Review
+from s3t.tracking.evidence import AnswerJournal
+from s3t.tracking.review import Review
 from s3t.tuning import demonstration
 from s3t.video import load_pool, open_clip, uniform_view
 

@@ -7,8 +7,7 @@ from conftest import lines
 
 import s3t
 from s3t.benchmarks import benchmark_of_file, find_benchmark
-from s3t.questions.file import SheetOptions
-from s3t.questions.prepared import write_prepared
+from s3t.questions.file import SheetOptions, write_prepared
 from s3t.video.listfile import read_list
 
 

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 import s3t
 from s3t.benchmarks import find_benchmark
-from s3t.questions.numerals import number
-from s3t.questions.prepared import read_prepared, write_prepared
+from s3t.questions.file import read_prepared, write_prepared
 from s3t.questions.replies import stated_number
 from s3t.questions.replies.counts import TimeReader
+from s3t.questions.text import number
 
 SECOND = "At what second does the lamp turn green?"
 WHEN = "When does the lamp turn green?"

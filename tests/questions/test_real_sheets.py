@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 import s3t
 from s3t.benchmarks import find_benchmark
-from s3t.questions.numerals import number
 from s3t.questions.replies import stated_number
 from s3t.questions.replies.phrases import OptionReader, PhraseReader, YesOrNoReader
+from s3t.questions.text import number
 
 CASES = DATA / "cases"
 PIECES = [

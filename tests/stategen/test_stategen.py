@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import s3t
 from s3t.questions.vstat import mean_relative_accuracy
-from s3t.stategen.clear.scene import SUBJECTS
+from s3t.stategen.clear import SUBJECTS
 from s3t.stategen.pool import PRESETS
 from s3t.stategen.questions import questions_for
 from s3t.stategen.rendering import SIZES, sprites

@@ -14,7 +14,7 @@ from films import film
 from pages import Page
 from released import write_v3
 
-from s3t.tracking.reviewing import Review
+from s3t.tracking.review import Review
 
 RELEASED = DATA.parent / "released"
 

@@ -14,8 +14,7 @@ from s3t.method.timeline.questions.kinds import KINDS, Goal, Series
 from s3t.method.timeline.questions.others import other_question
 from s3t.method.timeline.questions.phrases import Phrases, phrases_of
 from s3t.method.timeline.traces import read_goal, write_goal, write_trace
-from s3t.stategen.clear.scene import SUBJECTS, ClearScene, ClearSettings, sample_clear_scene
-from s3t.stategen.clear.tasks import CLEAR_TASKS
+from s3t.stategen.clear import CLEAR_TASKS, SUBJECTS, ClearScene, ClearSettings, sample_clear_scene
 from s3t.tracking.states import make_state, read_states
 from s3t.video import open_clip, uniform_grid
 

@@ -15,7 +15,7 @@ from spies import count_calls
 
 import s3t
 from s3t.tracking.footage import Footage
-from s3t.tracking.reviewing import Review
+from s3t.tracking.review import Review
 from s3t.video import open_clip
 from s3t.video.clocks import times_in
 from s3t.video.file import VideoFile

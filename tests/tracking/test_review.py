@@ -17,8 +17,7 @@ from films import film
 from playwright.sync_api import expect, sync_playwright
 
 import s3t
-from s3t.tracking.reviewing import Review
-from s3t.tracking.server import make_app, serving
+from s3t.tracking.review import Review, make_app, serving
 
 STORY = [("red", 4), ("blue", 3), ("red", 5)]
 LAMP = {"state": "What colour is the lamp?", "options": ["red", "blue"]}

@@ -7,8 +7,7 @@ from typing import Any
 from s3t.method.distillation.method import Distillation
 from s3t.method.distillation.settings import DistillationSettings
 from s3t.method.registry import without_other_methods
-from s3t.questions.numerals import NUMBER, number
-from s3t.questions.text import numbers, plain
+from s3t.questions.text import NUMBER, number, numbers, plain
 from s3t.schema import merge
 from s3t.stategen.scene import PALETTE
 

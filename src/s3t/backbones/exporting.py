@@ -17,8 +17,7 @@ from s3t.adapters.origin import CARD, card, specialty
 from s3t.backbones.base import banned_tokens, end_tokens
 from s3t.backbones.family import Family
 from s3t.backbones.hardware import dtype_name, memory_advice
-from s3t.backbones.identity import weights_digest
-from s3t.backbones.loading import fetch, load_model, open_family
+from s3t.backbones.loading import fetch, load_model, open_family, weights_digest
 from s3t.messages import S3TError, log
 from s3t.settings import Model
 from s3t.storage.files import Json, StrPath, follow_umask, staged_folder, write_json, write_text

@@ -1,8 +1,10 @@
-"""From settings to transformers' model, and what identifies it."""
+"""Loading a model from its settings, and the hashes that tell whether two models are the same."""
 
 import logging
 import os
 import sys
+import uuid
+from collections.abc import Iterable
 from copy import deepcopy
 from importlib import import_module
 from importlib.util import find_spec
@@ -10,6 +12,8 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import av
+import PIL
 import torch
 from safetensors import safe_open
 from transformers import AutoModelForImageTextToText, BitsAndBytesConfig
@@ -19,12 +23,15 @@ from s3t.backbones.failures import named_failure
 from s3t.backbones.families import load_family
 from s3t.backbones.family import Family
 from s3t.backbones.hardware import choose_device, choose_dtype, dtype_name
-from s3t.backbones.identity import settings_digest, weights_digest
+from s3t.backbones.pixels import PatchGrid
 from s3t.messages import S3TError, listing
 from s3t.settings import ModelSettings
+from s3t.storage.cache import Cache
 from s3t.storage.files import Json
 from s3t.storage.folders import marker, pin
-from s3t.storage.hub import check_reachable, commit_of, has_weights, model_folder
+from s3t.storage.hashes import digest, file_digest
+from s3t.storage.hub import SETTINGS_FILES, WEIGHT_FILES, check_reachable, commit_of, has_weights, model_folder
+from s3t.video.clip import READER_VERSION
 
 IDENTIFYING = ("quantize", "max_pixels", "frame_route", "system_prompt")
 FLASH_ATTENTION = {"flash_attention_2": is_flash_attn_2_available, "flash_attention_3": is_flash_attn_3_available}
@@ -194,3 +201,50 @@ def _import_bitsandbytes() -> None:
     cpu_log = logging.getLogger("bitsandbytes.backends.cpu.ops")
     with patch("kernels.get_kernel", side_effect=LookupError), patch.object(cpu_log, "disabled", True):
         import_module("bitsandbytes")
+
+
+LARGE_FILE = 10**8  # bytes
+
+
+def weights_digest(folder: Path) -> str:
+    """A hash of a model's safetensors files."""
+    return _files_digest(folder, WEIGHT_FILES)
+
+
+def settings_digest(folder: Path) -> str:
+    """A hash of a model's config, tokenizer, processor and code."""
+    return _files_digest(folder, SETTINGS_FILES)
+
+
+def code_of(family: Family) -> str:
+    """A hash of the code that turns a video into the model's inputs: the family's source, and the decoders."""
+    classes: list[type] = [each for each in type(family).__mro__ if issubclass(each, Family)]
+    classes.append(PatchGrid)
+    if family.own_model:
+        classes.append(family.own_model)
+    names = [each.__qualname__ for each in classes]
+    sources = [_source_digest(each) for each in classes]
+    return digest(names, family.settings.trust_remote_code, sources, av.__version__, PIL.__version__, READER_VERSION)
+
+
+def _source_digest(cls: type) -> str:
+    """A class that was typed into an interpreter has no file. It gets a random hash, so nothing cached is reused."""
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    if file and Path(file).is_file():
+        return file_digest(Path(file))
+    return uuid.uuid4().hex
+
+
+def _files_digest(folder: Path, patterns: Iterable[str]) -> str:
+    files = sorted(path for pattern in patterns for path in folder.glob(pattern) if not path.name.startswith("."))
+    return digest([(path.name, _remembered_digest(path)) for path in files])
+
+
+def _remembered_digest(path: Path) -> str:
+    """A large file's hash is kept in the cache until the file changes."""
+    stat = path.stat()
+    if stat.st_size < LARGE_FILE:
+        return file_digest(path)
+    stamp = digest("file", path.resolve(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    stored = Cache().remember(stamp, lambda: {"hash": torch.tensor(list(bytes.fromhex(file_digest(path))))})
+    return bytes(stored["hash"].tolist()).hex()

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from s3t.benchmarks.base import Benchmark, find_file
-from s3t.questions.file import SheetOptions, read_questions
-from s3t.questions.prepared import is_prepared, read_prepared
+from s3t.questions.file import SheetOptions, is_prepared, read_prepared, read_questions
 from s3t.questions.question import LETTERS, ROOM_TO_FINISH, Question
 from s3t.questions.replies import VERSION
 

@@ -94,7 +94,7 @@ def _pairs(words: list[str] | None, usage: str) -> dict[str, str]:
 
 
 def _print_forecast(found: "StudyForecast") -> None:
-    from s3t.training.costs import duration
+    from s3t.training.estimate import duration
 
     rows = (
         [job["name"], job["kind"], "done" if job["done"] else "", job["memory_gb"] or None, job["hours"] or None]

@@ -21,7 +21,7 @@ from torch import Tensor
 
 from s3t.backbones.base import Reading, Request, Role
 from s3t.backbones.family import Family
-from s3t.backbones.identity import code_of
+from s3t.backbones.loading import code_of
 from s3t.engine.attention import video_masks
 from s3t.engine.base import Engine
 from s3t.engine.devices import to_device, to_model

@@ -15,10 +15,9 @@ from s3t.evaluation.replying import Asked, Replier
 from s3t.evaluation.responses import Response, stored_span
 from s3t.messages import log
 from s3t.method.registry import split_reply
-from s3t.questions.numerals import NUMBER, number
 from s3t.questions.question import LETTERS
 from s3t.questions.replies.rules import THOUGHT
-from s3t.questions.text import plain
+from s3t.questions.text import NUMBER, number, plain
 from s3t.storage.files import Json
 from s3t.video import Clip, UnusableClip
 

@@ -9,9 +9,8 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from s3t.questions.numerals import number
 from s3t.questions.question import LETTERS
-from s3t.questions.text import words
+from s3t.questions.text import number, words
 from s3t.tables.nesting import by_field
 from s3t.tables.roles import parts_of_choices
 

@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
-from s3t.questions.numerals import NUMBER, number
 from s3t.questions.replies import stated_number
 from s3t.questions.replies.counts import TimeReader, is_time
 from s3t.questions.replies.phrases import OptionReader, PhraseReader, YesOrNoReader
 from s3t.questions.replies.rules import CLOSES_THOUGHT, MARKED_ANSWERS
-from s3t.questions.text import numbers, words
+from s3t.questions.text import NUMBER, number, numbers, words
 
 LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 ROOM_TO_FINISH = 512  # new tokens for a reply to a user's own question

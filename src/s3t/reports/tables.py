@@ -5,8 +5,8 @@ from pathlib import Path
 
 from s3t.messages import markdown_text
 from s3t.storage.files import write_text
-from s3t.tables.writing import Cell as Cell
-from s3t.tables.writing import inert, write_csv
+from s3t.tables.cells import Cell as Cell
+from s3t.tables.cells import inert, write_csv
 
 LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},

@@ -12,8 +12,7 @@ import yaml
 from s3t.messages import S3TError, choose
 from s3t.progress import with_progress
 from s3t.schema import merge
-from s3t.stategen.clear.scene import SUBJECTS, ClearScene, ClearSettings, sample_clear_scene
-from s3t.stategen.clear.tasks import CLEAR_TASKS
+from s3t.stategen.clear import CLEAR_TASKS, SUBJECTS, ClearScene, ClearSettings, sample_clear_scene
 from s3t.stategen.questions import clip_name, questions_for
 from s3t.stategen.rendering import write_clip
 from s3t.stategen.scene import Scene, SceneSettings, log_path, sample_scene

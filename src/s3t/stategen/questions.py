@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from random import Random
 
 from s3t.questions.vstat import LETTERS, mean_relative_accuracy, with_options
-from s3t.stategen.clear.scene import ClearScene
+from s3t.stategen.clear import ClearScene
 from s3t.stategen.scene import Scene
 from s3t.stategen.tasks import TASKS, Draft, Task
 from s3t.storage.files import Json

@@ -10,7 +10,7 @@ import av
 import cv2
 import numpy as np
 
-from s3t.stategen.clear.scene import ClearScene
+from s3t.stategen.clear import ClearScene
 from s3t.stategen.scene import COMMENT, PALETTE, RADIUS, Dimming, Event, Occluder, Point, Scene
 from s3t.storage.files import staged
 from s3t.video.clip import Frames

@@ -25,8 +25,7 @@ from s3t.studies.jobs import StudyJob
 from s3t.studies.options import Study
 from s3t.studies.plan import EvaluationSpec
 from s3t.training.checkpoints import METRICS
-from s3t.training.costs import Cost, evaluation_cost, hours, run_cost
-from s3t.training.estimate import Sizer
+from s3t.training.estimate import Cost, Sizer, evaluation_cost, hours, run_cost
 from s3t.training.settings import TrainSettings
 from s3t.video import Clip, load_pool, open_clip
 

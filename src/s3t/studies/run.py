@@ -14,10 +14,9 @@ from s3t.processes import Processes, world_size
 from s3t.reports.tables import ResultTable
 from s3t.storage.files import StrPath
 from s3t.storage.folders import lock_folder, pin
-from s3t.studies.fetching import fetch, fetch_model
 from s3t.studies.forecast import StudyForecast, forecast
 from s3t.studies.graph import Fingerprints, JobGraph
-from s3t.studies.inputs import check_evaluations, find_inputs, take_fingerprints
+from s3t.studies.inputs import check_evaluations, fetch, fetch_model, find_inputs, take_fingerprints
 from s3t.studies.jobs import SCRIPT_IN_WORKER, UNGUARDED_SCRIPT, StudyJob, locate_methods, unfinished
 from s3t.studies.options import Study
 from s3t.studies.results import write_study

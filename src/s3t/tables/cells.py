@@ -1,14 +1,16 @@
-"""A table's rows and columns, what a column's name says about its cells, and times as people write them."""
+"""A table's rows and columns, times as people write them, and cells that are safe to open in a spreadsheet."""
 
+import csv
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from s3t.storage.files import Json
+from s3t.storage.files import Json, staged
 
 UNSAVED = "#FORMULA!"  # stands for a formula that was saved without its value
 SPREADSHEET_ERRORS = {UNSAVED, "#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!"}
@@ -128,3 +130,19 @@ def window(start: float | None, end: float | None) -> tuple[float, float]:
     if start >= end:
         raise ValueError(f"the start ({start:g}) must come before the end ({end:g})")
     return start, end
+
+
+Cell = str | int | float | None
+
+
+def inert(cell: Cell) -> Cell:
+    """A cell for a CSV. A spreadsheet would run text that starts like a formula, so that gets an apostrophe."""
+    if isinstance(cell, float):
+        return round(cell, 6)
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+def write_csv(path: Path, rows: Iterable[Iterable[Cell]]) -> None:
+    """Write rows whose cells are `inert` already, atomically."""
+    with staged(path) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        csv.writer(file).writerows(rows)

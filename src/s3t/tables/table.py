@@ -11,9 +11,8 @@ from typing import Any, TypeVar
 
 from s3t.messages import S3TError, if_offered, listing, log, suggestion
 from s3t.tables.cells import SPREADSHEET_ERRORS, Column, Row, unambiguous, window
-from s3t.tables.doubts import MAY_HOLD
 from s3t.tables.reading import MAX_ROWS, check_size, read_rows
-from s3t.tables.roles import Columns, Schema, chosen_roles, column_key, give_window_roles, is_within
+from s3t.tables.roles import MAY_HOLD, Columns, Schema, chosen_roles, column_key, give_window_roles, is_within
 
 MAX_LISTED_PROBLEMS = 50
 SAME_TIME = 0.002  # seconds

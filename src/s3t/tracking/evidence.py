@@ -1,16 +1,26 @@
-"""What one timeline is made from. It is stored, so that `s3t review` needs neither the model nor the video."""
+"""What a timeline is made from: its stored evidence, and the journals of the model's readings and the user's answers.
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+With these, `s3t review` needs neither the model nor the video. A journal grows a line at a time and survives a crash.
+"""
 
-from pydantic import BaseModel, ConfigDict
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
-from s3t.storage.files import Json
+from pydantic import BaseModel, ConfigDict, Field
+
+from s3t.messages import S3TError
+from s3t.storage.files import Json, append_line, sync
+from s3t.storage.formats import Count, Stored
 from s3t.storage.hashes import digest
+from s3t.storage.locking import check_lease
+from s3t.storage.text import parse_json
 from s3t.tracking.pictures import Key
 from s3t.tracking.sampling import Samples
 from s3t.tracking.states import State
-from s3t.video.joining import Clock, Piece
+from s3t.video.joining import Clock, Piece, piece_of
 
 
 class Evidence(BaseModel):
@@ -64,3 +74,98 @@ def by_frame(pieces: Sequence[Piece], by_key: Mapping[Key, Any]) -> dict[int, An
         for piece in by_digest.get(file, ())
         if piece.frames[0] <= frame + piece.shift < piece.frames[1]
     }
+
+
+DIGITS = 5
+
+Action = Literal["answer", "skip", "undo"]
+
+
+class StoredReading(Stored):
+    """A line of `frames/VIDEO/STATE.jsonl`."""
+
+    remedy = "Delete the file, and its frames are read again."
+    frame: Count
+    probabilities: list[Annotated[float, Field(ge=0)]]
+
+
+class StoredAnswer(Stored):
+    """A line of `answers.jsonl`."""
+
+    version = 1
+    remedy = "Correct or delete that line."
+    video: str
+    """The hash of the recording that it was given in, which may be joined from many files."""
+    recording: str
+    """The hash of the frame's file. `frame` and `time` are counted in that."""
+    pictures: str
+    question: str
+    crop: list[int] | None
+    action: Action
+    frame: Count
+    time: float
+    value: str | None
+
+
+class ReadingJournal:
+    """One model's readings of one state, in `by_key`. A line that names no file belongs to `usual_file`."""
+
+    def __init__(self, path: Path, values: int, usual_file: str) -> None:
+        self.path = path
+        self.by_key: dict[Key, list[float]] = {}
+        for line in _finished_lines(path, StoredReading):
+            if (found := len(line["probabilities"])) != values:
+                remedy = StoredReading.remedy
+                raise S3TError(f"{path} is damaged: a line has {found} numbers, and not {values}. {remedy}")
+            self.by_key[line.get("recording", usual_file), line["frame"]] = line["probabilities"]
+
+    def add(self, key: Key, probabilities: list[float]) -> None:
+        self.by_key[key] = [float(f"{each:.{DIGITS}g}") for each in probabilities]  # as a resumed run reads them
+        append_line(self.path, {"recording": key[0], "frame": key[1], "probabilities": self.by_key[key]})
+
+
+class AnswerJournal:
+    """Every answer, skip and undo from the review page."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / "answers.jsonl"
+        self.lines = list(_finished_lines(self.path, StoredAnswer))
+
+    def add(self, evidence: Evidence, action: Action, frame: int, time: float, value: str | None) -> None:
+        """Save what was done with a timeline's frame, which is shown at `time`."""
+        piece = piece_of(evidence.pieces, frame)
+        line: Json = {"format_version": StoredAnswer.version, "action": action, "value": value}
+        line |= subject_of(evidence.state) | {"video": evidence.recording, "pictures": evidence.pictures}
+        line |= {"recording": piece.digest, "frame": frame - piece.shift, "time": round(time - piece.start, 6)}
+        append_line(self.path, line)
+        sync(self.path)
+        self.lines.append(line)
+
+    def standing(self, subject: Json) -> dict[Key, Json]:
+        """For each frame, the latest answer or skip that hasn't been taken back, with the oldest first."""
+        history: dict[Key, list[int]] = defaultdict(list)
+        for number, line in enumerate(self.lines):
+            if subject.items() <= line.items():
+                own = history[line["recording"], line["frame"]]
+                if line["action"] != "undo":
+                    own.append(number)
+                elif own:
+                    own.pop()
+        latest = [self.lines[number] for number in sorted(own[-1] for own in history.values() if own)]
+        return {(line["recording"], line["frame"]): line for line in latest}
+
+
+def _finished_lines(path: Path, schema: type[Stored]) -> Iterator[Json]:
+    """Read a journal. Half a line that a crash left at the end is cut off, so that appending can go on."""
+    if not path.exists():
+        return
+    finished_bytes = 0
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            if not line.endswith(b"\n"):
+                check_lease(path)
+                os.truncate(path, finished_bytes)
+                return
+            source = f"{path}, line {number}"
+            yield schema.check(parse_json(line.decode(errors="replace"), source), source)
+            finished_bytes += len(line)

@@ -23,9 +23,8 @@ from s3t.storage.hashes import digest
 from s3t.storage.text import read_json, read_text
 from s3t.tracking.building import OpenTimeline, Tracked
 from s3t.tracking.cameras import Answered
-from s3t.tracking.evidence import Evidence, subject_of
+from s3t.tracking.evidence import AnswerJournal, Evidence, subject_of
 from s3t.tracking.footage import Footage
-from s3t.tracking.journals import AnswerJournal
 from s3t.tracking.outputs import join_parts, parts_of, split_version_1, write_parts
 from s3t.tracking.pictures import Key, Pictures, key_of
 from s3t.tracking.sampling import Samples

@@ -18,7 +18,7 @@ from s3t.storage.files import Json, remove, staged, write_json, write_text
 from s3t.storage.formats import Stored
 from s3t.storage.hashes import digest
 from s3t.storage.text import read_json, read_text
-from s3t.tables.writing import Cell, inert, write_csv
+from s3t.tables.cells import Cell, inert, write_csv
 from s3t.tracking.building import Tracked
 from s3t.tracking.pictures import Pictures
 from s3t.tracking.report import write_report, write_section

@@ -15,11 +15,10 @@ import numpy as np
 
 from s3t.progress import with_progress
 from s3t.tracking.constants import CHANGE_COST, SETTLED_DOUBT, SURPRISE_RATE
-from s3t.tracking.evidence import Evidence, by_frame
+from s3t.tracking.evidence import Evidence, ReadingJournal, by_frame
 from s3t.tracking.footage import Footage
 from s3t.tracking.gaussian_process import Indices, Mask, doubts_of
 from s3t.tracking.inputs import Video
-from s3t.tracking.journals import ReadingJournal
 from s3t.tracking.pictures import key_of
 from s3t.tracking.sampling import NEAR_SECONDS, Samples, seconds_to_nearest
 from s3t.tracking.segments import Stretch, smooth, stretches_of, stretches_where

@@ -14,11 +14,17 @@ from s3t.storage.folders import check_output_folder, lock_folder
 from s3t.tables.roles import Columns
 from s3t.tracking import inputs
 from s3t.tracking.endpoint import EndpointReader
-from s3t.tracking.evidence import Evidence, by_frame, subject_of
-from s3t.tracking.examples import ExamplesByFrame, assign_examples
+from s3t.tracking.evidence import AnswerJournal, Evidence, by_frame, subject_of
 from s3t.tracking.folder import KIND, Folder
-from s3t.tracking.inputs import TrackSettings, Video, WrittenExamples, WrittenStates, check_any_usable
-from s3t.tracking.journals import AnswerJournal
+from s3t.tracking.inputs import (
+    ExamplesByFrame,
+    TrackSettings,
+    Video,
+    WrittenExamples,
+    WrittenStates,
+    assign_examples,
+    check_any_usable,
+)
 from s3t.tracking.pictures import Pictures, store_pictures
 from s3t.tracking.reading import CachedReader, Reader, most_readings
 from s3t.tracking.sampling import with_frames

@@ -31,8 +31,7 @@ from s3t.storage.cache import DISK_RESERVE
 from s3t.storage.files import Json, StrPath
 from s3t.storage.folders import cache_dir
 from s3t.storage.hub import commit_of, has_weights
-from s3t.training.costs import duration
-from s3t.training.estimate import LESS_MEMORY, DryRun, Sizer
+from s3t.training.estimate import LESS_MEMORY, DryRun, Sizer, duration
 from s3t.training.settings import TrainSettings
 from s3t.training.trainer import Trainer
 from s3t.video import Clip, load_pool

@@ -9,7 +9,7 @@ from s3t.adapters.loading import load_adapter
 from s3t.adapters.origin import CARD, was_edited
 from s3t.adapters.paths import CONFIG
 from s3t.messages import S3TError
-from s3t.questions.prepared import write_prepared
+from s3t.questions.file import write_prepared
 from s3t.reports.finding import VERDICT
 from s3t.reports.page import report
 from s3t.storage.files import Json, remove, write_json

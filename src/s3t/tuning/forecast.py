@@ -7,9 +7,8 @@ from tempfile import TemporaryDirectory
 from s3t.backbones.hardware import choose_device
 from s3t.backbones.loading import check_loadable
 from s3t.evaluation.bootstrap import SPOILED, detectable_gain
-from s3t.questions.prepared import write_prepared
-from s3t.training.costs import Cost, duration, evaluation_cost, hours, run_cost, typical
-from s3t.training.estimate import Sizer
+from s3t.questions.file import write_prepared
+from s3t.training.estimate import Cost, Sizer, duration, evaluation_cost, hours, run_cost, typical
 from s3t.tuning.folder import LABELLED_QUESTIONS
 from s3t.tuning.plan import RecipeRun, TunePlan
 from s3t.tuning.split import Split, Splits

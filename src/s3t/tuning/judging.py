@@ -20,11 +20,10 @@ from s3t.method.timeline.questions.drawing import TimelineQuestion, draw_questio
 from s3t.method.timeline.questions.kinds import KINDS, Series
 from s3t.method.timeline.questions.phrases import Phrases, phrases_of
 from s3t.method.timeline.timelines import Labelled, Sample, Timelines, span_of
-from s3t.questions.file import wording
-from s3t.questions.prepared import write_prepared
+from s3t.questions.file import wording, write_prepared
 from s3t.settings import ModelSettings
 from s3t.storage.hashes import digest
-from s3t.tracking.examples import assign_examples, states_digest
+from s3t.tracking.inputs import assign_examples, states_digest
 from s3t.tracking.run import track_clips
 from s3t.tracking.states import State
 from s3t.tuning.split import Split, Splits, TooFewVideos, make_splits

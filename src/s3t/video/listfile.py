@@ -10,9 +10,8 @@ from s3t.messages import S3TError, log
 from s3t.storage.files import write_lines
 from s3t.storage.text import read_text
 from s3t.tables.cells import TIME, Column, seconds, unambiguous, window
-from s3t.tables.doubts import doubts
 from s3t.tables.reading import WORKBOOKS, find_header, is_json
-from s3t.tables.roles import NAMES, WINDOW_ROLES, Columns, certain_role, chosen_roles, column_key
+from s3t.tables.roles import NAMES, WINDOW_ROLES, Columns, certain_role, chosen_roles, column_key, doubts
 from s3t.tables.table import Table
 from s3t.video.clip import Clip
 from s3t.video.finding import VideoFinder, exists, locate

@@ -24,7 +24,7 @@ from s3t.method.timeline.timelines import Timelines
 from s3t.method.timeline.traces import OPENING, write_conclusion, write_head, write_rows, write_summary
 from s3t.settings import ModelSettings
 from s3t.storage.files import Json
-from s3t.tracking.examples import states_digest
+from s3t.tracking.inputs import states_digest
 from s3t.tracking.run import track_clips
 from s3t.tracking.states import State, read_states
 from s3t.video import Clip, uniform_view

@@ -18,9 +18,8 @@ from s3t.messages import NothingToTeach, S3TError, listing, log
 from s3t.storage.folders import kind_of
 from s3t.storage.hashes import digest
 from s3t.tracking.building import OpenTimeline, Tracked
-from s3t.tracking.evidence import Evidence, subject_of
+from s3t.tracking.evidence import AnswerJournal, Evidence, subject_of
 from s3t.tracking.folder import KIND, Folder
-from s3t.tracking.journals import AnswerJournal
 from s3t.tracking.pictures import Key, key_of
 from s3t.tracking.states import State
 from s3t.video import Clip, UnusableClip

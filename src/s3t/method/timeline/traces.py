@@ -20,9 +20,8 @@ import re
 from collections.abc import Callable, Sequence
 
 from s3t.method.timeline.questions.kinds import KINDS, Goal, Series, compared, yes_or_no
-from s3t.questions.numerals import NUMBER, number
-from s3t.questions.replies.clauses import DENIES
-from s3t.questions.text import plain, words
+from s3t.questions.replies.rules import DENIES
+from s3t.questions.text import NUMBER, number, plain, words
 from s3t.tracking.states import UNKNOWN
 
 OPENING = "Timeline:"

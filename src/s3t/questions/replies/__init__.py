@@ -2,9 +2,8 @@
 
 import re
 
-from s3t.questions.numerals import TIME
 from s3t.questions.replies.counts import ASKS_FOR_A_COUNT, ASKS_FOR_A_TIME, CountReader, TimeReader
-from s3t.questions.text import plain
+from s3t.questions.text import TIME, plain
 
 VERSION = 5
 """This is stored with scores. Raise it when any reply would be read otherwise."""

@@ -3,10 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from s3t.questions.numerals import NUMBER, TIME, number, seconds
-from s3t.questions.replies.clauses import affirmed, sentences
-from s3t.questions.replies.rules import Reader
-from s3t.questions.text import numbers, plain, stems
+from s3t.questions.replies.rules import Reader, affirmed, sentences
+from s3t.questions.text import NUMBER, TIME, number, numbers, plain, seconds, stems
 
 ASKS_FOR_A_COUNT = r"\b(?:how many|number of) (?!(?:[a-z]+ )?(?:\w*seconds|minutes|hours)\b)|\bin frames\b"
 PLACE = r"(?:frames?|s|sec|seconds?|minutes?)\b"  # the unit of a place in the video

@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from string import ascii_uppercase
 
-from s3t.questions.numerals import NUMBER, number
-from s3t.questions.replies.clauses import CLAUSE_END, DENIES, GIVES_UP, affirmed, clauses
-from s3t.questions.replies.rules import Reader
-from s3t.questions.text import ENDING, FILLERS, numbers, stems, words
+from s3t.questions.replies.rules import CLAUSE_END, DENIES, GIVES_UP, Reader, affirmed, clauses
+from s3t.questions.text import ENDING, FILLERS, NUMBER, number, numbers, stems, words
 
 ABBREVIATIONS = {"y": "yes", "t": "yes", "1": "yes", "n": "no", "f": "no", "0": "no"}
 FORMS = {"yes": r"yes|yeah|yep|true|是的?|对|有", "no": r"no|nope|false|not true|不是?|否|没有"}
