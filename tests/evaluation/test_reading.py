@@ -131,7 +131,7 @@ def test_predict_keeps_replies_that_it_would_not_give_again(predict, run, clips,
     shutil.copy(clips[1].path, tmp_path / "day2/a.mp4")
     other_sheets = [write_sheet(tmp_path / "new.csv", "a.mp4", ["Why?,1,"]), shutil.copy(sheet, tmp_path / "day2")]
     for other in other_sheets:
-        with pytest.raises(s3t.S3TError, match="replies to another sheet"):
+        with pytest.raises(s3t.S3TError, match="replies to another question file"):
             predict(other)
     with pytest.raises(s3t.S3TError, match="another model, adapter"):
         predict(adapter=run)

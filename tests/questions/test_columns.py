@@ -7,7 +7,7 @@ from conftest import lines
 
 import s3t
 from s3t.benchmarks import benchmark_of_file, find_benchmark
-from s3t.questions.file import SheetOptions, write_prepared
+from s3t.questions.file import QuestionFileOptions, write_prepared
 from s3t.video.listfile import read_list
 
 
@@ -17,7 +17,7 @@ def sheet(tmp_path, names, cells):
 
 
 def read(path, **columns):
-    return find_benchmark("custom").with_options(SheetOptions(columns)).questions(path)
+    return find_benchmark("custom").with_options(QuestionFileOptions(columns)).questions(path)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from pyarrow import parquet
 
 import s3t
 from s3t.benchmarks.videos import open_videos
-from s3t.questions.file import SheetOptions, read_questions
+from s3t.questions.file import QuestionFileOptions, read_questions
 from s3t.questions.replies import stated_number
 from s3t.questions.replies.phrases import OptionReader, YesOrNoReader
 from s3t.tables import reading
@@ -24,7 +24,7 @@ CASES = DATA / "cases-2"
 
 
 def read(path, **options):
-    return read_questions(path, SheetOptions(**options))[0]
+    return read_questions(path, QuestionFileOptions(**options))[0]
 
 
 def write(path, value):

@@ -19,7 +19,7 @@ from pyarrow import parquet
 
 import s3t
 from s3t.cli.common import columns_from
-from s3t.questions.file import SheetOptions, read_questions
+from s3t.questions.file import QuestionFileOptions, read_questions
 from s3t.video.listfile import read_list
 
 WORDS = ["red", "blue", "green", "café", "up, down", 'the "big" one', "left; right"]
@@ -27,7 +27,7 @@ SEEDS = range(8)
 
 
 def read(path, **columns):
-    return read_questions(path, SheetOptions(columns))[0]
+    return read_questions(path, QuestionFileOptions(columns))[0]
 
 
 def meaning(questions):
@@ -279,7 +279,10 @@ def test_alpacas_input_is_asked_and_its_history_is_refused(tmp_path):
 def test_a_follow_up_takes_neither_the_answer_nor_the_options(tmp_path):
     first = ROW | {"choices": [1, 2], "followups": [{"question": "Why?"}]}
     path = write(tmp_path, "json", [first])
-    assert [each.choices for each in read_questions(path, SheetOptions(needs_answers=False))[0]] == [("1", "2"), ()]
+    assert [each.choices for each in read_questions(path, QuestionFileOptions(needs_answers=False))[0]] == [
+        ("1", "2"),
+        (),
+    ]
     with pytest.raises(s3t.S3TError, match="row 2: 'answer' is empty"):
         read(path)
 

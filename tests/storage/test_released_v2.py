@@ -78,7 +78,7 @@ def test_predictions_score_and_are_kept():
     records = s3t.evaluate("custom", "short.csv", "scored", responses="replies.jsonl").records
     assert [each["response"] for each in records] == [each["response"] for each in stored[::-1]]
     Path("short.csv").write_text("\n".join([header, rows[0]]))
-    with pytest.raises(s3t.S3TError, match="another sheet"):
+    with pytest.raises(s3t.S3TError, match="another question file"):
         write_v2.predict("replies.jsonl")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from s3t.messages import S3TError, suggestion
-from s3t.questions.file import SheetOptions
+from s3t.questions.file import QuestionFileOptions
 from s3t.questions.question import Question
 from s3t.storage.files import Json, StrPath
 from s3t.storage.folders import cache_dir
@@ -47,7 +47,7 @@ class Benchmark(ABC):
         """Find the answer in a reply, if there is one. A benchmark that has its makers' own rules overrides this."""
         return self.own_reading(question, response)
 
-    def with_options(self, options: SheetOptions) -> Self:
+    def with_options(self, options: QuestionFileOptions) -> Self:
         """Return this benchmark, reading its file in this way. Only a user's own file has anything to choose."""
         if options.columns or options.videos:
             flag = "--column" if options.columns else "--videos"

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from s3t.benchmarks.base import Benchmark, find_file
-from s3t.questions.file import SheetOptions, is_prepared, read_prepared, read_questions
+from s3t.questions.file import QuestionFileOptions, is_prepared, read_prepared, read_questions
 from s3t.questions.question import LETTERS, ROOM_TO_FINISH, Question
 from s3t.questions.replies import VERSION
 
@@ -21,10 +21,10 @@ class Custom(Benchmark):
     max_new_tokens = ROOM_TO_FINISH
     completes_answers = True
 
-    def __init__(self, options: SheetOptions | None = None) -> None:
-        self.options = options or SheetOptions()
+    def __init__(self, options: QuestionFileOptions | None = None) -> None:
+        self.options = options or QuestionFileOptions()
 
-    def with_options(self, options: SheetOptions) -> Self:
+    def with_options(self, options: QuestionFileOptions) -> Self:
         return type(self)(options)
 
     def read(self, data: Path, subset_tasks: Sequence[str]) -> Sequence[Question]:

@@ -14,7 +14,7 @@ from s3t.evaluation.responses import stored_span
 from s3t.evaluation.run import EvaluationJob, answer_questions
 from s3t.messages import S3TError
 from s3t.processes import Processes
-from s3t.questions.file import SheetOptions
+from s3t.questions.file import QuestionFileOptions
 from s3t.settings import Model, model_settings
 from s3t.storage.files import Json, StrPath, remove, write_lines
 from s3t.storage.hashes import digest, file_digest
@@ -46,7 +46,7 @@ def predict(
     file = Path(out)
     earlier = _earlier_replies(file)
     check_counts(max_new_tokens=max_new_tokens)
-    options = SheetOptions(columns, videos, skips_broken_rows=skip_missing, needs_answers=False)
+    options = QuestionFileOptions(columns, videos, skips_broken_rows=skip_missing, needs_answers=False)
     benchmark = benchmark_of_file(Path(questions)).with_options(options)
     asked = benchmark.questions(questions)
     loaded = None if adapter is None else load_adapter(adapter)
@@ -117,6 +117,6 @@ def _check_none_is_lost(file: Path, earlier: Sequence[Json], coming: Sequence[Js
 
     if lost := (count(earlier) - count(coming)).total():
         raise S3TError(
-            f"{file} holds replies to another sheet: {lost} of them are to other questions or videos, and would be"
-            " lost. Name another file with --out, or delete that one."
+            f"{file} holds replies to another question file: {lost} of them are to other questions or videos, and"
+            " would be lost. Name another file with --out, or delete that one."
         )

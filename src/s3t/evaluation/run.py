@@ -24,7 +24,7 @@ from s3t.messages import S3TError, log
 from s3t.method.registry import specialist_of, split_reply
 from s3t.processes import Processes
 from s3t.progress import with_progress
-from s3t.questions.file import SheetOptions
+from s3t.questions.file import QuestionFileOptions
 from s3t.settings import Model
 from s3t.storage.files import Json, StrPath, append_line, remove, write_json, write_lines
 from s3t.storage.folders import pin
@@ -80,7 +80,7 @@ def evaluate(
     "Answer:" after a reply that was cut off or can't be read.
     """
     needs_videos = responses is None and control != "blind"
-    options = SheetOptions(columns, videos, skips_broken_rows=skip_missing, needs_videos=needs_videos)
+    options = QuestionFileOptions(columns, videos, skips_broken_rows=skip_missing, needs_videos=needs_videos)
     chosen = find_benchmark(benchmark).with_options(options)
     has_model = model is not None or adapter is not None
     check_answer_source(has_model=has_model, has_responses=responses is not None, control=control)

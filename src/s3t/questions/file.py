@@ -32,7 +32,7 @@ WANTED = {"number": "a single number", "yes or no": "yes or no", "text": "a word
 
 
 @dataclass(frozen=True)
-class SheetOptions:
+class QuestionFileOptions:
     """How a command wants a question file to be read."""
 
     columns: Columns | None = None
@@ -44,7 +44,7 @@ class SheetOptions:
 
 
 @no_garbage_collection()  # which would take a quarter of the time, and find nothing
-def read_questions(path: Path, options: SheetOptions) -> tuple[list[Question], list[int]]:
+def read_questions(path: Path, options: QuestionFileOptions) -> tuple[list[Question], list[int]]:
     """Return the questions, and the indices of the broken rows that were left out. Indices count all rows."""
     required = ["video", "answer", "question"] if options.needs_answers else ["video", "question"]
     table = Table(path, ROLES, required, {"question"}, options.columns)

@@ -1,6 +1,9 @@
 """Clear scenes, in which a fixed camera plainly shows one state, such as a lamp's colour, and questions about them.
 
 The questions test the recipe `timeline`, so they share neither wordings nor code with those that it trains on.
+
+
+The questions test the recipe `timeline`, so they share neither wordings nor code with those that it trains on.
 """
 
 from bisect import bisect_right
@@ -68,7 +71,7 @@ class ClearSettings(Schema):
         return self
 
 
-class Stretch(Schema):
+class HeldValue(Schema):
     """The frames from `start` up to `stop`, which have one value."""
 
     start: int
@@ -82,7 +85,7 @@ class ClearScene(Schema):
     format_version: int = FORMAT_VERSION
     seed: int
     settings: ClearSettings
-    stretches: tuple[Stretch, ...]
+    stretches: tuple[HeldValue, ...]
 
     @property
     def subject(self) -> Subject:
@@ -109,11 +112,11 @@ def sample_clear_scene(seed: int, settings: ClearSettings) -> ClearScene:
     starts = [0, *(number * settings.event_gap + extra for number, extra in enumerate(spare_before, 1))]
     stops = [*starts[1:], settings.frames]
 
-    stretches: list[Stretch] = []
+    stretches: list[HeldValue] = []
     for start, stop in zip(starts, stops, strict=True):
         previous = stretches[-1].value if stretches else None
         value = rng.choice([each for each in SUBJECTS[settings.look].values if each != previous])
-        stretches.append(Stretch(start=start, stop=stop, value=value))
+        stretches.append(HeldValue(start=start, stop=stop, value=value))
     return ClearScene(seed=seed, settings=settings, stretches=tuple(stretches))
 
 

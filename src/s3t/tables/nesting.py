@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from s3t.storage.files import Json
-from s3t.tables.roles import KEY, Schema
+from s3t.tables.roles import KEY, RoleFinder
 
 CONVERSATIONS = ("messages", "conversations", "conversation")
 NESTED_TYPES = {dict, list}
@@ -18,20 +18,20 @@ class Derived(str):
     __slots__ = ()
 
 
-def rows_of_file(document: Any, schema: Schema) -> Iterator[Json]:
+def rows_of_file(document: Any, finder: RoleFinder) -> Iterator[Json]:
     """Find a document's rows. The fields of an object that only wraps them are called file.NAME."""
-    children = _children(document, schema) if isinstance(document, dict) else {}
-    if not children or {"video", "question"}.intersection(schema.roles_of(*document).values()):
-        return rows_in(document, {}, schema)
+    children = _children(document, finder) if isinstance(document, dict) else {}
+    if not children or {"video", "question"}.intersection(finder.roles_of(*document).values()):
+        return rows_in(document, {}, finder)
     about = {name: value for name, value in document.items() if name not in children}
-    return _rows_under(_within({}, {"file": about}), children, schema)
+    return _rows_under(_within({}, {"file": about}), children, finder)
 
 
-def rows_in(node: Any, outer: Json, schema: Schema) -> Iterator[Json]:
+def rows_in(node: Any, outer: Json, finder: RoleFinder) -> Iterator[Json]:
     """Yield the rows in `node`, with the `outer` fields of the objects around it."""
     if isinstance(node, list):
         for item in node:
-            yield from rows_in(item if isinstance(item, dict) else {"video": item}, outer, schema)
+            yield from rows_in(item if isinstance(item, dict) else {"video": item}, outer, finder)
     elif not isinstance(node, dict):
         yield {"video": node}
     elif not outer and not NESTED_TYPES.intersection(map(type, node.values())):
@@ -39,22 +39,22 @@ def rows_in(node: Any, outer: Json, schema: Schema) -> Iterator[Json]:
     elif conversation := _conversation(node):
         shared = _within(outer, node, without=[conversation])
         yield from (_within(shared, exchange) for exchange in _exchanges(node[conversation]))
-    elif children := _children(node, schema):
-        yield from _rows_under(_within(outer, node, without=children), children, schema)
+    elif children := _children(node, finder):
+        yield from _rows_under(_within(outer, node, without=children), children, finder)
     else:
         yield _within(outer, node)
 
 
-def _rows_under(fields: Json, children: Json, schema: Schema) -> Iterator[Json]:
+def _rows_under(fields: Json, children: Json, finder: RoleFinder) -> Iterator[Json]:
     """A child's key becomes a cell of its rows, since it may be their id or their video."""
     keys = {name: value for name, value in fields.items() if name.startswith(KEY)}
     key_column = f"{KEY}_{len(keys) + 1}" if keys else KEY
     rows: list[Json] = []
     for key, child in children.items():
         is_a_field_name = len(children) == 1 and re.fullmatch("[A-Za-z_ ]+", key)  # such as "questions"
-        rows += rows_in(child, keys if is_a_field_name else keys | {key_column: key}, schema)
+        rows += rows_in(child, keys if is_a_field_name else keys | {key_column: key}, finder)
 
-    roles = schema.roles_of(*fields)
+    roles = finder.roles_of(*fields)
     has_follow_ups = any(roles.get(name) == "question" for name in rows[0])
     if has_follow_ups:
         yield fields
@@ -62,26 +62,26 @@ def _rows_under(fields: Json, children: Json, schema: Schema) -> Iterator[Json]:
     yield from (_within(fields, row) for row in rows)
 
 
-def _is_row(node: Json, schema: Schema) -> bool:
-    roles = schema.roles_of(*(name for name, value in node.items() if not _is_nested(value)))
-    return bool(_conversation(node) or schema.row_roles.intersection(roles.values()))
+def _is_row(node: Json, finder: RoleFinder) -> bool:
+    roles = finder.roles_of(*(name for name, value in node.items() if not _is_nested(value)))
+    return bool(_conversation(node) or finder.row_roles.intersection(roles.values()))
 
 
-def _holds_rows(value: Any, schema: Schema) -> bool:
+def _holds_rows(value: Any, finder: RoleFinder) -> bool:
     if isinstance(value, dict):
-        return _is_row(value, schema) or any(_holds_rows(child, schema) for child in value.values())
-    return isinstance(value, list) and any(_holds_rows(child, schema) for child in value)
+        return _is_row(value, finder) or any(_holds_rows(child, finder) for child in value.values())
+    return isinstance(value, list) and any(_holds_rows(child, finder) for child in value)
 
 
-def _children(node: Json, schema: Schema) -> Json:
+def _children(node: Json, finder: RoleFinder) -> Json:
     """The fields that hold rows."""
-    children = {name: value for name, value in node.items() if _is_nested(value) and _holds_rows(value, schema)}
+    children = {name: value for name, value in node.items() if _is_nested(value) and _holds_rows(value, finder)}
     if not children or _conversation(node):
         return {}
-    if _is_row(node, schema):  # then an object inside it is one of its fields
+    if _is_row(node, finder):  # then an object inside it is one of its fields
         return {name: value for name, value in children.items() if isinstance(value, list)}
     are_keyed_rows = all(isinstance(value, dict) for value in node.values())
-    if are_keyed_rows and any(_is_row(child, schema) for child in children.values()):
+    if are_keyed_rows and any(_is_row(child, finder) for child in children.values()):
         return node  # with any broken one, so that it is named and not passed over
     return children
 

@@ -16,7 +16,7 @@ from s3t.storage.files import Json
 from s3t.storage.text import MAX_TEXT_BYTES, parse_json, parse_json_lines, read_text
 from s3t.tables.cells import UNSAVED, Row
 from s3t.tables.nesting import Derived, rows_in, rows_of_file
-from s3t.tables.roles import Schema
+from s3t.tables.roles import RoleFinder
 
 SEPARATORS = ",;\t|"
 MAX_ROWS_ABOVE_HEADER = 50
@@ -27,23 +27,23 @@ WORKBOOKS = (".xlsx", ".xlsm")
 Lines = Iterator[tuple[int, Sequence[Any]]]  # the number and the cells of each line of a CSV file or a workbook
 
 
-def read_rows(path: Path, schema: Schema) -> Iterator[Row]:
+def read_rows(path: Path, finder: RoleFinder) -> Iterator[Row]:
     suffix = path.suffix.lower()
     if suffix in (".xls", ".ods", ".numbers"):
         raise S3TError(f"{path} is in a spreadsheet's own format. Save it as xlsx or CSV.")
     if suffix in WORKBOOKS:
-        return _under_header(_workbook_lines(path), schema)
+        return _under_header(_workbook_lines(path), finder)
     if suffix == ".parquet":
         document = read_parquet(path)
     elif not is_json(path, text := read_text(path)):
-        above, separator, _ = find_header(text, schema.required_among)
-        return _under_header(_csv_lines(path, text, above, separator), schema, separator)
+        above, separator, _ = find_header(text, finder.required_among)
+        return _under_header(_csv_lines(path, text, above, separator), finder, separator)
     elif _is_json_lines(path, text):
         lines = parse_json_lines(text, path)
-        return (Row(f"line {number}", cells) for number, line in lines for cells in rows_in(line, {}, schema))
+        return (Row(f"line {number}", cells) for number, line in lines for cells in rows_in(line, {}, finder))
     else:
         document = parse_json(text, path)
-    return (Row(f"row {number}", cells) for number, cells in enumerate(rows_of_file(document, schema), 1))
+    return (Row(f"row {number}", cells) for number, cells in enumerate(rows_of_file(document, finder), 1))
 
 
 def check_size(path: Path, rows: int = 0, cells: int = 0, unpacked_bytes: int = 0) -> None:
@@ -95,10 +95,10 @@ def find_header(text: str, roles_among: Callable[[Iterable[str]], set[str]]) -> 
     return max(candidates, key=lambda candidate: len(candidate[2]))
 
 
-def _under_header(lines: Lines, schema: Schema, separator: str = "") -> Iterator[Row]:
+def _under_header(lines: Lines, finder: RoleFinder, separator: str = "") -> Iterator[Row]:
     """The header is the first of the top lines that names the most roles."""
     top = list(islice(lines, MAX_ROWS_ABOVE_HEADER))
-    header_number, header = max(top, key=lambda line: len(schema.required_among(map(str, line[1]))), default=(0, []))
+    header_number, header = max(top, key=lambda line: len(finder.required_among(map(str, line[1]))), default=(0, []))
     names: list[str] = []
     for number, cells in chain(top, lines):
         for place in range(len(names), max(len(header), len(cells))):

@@ -59,7 +59,7 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().strip("\ufeff").lower())
 
 
-class Schema:
+class RoleFinder:
     """The roles that a reader wants. In nested JSON, a row is an object that has a field for one of the `row_roles`."""
 
     def __init__(self, wanted: Sequence[str], required: Sequence[str], row_roles: set[str], chosen: dict[str, str]):

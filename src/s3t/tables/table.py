@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from s3t.messages import S3TError, if_offered, listing, log, suggestion
 from s3t.tables.cells import SPREADSHEET_ERRORS, Column, Row, unambiguous, window
 from s3t.tables.reading import MAX_ROWS, check_size, read_rows
-from s3t.tables.roles import MAY_HOLD, Columns, Schema, chosen_roles, column_key, give_window_roles, is_within
+from s3t.tables.roles import MAY_HOLD, Columns, RoleFinder, chosen_roles, column_key, give_window_roles, is_within
 
 MAX_LISTED_PROBLEMS = 50
 SAME_TIME = 0.002  # seconds
@@ -34,11 +34,11 @@ class Table:
     ) -> None:
         self.path = path
         self.chosen = chosen_roles(columns or {})
-        schema = Schema(roles, required, row_roles, self.chosen)
-        rows = list(islice(read_rows(path, schema), MAX_ROWS + 1))
+        finder = RoleFinder(roles, required, row_roles, self.chosen)
+        rows = list(islice(read_rows(path, finder), MAX_ROWS + 1))
         check_size(path, rows=len(rows))
         names = dict.fromkeys(chain.from_iterable(row.cells for row in rows))
-        role_of = schema.roles_of(*names)
+        role_of = finder.roles_of(*names)
         by_key = {column_key(name): Column(column_key(name), name, role_of.get(name)) for name in names}
         self.columns = list(by_key.values())
         if rows:

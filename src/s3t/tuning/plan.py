@@ -19,7 +19,7 @@ from s3t.method.recipes import load_recipe
 from s3t.method.registry import method_of, takes_questions
 from s3t.method.timeline.answering import frames_by_length
 from s3t.method.timeline.timelines import Timelines
-from s3t.questions.file import SheetOptions
+from s3t.questions.file import QuestionFileOptions
 from s3t.questions.question import ROOM_TO_FINISH
 from s3t.schema import merge
 from s3t.settings import ModelSettings
@@ -147,7 +147,7 @@ class TuneRequest:
         """How the question file is read and scored, and its videos with their questions."""
         assert self.questions is not None
         skip_bad = self.pool_settings.skip_bad
-        options = SheetOptions(self.columns, self.videos, skips_broken_rows=skip_bad)
+        options = QuestionFileOptions(self.columns, self.videos, skips_broken_rows=skip_bad)
         benchmark = benchmark_of_file(Path(self.questions)).with_options(options)
         return benchmark, open_videos(benchmark.questions(self.questions), skip_missing=skip_bad)
 

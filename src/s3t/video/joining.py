@@ -26,6 +26,7 @@ from s3t.video.listfile import Entry
 from s3t.video.pool import open_checked, open_clip
 
 SHORTEST_GAP = 1.0  # seconds. Names round their times by as much.
+KEPT_FRAMES = 200_000  # in the new files whose packet lists stay in memory between checking and sampling
 
 
 class _StoredFacts(Stored):
@@ -45,6 +46,8 @@ class KnownFiles:
         self.path = path
         self._facts: dict[str, Json] = {}
         self._has_grown = False
+        self._new_frames = 0
+        self.opened: dict[Path, Clip] = {}
         with suppress(S3TError):
             self._facts = {line["key"]: line for line in _StoredFacts.read_journal(path)}
 
@@ -53,6 +56,9 @@ class KnownFiles:
         if key not in self._facts:
             clip = open_checked(entry)
             self._has_grown = True
+            self._new_frames += clip.num_frames
+            if self._new_frames <= KEPT_FRAMES:
+                self.opened[entry.path] = clip
             self._facts[key] = {
                 "format_version": _StoredFacts.version,
                 "key": key,
@@ -108,6 +114,7 @@ class _File:
     entry: Entry
     facts: Json | None
     """What `KnownFiles` has about the file, or None if it is damaged."""
+    clip: Clip | None = None
     time: datetime | None = None
     camera: str = ""
 
@@ -131,6 +138,7 @@ class Joined(Clip):
         self.path = Path(name)
         self.clock = clock
         self.pieces: list[Piece] = []
+        self._opened = {str(file.entry.path.absolute()): file.clip for file in files}
         gaps = []
         timestamps: list[NDArray[np.float64]] = []
         count = 0
@@ -162,7 +170,8 @@ class Joined(Clip):
 
     def read(self, indices: Sequence[int], width: int, height: int) -> Iterator[Frames]:
         for piece, own in groupby(indices, key=lambda index: piece_of(self.pieces, index)):
-            yield from piece.open().read([index - piece.shift for index in own], width, height)
+            clip = self._opened.pop(piece.path, None) or piece.open()
+            yield from clip.read([index - piece.shift for index in own], width, height)
 
     def _hash(self) -> str:
         return digest("joined", [(piece.digest, piece.start) for piece in self.pieces])
@@ -174,7 +183,7 @@ def join(name: str, entries: Sequence[Entry], known: KnownFiles) -> tuple[list[J
     failed = {}
     for entry in with_progress(entries, "Checking clips", len(entries)):
         try:
-            files.append(_File(entry, known.facts(entry)))
+            files.append(_File(entry, known.facts(entry), known.opened.pop(entry.path, None)))
         except UnusableClip as error:
             files.append(_File(entry, None))
             failed[entry.name] = f"{error.cause} It is a gap in the recording."

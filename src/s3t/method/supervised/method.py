@@ -14,7 +14,7 @@ from s3t.messages import S3TError, log
 from s3t.method.base import Method, Outcome, Parts, Plan, Turn
 from s3t.method.divergences import cross_entropy
 from s3t.method.settings import MethodSettings
-from s3t.questions.file import SheetOptions
+from s3t.questions.file import QuestionFileOptions
 from s3t.storage.files import Json
 from s3t.storage.hashes import digest
 from s3t.video import Clip, uniform_view
@@ -49,7 +49,7 @@ class Supervised(Method[SupervisedSettings]):
         if not file.exists():
             raise S3TError(f"The question file {file} doesn't exist. Check the setting 'questions'.")
         skip_bad = getattr(self.settings, "skip_bad", False)
-        options = SheetOptions(getattr(self.settings, "columns", None), skips_broken_rows=skip_bad)
+        options = QuestionFileOptions(getattr(self.settings, "columns", None), skips_broken_rows=skip_bad)
         questions = benchmark_of_file(file).with_options(options).questions(file)
         if pool is not None:  # the other videos need not be at hand
             questions = [each for each in questions if each.path.exists()] or questions

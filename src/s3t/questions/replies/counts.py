@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from s3t.questions.replies.rules import Reader, affirmed, sentences
+from s3t.questions.replies.rules import AnswerReader, affirmed, sentences
 from s3t.questions.text import NUMBER, TIME, number, numbers, plain, seconds, stems
 
 ASKS_FOR_A_COUNT = r"\b(?:how many|number of) (?!(?:[a-z]+ )?(?:\w*seconds|minutes|hours)\b)|\bin frames\b"
@@ -61,7 +61,7 @@ RANGE_OR_LIMIT = rf"(?:(?<![\d.])[\d.]+s? ?(?:[-–]|to|or|and|until) ?|\b(?:bef
 VIDEO_LENGTH = rf"{REWRITTEN} (?:video|clip)"
 
 
-class CountReader(Reader):
+class CountReader(AnswerReader):
     def opening_value(self, text: str) -> str | None:
         is_list = len(re.findall(r"(?m)^\d+[.)] ", text)) > 1
         opening = re.match(OPENS_WITH_A_NUMBER, text.lower())

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from string import ascii_uppercase
 
-from s3t.questions.replies.rules import CLAUSE_END, DENIES, GIVES_UP, Reader, affirmed, clauses
+from s3t.questions.replies.rules import CLAUSE_END, DENIES, GIVES_UP, AnswerReader, affirmed, clauses
 from s3t.questions.text import ENDING, FILLERS, NUMBER, number, numbers, stems, words
 
 ABBREVIATIONS = {"y": "yes", "t": "yes", "1": "yes", "n": "no", "f": "no", "0": "no"}
@@ -17,7 +17,7 @@ HEDGE = r"(?i)\b(?:whether|if|may|might|could|would|to (?:determine|tell|see))\b
 NEGATION = r"(?i)\b(?:not|no|never|cannot)\b|n't\b"
 
 
-class YesOrNoReader(Reader):
+class YesOrNoReader(AnswerReader):
     """Reads yes or no, and true or false."""
 
     def opening_value(self, text: str) -> str | None:
@@ -61,7 +61,7 @@ PREPOSITION = rf"^(?:in|on|at|to) {ARTICLE}"
 LONGEST_PHRASE = 4
 
 
-class PhraseReader(Reader):
+class PhraseReader(AnswerReader):
     """Reads a few words. The `expected` ones only settle how much of a sentence is its frame."""
 
     def __init__(self, expected: str) -> None:
@@ -101,7 +101,7 @@ ORDINALS = ("first", "second", "third", "fourth", "fifth")
 STOP_WORDS = {"in", "on", "at", "of", "to", "and", "then", "with", "from", "it", "video", "as", "for", "by", "that"}
 
 
-class OptionReader(Reader):
+class OptionReader(AnswerReader):
     """Finds one of the `choices` by its label, else by its text, else by the words that only it has.
 
     If the question `numbered` its options, a bare 2 is the second.

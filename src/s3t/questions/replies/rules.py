@@ -90,7 +90,7 @@ LONGEST_PASSAGE = 2000
 SHORT = 200  # characters: about a sentence
 
 
-class Reader(ABC):
+class AnswerReader(ABC):
     """A subclass knows one form of answer, such as a count."""
 
     def __init__(self, question: str = "") -> None:
