@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 import pytest
@@ -22,10 +22,12 @@ from s3t.backbones.families import FAMILIES
 from s3t.engine import decoding
 from s3t.engine.decoding import NO_TOKEN, Decoder, final_loop, speculate
 from s3t.engine.dropout import Dropout
-from s3t.engine.encoding import Encoding
 from s3t.engine.general import GeneralEngine
+from s3t.engine.kernels import Kernels
 from s3t.engine.loading import load_engine
+from s3t.engine.lora import NO_LORA
 from s3t.engine.passes import Pass
+from s3t.engine.vision import Encoding
 from s3t.training.settings import TrainSettings
 from s3t.training.trainer import Trainer
 from s3t.video import View, uniform_view
@@ -203,14 +205,14 @@ def test_the_roles_share_one_untouched_model(plain, clips):
 
 def test_dropout_masks_are_fair_and_addressed_by_position():
     x = torch.ones(4000, 576)
-    masks = {seed: Dropout.draw(0.05, seed, ["q", "k"], x).masks() for seed in (1, 2)}
-    mask = masks[1]["q"].at(0, x)
+    dropouts = {seed: Dropout.draw(0.05, seed, ["q", "k"], x) for seed in (1, 2)}
+    mask = dropouts[1].mask(["q"]).at(0, x)
     rows = torch.tensor([3900, 5, 3641, 3640])
     assert mask.mean().item() == pytest.approx(0.95, abs=1e-3)
     assert mask.mean(0).min() > 0.93
-    assert torch.equal(masks[1]["q"].at(3900, x[:5]), mask[3900:3905])
-    assert torch.equal(masks[1]["q"].at(rows, x[:4]), mask[rows])
-    for other in (masks[1]["k"], masks[2]["q"]):
+    assert torch.equal(dropouts[1].mask(["q"]).at(3900, x[:5]), mask[3900:3905])
+    assert torch.equal(dropouts[1].mask(["q"]).at(rows, x[:4]), mask[rows])
+    for other in (dropouts[1].mask(["k"]), dropouts[2].mask(["q"])):
         assert (mask * other.at(0, x)).mean().item() == pytest.approx(0.95**2, abs=2e-3)
 
 
@@ -321,14 +323,17 @@ def test_a_splice_shows_its_shots_from_their_own_cache_entries(backbone, clips, 
     assert np.array_equal(view.frames(), np.concatenate([clip.frames([index]) for clip, index in shots]))
     assert (view.times, view.clock_indices) == (like.times, like.clock_indices)
 
-    encode = partial(backbone.family.encode, backbone.model)
-    expected = backbone.vision.encoding(view).features(encode, None)["embeddings"]
+    def features(adapter_key):
+        vision = backbone.vision
+        return vision.features(vision.encoding(view), Kernels(), NO_LORA, adapter_key)["embeddings"]
+
+    expected = features(None)
     for seen in (like, *(View.of(clip, [index]) for clip, index in shots)):
         backbone.prefill(seen)
     monkeypatch.setattr(Encoding, "_processed", lambda _: pytest.fail("frames were decoded again"))
     monkeypatch.setattr(backbone.cache, "put", lambda *_: pytest.fail("a view that is shown once was stored"))
     backbone.score(backbone.prefill(view, Role.REFERENCE), "Why?", [1])
-    assert torch.allclose(backbone.vision.encoding(view).features(encode, "")["embeddings"], expected, atol=1e-5)
+    assert torch.allclose(features(""), expected, atol=1e-5)
 
 
 def test_features_are_cached_apart_for_each_fixed_vision_adapter(backbone, clips, monkeypatch):

@@ -362,7 +362,7 @@ def test_jobs_at_the_same_time_compile_into_folders_of_their_own(tmp_path):
 
 def test_a_torch_without_a_private_name_takes_the_plain_path(train, tmp_path, monkeypatch, caplog):
     monkeypatch.delattr("torch._dynamo.exc.FailOnRecompileLimitHit")
-    for name in ("compiling", "graphs", "trials", "kernels"):
+    for name in ("compiling", "graphs", "kernels"):
         monkeypatch.delitem(sys.modules, f"s3t.engine.cuda.{name}", raising=False)
     assert len(metrics(train(tmp_path / "run", 1, {"fast_path": True}))) == 1
     assert "FailOnRecompileLimitHit" in caplog.text and "Going on with the plain path" in caplog.text

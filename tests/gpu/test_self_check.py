@@ -10,7 +10,7 @@ from s3t.backbones.base import Role
 from s3t.engine.cuda import attention, graphs
 from s3t.engine.cuda.kernels import FastKernels
 from s3t.engine.decoding import Decoder
-from s3t.engine.dropout import StackedMasks
+from s3t.engine.dropout import DropoutMask
 from s3t.engine.kernels import Kernels
 
 pytestmark = pytest.mark.gpu
@@ -60,12 +60,13 @@ def the_keys_gradient_is_lost(monkeypatch):
 
 
 def joined_layers_share_one_mask(monkeypatch):
-    at = StackedMasks.at
+    at = DropoutMask.at
 
     def first_for_all(self, *arguments):
-        return at(replace(self, masks=self.masks[:1] * len(self.masks)), *arguments)
+        offsets = self.offsets_on_device
+        return at(replace(self, offsets_on_device=offsets[:1] * len(offsets)), *arguments)
 
-    monkeypatch.setattr(StackedMasks, "at", first_for_all)
+    monkeypatch.setattr(DropoutMask, "at", first_for_all)
 
 
 def the_graph_reads_stale_rope_tables(monkeypatch):
@@ -75,7 +76,7 @@ def the_graph_reads_stale_rope_tables(monkeypatch):
     def load_elsewhere(decoder, *arguments):
         if isinstance(decoder, graphs.GraphDecoder):
             kept_alive.append(decoder.rope_tables)
-            decoder.rope_tables = []
+            decoder.rope_tables = {}
         load(decoder, *arguments)
 
     monkeypatch.setattr(Decoder, "load", load_elsewhere)

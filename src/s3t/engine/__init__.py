@@ -2,11 +2,11 @@
 
 | To follow                                  | Read                                    |
 |--------------------------------------------|-----------------------------------------|
+| A request becoming an answer or logits     | `packed.py`                             |
 | A view becoming a KV cache                 | `prefill.py`                            |
-| An answer being generated                  | `decoding.py`                           |
-| The logits of a given answer               | `scoring.py`                            |
+| Speculative decoding                       | `decoding.py`                           |
 | One forward pass of the language model     | `passes.py`, then `block.py`            |
-| Frames becoming features                   | `vision.py`, then `encoding.py`         |
+| Frames becoming features                   | `vision.py`                             |
 | The adapter                                | `lora.py`, then `dropout.py`            |
 | What a device does faster                  | `kernels.py`, then `cuda/` or `cpu/`    |
 | A model whose blocks the engine can't run  | `general.py`                            |

@@ -46,13 +46,15 @@ class AttentionMask(ABC):
 class PackedMask(AttentionMask):
     """Texts laid end to end after a shared prefix. Each sees the prefix and its own past, and no other text.
 
-    The queries are the texts' tokens. The keys are the prefix's, and then theirs.
+    The queries are the texts' tokens. The keys are the prefix's, and then theirs. With a sliding `window`, a query sees
+    only that many of its latest keys.
     """
 
-    def __init__(self, prefix_length: int, text_lengths: Sequence[int]) -> None:
+    def __init__(self, prefix_length: int, text_lengths: Sequence[int], window: int | None = None) -> None:
         super().__init__()
         self.prefix_length = prefix_length
         self.text_lengths = text_lengths
+        self.window = window
         lengths = torch.tensor(text_lengths, dtype=torch.long)
         first_keys = prefix_length + lengths.cumsum(0) - lengths
         self.text_starts = first_keys.repeat_interleave(lengths, output_size=sum(text_lengths))
@@ -60,8 +62,8 @@ class PackedMask(AttentionMask):
 
     @property
     def is_causal(self) -> bool:
-        """With one text, this is a causal mask that is aligned with the last key."""
-        return len(self.text_lengths) == 1
+        """With one text and no window, this is a causal mask that is aligned with the last key."""
+        return len(self.text_lengths) == 1 and not self.window
 
     @cached_property
     def masks_by_text(self) -> list["PackedMask | None"]:
@@ -75,7 +77,7 @@ class PackedMask(AttentionMask):
         queries = keys[self.prefix_length :, None]
         text_starts = to_device(self.text_starts, device)[:, None]
         in_own_past = (keys >= text_starts) & (keys <= queries)
-        return in_own_past | (keys < self.prefix_length)
+        return within_window(in_own_past | (keys < self.prefix_length), self.window)
 
 
 class BidirectionalMask(AttentionMask):
@@ -98,21 +100,9 @@ class BidirectionalMask(AttentionMask):
         return (in_window & (keys <= queries)) | in_same_group
 
 
-class SlidingWindowMask(AttentionMask):
-    """Of the keys that packed texts would see, only the latest `window`."""
-
-    def __init__(self, packed: PackedMask, window: int) -> None:
-        super().__init__()
-        self.packed = packed
-        self.window = window
-
-    def visible(self, device: torch.device) -> Tensor:
-        return within_window(self.packed.visible(device), self.window)
-
-
 def within_window(visible: Tensor, window: int | None) -> Tensor:
     """Keep the last `window` of each query's visible keys, which must lie in the order of their sequence."""
-    if window is None:
+    if not window:
         return visible
     # Other texts may lie in between, so the distance is counted in visible keys and not in columns.
     return visible & (visible.cumsum(-1) > visible.sum(-1, keepdim=True) - window)
@@ -134,7 +124,7 @@ def video_masks(family: Family, layout: Tensors, windows: Iterable[int | None]) 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, scale: float, mask: AttentionMask | None) -> Tensor:
     """Grouped-query attention. Returns tokens × (heads × head_dim)."""
-    if isinstance(mask, PackedMask) and queries.is_cpu:
+    if isinstance(mask, PackedMask) and not mask.window and queries.is_cpu:
         has_several_texts = len(mask.text_lengths) > 1
         if has_several_texts and len(queries) > MAX_PACKED_TOKENS_ON_CPU:
             return _attend_text_by_text(queries, keys, values, scale, mask)

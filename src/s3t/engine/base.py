@@ -11,32 +11,35 @@ import torch
 from torch import Tensor
 
 from s3t.adapters.adapter import Adapter, Factors
-from s3t.backbones.base import Backbone, Reading, Role, stop_strings
+from s3t.backbones.base import Backbone, Reading, Request, Role, stop_strings
 from s3t.backbones.failures import named_failure
 from s3t.backbones.family import Family
-from s3t.engine.devices import device_of, pinned
+from s3t.engine.devices import Prefetcher, device_of, pinned
 from s3t.engine.dropout import Dropout, coin_flips
-from s3t.engine.encoding import QUESTION
 from s3t.engine.lora import NO_LORA, LayerGroup, Lora
-from s3t.engine.prefetching import Prefetcher
+from s3t.engine.sampling import Sampling, samplings
 from s3t.messages import S3TError, log
 from s3t.storage.cache import Tensors
 from s3t.storage.files import Json
 from s3t.video import View
 
+QUESTION = "\N{OBJECT REPLACEMENT CHARACTER}"  # stands for the question in a prompt
 NAN_LOGITS = (
     "The model's logits are NaN, so its answers mean nothing. Check its weights and the adapter, or try dtype=float32."
 )
 
 THINKS = (
     "'%s' thinks before it answers, and its chat template can't switch that off. Training would distil the start of a"
-    " thought, and evaluation score a cut-off one. Use the model's instruct version."
+    " thought, and evaluation would score a cut-off one. Use the model's instruct version."
 )
 # A mark that opens a thought, which no mark closes straight after
 THOUGHT = re.compile(r"(<think>|<\|channel>thought|◁think▷|\[THINK\])(?!\s*(</think>|<channel\|>|◁/think▷|\[/THINK\]))")
 THOUGHT_TOKENS = 24  # at the start of an answer, in which such a mark is looked for
 PREFETCHED_DROPOUT_DRAWS = 4  # 2 MB each
 LOGGED_VIEW_SIZES = 2  # the student's and the teacher's
+
+EndCheck = Callable[[Sequence[int]], bool]
+"""Says whether an answer's tokens end with an end token, or hold a stop string."""
 
 
 class Engine(Backbone):
@@ -140,23 +143,32 @@ class Engine(Backbone):
             )
         return inputs
 
-    def stop_check(self, stop: Sequence[str]) -> Callable[[Sequence[int]], bool]:
-        """A function that says whether an answer's tokens hold one of the `stop` strings."""
-        strings = stop_strings(stop)
-
-        def has_stop_string(tokens: Sequence[int]) -> bool:
-            if not strings:
-                return False
-            text = self.tokenizer.decode(list(tokens), skip_special_tokens=True)
-            return any(string in text for string in strings)
-
-        return has_stop_string
-
-    def warn_if_thinking(self, answers: list[list[int]]) -> None:
-        """Warn the first time that an answer begins with a thought."""
+    def decode_many(
+        self,
+        requests: Sequence[Request],
+        max_tokens: int,
+        *,
+        stop: Sequence[str] = (),
+        temperature: float = 0,
+        seed: int = 0,
+    ) -> list[list[int]]:
+        has_ended = partial(self._has_ended, stop_strings(stop))
+        answers = self._generate(requests, samplings(temperature, seed, len(requests)), max_tokens, has_ended)
         if not self._has_warned_of_thinking and any(self._begins_with_thought(answer) for answer in answers):
             self._has_warned_of_thinking = True
             log.warning(THINKS, self.family.settings.model)
+        return answers
+
+    @abstractmethod
+    def _generate(
+        self, requests: Sequence[Request], samplings: Sequence[Sampling | None], max_tokens: int, has_ended: EndCheck
+    ) -> list[list[int]]: ...
+
+    def _has_ended(self, stop: Sequence[str], tokens: Sequence[int]) -> bool:
+        if tokens and tokens[-1] in self.end_tokens:
+            return True
+        text = self.tokenizer.decode(list(tokens), skip_special_tokens=True) if stop else ""
+        return any(string in text for string in stop)
 
     def _begins_with_thought(self, answer: list[int]) -> bool:
         opening = self._prompt_end + self.tokenizer.decode(answer[:THOUGHT_TOKENS])  # the template may open it

@@ -8,7 +8,7 @@ Each half works on any rows, whichever sequences they belong to, and takes its L
 copy of it serves every layer, length and role. `blocks/` has the subclasses that other families need.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
 import torch
@@ -16,8 +16,7 @@ from torch import Tensor, nn
 
 from s3t.engine.devices import device_of
 from s3t.engine.dropout import TokenIndices
-from s3t.engine.joining import can_be_joined, join
-from s3t.engine.lora import LayerGroup, LoraDeltas, LoraLinear, joined_name
+from s3t.engine.lora import LayerGroup, Lora, LoraDeltas, LoraLinear, joined_name
 
 QKV = ("q_proj", "k_proj", "v_proj")
 GATE_UP = ("gate_proj", "up_proj")
@@ -39,6 +38,16 @@ class BlockLora(NamedTuple):
     """These choose the dropout masks."""
 
 
+class BlockInputs(NamedTuple):
+    """What both halves of a block take."""
+
+    hidden: Tensor
+    rope: Rope
+    lora: BlockLora
+    layer_input: Tensor | None
+    """An embedding for this layer alone. Only the smaller Gemmas have one."""
+
+
 class AttentionInputs(NamedTuple):
     """What the first half of a block makes. Queries, keys and values are tokens × heads × head_dim."""
 
@@ -58,13 +67,19 @@ class Block(nn.Module):
     shares_kv = False
     """Whether it attends to the keys and values of the last block before it that has its `window`."""
 
-    def __init__(self, hf_block: Any) -> None:
+    def __init__(self, hf_block: Any, path: str, rotary_embedding: Callable[..., Any]) -> None:
         super().__init__()
         self.device = device_of(hf_block)
-        hf_linears = {path: layer for path, layer in hf_block.named_modules() if isinstance(layer, nn.Linear)}
-        self.paths = {path.rpartition(".")[2]: path for path in hf_linears}
-        """Each linear layer's path in `hf_block`, by its short name."""
-        self.linears = nn.ModuleDict({name: LoraLinear(hf_linears[path]) for name, path in self.paths.items()})
+        self.rope_source = (rotary_embedding, self.device)
+        """Blocks with the same source share one `Rope`."""
+        self.linears = nn.ModuleDict()
+        self.paths: dict[str, str] = {}
+        """Each linear layer's path in the model, by its short name."""
+        for layer_path, layer in hf_block.named_modules(prefix=path):
+            if isinstance(layer, nn.Linear):
+                name = layer_path.rpartition(".")[2]
+                self.linears[name] = LoraLinear(layer)
+                self.paths[name] = layer_path
         self.attention_norm = hf_block.input_layernorm
         self.mlp_norm = hf_block.post_attention_layernorm
         self.is_post_norm: bool = getattr(hf_block, "norm_after", False)
@@ -86,21 +101,18 @@ class Block(nn.Module):
 
     # The two halves
 
-    def before_attention(self, hidden: Tensor, rope: Rope, lora: BlockLora) -> AttentionInputs:
-        inputs = hidden if self.is_post_norm else self.normalize(self.attention_norm, hidden)
-        queries, keys, values = self.project_together(QKV, inputs, lora)
+    def before_attention(self, inputs: BlockInputs) -> AttentionInputs:
+        hidden, rope, lora, _ = inputs
+        normed = hidden if self.is_post_norm else self.normalize(self.attention_norm, hidden)
+        queries, keys, values = self.project_together(QKV, normed, lora)
         queries = self.split_heads(queries, self.q_norm)
         keys = self.split_heads(keys, self.k_norm)
         values = self.split_heads(values)
         return AttentionInputs(self.apply_rope(queries, rope), self.apply_rope(keys, rope), values, None)
 
-    def after_attention(
-        self, hidden: Tensor, attended: Tensor, lora: BlockLora, gate: Tensor | None, layer_input: Tensor | None
-    ) -> Tensor:
-        """The block's output, from its input and its attention's output, which is tokens × (heads × head_dim).
-
-        Only Gemma has a `layer_input`.
-        """
+    def after_attention(self, inputs: BlockInputs, attended: Tensor, gate: Tensor | None) -> Tensor:
+        """The block's output, from its inputs and its attention's output, which is tokens × (heads × head_dim)."""
+        hidden, lora = inputs.hidden, inputs.lora
         attention_output = self.attention_output(attended, lora, gate)
         if self.is_post_norm:
             hidden = hidden + self.normalize(self.attention_norm, attention_output)
@@ -150,6 +162,10 @@ class Block(nn.Module):
 
     # Linear layers
 
+    def deltas(self, lora: Lora) -> LoraDeltas:
+        """This block's LoRA deltas, by their layers' short names."""
+        return {name: lora.deltas[path] for name, path in self.paths.items() if path in lora.deltas}
+
     def project(self, name: str, inputs: Tensor, lora: BlockLora) -> Tensor:
         """Run one of the block's linear layers, with its LoRA delta if it has one."""
         output: Tensor = self.linears[name](inputs, lora.deltas.get(name), lora.token_indices)
@@ -168,11 +184,37 @@ class Block(nn.Module):
         return [QKV, GATE_UP]
 
     def join_projections(self) -> list[LayerGroup]:
-        """Add a joined layer for each of `joinable_groups` that can have one, and return those groups."""
-        joined_groups = []
+        """Add a joined layer for each of `joinable_groups` that can have one, and return those groups' paths."""
+        joined = []
         for names in self.joinable_groups():
             layers: list[Any] = [self.linears[name].base for name in names if name in self.linears]
-            if len(layers) == len(names) and can_be_joined(layers):
-                self.linears[joined_name(names)] = LoraLinear(join(layers))
-                joined_groups.append(names)
-        return joined_groups
+            if len(layers) == len(names) and _can_be_joined(layers):
+                paths = tuple(self.paths[name] for name in names)
+                self.linears[joined_name(names)] = LoraLinear(_join(layers))
+                self.paths[joined_name(names)] = joined_name(paths)
+                joined.append(paths)
+        return joined
+
+
+def _can_be_joined(layers: Sequence[nn.Module]) -> bool:
+    # Quantized and packed layers are subclasses, whose weights aren't plain matrices.
+    if len(layers) < 2 or any(type(layer) is not nn.Linear for layer in layers):
+        return False
+    has_bias = [layer.bias is not None for layer in layers]
+    return all(has_bias) or not any(has_bias)
+
+
+@torch.no_grad()
+def _join(layers: Sequence[nn.Linear]) -> nn.Linear:
+    """A layer whose output is theirs side by side. Their weights become views of its own, so no memory is added."""
+    sizes = [layer.out_features for layer in layers]
+    has_bias = layers[0].bias is not None
+    joined = nn.Linear(layers[0].in_features, sum(sizes), has_bias, device="meta")
+    parameter_names = ["weight", "bias"] if has_bias else ["weight"]
+    for name in parameter_names:
+        parts = [layer.get_parameter(name) for layer in layers]
+        whole = torch.cat([part.data for part in parts])
+        setattr(joined, name, nn.Parameter(whole, requires_grad=False))
+        for part, rows in zip(parts, whole.split(sizes), strict=True):
+            part.data = rows
+    return joined

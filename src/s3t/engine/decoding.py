@@ -7,9 +7,9 @@ choice is taken. So every run yields at least one token, and the answer is the o
 There is no draft model. The speculative tokens come from the request's draft, which in training is the answer that
 this clip got last time, and from the answer so far.
 
-`generate` works in rounds of two phases. Most answers need only one round.
+`PackedEngine` generates in rounds of two phases. Most answers need only one round.
 
-1. Verify (`_verify_drafts`). One ordinary forward pass runs each question and its whole draft after the video's KV
+1. Verify (`verify_drafts`). One ordinary forward pass runs each question and its whole draft after the video's KV
    cache. If the draft holds to its end, the answer is finished, and its logits are kept so that scoring needs no pass.
 
        text run          question   a    red   ball        (the draft is "a red ball <end>")
@@ -32,7 +32,7 @@ so it works with speculation too. A step changes no shape and reads nothing back
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import cycle, islice, repeat
 from typing import NamedTuple, Self
@@ -42,21 +42,17 @@ from torch import Tensor
 from torch.nn.attention import sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-from s3t.backbones.base import Request, Role
 from s3t.engine.attention import ANY_SHAPE_BACKENDS, MASK_ALIGNMENT, round_up, within_window
-from s3t.engine.base import NAN_LOGITS
-from s3t.engine.block import Block, BlockLora, Rope
+from s3t.engine.base import NAN_LOGITS, EndCheck
+from s3t.engine.block import Block, BlockInputs, BlockLora, Rope
 from s3t.engine.blocks.qwen3_5 import RecurrentBlock, RecurrentState
 from s3t.engine.devices import to_device
 from s3t.engine.kv_cache import LayerKV, PassCache
 from s3t.engine.language import LanguageModel
 from s3t.engine.lora import Lora
-from s3t.engine.prefill import PrefillEngine, Prefix, Text
-from s3t.engine.sampling import Sampling, samplings, with_noise
+from s3t.engine.sampling import Sampling, with_noise
 from s3t.messages import S3TError
 
-FIRST_TOKEN_BUDGET = 64  # new tokens for each answer in the first round
-TOKEN_BUDGET_GROWTH = 2  # from one round to the next
 EAGER_STEP_TOKENS = 12  # in a step that speculates outside a CUDA graph
 LOOKUP_TOKENS = 128  # of the draft and the answer so far, in which speculative tokens are looked up
 LONGEST_MATCH = 4  # tokens that such a lookup compares
@@ -79,20 +75,18 @@ class SpecialTokens(NamedTuple):
 class Answer:
     """What the host knows of an answer while it is being generated."""
 
-    prefix: Prefix
     question: tuple[int, ...]
     """The prompt's tokens after the video."""
     draft: Sequence[int]
     max_tokens: int
-    end_tokens: Collection[int]
-    has_stop_string: Callable[[Sequence[int]], bool]
-    sampling: Sampling | None
+    has_ended: EndCheck
+    sampling: Sampling | None = None
+    """None means greedy. Answers that are decoded together have one temperature."""
     tokens: list[int] = field(default_factory=list)
 
     @property
     def is_finished(self) -> bool:
-        has_ended = bool(self.tokens) and self.tokens[-1] in self.end_tokens
-        return has_ended or len(self.tokens) >= self.max_tokens or self.has_stop_string(self.tokens)
+        return len(self.tokens) >= self.max_tokens or self.has_ended(self.tokens)
 
     def draft_to_verify(self) -> Sequence[int]:
         """The speculative tokens of the next pass: at first the request's draft, and later any loop's next turns."""
@@ -101,9 +95,9 @@ class Answer:
         # Nothing is predicted from the last token. Without it, this is the very text that scoring the draft would run.
         return draft[:tokens_left][:-1]
 
-    def text(self) -> Text:
+    def text(self) -> tuple[int, ...]:
         """What the next pass runs after the video."""
-        return Text(self.prefix, (*self.question, *self.tokens, *self.draft_to_verify()))
+        return (*self.question, *self.tokens, *self.draft_to_verify())
 
     def accept(self, choices: Sequence[int]) -> None:
         """Append that pass's choices, up to and including the first that differs from the draft."""
@@ -116,27 +110,19 @@ class Answer:
     def extend(self, new_tokens: Sequence[int]) -> None:
         """Append a decoder's tokens. It may have run past a stop string, so they are cut where that is complete."""
         tokens = [*self.tokens, *new_tokens]
-        length = bisect_left(range(len(tokens)), True, key=lambda length: self.has_stop_string(tokens[:length]))
+        length = bisect_left(range(len(tokens)), True, key=lambda length: self.has_ended(tokens[:length]))
         self.tokens = tokens[:length]
 
 
-@dataclass(frozen=True)
-class Continuation:
+class Continuation(NamedTuple):
     """An unfinished answer, as a `Decoder` takes it over. Every token before its last one has keys and values."""
 
+    answer: Answer
     cache: PassCache
     """What the pass left of the video and its texts. Answers about one video have the same object."""
-    video_length: int
     text_rows: range
     """Where this question and answer are in `cache`."""
-    next_position: Tensor
-    """The position id of the first token after the video."""
-    answer: Sequence[int]
-    draft: Sequence[int]
     max_new_tokens: int
-    sampling: Sampling | None = None
-    """None means greedy. Answers that are decoded together have one temperature."""
-    has_stop_string: Callable[[Sequence[int]], bool] = lambda _: False
 
 
 def final_loop(tokens: Sequence[int]) -> Sequence[int]:
@@ -149,98 +135,17 @@ def final_loop(tokens: Sequence[int]) -> Sequence[int]:
     return ()
 
 
-def generate(
-    engine: PrefillEngine,
-    requests: Sequence[Request],
-    special_tokens: SpecialTokens,
-    max_tokens: int,
-    stop: Sequence[str],
-    temperature: float,
-    seed: int,
-) -> list[list[int]]:
-    """Each request's answer, as `Backbone.decode_many` describes it. A request's `answer` is its draft."""
-    has_stop_string = engine.stop_check(stop)
-    answers = []
-    for request, sampling in zip(requests, samplings(temperature, seed, len(requests)), strict=True):
-        prefix, question = engine.text_of(request._replace(answer=()))
-        context_left = engine.token_budget(prefix.kv_cache.length + len(question))
-        limit = min(max_tokens, context_left)
-        answers.append(Answer(prefix, question, request.answer, limit, engine.end_tokens, has_stop_string, sampling))
-
-    token_budget = FIRST_TOKEN_BUDGET
-    while unfinished := [answer for answer in answers if not answer.is_finished]:
-        texts = [answer.text() for answer in unfinished]
-        for batch in engine.batches(texts, range(len(texts))):
-            _run_round(engine, [unfinished[index] for index in batch], special_tokens, token_budget)
-        token_budget *= TOKEN_BUDGET_GROWTH
-    return [answer.tokens for answer in answers]
-
-
-def _run_round(
-    engine: PrefillEngine, answers: Sequence[Answer], special_tokens: SpecialTokens, token_budget: int
-) -> None:
-    continuations = _verify_drafts(engine, answers, special_tokens, token_budget)
-    if not continuations:
-        return
-    rows = list(continuations.values())
-    decoder = _decoder_for(engine, answers[0].prefix.lora, rows)
-    for answer, new_tokens in zip(continuations, decoder.decode(rows, special_tokens), strict=True):
-        answer.extend(new_tokens)
-
-
 # Phase 1: one pass over the questions and their drafts
 
 
-def _verify_drafts(
-    engine: PrefillEngine, answers: Sequence[Answer], special_tokens: SpecialTokens, token_budget: int
-) -> dict[Answer, Continuation]:
-    """Give each answer at least one more token. Returns where a decoder takes over those that need one."""
-    texts = [answer.text() for answer in answers]
-    # There is a choice after the last known token, and one after each token of the draft.
-    choice_counts = [1 + len(answer.draft_to_verify()) for answer in answers]
-
-    first = answers[0].prefix  # a batch has one role and one LoRA
-    with torch.set_grad_enabled(first.role is Role.STUDENT):  # a student's logits may end up in the loss
-        output = engine.run(texts)
-        logits = engine.language.logits(output.last_rows(choice_counts), first.lora)  # choices × vocabulary
-        logits_by_answer = logits.split(choice_counts)
-    scores = _sampling_scores(logits.detach(), answers, choice_counts)
-    choices = iter(_choose_tokens(scores, special_tokens.banned, refuses_nan=not engine.is_training))
-
-    # The pass leaves a cache for each prefix: the video's rows, and then its texts' one after another.
-    prefixes = dict.fromkeys(answer.prefix for answer in answers)
-    caches = dict(zip(prefixes, output.caches, strict=True))
-    next_text_row = {prefix: prefix.kv_cache.length for prefix in prefixes}
-
-    continuations = {}
-    for answer, text, answer_logits in zip(answers, texts, logits_by_answer, strict=True):
-        prefix = answer.prefix
-        text_start = next_text_row[prefix]
-        next_text_row[prefix] += len(text.tokens)
-
-        is_first_round = not answer.tokens
-        answer.accept([next(choices) for _ in range(len(answer_logits))])
-        if answer.is_finished:
-            if is_first_round and len(answer.tokens) == len(answer_logits):  # so the pass has scored this very answer
-                prefix.decoded_logits = {(text.tokens, len(answer.tokens)): answer_logits}
-            continue
-        if final_loop(answer.tokens):  # the next round's pass is quicker at that than a decoder
-            continue
-
-        # The newest token hasn't been run yet. The rows from there on belong to the rejected part of the draft.
-        valid_rows = len(answer.question) + len(answer.tokens) - 1
-        continuations[answer] = Continuation(
-            cache=caches[prefix],
-            video_length=prefix.kv_cache.length,
-            text_rows=range(text_start, text_start + valid_rows),
-            next_position=prefix.next_position,
-            answer=list(answer.tokens),
-            draft=answer.draft,
-            max_new_tokens=min(token_budget, answer.max_tokens - len(answer.tokens)),
-            sampling=answer.sampling,
-            has_stop_string=answer.has_stop_string,
-        )
-    return continuations
+def verify_drafts(
+    answers: Sequence[Answer], logits: Tensor, choice_counts: list[int], banned: Tensor, *, refuses_nan: bool
+) -> None:
+    """Give each answer at least one more token, from the logits (choices × vocabulary) of a pass over their texts."""
+    scores = _sampling_scores(logits, answers, choice_counts)
+    choices = iter(_choose_tokens(scores, banned, refuses_nan=refuses_nan))
+    for answer, count in zip(answers, choice_counts, strict=True):
+        answer.accept(list(islice(choices, count)))
 
 
 def _sampling_scores(logits: Tensor, answers: Sequence[Answer], choice_counts: list[int]) -> Tensor:
@@ -266,20 +171,6 @@ def _choose_tokens(scores: Tensor, banned: Tensor, *, refuses_nan: bool) -> list
 # Phase 2: steps over fixed buffers
 
 
-def _decoder_for(engine: PrefillEngine, lora: Lora, rows: Sequence[Continuation]) -> "Decoder":
-    model = engine.language
-    kernels = engine.kernels.for_decoding(model, lora)
-    graph_decoder = kernels.graph_decoder(model, lora, rows)
-    if graph_decoder is not None:
-        return graph_decoder
-    # Off the fast path every token costs arithmetic, so speculation pays only for a lone answer that has a draft.
-    # A recurrent state can't take a rejected token back.
-    speculates = len(rows) == 1 and len(rows[0].draft) > 0 and not model.recurrent_blocks
-    step_tokens = EAGER_STEP_TOKENS if speculates else 1
-    decoder_type = kernels.decoder_type(model, lora) or Decoder
-    return decoder_type(model, lora, DecoderShape.fitting(rows, len(rows), step_tokens))
-
-
 class DecoderShape(NamedTuple):
     """The sizes that stay fixed for a decoder's life."""
 
@@ -297,28 +188,20 @@ class DecoderShape(NamedTuple):
         return self.token_budget + self.step_tokens
 
     @classmethod
-    def fitting(
-        cls,
-        rows: Sequence[Continuation],
-        batch_size: int,
-        step_tokens: int,
-        min_token_budget: int = 0,
-        capacity_multiple: int = MASK_ALIGNMENT,
-    ) -> Self:
-        """The smallest shape that holds these rows."""
-        token_budget = max(min_token_budget, *(row.max_new_tokens for row in rows))
+    def fitting(cls, rows: Sequence[Continuation], batch_size: int, step_tokens: int, token_budget: int) -> Self:
+        """The shape with the smallest KV buffers that hold these rows."""
         prompt_slots = sum(cache.length for cache in {row.cache for row in rows})
         new_slots = batch_size * (token_budget + step_tokens)
-        return cls(batch_size, step_tokens, token_budget, round_up(prompt_slots + new_slots, capacity_multiple))
+        return cls(batch_size, step_tokens, token_budget, round_up(prompt_slots + new_slots, MASK_ALIGNMENT))
 
 
-class StepInputs(NamedTuple):
-    """What one block takes in a step. The tokens are all the rows', batch_size × step_tokens in one axis."""
-
-    hidden: Tensor
-    rope: Rope
-    lora: BlockLora
-    layer_input: Tensor | None
+def eager_shape(model: LanguageModel, rows: Sequence[Continuation]) -> DecoderShape:
+    """The shape of a decoder whose step isn't a CUDA graph."""
+    # There every token costs arithmetic, so speculation pays only for a lone answer that has a draft.
+    # A recurrent state can't take a rejected token back.
+    speculates = len(rows) == 1 and len(rows[0].answer.draft) > 0 and not model.recurrent_blocks
+    step_tokens = EAGER_STEP_TOKENS if speculates else 1
+    return DecoderShape.fitting(rows, len(rows), step_tokens, max(row.max_new_tokens for row in rows))
 
 
 class Decoder:
@@ -339,7 +222,7 @@ class Decoder:
         self.model = model
         self.lora = lora
         self.shape = shape
-        self.deltas = model.deltas_by_block(lora)
+        self.deltas = [block.deltas(lora) for block in model.blocks]
         self.cache_indices = model.cache_indices()
         batch_size = shape.batch_size
 
@@ -348,18 +231,17 @@ class Decoder:
             # New tokens follow.
             self.history = torch.zeros(batch_size, LOOKUP_TOKENS + shape.slots_per_row, dtype=torch.long)
 
-            # Four numbers for each row, as views of one tensor so that one copy loads them.
-            self.counters = torch.zeros(4, batch_size, dtype=torch.long)
+            # Six numbers for each row, as views of one tensor so that one copy loads them.
+            self.counters = torch.zeros(6, batch_size, dtype=torch.long)
             self.generated = self.counters[0]  # new tokens so far
             self.limit = self.counters[1]  # a row is finished when `generated` reaches this. An end token lowers it.
             self.prompt_length = self.counters[2]  # tokens that had keys and values at the start
             self.draft_column = self.counters[3]  # where in `history` the draft is as far along as the answer was
+            self.seeds = self.counters[4, :, None]  # sampling's noise depends on the seed,
+            self.first_answer_index = self.counters[5, :, None]  # and on a token's index in its answer
 
-            self.prompt_mask = torch.zeros(batch_size, shape.kv_capacity, dtype=torch.bool)  # slots seen at the start
-
-            # For sampling, whose noise depends on the seed and on a token's index in its answer
             self.temperature = torch.ones(())
-            self.seeds, self.first_answer_index = torch.zeros(2, batch_size, 1, dtype=torch.long)
+            self.prompt_mask = torch.zeros(batch_size, shape.kv_capacity, dtype=torch.bool)  # slots seen at the start
 
             self.all_slots = torch.arange(shape.kv_capacity)
             self.step_offsets = torch.arange(shape.step_tokens)
@@ -369,8 +251,8 @@ class Decoder:
 
         # `load` fills in the rest.
         self.kv_buffers = kv_buffers  # for each layer: kv_capacity (or more) × kv_heads × head_dim
-        self.rope_tables: list[Rope] = []  # for each block: a row for every new token that any row can have
-        self.recurrent_states: list[RecurrentState] = []  # for each recurrent block
+        self.rope_tables: dict[Hashable, Rope] = {}  # each has a row for every new token that any row can have
+        self.recurrent_states: dict[Block, RecurrentState] = {}
         self.special_tokens = SpecialTokens(end=self.step_offsets[:0], banned=self.step_offsets[:0])
         self.is_sampling = False
 
@@ -388,8 +270,8 @@ class Decoder:
             all_finished = True
             for row, (generated, limit, *tokens) in zip(rows, progress.tolist(), strict=False):  # without the padding
                 new_tokens.append(tokens[:generated])
-                answer = [*row.answer, *new_tokens[-1]]
-                if generated < limit and not row.has_stop_string(answer) and not final_loop(answer):
+                answer = [*row.answer.tokens, *new_tokens[-1]]
+                if generated < limit and not row.answer.has_ended(answer) and not final_loop(answer):
                     all_finished = False
             if all_finished:
                 break
@@ -455,31 +337,24 @@ class Decoder:
         layer_inputs = model.layer_inputs(tokens, hidden, token_indices, self.lora)
 
         # Most blocks share their RoPE table and their mask, so each distinct one is prepared once.
-        ropes: dict[int, Rope] = {}
+        ropes = {}
+        for source, table in self.rope_tables.items():
+            rope_rows = rope_rows.to(table.cos.device)  # under a device map, blocks lie on several devices
+            ropes[source] = Rope(table.cos[rope_rows], table.sin[rope_rows])
         biases: dict[Hashable, Tensor] = {}
         for depth, block in enumerate(model.blocks):
-            if block.device != hidden.device:  # under a device map
-                hidden = hidden.to(block.device)
-                visible = visible.to(block.device)
-                slots = slots.to(block.device)
-                rope_rows = rope_rows.to(block.device)
-
-            table = self.rope_tables[depth]
-            if id(table) not in ropes:
-                ropes[id(table)] = Rope(table.cos[rope_rows], table.sin[rope_rows])
             lora = BlockLora(self.deltas[depth], token_indices)
-            inputs = StepInputs(hidden, ropes[id(table)], lora, layer_inputs[depth])
-            cache_index = self.cache_indices[depth]
-
+            inputs = BlockInputs(hidden.to(block.device), ropes[block.rope_source], lora, layer_inputs[depth])
             if isinstance(block, RecurrentBlock):
-                hidden = self._recurrent_block(block, inputs, self.recurrent_states[cache_index])
+                hidden = self._recurrent_block(block, inputs)
                 continue
 
             mask_kind = (block.window, block.queries_per_kv, block.device)
             if mask_kind not in biases:
-                bias = torch.where(within_window(visible, block.window), 0, MASKED).to(hidden.dtype)
+                bias = torch.where(within_window(visible, block.window), 0, MASKED).to(inputs.hidden)
                 biases[mask_kind] = self.arrange_bias(bias.repeat_interleave(block.queries_per_kv, 0))
-            buffers = self.kv_buffers[cache_index].to(block.device)  # those of another block may lie elsewhere
+            buffers = self.kv_buffers[self.cache_indices[depth]].to(block.device)  # shared ones may lie elsewhere
+            slots = slots.to(block.device)
             hidden = self.attention_block(block, inputs, buffers, slots, biases[mask_kind])
         return model.logits(hidden, self.lora)
 
@@ -488,7 +363,7 @@ class Decoder:
         return bias
 
     def attention_block(
-        self, block: Block, inputs: StepInputs, buffers: LayerKV, slots: Tensor, bias: Tensor
+        self, block: Block, inputs: BlockInputs, buffers: LayerKV, slots: Tensor, bias: Tensor
     ) -> Tensor:
         queries, gate = write_kv(block, inputs, buffers, slots)
         keys = buffers.keys[None, : self.shape.kv_capacity].transpose(1, 2)  # 1 × kv_heads × kv_capacity × head_dim
@@ -497,23 +372,27 @@ class Decoder:
             attended = scaled_dot_product_attention(queries[None], keys, values, bias, scale=block.scale)[0]
         return finish_block(block, inputs, attended, gate)
 
-    def _recurrent_block(self, block: RecurrentBlock, inputs: StepInputs, state: RecurrentState) -> Tensor:
+    def _recurrent_block(self, block: RecurrentBlock, inputs: BlockInputs) -> Tensor:
         """Run one token for each row, and advance the state in place."""
-        projected = block.before_attention(inputs.hidden, inputs.rope, inputs.lora)
+        projected = block.before_attention(inputs)
         lengths = torch.ones_like(self.generated, device=projected.queries.device)
+        state = self.recurrent_states[block]
         outputs, new_state = block.recur(projected.queries[:, None], state, lengths)
         _overwrite(state, new_state)
-        return block.after_attention(inputs.hidden, outputs[:, 0], inputs.lora, projected.gate, inputs.layer_input)
+        return block.after_attention(inputs, outputs[:, 0], projected.gate)
 
     def load(self, rows: Sequence[Continuation], special_tokens: SpecialTokens) -> None:
         """Set every buffer for these rows. The rest of the batch is padding, with a limit of 0."""
         self.special_tokens = special_tokens
+        sampling = rows[0].answer.sampling
+        self.is_sampling = sampling is not None
+        if sampling:
+            self.temperature.fill_(sampling.temperature)
         cache_starts = self._load_kv(rows)
         self._load_tokens(rows, cache_starts)
 
         padding = [rows[0]] * (self.shape.batch_size - len(rows))
         padded_rows = [*rows, *padding]
-        self._load_sampling(padded_rows)
         self._load_recurrent_states(padded_rows)
         self._load_rope(padded_rows)
 
@@ -540,34 +419,25 @@ class Decoder:
         history = torch.full(self.history.shape, NO_TOKEN)
         counters = torch.zeros(self.counters.shape, dtype=torch.long)
         prompt_mask = torch.zeros(self.prompt_mask.shape, dtype=torch.bool)
-        for index, row in enumerate(rows):
-            start = cache_starts[row.cache]
-            prompt_mask[index, start : start + row.video_length] = True
-            prompt_mask[index, start + row.text_rows.start : start + row.text_rows.stop] = True
+        for index, (answer, cache, text_rows, max_new_tokens) in enumerate(rows):
+            start = cache_starts[cache]
+            prompt_mask[index, start : start + cache.video.length] = True
+            prompt_mask[index, start + text_rows.start : start + text_rows.stop] = True
 
-            lookup = [*row.draft, NO_TOKEN, *row.answer][-LOOKUP_TOKENS:]
+            lookup = [*answer.draft, NO_TOKEN, *answer.tokens][-LOOKUP_TOKENS:]
             history[index, LOOKUP_TOKENS - len(lookup) : LOOKUP_TOKENS] = torch.tensor(lookup)
 
             # The answer's n-th token lies len(draft) + 1 columns after the draft's n-th.
             last_column = LOOKUP_TOKENS - 1
-            draft_column = last_column - (len(row.draft) + 1)
-            prompt_length = row.video_length + len(row.text_rows)
-            counters[1:, index] = torch.tensor([row.max_new_tokens, prompt_length, draft_column])
+            draft_column = last_column - (len(answer.draft) + 1)
+            prompt_length = cache.video.length + len(text_rows)
+            seed = answer.sampling.seed if answer.sampling else 0
+            counters[1:, index] = torch.tensor([max_new_tokens, prompt_length, draft_column, seed, len(answer.tokens)])
 
         device = self.history.device
         self.history.copy_(to_device(history, device))
         self.counters.copy_(to_device(counters, device))
         self.prompt_mask.copy_(to_device(prompt_mask, device))
-
-    def _load_sampling(self, rows: Sequence[Continuation]) -> None:
-        sampled = [row.sampling for row in rows if row.sampling]
-        self.is_sampling = bool(sampled)
-        if self.is_sampling:
-            seeds = torch.tensor([[sampling.seed] for sampling in sampled])
-            answer_lengths = torch.tensor([[len(row.answer)] for row in rows])
-            self.temperature.fill_(sampled[0].temperature)
-            self.seeds.copy_(to_device(seeds, self.seeds.device))
-            self.first_answer_index.copy_(to_device(answer_lengths, self.seeds.device))
 
     def _load_recurrent_states(self, rows: Sequence[Continuation]) -> None:
         """The pass ran rejected tokens too, so each row's state is recomputed from its video's, which is cheap."""
@@ -576,24 +446,17 @@ class Decoder:
             text_inputs = []
             for row in rows:
                 cached = row.cache.recurrent[index]
-                start = row.text_rows.start - row.video_length
+                start = row.text_rows.start - row.cache.video.length
                 video_states.append(cached.video_state)
                 text_inputs.append(cached.text_inputs[start : start + len(row.text_rows)])
             _, state = block.recur_each(text_inputs, video_states)
-            if index == len(self.recurrent_states):  # the first load
-                self.recurrent_states.append(state)
-            _overwrite(self.recurrent_states[index], state)
+            _overwrite(self.recurrent_states.setdefault(block, state), state)
 
     def _load_rope(self, rows: Sequence[Continuation]) -> None:
-        position_ids = [row.next_position + len(row.text_rows) + torch.arange(self.shape.slots_per_row) for row in rows]
-        tables = self.model.rope(position_ids)
-        if not self.rope_tables:
-            self.rope_tables = tables
-        overwritten = set()  # blocks share tables
-        for table, new_table in zip(self.rope_tables, tables, strict=True):
-            if id(table) not in overwritten:
-                overwritten.add(id(table))
-                _overwrite(table, new_table)
+        offsets = torch.arange(self.shape.slots_per_row)
+        position_ids = [row.cache.video.next_position + len(row.text_rows) + offsets for row in rows]
+        for source, table in self.model.rope(position_ids).items():
+            _overwrite(self.rope_tables.setdefault(source, table), table)
 
 
 def speculate(history: Tensor, last_column: Tensor, draft_column: Tensor, count: int) -> Tensor:
@@ -627,13 +490,13 @@ def speculate(history: Tensor, last_column: Tensor, draft_column: Tensor, count:
 # A block's work in a step, before and after its attention. They are functions so that the fast path can compile them.
 
 
-def write_kv(block: Block, inputs: StepInputs, buffers: LayerKV, slots: Tensor) -> tuple[Tensor, Tensor | None]:
+def write_kv(block: Block, inputs: BlockInputs, buffers: LayerKV, slots: Tensor) -> tuple[Tensor, Tensor | None]:
     """Put the tokens' keys and values in their slots. Returns the queries, and the block's gate if it has one.
 
     The query heads that share a KV head are folded into the token axis, so that attention reads each key once:
     kv_heads × (tokens × queries_per_kv) × head_dim.
     """
-    queries, keys, values, gate = block.before_attention(inputs.hidden, inputs.rope, inputs.lora)
+    queries, keys, values, gate = block.before_attention(inputs)
     if keys is not None and values is not None:
         buffers.keys[slots] = keys
         buffers.values[slots] = values
@@ -641,11 +504,11 @@ def write_kv(block: Block, inputs: StepInputs, buffers: LayerKV, slots: Tensor) 
     return grouped.transpose(0, 1).flatten(1, 2), gate
 
 
-def finish_block(block: Block, inputs: StepInputs, attended: Tensor, gate: Tensor | None) -> Tensor:
+def finish_block(block: Block, inputs: BlockInputs, attended: Tensor, gate: Tensor | None) -> Tensor:
     """The block's output. `attended` is laid out as the queries of `write_kv` are."""
     grouped = torch.unflatten(attended, 1, (-1, block.queries_per_kv))  # kv_heads × tokens × queries_per_kv × head_dim
     by_token = grouped.transpose(0, 1).flatten(1)
-    return block.after_attention(inputs.hidden, by_token, inputs.lora, gate, inputs.layer_input)
+    return block.after_attention(inputs, by_token, gate)
 
 
 def allocate_kv_buffers(like: Sequence[LayerKV], capacity: int) -> list[LayerKV]:

@@ -10,6 +10,7 @@ Drawing a fresh number for every activation would cost a CPU a fifth of the step
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -56,12 +57,13 @@ class Dropout:
     def clone(self) -> "Dropout":
         return Dropout(self.stream.clone(), self.offsets, self.offsets_on_device.clone())
 
-    def masks(self) -> dict[str, "DropoutMask"]:
-        """Each layer's mask, by its path."""
-        masks = {}
-        for layer, offset_on_device in zip(self.offsets, self.offsets_on_device[:, 0].unbind(), strict=True):
-            masks[layer] = DropoutMask(self, self.offsets[layer], offset_on_device)
-        return masks
+    def mask(self, layers: Sequence[str]) -> "DropoutMask":
+        """The mask of one layer, or of several that run as one."""
+        return DropoutMask(self, self.offsets[layers[0]], tuple(self._offset_views[layer] for layer in layers))
+
+    @cached_property
+    def _offset_views(self) -> dict[str, Tensor]:
+        return dict(zip(self.offsets, self.offsets_on_device[:, 0].unbind(), strict=True))
 
     def consecutive(self, start: int, like: Tensor) -> Tensor:
         """The flips from `start` on, in the shape of `like`. They are a view, so the backward pass keeps no copy."""
@@ -89,26 +91,16 @@ class Dropout:
 
 @dataclass(frozen=True, eq=False)
 class DropoutMask:
-    """One layer's share of a `Dropout`."""
+    """The share of a `Dropout` that belongs to one layer, or to n layers that run as one."""
 
     dropout: Dropout
-    offset: int
-    offset_on_device: Tensor
+    first_offset: int
+    offsets_on_device: tuple[Tensor, ...]
 
     def at(self, token_indices: TokenIndices, inputs: Tensor) -> Tensor:
-        """The mask for `inputs`, which are tokens × in_features."""
+        """The mask for `inputs`, which are tokens × in_features. For n layers it is n × tokens × in_features."""
+        if len(self.offsets_on_device) > 1:
+            return self.dropout.gather(torch.stack(self.offsets_on_device)[:, None], token_indices, inputs)
         if isinstance(token_indices, int) and not torch.compiler.is_compiling():
-            return self.dropout.consecutive(self.offset + token_indices * inputs.shape[1], inputs)
-        return self.dropout.gather(self.offset_on_device, token_indices, inputs)
-
-
-@dataclass(frozen=True, eq=False)
-class StackedMasks:
-    """The masks of n layers that run as one."""
-
-    masks: tuple[DropoutMask, ...]
-
-    def at(self, token_indices: TokenIndices, inputs: Tensor) -> Tensor:
-        """Each layer's mask for `inputs`: n × tokens × in_features."""
-        offsets = torch.stack([mask.offset_on_device for mask in self.masks])
-        return self.masks[0].dropout.gather(offsets[:, None], token_indices, inputs)
+            return self.dropout.consecutive(self.first_offset + token_indices * inputs.shape[1], inputs)
+        return self.dropout.gather(self.offsets_on_device[0], token_indices, inputs)

@@ -1,6 +1,6 @@
 """The general path, for any model that transformers runs: whole passes from pixels, with nothing shared or cached."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +9,10 @@ from torch import Tensor
 from transformers import GenerationConfig
 
 from s3t.backbones.base import Reading, Request, Role, Scored
-from s3t.engine.base import NAN_LOGITS, Engine
+from s3t.engine.base import NAN_LOGITS, EndCheck, Engine
 from s3t.engine.devices import to_model
-from s3t.engine.hf_modules import with_checkpointing, with_lora, wrap_forwards
-from s3t.engine.lora import Lora, LoraDelta, LoraDeltas
-from s3t.engine.sampling import Sampling, samplings, with_noise
+from s3t.engine.lora import Lora, LoraDelta, LoraDeltas, with_checkpointing, with_lora, wrap_forwards
+from s3t.engine.sampling import Sampling, with_noise
 from s3t.messages import S3TError
 from s3t.storage.cache import Tensors
 from s3t.video import View
@@ -33,22 +32,12 @@ class GeneralEngine(Engine):
     def views_at_once(self, frames: int) -> int:
         return 1
 
-    def decode_many(
-        self,
-        requests: Sequence[Request],
-        max_tokens: int,
-        *,
-        stop: Sequence[str] = (),
-        temperature: float = 0,
-        seed: int = 0,
+    def _generate(
+        self, requests: Sequence[Request], samplings: Sequence[Sampling | None], max_tokens: int, has_ended: EndCheck
     ) -> list[list[int]]:
         """Drafts are ignored, and the student decodes without dropout."""
-        has_stop_string = self.stop_check(stop)
-        answers = []
-        for request, sampling in zip(requests, samplings(temperature, seed, len(requests)), strict=True):
-            answers.append(self._decode(request, max_tokens, has_stop_string, sampling))
-        self.warn_if_thinking(answers)
-        return answers
+        pairs = zip(requests, samplings, strict=True)
+        return [self._decode(request, sampling, max_tokens, has_ended) for request, sampling in pairs]
 
     def score_each(self, requests: Sequence[Request]) -> Iterator[tuple[int, Tensor]]:
         for index, request in enumerate(requests):
@@ -84,13 +73,7 @@ class GeneralEngine(Engine):
         return to_model(inputs, self.model), reading.lora
 
     @torch.no_grad()
-    def _decode(
-        self,
-        request: Request,
-        max_tokens: int,
-        has_stop_string: Callable[[Sequence[int]], bool],
-        sampling: Sampling | None,
-    ) -> list[int]:
+    def _decode(self, request: Request, sampling: Sampling | None, max_tokens: int, has_ended: EndCheck) -> list[int]:
         inputs, lora = self._inputs(request)
         prompt_length = inputs["input_ids"].shape[1]
         # Replaced, not passed: `generate` fills unset options from the checkpoint, which may sample or penalise.
@@ -107,7 +90,7 @@ class GeneralEngine(Engine):
             return with_noise(logits, sampling.temperature, sampling.seed, answer_index)
 
         def should_stop(ids: Tensor, *_: object) -> Tensor:
-            return ids.new_tensor([has_stop_string(ids[0, prompt_length:].tolist())], dtype=torch.bool)
+            return ids.new_tensor([has_ended(ids[0, prompt_length:].tolist())], dtype=torch.bool)
 
         with with_lora(self.model, _without_dropout(lora)):
             output = self.model.generate(

@@ -2,18 +2,15 @@
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING
 
 from torch import Tensor, nn
 
 from s3t.engine.attention import AttentionMask, attend
-from s3t.engine.block import AttentionInputs, Block, BlockLora, Rope
+from s3t.engine.block import AttentionInputs, Block, BlockInputs
+from s3t.engine.decoding import Continuation, Decoder, eager_shape
 from s3t.engine.language import LanguageModel
 from s3t.engine.lora import Lora
 from s3t.storage.cache import Tensors
-
-if TYPE_CHECKING:
-    from s3t.engine.decoding import Continuation, Decoder
 
 FAST_PATH_FAILED = (
     "The fast path can't be used here (%s). Going on with the plain path, which is slower."
@@ -51,31 +48,19 @@ class Kernels:
         """Run the backward pass, through whichever kernels the `for_` methods handed out."""
         loss.backward()
 
-    def before_attention(self, block: Block, hidden: Tensor, rope: Rope, lora: BlockLora) -> AttentionInputs:
-        return block.before_attention(hidden, rope, lora)
+    def before_attention(self, block: Block, inputs: BlockInputs) -> AttentionInputs:
+        return block.before_attention(inputs)
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scale: float, mask: AttentionMask | None) -> Tensor:
         """An override must honour `mask`, or hand the call back to this method."""
         return attend(queries, keys, values, scale, mask)
 
-    def after_attention(
-        self,
-        block: Block,
-        hidden: Tensor,
-        attended: Tensor,
-        lora: BlockLora,
-        gate: Tensor | None,
-        layer_input: Tensor | None,
-    ) -> Tensor:
-        return block.after_attention(hidden, attended, lora, gate, layer_input)
+    def after_attention(self, block: Block, inputs: BlockInputs, attended: Tensor, gate: Tensor | None) -> Tensor:
+        return block.after_attention(inputs, attended, gate)
 
-    def graph_decoder(self, model: LanguageModel, lora: Lora, rows: Sequence["Continuation"]) -> "Decoder | None":
-        """A decoder whose step is a CUDA graph, if these kernels have one."""
-        return None
-
-    def decoder_type(self, model: LanguageModel, lora: Lora) -> "type[Decoder] | None":
-        """A quicker class to use in place of `Decoder`, if these kernels have one."""
-        return None
+    def decoder(self, model: LanguageModel, lora: Lora, rows: Sequence[Continuation]) -> Decoder:
+        """A decoder that has room for these rows."""
+        return Decoder(model, lora, eager_shape(model, rows))
 
     def vision_context(self, blocks: Sequence[nn.Module]) -> AbstractContextManager[None]:
         """A context in which these vision blocks run on a batch of frames."""

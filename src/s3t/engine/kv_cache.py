@@ -31,6 +31,8 @@ class KVCache:
     """In each layer, the first `length` rows are the video's and stay. Later rows are scratch for the latest texts."""
 
     length: int
+    next_position: Tensor
+    """The position id of the first token after the video."""
     layers: list[LayerKV] = field(default_factory=list)
     """Empty until the video has been prefilled."""
     recurrent_states: list[RecurrentState] = field(default_factory=list)
@@ -62,21 +64,17 @@ class KVCache:
 
     def tensors(self) -> Tensors:
         """The video's part, under the names that it has in the cache on disk."""
-        video_layers = [layer.first(self.length) for layer in self.layers]
-        return _name_pairs(video_layers, "") | _name_pairs(self.recurrent_states, "state ")
+        tensors = {}
+        for index, layer in enumerate(self.layers):
+            tensors[f"{index}.0"], tensors[f"{index}.1"] = layer.first(self.length)
+        for index, state in enumerate(self.recurrent_states):
+            tensors[f"state {index}.0"], tensors[f"state {index}.1"] = state
+        return tensors
 
     def load_tensors(self, tensors: Tensors) -> None:
         """Take back what `tensors` gave."""
         self.layers = [LayerKV(*pair) for pair in _find_pairs(tensors, "")]
         self.recurrent_states = [RecurrentState(*pair) for pair in _find_pairs(tensors, "state ")]
-
-
-def _name_pairs(pairs: Sequence[tuple[Tensor, Tensor]], prefix: str) -> Tensors:
-    tensors = {}
-    for index, (first, second) in enumerate(pairs):
-        tensors[f"{prefix}{index}.0"] = first
-        tensors[f"{prefix}{index}.1"] = second
-    return tensors
 
 
 def _find_pairs(tensors: Tensors, prefix: str) -> list[tuple[Tensor, Tensor]]:
@@ -96,6 +94,7 @@ class RecurrentCache(NamedTuple):
 class PassCache:
     """What one pass leaves of a video and its texts, for a decoder. The video's next pass may overwrite the texts."""
 
+    video: KVCache
     layers: Sequence[LayerKV]
     """The video's rows, and then the texts'."""
     recurrent: Sequence[RecurrentCache]

@@ -1,6 +1,6 @@
 """A model's language side as the engine runs it: embeddings, RoPE, blocks and logits."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from copy import copy
 from typing import Any, Self
 
@@ -14,7 +14,7 @@ from s3t.engine.blocks.gemma import PerLayerInputs
 from s3t.engine.blocks.qwen3_5 import RecurrentBlock
 from s3t.engine.devices import device_of, to_device
 from s3t.engine.dropout import TokenIndices
-from s3t.engine.lora import LayerGroup, Lora, LoraDeltas, LoraLinear, joined_name
+from s3t.engine.lora import Lora, LoraLinear
 
 
 class LanguageModel:
@@ -33,38 +33,23 @@ class LanguageModel:
             self._per_layer_inputs = PerLayerInputs(hf_language, path_of[hf_language])
 
         self.blocks: list[Block] = []
-        self.linear_paths: list[dict[str, str]] = []
-        """For each block, its linear layers' paths in the model, by their short names."""
-        for hf_block in family.language_blocks(model):
+        for hf_block, rotary in zip(family.language_blocks(model), family.rotary_embeddings(model), strict=True):
             block_type = special_block_type(hf_block) or llama_block_type
-            block = block_type(hf_block)
-            self.blocks.append(block)
-            self.linear_paths.append({name: f"{path_of[hf_block]}.{path}" for name, path in block.paths.items()})
+            self.blocks.append(block_type(hf_block, path_of[hf_block], rotary))
         self._depth_in_full_model = {block: depth for depth, block in enumerate(self.blocks)}  # see `abridged`
-        self.rotary_embeddings = family.rotary_embeddings(model)
-        self.joins: list[LayerGroup] = []
-        """The paths of each group of linear layers that can run as one."""
 
         self.norm = hf_language.norm
         self.head = LoraLinear(model.get_output_embeddings())
         self.head_path = path_of[model.get_output_embeddings()]
         self.softcap: float | None = getattr(model.config.get_text_config(), "final_logit_softcapping", None)
 
-    def join_projections(self) -> None:
-        """Let linear layers that share an input run as one, under a `Lora` that is made with `joins`."""
-        for block, paths in zip(self.blocks, self.linear_paths, strict=True):
-            for names in block.join_projections():
-                group = tuple(paths[name] for name in names)
-                self.joins.append(group)
-                paths[joined_name(names)] = joined_name(group)
-
     def adaptable_paths(self) -> set[str]:
         """The layers whose LoRA deltas are applied here. Any others belong to the vision side."""
         paths = {self.head_path}
         if self._per_layer_inputs:
             paths.add(self._per_layer_inputs.path)
-        for block_paths in self.linear_paths:
-            paths.update(block_paths.values())
+        for block in self.blocks:
+            paths.update(block.paths.values())
         return paths
 
     @property
@@ -88,13 +73,6 @@ class LanguageModel:
             indices.append(latest_by_window[block.window])
         return indices
 
-    def deltas_by_block(self, lora: Lora) -> list[LoraDeltas]:
-        """For each block, its LoRA deltas by their layers' short names."""
-        return [
-            {name: lora.deltas[path] for name, path in paths.items() if path in lora.deltas}
-            for paths in self.linear_paths
-        ]
-
     def embed(self, token_ids: Tensor) -> Tensor:
         embeddings: Tensor = self.embeddings(to_device(token_ids, self.device))
         return embeddings
@@ -102,28 +80,24 @@ class LanguageModel:
     def layer_inputs(
         self, token_ids: Tensor, embeddings: Tensor, token_indices: TokenIndices, lora: Lora
     ) -> Sequence[Tensor | None]:
-        """For each block, the `layer_input` of its `after_attention`. Only the smaller Gemmas have any."""
+        """Each block's `layer_input`. Only the smaller Gemmas have any."""
         if self._per_layer_inputs is None:
             return [None] * len(self.blocks)
         delta = lora.deltas.get(self._per_layer_inputs.path)
         by_depth = self._per_layer_inputs(to_device(token_ids, self.device), embeddings, token_indices, delta).unbind()
         return [by_depth[self._depth_in_full_model[block]].to(block.device) for block in self.blocks]
 
-    def rope(self, position_runs: Sequence[Tensor]) -> list[Rope]:
-        """For each block, RoPE at these runs of position ids, laid end to end. Blocks that can share one object do."""
+    def rope(self, position_runs: Sequence[Tensor]) -> dict[Hashable, Rope]:
+        """RoPE at these runs of position ids, laid end to end, for each `rope_source` among the blocks."""
         # A video's ids may have a time, a row and a column, where a text's have one axis.
         axes = torch.broadcast_shapes(*(run.shape[:-1] for run in position_runs))
         position_ids = to_device(torch.cat([run.expand(*axes, -1) for run in position_runs], -1), self.device)
         like = torch.empty(0, dtype=self.dtype, device=self.device)  # Hugging Face reads its dtype and device
 
-        computed: dict[tuple[Any, torch.device], Rope] = {}
-        ropes = []
-        for rotary_embedding, block in zip(self.rotary_embeddings, self.blocks, strict=True):
-            key = (rotary_embedding, block.device)
-            if key not in computed:
-                cos, sin = rotary_embedding(like, position_ids)  # 1 × tokens × rotary_dim
-                computed[key] = Rope(cos[0].to(block.device).contiguous(), sin[0].to(block.device).contiguous())
-            ropes.append(computed[key])
+        ropes: dict[Hashable, Rope] = {}
+        for rotary_embedding, device in dict.fromkeys(block.rope_source for block in self.blocks):
+            cos, sin = rotary_embedding(like, position_ids)  # 1 × tokens × rotary_dim
+            ropes[rotary_embedding, device] = Rope(cos[0].to(device).contiguous(), sin[0].to(device).contiguous())
         return ropes
 
     def logits(self, hidden: Tensor, lora: Lora) -> Tensor:
@@ -141,6 +115,4 @@ class LanguageModel:
 
         short = copy(self)
         short.blocks = [self.blocks[depth] for depth in depths]
-        short.rotary_embeddings = [self.rotary_embeddings[depth] for depth in depths]
-        short.linear_paths = [self.linear_paths[depth] for depth in depths]
         return short

@@ -4,19 +4,23 @@ An `Adapter` holds the trained factors, in fp32. For each role, a `Lora` is made
 layer. A `LoraLinear` is given its delta with each call.
 """
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
+from torch.utils.checkpoint import checkpoint
 
 from s3t.adapters.adapter import Adapter
-from s3t.engine.dropout import Dropout, DropoutMask, StackedMasks, TokenIndices
+from s3t.engine.dropout import Dropout, DropoutMask, TokenIndices
 
+Forward = Callable[..., Any]
 LayerGroup = tuple[str, ...]
 """The names of linear layers that read the same input, and run as one. Most groups have a single layer."""
 
@@ -35,7 +39,7 @@ class LoraDelta:
 
     a: Tensor  # in_features × (n × rank)
     b: Tensor  # (n × rank) × out_features
-    mask: DropoutMask | StackedMasks | None = None
+    mask: DropoutMask | None = None
 
     def down_project(self, rows: Tensor) -> Tensor:
         """Multiply by `a`. `rows` are tokens × in_features, or n × tokens × in_features after n masks."""
@@ -142,22 +146,13 @@ class Lora:
         return clone
 
     def _unstack(self) -> dict[str, LoraDelta]:
-        masks = self.dropout.masks() if self.dropout else {}
         a_stacks = self.stacks[::2]
         b_stacks = self.stacks[1::2]
         deltas = {}
         for groups, a_stack, b_stack in zip(self.groups_by_stack, a_stacks, b_stacks, strict=True):
             for group, a, b in zip(groups, a_stack.mT.unbind(), b_stack.mT.unbind(), strict=True):
-                deltas[joined_name(group)] = LoraDelta(a, b, _group_mask(group, masks))
+                deltas[joined_name(group)] = LoraDelta(a, b, self.dropout.mask(group) if self.dropout else None)
         return deltas
-
-
-def _group_mask(group: LayerGroup, masks: Mapping[str, DropoutMask]) -> DropoutMask | StackedMasks | None:
-    if not masks:
-        return None
-    if len(group) == 1:
-        return masks[group[0]]
-    return StackedMasks(tuple(masks[layer] for layer in group))
 
 
 def _layer_groups(adapter: Adapter, joins: Sequence[LayerGroup]) -> list[LayerGroup]:
@@ -209,3 +204,60 @@ def _stack(factors: list[Tensor]) -> Tensor:
 
 
 NO_LORA = Lora(Adapter({}, ""), torch.float32)
+
+
+# Hugging Face's own modules, which are changed for one pass and put back after it
+
+
+def with_lora(model: nn.Module, deltas: LoraDeltas) -> AbstractContextManager[None]:
+    """In this context, each layer that has a delta is a `LoraLinear`."""
+    layers = {path: LoraLinear(model.get_submodule(path), delta) for path, delta in deltas.items()}
+    return _replace_modules(model, layers)
+
+
+@contextmanager
+def _replace_modules(root: nn.Module, replacements: Mapping[str, nn.Module]) -> Iterator[None]:
+    with ExitStack() as undo:
+        for path, module in replacements.items():
+            undo.callback(root.set_submodule, path, root.get_submodule(path))
+            root.set_submodule(path, module)
+        yield
+
+
+@contextmanager
+def wrap_forwards(blocks: Sequence[nn.Module], wrap: Callable[[nn.Module, Forward], Forward]) -> Iterator[None]:
+    """In this context, each block runs `wrap(block, its forward)`."""
+    instance_forwards = [vars(block).get("forward") for block in blocks]  # a device map puts its own there
+    try:
+        for block in blocks:
+            block.forward = wrap(block, block.forward)
+        yield
+    finally:
+        for block, forward in zip(blocks, instance_forwards, strict=True):
+            vars(block).pop("forward", None)
+            if forward:
+                block.forward = forward
+
+
+def with_checkpointing(block: nn.Module, forward: Forward) -> Forward:
+    """A wrapper for `wrap_forwards` that adds gradient checkpointing."""
+    if not torch.is_grad_enabled():
+        return forward
+    # The backward pass runs the block again after `with_lora` has ended, so it has to put these layers back.
+    lora_layers = {path: layer for path, layer in block.named_modules() if isinstance(layer, LoraLinear)}
+
+    def forward_with_lora(*arguments: Any, **options: Any) -> Any:
+        with _replace_modules(block, lora_layers):
+            return forward(*arguments, **options)
+
+    return partial(checkpoint, forward_with_lora, use_reentrant=False, preserve_rng_state=False)
+
+
+@contextmanager
+def without_hooks(modules: Sequence[nn.Module]) -> Iterator[None]:
+    """transformers hooks each attention to collect its maps. Nothing here asks for them, and they break compilation."""
+    with ExitStack() as undo:
+        for module in modules:
+            undo.callback(setattr, module, "_forward_hooks", module._forward_hooks)
+            module._forward_hooks = OrderedDict()
+        yield

@@ -11,16 +11,16 @@ a mask that lets a text see its video and its own earlier tokens.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import chain
+from functools import cache, partial
+from itertools import accumulate, chain
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from s3t.engine.attention import AttentionMask, PackedMask, SlidingWindowMask
-from s3t.engine.block import AttentionInputs, Block, BlockLora, Rope
+from s3t.engine.attention import AttentionMask, PackedMask
+from s3t.engine.block import AttentionInputs, Block, BlockInputs, BlockLora
 from s3t.engine.blocks.qwen3_5 import RecurrentBlock
 from s3t.engine.devices import to_device
 from s3t.engine.dropout import TokenIndices
@@ -48,11 +48,8 @@ class VideoInputs:
 class PromptGroup:
     """The prompts of a pass that share one video. `video` is None if `kv_cache` has it already, or there is none."""
 
-    def __init__(
-        self, kv_cache: KVCache, next_position: Tensor, texts: Sequence[Sequence[int]], video: VideoInputs | None = None
-    ) -> None:
+    def __init__(self, kv_cache: KVCache, texts: Sequence[Sequence[int]], video: VideoInputs | None = None) -> None:
         self.kv_cache = kv_cache
-        self.next_position = next_position
         self.texts = texts
         self.video = video
 
@@ -60,26 +57,18 @@ class PromptGroup:
         self.text_rows = sum(self.text_lengths)
         self.video_rows = kv_cache.length if video else 0
 
-        self._packed_mask = PackedMask(kv_cache.length, self.text_lengths)
-        self._window_masks: dict[int, AttentionMask] = {}
+        self.text_mask = cache(partial(PackedMask, kv_cache.length, self.text_lengths))
+        """Gives the texts' mask for a block's sliding window."""
         # Each text token's index within its own text: 0, 1, 2, 0, 1, ...
-        self.text_offsets = torch.arange(self.text_rows) + kv_cache.length - self._packed_mask.text_starts
-
-    def text_mask(self, window: int | None) -> AttentionMask:
-        """The texts' mask in a block with this sliding window."""
-        if not window:
-            return self._packed_mask
-        if window not in self._window_masks:
-            self._window_masks[window] = SlidingWindowMask(self._packed_mask, window)
-        return self._window_masks[window]
+        self.text_offsets = torch.arange(self.text_rows) + kv_cache.length - self.text_mask(None).text_starts
 
 
 @dataclass
 class PassOutput:
     hidden: list[Tensor]
     """For each text, the last block's output: tokens × hidden_size."""
-    caches: list[PassCache]
-    """For each group, what a decoder needs to go on from its texts."""
+    caches: list[tuple[PassCache, int]]
+    """For each text, its group's keys and values, and the row at which the text starts in them."""
 
     def last_rows(self, counts: Sequence[int]) -> Tensor:
         """So many rows from the end of each text, end to end."""
@@ -103,21 +92,19 @@ class Pass:
         token_indices = self._token_indices()
         ropes = model.rope(self._position_ids())
         layer_inputs = model.layer_inputs(token_ids, hidden, token_indices, lora)
-        deltas = model.deltas_by_block(lora)
-        cache_indices = model.cache_indices()
+        run_block = self._block
+        if checkpointed and torch.is_grad_enabled():
+            # Dropout masks follow from the tokens' indices, so there is no random state to restore.
+            run_block = partial(checkpoint, self._block, use_reentrant=False, preserve_rng_state=False)
 
         # By layer, and then by group
         kv_layers: list[list[LayerKV]] = []
         recurrent_layers: list[list[RecurrentCache]] = []
-        for depth, block in enumerate(model.blocks):
-            cache_index = cache_indices[depth]
+        for depth, (block, cache_index) in enumerate(zip(model.blocks, model.cache_indices(), strict=True)):
+            block_lora = BlockLora(block.deltas(lora), token_indices)
+            inputs = BlockInputs(hidden.to(block.device), ropes[block.rope_source], block_lora, layer_inputs[depth])
             shared_kv = kv_layers[cache_index] if block.shares_kv else None
-            block_lora = BlockLora(deltas[depth], token_indices)
-            forward = partial(self._block, block, ropes[depth], block_lora, layer_inputs[depth], cache_index, shared_kv)
-            if checkpointed and torch.is_grad_enabled():
-                # Dropout masks follow from the tokens' indices, so there is no random state to restore.
-                forward = partial(checkpoint, forward, use_reentrant=False, preserve_rng_state=False)
-            hidden, layer_caches = forward(hidden.to(block.device))
+            hidden, layer_caches = run_block(block, inputs, cache_index, shared_kv)
 
             if isinstance(block, RecurrentBlock):
                 recurrent_layers.append(layer_caches)
@@ -128,11 +115,14 @@ class Pass:
 
         caches = []
         for index, group in enumerate(self.groups):
-            cache = PassCache([layer[index] for layer in kv_layers], [layer[index] for layer in recurrent_layers])
-            caches.append(cache)
+            layers = [layer[index] for layer in kv_layers]
+            recurrent = [layer[index] for layer in recurrent_layers]
             if group.video:
-                group.kv_cache.layers = list(cache.layers)
-                group.kv_cache.recurrent_states = [layer.video_state for layer in cache.recurrent]
+                group.kv_cache.layers = list(layers)
+                group.kv_cache.recurrent_states = [layer.video_state for layer in recurrent]
+            pass_cache = PassCache(group.kv_cache, layers, recurrent)
+            *text_starts, _ = accumulate(group.text_lengths, initial=group.kv_cache.length)
+            caches += [(pass_cache, start) for start in text_starts]
 
         # The last block has dropped the videos' rows.
         text_lengths = [length for group in self.groups for length in group.text_lengths]
@@ -140,20 +130,13 @@ class Pass:
         return PassOutput(hidden_by_text, caches)
 
     def _block(
-        self,
-        block: Block,
-        rope: Rope,
-        lora: BlockLora,
-        layer_input: Tensor | None,
-        cache_index: int,
-        shared_kv: list[LayerKV] | None,
-        hidden: Tensor,
+        self, block: Block, inputs: BlockInputs, cache_index: int, shared_kv: list[LayerKV] | None
     ) -> tuple[Tensor, list[Any]]:
         """One block's output, and for each group its `LayerKV` or its `RecurrentCache`."""
         # Nothing reads the last block's output for a video. Its keys and values are all that is needed of it.
         texts_only = block is self.model.blocks[-1]
 
-        projected = self.kernels.before_attention(block, hidden, rope, lora)
+        projected = self.kernels.before_attention(block, inputs)
         layer_caches: list[Any]
         if isinstance(block, RecurrentBlock):
             attended, layer_caches = self._recur(block, cache_index, projected.queries, texts_only)
@@ -161,16 +144,16 @@ class Pass:
             layer_caches = shared_kv or self._kv_by_group(cache_index, projected)
             attended = self._attend(block, projected.queries, layer_caches, texts_only)
         if not attended:  # the last block of a pass without texts
-            return hidden[:0], layer_caches
+            return inputs.hidden[:0], layer_caches
 
         gate = projected.gate
         if texts_only and any(group.video for group in self.groups):
-            hidden = self._drop_video_rows(hidden)
+            hidden = self._drop_video_rows(inputs.hidden)
             gate = None if gate is None else self._drop_video_rows(gate)
-            layer_input = None if layer_input is None else self._drop_video_rows(layer_input)
-            lora = BlockLora(lora.deltas, self._token_indices(texts_only=True))
-        output = self.kernels.after_attention(block, hidden, _cat(attended), lora, gate, layer_input)
-        return output, layer_caches
+            layer_input = None if inputs.layer_input is None else self._drop_video_rows(inputs.layer_input)
+            lora = BlockLora(inputs.lora.deltas, self._token_indices(texts_only=True))
+            inputs = inputs._replace(hidden=hidden, lora=lora, layer_input=layer_input)
+        return self.kernels.after_attention(block, inputs, _cat(attended), gate), layer_caches
 
     def _kv_by_group(self, cache_index: int, projected: AttentionInputs) -> list[LayerKV]:
         """All that each group attends to: its video's keys and values, and then its texts'."""
@@ -244,7 +227,7 @@ class Pass:
         for group in self.groups:
             if group.video:
                 runs.append(group.video.position_ids)
-            runs.append(group.next_position + group.text_offsets)
+            runs.append(group.kv_cache.next_position + group.text_offsets)
         return runs
 
     def _token_indices(self, *, texts_only: bool = False) -> TokenIndices:

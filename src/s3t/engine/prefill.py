@@ -11,27 +11,24 @@ The part after it, called a text, is the rest of the chat template with the ques
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 from s3t.backbones.base import Reading, Request, Role
 from s3t.backbones.family import Family
-from s3t.backbones.identity import code_of
 from s3t.engine.attention import video_masks
-from s3t.engine.base import Engine
+from s3t.engine.base import QUESTION, Engine
 from s3t.engine.devices import to_device, to_model
-from s3t.engine.encoding import BASE_ENCODER, QUESTION, Encoding, encode_images_together
 from s3t.engine.kernels import Kernels
 from s3t.engine.kv_cache import KVCache
 from s3t.engine.language import LanguageModel
 from s3t.engine.lora import Lora
 from s3t.engine.passes import Pass, PassOutput, PromptGroup, VideoInputs
-from s3t.engine.vision import Vision
+from s3t.engine.vision import BASE_ENCODER, Encoding, Vision
 from s3t.messages import S3TError
 from s3t.storage.cache import Cache, Tensors
 from s3t.storage.files import Json
@@ -51,8 +48,6 @@ class Prefix(Reading):
 
     lora: Lora
     kv_cache: KVCache
-    next_position: Tensor
-    """The position id of the first token after the video."""
     template: str
     """The prompt after the video, with `QUESTION` where the question goes."""
     view_key: str = ""
@@ -72,6 +67,21 @@ class Text(NamedTuple):
     tokens: tuple[int, ...]
 
 
+Key = TypeVar("Key")
+
+
+class Batch(NamedTuple, Generic[Key]):
+    """Texts that can share a pass, under the caller's keys. Those of one video are neighbours."""
+
+    lora: Lora
+    role: Role
+    texts: dict[Key, Text]
+
+    def grad_mode(self) -> torch.set_grad_enabled:
+        """The context in which to run the batch. Only a student's pass has gradients."""
+        return torch.set_grad_enabled(self.role is Role.STUDENT)
+
+
 class PrefillEngine(Engine):
     """The part of `PackedEngine` that decoding and scoring build on."""
 
@@ -81,16 +91,11 @@ class PrefillEngine(Engine):
         self.cache = cache
         self.language = LanguageModel(model, family, kernels.block_type)
         if kernels.joins_projections:
-            self.language.join_projections()
-        self.joins = self.language.joins
-
-        # The facts have the weights' hash. Without the name, a model that is moved or renamed keeps its cache.
-        nameless_facts = {key: value for key, value in facts.items() if key not in ("model", "revision")}
-        model_key = digest(nameless_facts, code_of(family))
-        self.vision = Vision(model, family, cache, model_key, self.process, self.language.adaptable_paths())
+            self.joins = [group for block in self.language.blocks for group in block.join_projections()]
+        self.vision = Vision(self, cache, self.language.adaptable_paths())
 
     def prefetch(self, views: Sequence[View]) -> None:
-        self.vision.prefetch(views, self.adapter)
+        self.vision.prefetch(views)
 
     def views_at_once(self, frames: int) -> int:
         if self.device.type == "cpu":
@@ -102,34 +107,23 @@ class PrefillEngine(Engine):
     def _make_readings(self, views: Sequence[View | None], role: Role, lora: Lora) -> list[Reading]:
         # An image alone would leave a GPU idle, so all of them are encoded first, in batches.
         images = {view: self.vision.encoding(view) for view in views if view and view.is_image}
-        adapter_key = BASE_ENCODER if role is Role.REFERENCE else self.vision.adapter_key(self.adapter, lora)
+        adapter_key = BASE_ENCODER if role is Role.REFERENCE else self.vision.adapter_key(lora)
         if adapter_key is not None and self.family.takes_images:
-            encode = partial(self._encode, lora)
-            encode_images_together(list(images.values()), encode, adapter_key, self.vision.frames_per_batch)
+            self.vision.fetch_or_encode(list(images.values()), self.kernels, lora, adapter_key)
 
         readings: list[Reading] = []
         for view in views:
             if view is None:
-                readings.append(self._empty_prefix(role, lora))
+                empty_cache = KVCache(0, self.family.first_position())
+                template = self.family.render(QUESTION, video=False)
+                readings.append(Prefix(None, role, None, tokens=0, lora=lora, kv_cache=empty_cache, template=template))
                 continue
             encoding = images.get(view) or self.vision.encoding(view)
             prefix = self._video_prefix(encoding, role, lora)
             if role is not Role.REFERENCE:  # the reference's result may be known already, so its features can wait
-                prefix.features = self._features(encoding, lora, adapter_key)
+                prefix.features = self.vision.features(encoding, self.kernels, lora, adapter_key)
             readings.append(prefix)
         return readings
-
-    def _empty_prefix(self, role: Role, lora: Lora) -> Prefix:
-        return Prefix(
-            view=None,
-            role=role,
-            frame_size=None,
-            tokens=0,
-            lora=lora,
-            kv_cache=KVCache(0),
-            next_position=self.family.first_position(),
-            template=self.family.render(QUESTION, video=False),
-        )
 
     def _video_prefix(self, encoding: Encoding, role: Role, lora: Lora) -> Prefix:
         layout = encoding.layout()
@@ -143,24 +137,13 @@ class PrefillEngine(Engine):
             frame_size=(width, height),
             tokens=prompt_length,
             lora=lora,
-            kv_cache=KVCache(video_length),
-            next_position=layout["next_position"],
+            kv_cache=KVCache(video_length, layout["next_position"]),
             template=self.tokenizer.decode(layout["rest"], clean_up_tokenization_spaces=False),
             view_key=encoding.key,
             encoding=encoding,
         )
 
-    def _features(self, encoding: Encoding, lora: Lora, adapter_key: str | None) -> Tensors:
-        return encoding.features(partial(self._encode, lora), adapter_key, self.vision.frames_per_batch)
-
-    def _encode(self, lora: Lora, pixels: Tensors) -> Tensors:
-        lora = self.vision.relevant_lora(lora)
-        is_trained = any(stack.requires_grad for stack in lora.stacks)
-        with torch.set_grad_enabled(torch.is_grad_enabled() and is_trained):
-            kernels = self.kernels.for_frames(lora, self.vision.adapted_layers(lora), self.vision.encode, pixels)
-            return self.vision.encode(kernels, lora, pixels)
-
-    # 2. From requests to batches of texts
+    # 2. From requests to texts
 
     def text_of(self, request: Request) -> Text:
         """The tokens after the video: the rest of the prompt, any forced start, and the answer.
@@ -174,45 +157,19 @@ class PrefillEngine(Engine):
         self.token_budget(prefix.kv_cache.length + len(tokens), needed=max(1, len(request.answer)))
         return Text(prefix, (*tokens, *request.answer[:-1]))
 
-    def batches(self, texts: Sequence[Text], indices: Iterable[int]) -> Iterator[list[int]]:
-        """Split these `indices` into `texts` into batches for `run`."""
-        # A pass has one LoRA, and runs either with gradients or without.
-        by_role: dict[tuple[Lora, Role], dict[Prefix, list[int]]] = defaultdict(lambda: defaultdict(list))
-        for index in indices:
-            prefix = texts[index].prefix
-            by_role[prefix.lora, prefix.role][prefix].append(index)
-
-        for by_prefix in by_role.values():
-            batch: list[int] = []
-            video_tokens = 0
-            for prefix, prefix_indices in by_prefix.items():
-                for number, chunk in enumerate(_chunks(texts, prefix_indices)):
-                    too_many_texts = number > 0 or len(batch) + len(chunk) > TEXTS_PER_PASS
-                    too_much_video = video_tokens + prefix.kv_cache.length > VIDEO_TOKENS_PER_PASS
-                    if batch and (too_many_texts or too_much_video):
-                        yield batch
-                        batch = []
-                        video_tokens = 0
-                    batch += chunk
-                    video_tokens += prefix.kv_cache.length
-            yield batch
-
     # 3. Through the language model
 
-    def run(self, texts: Sequence[Text]) -> PassOutput:
-        """Run one of `batches`, and prefill any of its videos that haven't been. A student's pass has gradients."""
+    def run(self, batch: Batch[Key]) -> PassOutput:
+        """Run a batch, and prefill any of its videos that haven't been. Call it in the batch's `grad_mode`."""
         by_prefix: dict[Prefix, list[Sequence[int]]] = defaultdict(list)
-        for prefix, tokens in texts:
+        for prefix, tokens in batch.texts.values():
             by_prefix[prefix].append(tokens)
 
-        first = texts[0].prefix
-        with torch.set_grad_enabled(first.role is Role.STUDENT):
-            kernels = self.kernels.for_passes(self.language, first.lora)
-            if not kernels.joins_passes:
-                # An image has so few tokens that a pass of its own would double the language model's time.
-                videos = [prefix for prefix in by_prefix if prefix.encoding and not prefix.encoding.view.is_image]
-                self._prefill_without_texts(videos)
-            return self._forward(by_prefix)
+        if not self.kernels.for_passes(self.language, batch.lora).joins_passes:
+            # An image has so few tokens that a pass of its own would double the language model's time.
+            videos = [prefix for prefix in by_prefix if prefix.encoding and not prefix.encoding.view.is_image]
+            self._prefill_without_texts(videos)
+        return self._forward(by_prefix)
 
     def is_reusable(self, prefix: Prefix) -> bool:
         """Whether results on this prefix are worth caching: the base never changes, and the view will come again."""
@@ -245,8 +202,7 @@ class PrefillEngine(Engine):
         lora = next(iter(texts_by_prefix)).lora
         kernels = self.kernels.for_passes(self.language, lora)
         groups = [
-            PromptGroup(prefix.kv_cache, prefix.next_position, texts, self._video_inputs(prefix))
-            for prefix, texts in texts_by_prefix.items()
+            PromptGroup(prefix.kv_cache, texts, self._video_inputs(prefix)) for prefix, texts in texts_by_prefix.items()
         ]
         checkpointed = self.family.settings.gradient_checkpointing
         output = Pass(self.language, kernels, groups).run(lora, checkpointed=checkpointed)
@@ -262,7 +218,7 @@ class PrefillEngine(Engine):
             return None
         family = self.family
         layout = prefix.encoding.layout()
-        features = prefix.features or self._features(prefix.encoding, prefix.lora, BASE_ENCODER)
+        features = prefix.features or self.vision.features(prefix.encoding, self.kernels, prefix.lora, BASE_ENCODER)
 
         input_ids = layout["input_ids"]  # 1 × tokens
         visual_rows = (input_ids[0] == family.placeholder_id).nonzero()[:, 0]
@@ -284,16 +240,35 @@ class PrefillEngine(Engine):
         )
 
 
-def _chunks(texts: Sequence[Text], indices: Sequence[int]) -> Iterator[list[int]]:
-    """Split the `indices` of one video's texts into as many as a pass may have."""
-    chunk: list[int] = []
-    tokens = 0
-    for index in indices:
-        length = len(texts[index].tokens)
-        if len(chunk) == TEXTS_PER_PASS or (chunk and tokens + length > TEXT_TOKENS_PER_VIDEO):
+def batches(texts: Mapping[Key, Text]) -> Iterator[Batch[Key]]:
+    """Split texts into batches for `run`. A pass has one LoRA, and runs either with gradients or without."""
+    by_role: dict[tuple[Lora, Role], dict[Prefix, dict[Key, Text]]] = defaultdict(lambda: defaultdict(dict))
+    for key, text in texts.items():
+        by_role[text.prefix.lora, text.prefix.role][text.prefix][key] = text
+
+    for (lora, role), by_prefix in by_role.items():
+        batch: dict[Key, Text] = {}
+        video_tokens = 0
+        for prefix, prefix_texts in by_prefix.items():
+            for number, chunk in enumerate(_chunks(prefix_texts)):
+                too_many_texts = number > 0 or len(batch) + len(chunk) > TEXTS_PER_PASS
+                too_much_video = video_tokens + prefix.kv_cache.length > VIDEO_TOKENS_PER_PASS
+                if batch and (too_many_texts or too_much_video):
+                    yield Batch(lora, role, batch)
+                    batch = {}
+                    video_tokens = 0
+                batch |= chunk
+                video_tokens += prefix.kv_cache.length
+        yield Batch(lora, role, batch)
+
+
+def _chunks(texts: Mapping[Key, Text]) -> Iterator[dict[Key, Text]]:
+    """Split one video's texts into as many as a pass may have."""
+    chunk: dict[Key, Text] = {}
+    for key, text in texts.items():
+        tokens = sum(len(each.tokens) for each in (*chunk.values(), text))
+        if len(chunk) == TEXTS_PER_PASS or (chunk and tokens > TEXT_TOKENS_PER_VIDEO):
             yield chunk
-            chunk = []
-            tokens = 0
-        chunk.append(index)
-        tokens += length
+            chunk = {}
+        chunk[key] = text
     yield chunk

@@ -67,12 +67,12 @@ def _takes_embeddings(model: Any, family: Family) -> bool:
 def _logits_agree(model: Any, family: Family) -> bool:
     tokens = family.tokenizer.encode("How many?", add_special_tokens=False)
     language = LanguageModel(model, family)
-    group = PromptGroup(KVCache(0), language.first_position, [tokens])
+    group = PromptGroup(KVCache(0, language.first_position), [tokens])
     (hidden,) = Pass(language, Kernels(), [group]).run(NO_LORA).hidden
     ours = language.logits(hidden, NO_LORA).float()
 
     input_ids = torch.tensor([tokens]).to(model.device)
-    position_ids = (group.next_position + group.text_offsets).to(model.device)
+    position_ids = (language.first_position + group.text_offsets).to(model.device)
     theirs = model(input_ids=input_ids, position_ids=position_ids, use_cache=False).logits[0].to(ours)
 
     # NaN passes. It comes from the weights or the dtype, and has messages of its own.

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from s3t.engine.block import GATE_UP, QKV, AttentionInputs, Block, BlockLora, Rope
+from s3t.engine.block import GATE_UP, QKV, AttentionInputs, Block, BlockInputs, BlockLora
 from s3t.engine.dropout import TokenIndices
 from s3t.engine.lora import LayerGroup, LoraDelta, LoraLinear
 
@@ -33,19 +33,18 @@ class GemmaBlock(Block):
     def joinable_groups(self) -> list[LayerGroup]:
         return [self.attention_projections, GATE_UP]
 
-    def before_attention(self, hidden: Tensor, rope: Rope, lora: BlockLora) -> AttentionInputs:
-        projected = self.project_together(self.attention_projections, self.attention_norm(hidden), lora)
+    def before_attention(self, inputs: BlockInputs) -> AttentionInputs:
+        projected = self.project_together(self.attention_projections, self.attention_norm(inputs.hidden), inputs.lora)
         heads = [torch.unflatten(output, -1, (-1, self.head_dim)) for output in projected]
-        queries = self.apply_rope(self.q_norm(heads[0]), rope)
+        queries = self.apply_rope(self.q_norm(heads[0]), inputs.rope)
         if self.shares_kv:
             return AttentionInputs(queries, None, None, None)
-        keys = self.apply_rope(self.k_norm(heads[1]), rope)
+        keys = self.apply_rope(self.k_norm(heads[1]), inputs.rope)
         values = self.v_norm(heads[-1])  # without a `v_proj`, they come from the keys' projection
         return AttentionInputs(queries, keys, values, None)
 
-    def after_attention(
-        self, hidden: Tensor, attended: Tensor, lora: BlockLora, gate: Tensor | None, layer_input: Tensor | None
-    ) -> Tensor:
+    def after_attention(self, inputs: BlockInputs, attended: Tensor, gate: Tensor | None) -> Tensor:
+        hidden, lora, layer_input = inputs.hidden, inputs.lora, inputs.layer_input
         norms = self.norms
         hidden = hidden + norms["post_attention_layernorm"](self.attention_output(attended, lora, gate))
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import silu, softplus
 from torch.nn.utils.rnn import pad_sequence
 
-from s3t.engine.block import GATE_UP, QKV, AttentionInputs, BlockLora, Rope
+from s3t.engine.block import GATE_UP, QKV, AttentionInputs, BlockInputs, BlockLora
 from s3t.engine.blocks.experts import ExpertsBlock
 from s3t.engine.devices import to_device
 from s3t.engine.lora import LayerGroup
@@ -20,14 +20,14 @@ RECURRENT_PROJECTIONS = ("in_proj_qkv", "in_proj_b", "in_proj_a", "in_proj_z")
 class GatedAttentionBlock(ExpertsBlock):
     """Its `q_proj` also makes a gate for each head's output."""
 
-    def before_attention(self, hidden: Tensor, rope: Rope, lora: BlockLora) -> AttentionInputs:
-        queries_and_gate, keys, values = self.project_together(QKV, self.attention_norm(hidden), lora)
+    def before_attention(self, inputs: BlockInputs) -> AttentionInputs:
+        queries_and_gate, keys, values = self.project_together(QKV, self.attention_norm(inputs.hidden), inputs.lora)
         queries, gate = torch.unflatten(queries_and_gate, -1, (-1, 2, self.head_dim)).unbind(-2)
         queries = self.q_norm(queries)
         gate = gate.flatten(-2)
         keys = self.split_heads(keys, self.k_norm)
         values = self.split_heads(values)
-        return AttentionInputs(self.apply_rope(queries, rope), self.apply_rope(keys, rope), values, gate)
+        return AttentionInputs(self.apply_rope(queries, inputs.rope), self.apply_rope(keys, inputs.rope), values, gate)
 
     def attention_output(self, attended: Tensor, lora: BlockLora, gate: Tensor | None) -> Tensor:
         assert gate is not None
@@ -57,9 +57,10 @@ class RecurrentBlock(ExpertsBlock):
     def joinable_groups(self) -> list[LayerGroup]:
         return [RECURRENT_PROJECTIONS, GATE_UP]
 
-    def before_attention(self, hidden: Tensor, rope: Rope, lora: BlockLora) -> AttentionInputs:
+    def before_attention(self, inputs: BlockInputs) -> AttentionInputs:
         """In place of queries, this returns all of each token's inputs to `recur`, side by side."""
-        qkv, beta, decay, gate = self.project_together(RECURRENT_PROJECTIONS, self.attention_norm(hidden), lora)
+        normed = self.attention_norm(inputs.hidden)
+        qkv, beta, decay, gate = self.project_together(RECURRENT_PROJECTIONS, normed, inputs.lora)
         return AttentionInputs(torch.cat([qkv, beta, decay], -1), None, None, gate)
 
     def attention_output(self, attended: Tensor, lora: BlockLora, gate: Tensor | None) -> Tensor:

@@ -3,7 +3,6 @@
 PyTorch's CPU kernel runs it at an eighth of the matrix rate.
 """
 
-import ctypes
 from typing import Any
 
 import torch
@@ -11,37 +10,16 @@ from torch import Tensor
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from s3t.engine.attention import PackedMask, round_up
-from s3t.engine.cpu.native import call
+from s3t.engine.cpu.native import c_struct, call
 
 TILE = 64  # tokens in a tile, and the only head_dim that the kernel takes
 SCRATCH_ROW = TILE + 2  # in bf16: a row of a tile, and one fp32 for its scale
 GRADIENT_SHARES = 2  # of the queries, each with its own sums. Fixed, so that sums don't depend on the threads.
 
 
-class _Heads(ctypes.Structure):
-    """`Heads` in attention.c."""
-
-    _fields_ = (("data", ctypes.c_void_p), ("head_stride", ctypes.c_long), ("token_stride", ctypes.c_long))
-
-
-class _Shape(ctypes.Structure):
-    """`Shape` in attention.c."""
-
-    _fields_ = (
-        ("kv_heads", ctypes.c_long),
-        ("group", ctypes.c_long),
-        ("queries", ctypes.c_long),
-        ("keys", ctypes.c_long),
-        ("causal", ctypes.c_long),
-        ("prefix", ctypes.c_long),
-        ("starts", ctypes.c_void_p),
-        ("scale", ctypes.c_float),
-    )
-
-
-def _heads_array(*tensors: Tensor) -> Any:
-    entries = [_Heads(tensor.data_ptr(), tensor.stride(0), tensor.stride(1)) for tensor in tensors]
-    return (_Heads * len(entries))(*entries)
+def _heads_array(*tensors: Tensor) -> bytes:
+    """An array of `Heads` in attention.c: each tensor, with its strides between heads and between tokens."""
+    return b"".join(c_struct(tensor, tensor.stride(0), tensor.stride(1)) for tensor in tensors)
 
 
 def _with_contiguous_rows(tensor: Tensor) -> Tensor:
@@ -64,19 +42,13 @@ class _Attention(torch.autograd.Function):
         query, key, value = map(_with_contiguous_rows, (query, key, value))
         heads, query_count, _ = query.shape
         kv_heads, key_count, _ = key.shape
-        shape = _Shape(
-            kv_heads=kv_heads,
-            group=heads // kv_heads,
-            queries=query_count,
-            keys=key_count,
-            causal=causal,
-            prefix=mask.prefix_length if mask else 0,
-            starts=mask.text_starts.data_ptr() if mask else None,
-            scale=scale,
-        )
+        queries_per_kv = heads // kv_heads
+        prefix_length, text_starts = (mask.prefix_length, mask.text_starts) if mask else (0, None)
+        # `Shape` in attention.c
+        shape = c_struct(kv_heads, queries_per_kv, query_count, key_count, causal, prefix_length, text_starts, scale)
 
         output = _empty_token_major(query)
-        log_sum_exps = torch.empty(kv_heads, round_up(query_count * shape.group, TILE), dtype=torch.float32)
+        log_sum_exps = torch.empty(kv_heads, round_up(query_count * queries_per_kv, TILE), dtype=torch.float32)
         scratch = key.new_empty(2, kv_heads, round_up(key_count, TILE), SCRATCH_ROW)
         call("attention_forward", shape, _heads_array(query, key, value, output), log_sum_exps, scratch)
 
@@ -106,7 +78,8 @@ def attend(
     query: Tensor, key: Tensor, value: Tensor, causal: bool, scale: float, mask: PackedMask | None = None
 ) -> Tensor:
     """All tensors are batch × heads × tokens × 64, in bf16. The queries are the last of the keys' tokens."""
-    outputs = [_Attention.apply(*sequence, causal, scale, mask) for sequence in zip(query, key, value, strict=True)]
+    sequences = zip(query, key, value, strict=True)
+    outputs = [_Attention.apply(*sequence, causal, float(scale), mask) for sequence in sequences]
     return outputs[0][None] if len(outputs) == 1 else torch.stack(outputs)
 
 

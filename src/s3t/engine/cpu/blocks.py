@@ -1,13 +1,20 @@
-"""A Llama block and SigLIP's activation, with their pointwise work fused in `pointwise.c`."""
+"""A Llama block whose pointwise work is fused in `pointwise.c`, and which decodes in one call into `decoding.c`."""
 
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
-from s3t.engine.block import Block, Rope
+from s3t.backbones.hardware import cpu_has_bf16
+from s3t.engine.attention import round_up
+from s3t.engine.block import Block, BlockInputs, Rope
 from s3t.engine.cpu.attention import TILE
-from s3t.engine.cpu.native import call
+from s3t.engine.cpu.linear import PackedLinear, as_right
+from s3t.engine.cpu.native import c_struct, call
+from s3t.engine.decoding import Decoder, DecoderShape
+from s3t.engine.kv_cache import LayerKV
+from s3t.engine.language import LanguageModel
+from s3t.engine.lora import Lora, LoraDelta, LoraDeltas
 
 VECTOR_LANES = 16  # the kernels take only sizes that are multiples of this
 
@@ -88,3 +95,55 @@ def gelu_tanh(inputs: Tensor) -> Tensor:
     if inputs.requires_grad or inputs.numel() % VECTOR_LANES:  # the kernel has no backward pass
         return torch.nn.functional.gelu(inputs, approximate="tanh")
     return _pointwise("gelu_tanh", inputs, inputs.numel())
+
+
+LAYERS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")  # in the order of decoding.c
+
+
+class BlockDecoder(Decoder):
+    """For a model of `FusedBlock`s. It takes no dropout masks."""
+
+    @staticmethod
+    def fits(model: LanguageModel, lora: Lora) -> bool:
+        are_packed = all(
+            isinstance(block.linears[name].base, PackedLinear) for block in model.blocks for name in LAYERS
+        )
+        return cpu_has_bf16() and are_packed and lora.dropout is None
+
+    def __init__(self, model: LanguageModel, lora: Lora, shape: DecoderShape) -> None:
+        super().__init__(model, lora, shape)
+        self._factors: list[Tensor] = []  # the structs point into these, so they must stay alive
+        self._blocks = {block: self._block(block, own) for block, own in zip(model.blocks, self.deltas, strict=True)}
+        self._starts = torch.empty(0)
+
+    def _block(self, block: Block, deltas: LoraDeltas) -> bytes:
+        """`Block` in decoding.c."""
+        layers = b"".join(self._layer(block.linears[name].base, deltas.get(name)) for name in LAYERS)
+        epsilon = float(block.mlp_norm.variance_epsilon)
+        return layers + c_struct(block.attention_norm.weight, block.mlp_norm.weight, epsilon, float(block.scale))
+
+    def _layer(self, linear: Any, delta: LoraDelta | None) -> bytes:
+        """`Layer` in decoding.c."""
+        a, b, rank = None, None, 0
+        if delta is not None:
+            a, b = (as_right(factor.detach()).values for factor in (delta.a, delta.b))
+            rank = round_up(len(delta.b), 2)
+            self._factors += [a, b]
+        return c_struct(linear.weight, a, b, linear.bias, linear.in_features, linear.out_features, rank)
+
+    def arrange_bias(self, bias: Tensor) -> Tensor:
+        """The slots that each token sees, end to end. The tokens of a finished row see none."""
+        is_running = (self.generated < self.limit).repeat_interleave(self.shape.step_tokens)
+        visible = (bias[:: self.model.blocks[0].queries_per_kv] == 0) & is_running[:, None]  # tokens × kv_capacity
+        self._starts = torch.nn.functional.pad(visible.sum(1).cumsum(0), (1, 0))
+        return visible.nonzero()[:, 1].contiguous()
+
+    def attention_block(
+        self, block: Block, inputs: BlockInputs, buffers: LayerKV, slots: Tensor, bias: Tensor
+    ) -> Tensor:
+        hidden = inputs.hidden
+        output = torch.empty_like(hidden)
+        weights = self._blocks[block]
+        # Here `bias` is the list of slots that `arrange_bias` made.
+        call("decode_block", output, hidden, weights, *inputs.rope, *buffers, slots, bias, self._starts, len(slots))
+        return output

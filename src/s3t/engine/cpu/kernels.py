@@ -1,5 +1,6 @@
 """Choosing the C kernels for a CPU, and putting them into a model whose shapes they were written for."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,15 +12,12 @@ from s3t.backbones.families.smolvlm import SmolVLM
 from s3t.backbones.family import Family
 from s3t.backbones.hardware import cpu_has_amx
 from s3t.engine.attention import AttentionMask, PackedMask
-from s3t.engine.cpu.allocator import keep_freed_memory
 from s3t.engine.cpu.attention import TILE, attend, for_transformers
 from s3t.engine.cpu.avx2 import linear as avx2
-from s3t.engine.cpu.blocks import FusedBlock, fits_fused_block, gelu_tanh
-from s3t.engine.cpu.decoding import BlockDecoder
-from s3t.engine.cpu.linear import PackedLinear, patch_embedding, replace_linears
-from s3t.engine.cpu.native import library
-from s3t.engine.cpu.products import PANEL
-from s3t.engine.decoding import Decoder
+from s3t.engine.cpu.blocks import BlockDecoder, FusedBlock, fits_fused_block, gelu_tanh
+from s3t.engine.cpu.linear import PANEL, PackedLinear, patch_embedding, replace_linears
+from s3t.engine.cpu.native import keep_freed_memory, library
+from s3t.engine.decoding import Continuation, Decoder, eager_shape
 from s3t.engine.kernels import Kernels
 from s3t.engine.language import LanguageModel
 from s3t.engine.lora import Lora
@@ -38,14 +36,15 @@ class CpuKernels(PointwiseKernels):
     name = "cpu"
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scale: float, mask: AttentionMask | None) -> Tensor:
-        if mask is not None and not isinstance(mask, PackedMask):  # the kernel takes only causal and packed passes
+        if mask is not None and (not isinstance(mask, PackedMask) or mask.window):  # the kernel can't take it
             return super().attend(queries, keys, values, scale, mask)
         queries, keys, values = (heads.transpose(0, 1)[None] for heads in (queries, keys, values))
         output = attend(queries, keys, values, causal=True, scale=scale, mask=mask)  # 1 × heads × tokens × head_dim
         return output[0].transpose(0, 1).flatten(1)
 
-    def decoder_type(self, model: LanguageModel, lora: Lora) -> type[Decoder] | None:
-        return BlockDecoder if BlockDecoder.fits(model, lora) else None
+    def decoder(self, model: LanguageModel, lora: Lora, rows: Sequence[Continuation]) -> Decoder:
+        decoder_type = BlockDecoder if BlockDecoder.fits(model, lora) else Decoder
+        return decoder_type(model, lora, eager_shape(model, rows))
 
 
 class Int16Kernels(Kernels):

@@ -1,16 +1,106 @@
-"""A frozen linear layer with packed weights, which adds a LoRA delta in the same pass over memory.
+"""A frozen bf16 linear layer with packed weights, which adds a LoRA delta in the same pass over memory.
 
-output = x @ weight.T + bias + low_rank @ b,  where low_rank = (x × mask) @ a
+    output = x @ weight.T + bias + low_rank @ b,  where low_rank = (x × mask) @ a
+
+The CPU's dot-product instructions multiply pairs of numbers along the inner axis. A CPU that has them only for int16
+gets each row of the left operand, and each column of the right one, scaled to whole numbers.
 """
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
-from s3t.engine.cpu.products import Operand, as_left, as_right, matmul, product, transpose
+from s3t.backbones.hardware import cpu_has_bf16
+from s3t.engine.attention import round_up
+from s3t.engine.cpu.native import c_struct, call
+
+PANEL = 64  # output columns that the kernel computes together
+NO_TERM = c_struct(None, None, None, None, 0)
+
+
+class Operand(NamedTuple):
+    values: Tensor
+    """Typed as bf16. Without bf16 instructions, their bits are int16."""
+    scales: Tensor
+    """For int16: what 1 is worth in each row or column."""
+
+
+def _term(left: Operand, right: Operand) -> bytes:
+    """`Term` in products.h: the two operands of one product."""
+    pairs = left.values.shape[1] // 2
+    return c_struct(left.values, left.scales, right.values, right.scales, pairs)
+
+
+def _padded(matrix: Tensor, row_multiple: int, column_multiple: int) -> Tensor:
+    """A contiguous matrix, with zeros up to these multiples."""
+    missing_rows = -matrix.shape[0] % row_multiple
+    missing_columns = -matrix.shape[1] % column_multiple
+    if missing_rows or missing_columns:
+        matrix = pad(matrix, (0, missing_columns, 0, missing_rows))
+    return matrix.contiguous()
+
+
+def as_left(matrix: Tensor) -> Operand:
+    """Prepare a matrix of rows × inner as a left operand."""
+    matrix = _padded(matrix, 1, 2)
+    scales = torch.empty(len(matrix), dtype=torch.float32)
+    if cpu_has_bf16():
+        return Operand(matrix, scales)
+    rounded = torch.empty_like(matrix)
+    call("scale_rows", rounded, scales, matrix, *matrix.shape)
+    return Operand(rounded, scales)
+
+
+def as_right(matrix: Tensor) -> Operand:
+    """Pack a matrix of inner × columns as a right operand: panels × pairs × PANEL × 2."""
+    inner = matrix.shape[0]
+    columns = round_up(matrix.shape[1], PANEL)
+    pairs = (inner + 1) // 2
+    packed = matrix.new_empty(columns // PANEL, pairs, PANEL, 2)
+    scales = torch.empty(columns, dtype=torch.float32)
+    if matrix.is_contiguous():
+        call("pack", packed, scales, _padded(matrix, 1, PANEL), columns, inner)
+    else:
+        call("pack_transposed", packed, scales, _padded(matrix.T, PANEL, 2), columns, inner)
+    return Operand(packed, scales)
+
+
+def transpose(right: Operand) -> Operand:
+    """From one packed operand to the packing of its transpose."""
+    matrix = right.values.permute(1, 3, 0, 2).reshape(-1, len(right.scales))  # inner × columns again
+    if not cpu_has_bf16():
+        matrix = (matrix.view(torch.int16) * right.scales).bfloat16()
+    return as_right(matrix.T)
+
+
+def product(
+    left: Operand,
+    right: Operand,
+    bias: Tensor | None = None,
+    low_rank: Tensor | None = None,
+    up: Tensor | None = None,
+    mask: Tensor | None = None,
+) -> Tensor:
+    """left @ right + bias + mask × (low_rank @ up)"""
+    output = left.values.new_empty(len(left.values), len(right.scales))
+    lora_term = NO_TERM
+    if low_rank is not None and up is not None:
+        lora_operands = (as_left(low_rank), as_right(up))  # named, so that they outlive the call
+        lora_term = _term(*lora_operands)
+    call("linear", output, _term(left, right), bias, lora_term, mask, *output.shape)
+    return output
+
+
+def matmul(left: Tensor, right: Tensor, prepared_left: Operand | None = None) -> Tensor:
+    """A product of operands that aren't packed ahead. Pass `as_left(left)` if it is at hand."""
+    if cpu_has_bf16():
+        return left @ right
+    padded_output = product(prepared_left or as_left(left), as_right(right))
+    return padded_output[:, : right.shape[1]]
 
 
 def _dropped(x: Tensor, mask: Tensor | None) -> Tensor:
@@ -29,7 +119,7 @@ def _forward(
     return output, low_rank
 
 
-class _Linear(torch.autograd.Function):
+class _PackedProduct(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, layer: "PackedLinear", x: Tensor, a: Tensor | None, b: Tensor | None, mask: Tensor | None
@@ -84,7 +174,7 @@ class PackedLinear(nn.Linear):
             mask = mask.view(rows.shape)
         output: Tensor
         if torch.is_grad_enabled():
-            output = _Linear.apply(self, rows, a, b, mask)
+            output = _PackedProduct.apply(self, rows, a, b, mask)
         else:
             output, _ = _forward(self, rows, a, b, mask)
         return output.view(*input.shape[:-1], self.out_features)

@@ -1,7 +1,9 @@
-"""Compiling the C kernels beside this file."""
+"""Native code: compiling and calling the C kernels beside this file, and setting up the C library's allocator."""
 
 import ctypes
 import os
+import platform
+import struct
 import subprocess
 import sys
 import tempfile
@@ -16,6 +18,10 @@ from s3t.messages import log
 
 HERE = Path(__file__).parent
 FLAGS = "-O2 -shared -fPIC -fopenmp -fno-strict-aliasing -ffp-contract=fast"
+# From malloc.h
+M_MXFAST = 1
+M_TRIM_THRESHOLD = -1
+M_MMAP_THRESHOLD = -3
 
 
 @cache
@@ -47,12 +53,29 @@ def call(name: str, *arguments: Any) -> None:
     getattr(library(), name)(*map(as_c, arguments))
 
 
-def as_c(value: Any) -> object:
-    """A tensor, number, structure or None as an argument for a kernel."""
+def as_c(value: Tensor | int | float | bytes | None) -> object:
+    """An argument for a kernel. ctypes itself passes a struct's bytes as a pointer to them, and None as NULL."""
     if isinstance(value, Tensor):
         return ctypes.c_void_p(value.data_ptr())
     if isinstance(value, int):
         return ctypes.c_long(value)
-    if isinstance(value, float):
-        return ctypes.c_float(value)
-    return None if value is None else ctypes.byref(value)
+    return ctypes.c_float(value) if isinstance(value, float) else value
+
+
+def c_struct(*fields: Tensor | int | float | None) -> bytes:
+    """A struct of pointers, longs and floats. It only points to the tensors, so the caller must keep them alive.
+
+    Join several to make an array of structs, or a struct that has others as its fields.
+    """
+    layout = "".join(["f" if isinstance(field, float) else "l" for field in fields])  # a long holds a pointer too
+    values = [field.data_ptr() if isinstance(field, Tensor) else field or 0 for field in fields]
+    return struct.pack(layout + "0l", *values)  # "0l" pads the end, as C does
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel at once, and every pass then faults them in again. Stop that."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_THRESHOLD, 32 * 2**20)  # the most that it accepts
+        libc.mallopt(M_MXFAST, 0)  # small free chunks would keep large ones from merging
+        libc.mallopt(M_TRIM_THRESHOLD, 2**30)

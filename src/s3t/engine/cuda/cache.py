@@ -10,7 +10,7 @@ from typing import NamedTuple
 import psutil
 import torch
 
-from s3t.engine.prefetching import background_threads
+from s3t.engine.devices import background_threads
 from s3t.processes import LOCAL_JOBS
 from s3t.storage.cache import Cache, Tensors, gigabytes
 

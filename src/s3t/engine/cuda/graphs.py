@@ -5,28 +5,112 @@ speculative: one answer gets 15 of them, and 16 answers get none.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
 from itertools import chain, repeat
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from s3t.engine.block import Block
+from s3t.engine.attention import round_up
+from s3t.engine.block import Block, BlockInputs
 from s3t.engine.cuda.attention import KV_CHUNK, attend_in_chunks, join_chunks
-from s3t.engine.cuda.capturing import Capturer, Pool, Replay
 from s3t.engine.cuda.compiling import Compiler, mark_dynamic_length
-from s3t.engine.decoding import (
-    Continuation,
-    Decoder,
-    DecoderShape,
-    StepInputs,
-    allocate_kv_buffers,
-    finish_block,
-    write_kv,
-)
+from s3t.engine.decoding import Continuation, Decoder, DecoderShape, allocate_kv_buffers, finish_block, write_kv
 from s3t.engine.kv_cache import LayerKV
 from s3t.engine.language import LanguageModel
 from s3t.engine.lora import Lora, LoraDelta
+from s3t.garbage import no_garbage_collection
+from s3t.messages import first_line, log
+
+Replay = Callable[[], Tensor]
+"""Runs the captured work again. The next replay of any graph may overwrite the tensor that it returns."""
+Pool = Any  # what `torch.cuda.graph_pool_handle` returns, whose type is private
+
+
+class Capturer:
+    """Captures a model's graphs. After one failure it says so, and captures no more."""
+
+    def __init__(self) -> None:
+        self.has_failed = False
+
+    @cached_property
+    def _stream(self) -> torch.cuda.Stream:
+        """The default stream can't be captured. This one is kept, since cuBLAS holds a workspace for each that it sees.
+
+        Models don't share one, since destroying a graph frees its stream's workspace (pytorch/pytorch#193402).
+        """
+        return torch.cuda.Stream()
+
+    def run_and_capture(self, work: Callable[[], Tensor], pool: Pool) -> tuple[Tensor, Replay | None]:
+        """Run `work` once as usual, which compiles it and lets cuBLAS make its workspace, and then capture it.
+
+        Graphs that never run at the same time may share a memory `pool`. The replay is None if the capture failed.
+        """
+        stream = self._stream
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            result = work()
+            try:
+                replay = _capture(work, pool)
+            except Exception as error:  # the work itself has just run, so this is about capturing it
+                replay = None
+                self._fail(error)
+        torch.cuda.current_stream().wait_stream(stream)
+        return result, replay
+
+    def _fail(self, error: Exception) -> None:
+        self.has_failed = True
+        log.debug("A capture failed.", exc_info=error)
+        log.warning("A CUDA graph can't be captured (%s). Decoding goes on without it, more slowly.", first_line(error))
+
+
+def _capture(work: Callable[[], Tensor], pool: Pool) -> Replay:
+    # A graph's memory must come fresh from the driver, and the allocator can't give any back during a capture.
+    torch.cuda.empty_cache()
+    graph = torch.cuda.CUDAGraph()
+    with no_garbage_collection():  # a collection could destroy an old graph, which CUDA forbids during a capture
+        graph.capture_begin(pool, capture_error_mode="thread_local")  # other threads go on pinning and copying
+        try:
+            result = work()
+        except BaseException:
+            with suppress(RuntimeError):  # it would hide the cause
+                _end_capture(graph, pool)
+            raise
+        _end_capture(graph, pool)
+
+    def replay() -> Tensor:
+        graph.replay()
+        return result
+
+    return replay
+
+
+def _end_capture(graph: torch.cuda.CUDAGraph, pool: Pool) -> None:
+    try:
+        graph.capture_end()
+    except RuntimeError:
+        _leave_capture_mode(pool)
+        raise
+
+
+def _leave_capture_mode(pool: Pool) -> None:
+    """If CUDA rejects a capture, torch 2.11 goes on as if it were still under way.
+
+    Its allocator then never frees cached memory, and its random generator refuses to draw.
+    """
+    device = torch.cuda.current_device()
+    with suppress(RuntimeError):  # later versions have left the pool already
+        torch._C._cuda_endAllocateToPool(device, pool)
+        torch._C._cuda_releasePool(device, pool)
+    # Only the end of a capture resets the generator.
+    trivial = torch.cuda.CUDAGraph()
+    counter = torch.zeros((), device=device)
+    trivial.capture_begin(capture_error_mode="thread_local")
+    counter += 1
+    trivial.capture_end()
+
 
 TOKENS_PER_STEP = 16
 MIN_TOKEN_BUDGET = 64
@@ -48,20 +132,9 @@ class FewRowsDelta(LoraDelta):
 
 
 def _join_and_finish(
-    block: Block, inputs: StepInputs, chunk_outputs: Tensor, log_sum_exps: Tensor, gate: Tensor | None
+    block: Block, inputs: BlockInputs, chunk_outputs: Tensor, log_sum_exps: Tensor, gate: Tensor | None
 ) -> Tensor:
     return finish_block(block, inputs, join_chunks(chunk_outputs, log_sum_exps), gate)
-
-
-class CompiledHalves(NamedTuple):
-    """A block's work in a step, before and after its attention. Neither depends on the KV capacity."""
-
-    before: Callable[..., Any]
-    after: Callable[..., Any]
-
-
-def compile_halves(compiler: Compiler) -> CompiledHalves:
-    return CompiledHalves(compiler(write_kv), compiler(_join_and_finish))
 
 
 class GraphDecoder(Decoder):
@@ -73,7 +146,7 @@ class GraphDecoder(Decoder):
             {name: FewRowsDelta(delta.a, delta.b, delta.mask) for name, delta in block_deltas.items()}
             for block_deltas in self.deltas
         ]
-        self._halves = owner.halves
+        self._compiler = owner.compiler
         self._capturer = owner.capturer
         self._pool = owner.pool
         self._replay: Replay | None = None
@@ -97,15 +170,15 @@ class GraphDecoder(Decoder):
         return torch.unflatten(bias, 1, (-1, KV_CHUNK)).transpose(0, 1)[:, None].contiguous()
 
     def attention_block(
-        self, block: Block, inputs: StepInputs, buffers: LayerKV, slots: Tensor, bias: Tensor
+        self, block: Block, inputs: BlockInputs, buffers: LayerKV, slots: Tensor, bias: Tensor
     ) -> Tensor:
+        """Neither compiled half depends on the KV capacity."""
         mark_dynamic_length(*buffers)
-        queries, gate = self._halves.before(block, inputs, buffers, slots)
+        queries, gate = self._compiler.run(write_kv, block, inputs, buffers, slots)
         keys, values = buffers.first(self.shape.kv_capacity)  # shared buffers may be longer
         chunk_outputs, log_sum_exps = attend_in_chunks(queries, keys, values, block.scale, bias)
         mark_dynamic_length(chunk_outputs, log_sum_exps)
-        output: Tensor = self._halves.after(block, inputs, chunk_outputs, log_sum_exps, gate)
-        return output
+        return self._compiler.run(_join_and_finish, block, inputs, chunk_outputs, log_sum_exps, gate)
 
 
 class GraphDecoders:
@@ -115,9 +188,9 @@ class GraphDecoders:
     over, which can happen once for each `CAPACITY_BUCKET` of the longest prompt.
     """
 
-    def __init__(self, model: LanguageModel, halves: CompiledHalves, capturer: Capturer) -> None:
+    def __init__(self, model: LanguageModel, compiler: Compiler, capturer: Capturer) -> None:
         self.model = model
-        self.halves = halves
+        self.compiler = compiler
         self.capturer = capturer
         self.kv_buffers: Sequence[LayerKV] = ()
         self.pool: Pool | None = None
@@ -139,7 +212,7 @@ class GraphDecoders:
         for static, present in zip(static_lora.tensors(), lora.tensors(), strict=True):
             static.copy_(present)
 
-        is_sampling = rows[0].sampling is not None
+        is_sampling = rows[0].answer.sampling is not None
         key = (signature, shape, is_sampling)
         if key not in self._decoders:
             self._decoders[key] = GraphDecoder(self, static_lora, shape)
@@ -159,10 +232,9 @@ def graph_shape(model: LanguageModel, rows: Sequence[Continuation]) -> DecoderSh
     token_budget = _next_power_of_two(max(MIN_TOKEN_BUDGET, *(row.max_new_tokens for row in rows)))
     # A recurrent state can't take a rejected token back.
     step_tokens = 1 if model.recurrent_blocks else max(1, TOKENS_PER_STEP // batch_size)
-    small = DecoderShape.fitting(rows, batch_size, step_tokens, token_budget, SMALL_CAPACITY)
-    if small.kv_capacity == SMALL_CAPACITY:
-        return small
-    return DecoderShape.fitting(rows, batch_size, step_tokens, token_budget, CAPACITY_BUCKET)
+    shape = DecoderShape.fitting(rows, batch_size, step_tokens, token_budget)
+    multiple = SMALL_CAPACITY if shape.kv_capacity <= SMALL_CAPACITY else CAPACITY_BUCKET
+    return shape._replace(kv_capacity=round_up(shape.kv_capacity, multiple))
 
 
 def _next_power_of_two(number: int) -> int:

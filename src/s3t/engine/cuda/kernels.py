@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import AbstractContextManager
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,17 +14,15 @@ from s3t.backbones.base import RedoStep
 from s3t.backbones.failures import is_out_of_memory
 from s3t.backbones.family import Family
 from s3t.engine.attention import ANY_SHAPE_BACKENDS, AttentionMask
-from s3t.engine.block import AttentionInputs, Block, BlockLora, Rope
-from s3t.engine.cuda import attention, self_check, trials
-from s3t.engine.cuda.capturing import Capturer
+from s3t.engine.block import AttentionInputs, Block, BlockInputs
+from s3t.engine.cuda import attention, self_check
 from s3t.engine.cuda.compiling import Compiler, mark_dynamic_length, mark_dynamic_shape
-from s3t.engine.cuda.graphs import GraphDecoders, compile_halves
-from s3t.engine.cuda.self_check import Trial
+from s3t.engine.cuda.graphs import Capturer, GraphDecoders
+from s3t.engine.cuda.self_check import RandomAdapter, Trial
 from s3t.engine.decoding import Continuation, Decoder
-from s3t.engine.hf_modules import Forward, without_hooks, wrap_forwards
 from s3t.engine.kernels import FAST_PATH_FAILED, Kernels, VisionPass
 from s3t.engine.language import LanguageModel
-from s3t.engine.lora import Lora, LoraLinear
+from s3t.engine.lora import Forward, Lora, LoraLinear, without_hooks, wrap_forwards
 from s3t.messages import first_line, log
 from s3t.storage.cache import Tensors
 
@@ -48,12 +46,7 @@ class FastKernels(Kernels):
         # bitsandbytes' layers each hold a state of their own, so compiling them would take a variant for every block.
         # Experts take a number of rows that only the device knows, so they can be neither compiled nor captured.
         can_compile = not family.settings.quantize and not family.has_experts
-        compiler = Compiler(on_failure=self._fail, enabled=can_compile)
-        self._before_attention = compiler(PLAIN.before_attention)
-        self._after_attention = compiler(PLAIN.after_attention)
-        self._decoding_halves = compile_halves(compiler)
-        self._compile_vision_forward = cache(partial(compiler, fullgraph=False))  # once for each class of block
-
+        self._compiler = Compiler(on_failure=self._fail, enabled=can_compile)
         self._capturer = Capturer()
         self._graph_decoders: GraphDecoders | None = None
 
@@ -62,13 +55,13 @@ class FastKernels(Kernels):
     def for_passes(self, model: LanguageModel, lora: Lora) -> Kernels:
         def make_trial() -> Trial:
             short = model.abridged()
-            return partial(trials.passes, short, trials.RandomAdapter(lora, short.adaptable_paths()), self)
+            return partial(self_check.passes, short, RandomAdapter(lora, short.adaptable_paths()), self)
 
         return self._after_trial("passes", lora, make_trial)
 
     def for_frames(self, lora: Lora, adapted_layers: Collection[str], encode: VisionPass, pixels: Tensors) -> Kernels:
         def make_trial() -> Trial:
-            return partial(trials.frames, encode, pixels, trials.RandomAdapter(lora, adapted_layers), self)
+            return partial(self_check.frames, encode, pixels, RandomAdapter(lora, adapted_layers), self)
 
         return self._after_trial("frames", lora, make_trial)
 
@@ -79,9 +72,9 @@ class FastKernels(Kernels):
 
         def make_trial() -> Trial:
             short = model.abridged()
-            adapters = [trials.RandomAdapter(lora, short.adaptable_paths(), seed) for seed in range(2)]
-            decoders = GraphDecoders(short, self._decoding_halves, self._capturer)
-            return partial(trials.decoding, short, adapters, decoders)
+            adapters = [RandomAdapter(lora, short.adaptable_paths(), seed) for seed in range(2)]
+            decoders = GraphDecoders(short, self._compiler, self._capturer)
+            return partial(self_check.decoding, short, adapters, decoders)
 
         return self._after_trial("decoding", lora, make_trial)
 
@@ -91,21 +84,14 @@ class FastKernels(Kernels):
         if not self.has_failed and kind not in self._tried:
             if not self._tried:
                 log.info("Compiling the fast path and checking it. Later runs reuse the compiled code.")
-            self._run_trial(make_trial())
+            if fault := self_check.find_fault(make_trial(), has_experts=self._has_experts):
+                self._fail(fault)
             self._tried.add(kind)
         if self.has_failed:
             return PLAIN
         if torch.is_grad_enabled():
             self._has_run_with_gradients = True
         return self
-
-    def _run_trial(self, trial: Trial) -> None:
-        check_fast_path = self_check.checker(trial, has_experts=self._has_experts)
-        try:
-            if disagreement := check_fast_path():
-                self._fail(disagreement)
-        except Exception as error:  # whatever a driver, a compiler or a kernel raises, the plain path has just run
-            self._fail(error)
 
     def _fail(self, cause: Exception | str) -> None:
         if not self.has_failed:
@@ -117,12 +103,8 @@ class FastKernels(Kernels):
 
     # The work
 
-    def before_attention(self, block: Block, hidden: Tensor, rope: Rope, lora: BlockLora) -> AttentionInputs:
-        hidden = _require_grad_like_later_blocks(hidden, is_adapted=bool(lora.deltas))
-        token_indices = torch.as_tensor(lora.token_indices)
-        mark_dynamic_length(hidden, rope.cos, rope.sin, token_indices)
-        projected: AttentionInputs = self._before_attention(block, hidden, rope, BlockLora(lora.deltas, token_indices))
-        return projected
+    def before_attention(self, block: Block, inputs: BlockInputs) -> AttentionInputs:
+        return self._compiler.run(PLAIN.before_attention, block, _for_compiler(inputs))
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scale: float, mask: AttentionMask | None) -> Tensor:
         try:
@@ -133,29 +115,16 @@ class FastKernels(Kernels):
             self._fail(error)
         return super().attend(queries, keys, values, scale, mask)
 
-    def after_attention(
-        self,
-        block: Block,
-        hidden: Tensor,
-        attended: Tensor,
-        lora: BlockLora,
-        gate: Tensor | None,
-        layer_input: Tensor | None,
-    ) -> Tensor:
-        hidden = _require_grad_like_later_blocks(hidden, is_adapted=bool(lora.deltas))
-        token_indices = torch.as_tensor(lora.token_indices)
+    def after_attention(self, block: Block, inputs: BlockInputs, attended: Tensor, gate: Tensor | None) -> Tensor:
         # Other strides would have another variant compiled.
         attended = attended.contiguous()
         gate = None if gate is None else gate.contiguous()
-        layer_input = None if layer_input is None else layer_input.contiguous()
-        mark_dynamic_length(hidden, attended, token_indices, gate, layer_input)
-        lora = BlockLora(lora.deltas, token_indices)
-        output: Tensor = self._after_attention(block, hidden, attended, lora, gate, layer_input)
-        return output
+        mark_dynamic_length(attended, gate)
+        return self._compiler.run(PLAIN.after_attention, block, _for_compiler(inputs), attended, gate)
 
-    def graph_decoder(self, model: LanguageModel, lora: Lora, rows: Sequence[Continuation]) -> Decoder:
+    def decoder(self, model: LanguageModel, lora: Lora, rows: Sequence[Continuation]) -> Decoder:
         if self._graph_decoders is None:
-            self._graph_decoders = GraphDecoders(model, self._decoding_halves, self._capturer)
+            self._graph_decoders = GraphDecoders(model, self._compiler, self._capturer)
         return self._graph_decoders.decoder(lora, rows)
 
     def vision_context(self, blocks: Sequence[nn.Module]) -> AbstractContextManager[None]:
@@ -173,9 +142,10 @@ class FastKernels(Kernels):
                 # Masks and positions that share the hidden states' first axis vary with them.
                 tensors = [leaf for leaf in tree_leaves((arguments, options)) if isinstance(leaf, Tensor)]
                 mark_dynamic_shape(hidden, *(tensor for tensor in tensors if tensor.shape[:1] == hidden.shape[:1]))
-                compiled_forward = self._compile_vision_forward(type(block).forward)
                 with without_hooks(list(block.children())):
-                    return compiled_forward(block, hidden, *arguments, **options)
+                    return self._compiler.run(
+                        type(block).forward, block, hidden, *arguments, fullgraph=False, **options
+                    )
 
         return run
 
@@ -197,6 +167,13 @@ class FastKernels(Kernels):
         if self.has_failed:
             self._has_run_with_gradients = False
             raise RedoStep
+
+
+def _for_compiler(inputs: BlockInputs) -> BlockInputs:
+    """The same inputs, in a form that lets one compiled variant serve every block and every length."""
+    hidden = _require_grad_like_later_blocks(inputs.hidden, is_adapted=bool(inputs.lora.deltas))
+    mark_dynamic_length(hidden, *inputs.rope, inputs.lora.token_indices, inputs.layer_input)
+    return inputs._replace(hidden=hidden)
 
 
 def _require_grad_like_later_blocks(hidden: Tensor, *, is_adapted: bool) -> Tensor:

@@ -40,11 +40,11 @@ class Int16Linear(nn.Linear):
         return _pack((rounded * self.scales[:, None]).T)
 
     def forward(self, input: Tensor) -> Tensor:
-        output: Tensor = _Linear.apply(self, input.reshape(-1, self.in_features))
+        output: Tensor = _Int16Product.apply(self, input.reshape(-1, self.in_features))
         return output.view(*input.shape[:-1], self.out_features)
 
 
-class _Linear(torch.autograd.Function):
+class _Int16Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, layer: Int16Linear, rows: Tensor) -> Tensor:
         ctx.layer = layer
