@@ -18,7 +18,7 @@ from s3t.backbones.base import Request
 from s3t.backbones.hardware import cpu_has_bf16
 from s3t.engine.attention import BidirectionalMask, PackedMask
 from s3t.engine.cpu import attention, blocks, native
-from s3t.engine.cpu.decoding import BlockDecoder
+from s3t.engine.cpu.blocks import BlockDecoder
 from s3t.engine.cpu.kernels import CpuKernels
 from s3t.engine.cpu.linear import PackedLinear, patch_embedding
 from s3t.engine.decoding import Decoder

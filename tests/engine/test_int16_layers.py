@@ -1,15 +1,41 @@
-"""The AVX2 linear layers, which `track` and the recipe `timeline` use, against plain PyTorch in float32."""
+"""The int16 path, which `track` and the recipe `timeline` use, against float32 and the literal algorithm."""
+
+import shutil
+import sys
+from functools import cache
 
 import pytest
 import torch
+from peft import set_peft_model_state_dict
+from twin import VISION_PROJECTIONS, Case
 
 import s3t
+from bench.literal import LANGUAGE_PROJECTIONS, PROBE, LiteralTrainer
 from s3t.adapters.loading import load_adapter
-from s3t.engine.cpu.avx2.linear import Int16Linear, library
+from s3t.engine.cpu.avx2 import linear
+from s3t.engine.cpu.avx2.linear import Int16Linear
 from s3t.engine.loading import load_engine
 from s3t.video import View
 
-pytestmark = pytest.mark.skipif(not library(), reason="needs a CPU whose best instructions are AVX2, and a C compiler")
+HAS_AVX2 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+pytestmark = pytest.mark.skipif(
+    not (HAS_AVX2 and sys.platform == "linux" and shutil.which("cc")), reason="needs AVX2, Linux and a C compiler"
+)
+
+# On eight sets of random weights, a loss was off by at most 0.06%, and a factor's gradient by at most 0.32%. The faults
+# that are planted below gave at least 2.1% for a loss (forward), and 0.93% for a gradient (backward).
+LOSS_TOLERANCE = 2e-3
+GRADIENT_TOLERANCE = 6e-3
+
+
+@pytest.fixture(scope="module", autouse=True)
+def only_avx2():
+    """A CPU that has later instructions too is taken for one that lacks them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
+        patch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+        patch.setattr(linear, "library", cache(linear.library.__wrapped__))
+        yield
 
 
 def error(actual, expected):
@@ -64,3 +90,63 @@ def test_they_are_taken_only_where_allowed_and_at_the_automatic_dtype(model, cli
     rounded, plain, _ = engines
     adapters_effect = error(logits(plain, None), logits(plain, adapter))
     assert error(logits(rounded, adapter), logits(plain, adapter)) < min(2e-3, adapters_effect / 10)
+
+
+def errors_against_the_twin(model, clips, vision):
+    """Over four steps: how many answers differ, and the worst relative error of a loss and of a factor's gradient."""
+    case = Case("smolvlm", model)
+    settings = {"device": "cpu", "dtype": "auto", "int16": True, "lora.vision": vision, "optimizer.lr": 1e-4}
+    ours = case.trainer(clips[:2], settings)
+    assert ours.model.facts["engine"] == "cpu-int16"
+    assert all(isinstance(ours.model.model.get_submodule(path), Int16Linear) for path in ours.adapter.factors)
+
+    targets = f"{LANGUAGE_PROJECTIONS}|{VISION_PROJECTIONS['smolvlm']}" if vision else LANGUAGE_PROJECTIONS
+    twin = LiteralTrainer(
+        case.stock_model("cpu"),
+        case.stock_inputs(),
+        targets=targets,
+        rank=4,
+        dropout=0,
+        banned=ours.model.banned_tokens,
+    )
+    theirs = {name.replace(".default", ""): each for name, each in twin.model.named_parameters()}
+
+    wrong_answers = 0
+    loss_errors = []
+    gradient_errors = []
+    for step in range(1, 5):  # the last two find the cache warm and a draft waiting
+        # Adam turns the rounding of a tiny gradient into a whole update, so the twin starts each step from our adapter.
+        set_peft_model_state_dict(twin.model, ours.adapter.tensors())
+        clip = ours.turn(step).clip
+        line = ours.step()
+        expected = twin.step(clip, 4, 8, 6)
+        wrong_answers += ours.state.drafts[clip.name][PROBE] != expected["answer"]
+        loss_errors += [abs(line[key] / expected[key] - 1) for key in ("loss", "d_pos", "d_ref")]
+        gradient_errors += [error(each.grad, theirs[name].grad) for name, each in ours.adapter.tensors().items()]
+    return wrong_answers, max(loss_errors), max(gradient_errors)
+
+
+@pytest.mark.parametrize("vision", [False, True], ids=["frozen", "vision"])
+def test_answers_losses_and_gradients_equal_the_literal_twins(model, clips, vision):
+    wrong_answers, loss_error, gradient_error = errors_against_the_twin(model, clips, vision)
+    assert wrong_answers == 0
+    assert loss_error < LOSS_TOLERANCE
+    assert gradient_error < GRADIENT_TOLERANCE
+
+
+@pytest.mark.parametrize("fault", ["forward", "backward"])
+def test_a_fault_exceeds_those_tolerances(fault, model, clips, monkeypatch, cold_cache):
+    """One of the kernel's 16 columns is off by 2%, in the forward pass or in the backward pass."""
+    multiply = linear._multiply
+
+    def faulty(rows, packed, column_scales, bias):
+        output = multiply(rows, packed, column_scales, bias)
+        is_forward = isinstance(packed, torch.nn.Parameter)
+        if is_forward == (fault == "forward"):
+            output[:, :: linear.PANEL] *= 1.02
+        return output
+
+    monkeypatch.setattr(linear, "_multiply", faulty)
+    _, loss_error, gradient_error = errors_against_the_twin(model, clips, vision=False)
+    assert gradient_error > GRADIENT_TOLERANCE
+    assert (loss_error > LOSS_TOLERANCE) == (fault == "forward")
