@@ -33,9 +33,9 @@ class BlockLora(NamedTuple):
     """The adapter's part in one call of a block."""
 
     deltas: LoraDeltas
-    """By the linear layers' short names, such as `q_proj`."""
+    """The deltas by their linear layers' short names, such as `q_proj`."""
     token_indices: TokenIndices
-    """These choose the dropout masks."""
+    """The rows' indices, which choose the dropout masks."""
 
 
 class BlockInputs(NamedTuple):
@@ -53,7 +53,7 @@ class AttentionInputs(NamedTuple):
 
     queries: Tensor
     keys: Tensor | None
-    """None, as `values` is, in a block that makes none of its own."""
+    """Keys and values are None in a block that makes none of its own."""
     values: Tensor | None
     gate: Tensor | None
     """A gate on the attention's output, which the caller hands on to `after_attention`."""

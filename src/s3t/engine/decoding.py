@@ -63,12 +63,10 @@ MASKED = -30_000.0  # the bias on a key that can't be seen. Unlike -inf, it give
 
 
 class SpecialTokens(NamedTuple):
-    """Token ids, on the model's device."""
+    """The ids of the tokens that end an answer, and of those that are never chosen, on the model's device."""
 
     end: Tensor
-    """An answer ends after any of these."""
     banned: Tensor
-    """These are never chosen."""
 
 
 @dataclass(eq=False)

@@ -24,7 +24,7 @@ class _GeneralReading(Reading):
 
 
 class GeneralEngine(Engine):
-    """Takes requests one at a time, through the model's own `forward` and `generate`."""
+    """An engine that takes requests one at a time, through the model's own `forward` and `generate`."""
 
     def prefetch(self, views: Sequence[View]) -> None:
         """Each question processes its view anew, so there is nothing to prepare."""

@@ -38,13 +38,13 @@ class ViewFacts:
 
 @dataclass(frozen=True)
 class Footprint:
-    """The terms that a method builds its estimate from."""
+    """The memory, cache space and FLOPs of a job's parts, from which a method builds its estimate."""
 
     family: Family
     shapes: Any
     """The model, without weights."""
     views: Sequence[ViewFacts]
-    """The student's comes first."""
+    """The student's view comes first."""
     clips: int
     item_size: int
     """Bytes in one number of the model's dtype."""
@@ -59,7 +59,7 @@ class Footprint:
 
     @property
     def blocks(self) -> int:
-        """How many the language model has."""
+        """The number of blocks in the language model."""
         return int(self._text_config.num_hidden_layers)
 
     def step(self, answer_tokens: int, more_tokens: int = 0) -> dict[str, float]:

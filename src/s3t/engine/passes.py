@@ -37,9 +37,9 @@ class VideoInputs:
     embeddings: Tensor  # tokens × hidden_size
     position_ids: Tensor  # … × tokens
     token_ids: Tensor
-    """With the padding token in place of the visual ones."""
+    """The ids have the padding token in place of the visual ones."""
     masks: Mapping[int | None, AttentionMask] = field(default_factory=dict)
-    """By a block's sliding window. Where there is none, the mask is causal."""
+    """The video's mask for each sliding window. A block whose window has no entry is causal."""
     deepstack: Sequence[Tensor] = ()
     """Features that are added to the `visual_rows` after the first block, the second, and so on."""
     visual_rows: Tensor | None = None
@@ -71,7 +71,7 @@ class PassOutput:
     """For each text, its group's keys and values, and the row at which the text starts in them."""
 
     def last_rows(self, counts: Sequence[int]) -> Tensor:
-        """So many rows from the end of each text, end to end."""
+        """The last `counts[i]` rows of each text i, end to end."""
         return torch.cat([rows[len(rows) - count :] for rows, count in zip(self.hidden, counts, strict=True)])
 
 

@@ -83,7 +83,7 @@ class Batch(NamedTuple, Generic[Key]):
 
 
 class PrefillEngine(Engine):
-    """The part of `PackedEngine` that decoding and scoring build on."""
+    """The part of `PackedEngine` that turns views into prefixes, and runs texts after them."""
 
     def __init__(self, model: Any, family: Family, facts: Json, kernels: Kernels, cache: Cache) -> None:
         super().__init__(model, family, facts)

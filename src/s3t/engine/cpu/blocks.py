@@ -17,6 +17,7 @@ from s3t.engine.language import LanguageModel
 from s3t.engine.lora import Lora, LoraDelta, LoraDeltas
 
 VECTOR_LANES = 16  # the kernels take only sizes that are multiples of this
+LAYERS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")  # in the order of decoding.c
 
 
 def _pointwise(kernel: str, inputs: Tensor, *arguments: Tensor | int | float) -> Tensor:
@@ -97,11 +98,8 @@ def gelu_tanh(inputs: Tensor) -> Tensor:
     return _pointwise("gelu_tanh", inputs, inputs.numel())
 
 
-LAYERS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")  # in the order of decoding.c
-
-
 class BlockDecoder(Decoder):
-    """For a model of `FusedBlock`s. It takes no dropout masks."""
+    """A decoder for a model of `FusedBlock`s. It takes no dropout masks."""
 
     @staticmethod
     def fits(model: LanguageModel, lora: Lora) -> bool:

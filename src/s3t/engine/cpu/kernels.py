@@ -24,14 +24,14 @@ from s3t.engine.lora import Lora
 
 
 class PointwiseKernels(Kernels):
-    """For bf16 on a CPU with AMX, where PyTorch's matrix products and attention are several times faster than ours."""
+    """The kernels for bf16 with AMX, where PyTorch's own products and attention are several times faster than ours."""
 
     name = "cpu-amx"
     block_type = FusedBlock
 
 
 class CpuKernels(PointwiseKernels):
-    """For bf16 on AVX-512."""
+    """The kernels for bf16 on AVX-512."""
 
     name = "cpu"
 

@@ -24,7 +24,7 @@ NO_TERM = c_struct(None, None, None, None, 0)
 
 class Operand(NamedTuple):
     values: Tensor
-    """Typed as bf16. Without bf16 instructions, their bits are int16."""
+    """The values are typed as bf16. Without bf16 instructions, their bits are int16."""
     scales: Tensor
     """For int16: what 1 is worth in each row or column."""
 
@@ -149,7 +149,7 @@ class _PackedProduct(torch.autograd.Function):
 
 
 class PackedLinear(nn.Linear):
-    """Its `weight` is in the kernel's layout, so nothing else should read it."""
+    """A frozen layer. Its `weight` is in the kernel's layout, so nothing else should read it."""
 
     takes_lora = True
     """`LoraLinear` passes the factors and the mask as arguments, instead of adding to the output."""

@@ -73,7 +73,7 @@ def c_struct(*fields: Tensor | int | float | None) -> bytes:
 
 
 def keep_freed_memory() -> None:
-    """glibc hands large blocks back to the kernel at once, and every pass then faults them in again. Stop that."""
+    """Stop glibc from handing large blocks back to the kernel at once, after which every pass faults them in again."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_THRESHOLD, 32 * 2**20)  # the most that it accepts

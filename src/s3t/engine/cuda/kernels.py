@@ -84,8 +84,7 @@ class FastKernels(Kernels):
         if not self.has_failed and kind not in self._tried:
             if not self._tried:
                 log.info("Compiling the fast path and checking it. Later runs reuse the compiled code.")
-            if fault := self_check.find_fault(make_trial(), has_experts=self._has_experts):
-                self._fail(fault)
+            self_check.check(make_trial(), self._fail, has_experts=self._has_experts)
             self._tried.add(kind)
         if self.has_failed:
             return PLAIN
@@ -142,10 +141,9 @@ class FastKernels(Kernels):
                 # Masks and positions that share the hidden states' first axis vary with them.
                 tensors = [leaf for leaf in tree_leaves((arguments, options)) if isinstance(leaf, Tensor)]
                 mark_dynamic_shape(hidden, *(tensor for tensor in tensors if tensor.shape[:1] == hidden.shape[:1]))
+                unbound = type(block).forward  # so that it is compiled once for each class of block
                 with without_hooks(list(block.children())):
-                    return self._compiler.run(
-                        type(block).forward, block, hidden, *arguments, fullgraph=False, **options
-                    )
+                    return self._compiler.run(unbound, block, hidden, *arguments, fullgraph=False, **options)
 
         return run
 

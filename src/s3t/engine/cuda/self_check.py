@@ -69,15 +69,17 @@ def nudged(inputs: Tensor) -> Tensor:
     return (inputs.float() + inputs.float() * half_a_bit).to(inputs.dtype)
 
 
-def find_fault(trial: Trial, *, has_experts: bool) -> Exception | str | None:
-    """What the fast path raises in this trial, or how its results are off. None if it passes."""
+def check(trial: Trial, on_failure: Callable[[Exception | str], None], *, has_experts: bool) -> None:
+    """Run a trial. If the fast path fails it, `on_failure` gets what it raised, or how its results are off."""
     expected = trial(TrialRun.PLAIN)
     rounding = row_errors(trial(TrialRun.NUDGED), expected)
+    quantiles = QUANTILES_WITH_EXPERTS if has_experts else QUANTILES
     try:
         errors = row_errors(trial(TrialRun.FAST), expected)
+        if fault := disagreement(errors, rounding, quantiles):
+            on_failure(fault)
     except Exception as error:  # whatever a driver, a compiler or a kernel raises, the plain path has just run
-        return error
-    return disagreement(errors, rounding, QUANTILES_WITH_EXPERTS if has_experts else QUANTILES)
+        on_failure(error)
 
 
 def row_errors(found: Results, expected: Results) -> dict[str, Tensor]:
