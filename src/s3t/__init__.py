@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from s3t.messages import S3TError as S3TError
+from s3t.version import VERSION
 
 if TYPE_CHECKING:  # for type checkers and editors. At run time, `__getattr__` makes these imports on first use.
     from s3t import progress as progress
@@ -47,7 +48,7 @@ if TYPE_CHECKING:  # for type checkers and editors. At run time, `__getattr__` m
     from s3t.tuning.run import tune as tune
     from s3t.video.checking import check as check
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 # Each name's module is read from the imports above, so that the public names are listed only once.
 _HOMES = {

@@ -186,6 +186,7 @@ def test_a_trained_output_layer_leaves_tied_embeddings_alone(checkpoint, clips, 
     ours = s3t.load(settings(base), tmp_path / "adapter")
     greedy = {"do_sample": False, "repetition_penalty": 1.0, "suppress_tokens": ours.banned_tokens}
     expected = stock_reply(trained, hf.AutoProcessor.from_pretrained(base), view, **greedy)
+    assert trained.config.audio_token_id in ours.banned_tokens  # transformers would embed it as padding
     merged = s3t.export(tmp_path / "adapter", tmp_path / "merged").folder
     assert our_reply(ours, view) == our_reply(s3t.load(settings(merged)), view) == expected
 

@@ -28,7 +28,7 @@ from s3t.engine.cuda.kernels import FastKernels
 from s3t.engine.decoding import Decoder
 from s3t.engine.loading import load_engine
 from s3t.engine.passes import Pass
-from s3t.engine.vision_check import _RedThenBlue
+from s3t.engine.support import _RedThenBlue
 from s3t.storage.cache import Cache
 from s3t.storage.hashes import digest
 from s3t.studies.scheduling import worker_slots
@@ -362,7 +362,7 @@ def test_jobs_at_the_same_time_compile_into_folders_of_their_own(tmp_path):
 
 def test_a_torch_without_a_private_name_takes_the_plain_path(train, tmp_path, monkeypatch, caplog):
     monkeypatch.delattr("torch._dynamo.exc.FailOnRecompileLimitHit")
-    for name in ("compiling", "graphs", "trials", "kernels"):
+    for name in ("compiling", "graphs", "kernels"):
         monkeypatch.delitem(sys.modules, f"s3t.engine.cuda.{name}", raising=False)
     assert len(metrics(train(tmp_path / "run", 1, {"fast_path": True}))) == 1
     assert "FailOnRecompileLimitHit" in caplog.text and "Going on with the plain path" in caplog.text

@@ -314,8 +314,9 @@ def end_tokens(model: Any, family: Family) -> list[int]:
 
 
 def banned_tokens(model: Any, family: Family) -> list[int]:
-    """The tokens that stand for pixels, as far as the model could say them."""
-    return [token for token in family.visual_ids if token < model.get_output_embeddings().out_features]
+    """The placeholders for pixels and for sound, as far as the model could say them."""
+    placeholders = [*family.visual_ids, getattr(family.config, "audio_token_id", None)]
+    return [token for token in placeholders if token is not None and token < model.get_output_embeddings().out_features]
 
 
 def stop_strings(stop: Sequence[str]) -> list[str]:

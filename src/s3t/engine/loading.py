@@ -8,7 +8,6 @@ from typing import Any, Self
 import torch
 import transformers
 
-import s3t
 from s3t.adapters.adapter import Adapter
 from s3t.adapters.exports import read_export_origin
 from s3t.adapters.loading import (
@@ -29,13 +28,13 @@ from s3t.engine.cpu.kernels import tune_for_cpu
 from s3t.engine.general import GeneralEngine
 from s3t.engine.kernels import FAST_PATH_FAILED, Kernels
 from s3t.engine.packed import PackedEngine
-from s3t.engine.support import runs_on_our_blocks
-from s3t.engine.vision_check import check_vision
+from s3t.engine.support import check_vision, runs_on_our_blocks
 from s3t.messages import first_line, log
 from s3t.settings import Model, ModelSettings
 from s3t.storage.cache import Cache
 from s3t.storage.files import Json, StrPath
 from s3t.storage.hub import commit_of, model_folder
+from s3t.version import VERSION
 
 GENERAL_PATH = (
     "The engine doesn't know the blocks of '%s', so it takes the general path, where nothing is shared: no cache, no"
@@ -130,7 +129,7 @@ def _all_facts(model: Any, family: Family, identity: Json, engine_name: str, tun
         "device": model.device.type,
         "attention": tuned_attention or model.config._attn_implementation.replace("s3t_cpu", "s3t-cpu"),
         "engine": engine_name,
-        "versions": {"s3t": s3t.__version__, "torch": str(torch.__version__), "transformers": transformers.__version__},
+        "versions": {"s3t": VERSION, "torch": str(torch.__version__), "transformers": transformers.__version__},
     }
 
 

@@ -1,19 +1,27 @@
-"""Whether the engine's own blocks compute what a model's do. If they don't, the model takes the general path."""
+"""Checks at load: that the engine's own blocks compute what the model's do, and that the video reaches the model."""
 
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+import transformers
 from torch import nn
 
+from s3t.backbones.base import Request
 from s3t.backbones.failures import is_out_of_memory
 from s3t.backbones.family import Family
+from s3t.engine.base import Engine
 from s3t.engine.blocks import special_block_type
 from s3t.engine.kernels import Kernels
 from s3t.engine.kv_cache import KVCache
 from s3t.engine.language import LanguageModel
 from s3t.engine.lora import NO_LORA
 from s3t.engine.passes import Pass, PromptGroup
-from s3t.messages import first_line, log
+from s3t.messages import S3TError, first_line, log
+from s3t.video import View
+from s3t.video.clip import Clip, Frames
 
 LLAMA_MODULES = {
     "input_layernorm",
@@ -67,14 +75,54 @@ def _takes_embeddings(model: Any, family: Family) -> bool:
 def _logits_agree(model: Any, family: Family) -> bool:
     tokens = family.tokenizer.encode("How many?", add_special_tokens=False)
     language = LanguageModel(model, family)
-    group = PromptGroup(KVCache(0), language.first_position, [tokens])
+    group = PromptGroup(KVCache(0, language.first_position), [tokens])
     (hidden,) = Pass(language, Kernels(), [group]).run(NO_LORA).hidden
     ours = language.logits(hidden, NO_LORA).float()
 
     input_ids = torch.tensor([tokens]).to(model.device)
-    position_ids = (group.next_position + group.text_offsets).to(model.device)
+    position_ids = (language.first_position + group.text_offsets).to(model.device)
     theirs = model(input_ids=input_ids, position_ids=position_ids, use_cache=False).logits[0].to(ours)
 
     # NaN passes. It comes from the weights or the dtype, and has messages of its own.
     is_off = (ours - theirs).norm() > TOLERANCES[model.dtype] * theirs.norm()
     return not is_off
+
+
+COLOURS = ((230, 30, 30), (20, 60, 220))
+
+
+class _RedThenBlue(Clip):
+    path = Path("swatches")
+    name = "a test picture"
+    timestamps = (0.0, 1.0)
+    duration = 2.0
+    width = 112
+    height = 112
+
+    def read(self, indices: Sequence[int], width: int, height: int) -> Iterator[Frames]:
+        return (np.full((height, width, 3), COLOURS[index], np.uint8) for index in indices)
+
+    def _hash(self) -> str:
+        return self.name
+
+
+def check_vision(engine: Engine) -> None:
+    """Refuse a model whose logits are the same for two pictures. Pass an `engine` that is made for this check alone."""
+    engine.logs_view_sizes = False
+    clip = _RedThenBlue()
+    # Both frames get the same time, so that only their pixels differ.
+    views = [View(clip, (index,), times=(0.0,), duration=1.0, clock_indices=(0,), recurs=False) for index in (0, 1)]
+    readings = [engine.prefill(view) for view in views]
+    red, blue = (engine.score_many([Request(reading, "Colour?", [0])])[0] for reading in readings)
+
+    model_name = engine.family.settings.model
+    if red.dtype == torch.float16 and not torch.cat([red, blue]).isfinite().all():
+        raise S3TError(
+            f"'{model_name}' gives logits that aren't finite in float16, whose range ends at 65,504."
+            " Set dtype=float32, or bfloat16 on a card that has it."
+        )
+    if torch.equal(red, blue):
+        raise S3TError(
+            f"'{model_name}' gives the same logits for different pictures, so it doesn't see the"
+            f" video. Check its weights, or try another version of transformers than {transformers.__version__}."
+        )

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import s3t
 from s3t.adapters.adapter import Adapter
 from s3t.adapters.loading import USUAL_FRAMES, load_adapter
 from s3t.backbones.hardware import memory_advice
@@ -30,6 +29,7 @@ from s3t.storage.files import Json, StrPath, append_line, remove, write_json, wr
 from s3t.storage.folders import pin
 from s3t.storage.hashes import digest, file_digest
 from s3t.tables.roles import Columns
+from s3t.version import VERSION
 from s3t.video import Clip
 from s3t.video.footage import TrainedFootage
 
@@ -236,7 +236,7 @@ def _score_responses(job: EvaluationJob, replies: dict[int, Response]) -> None:
     texts = {index: [each.text, each.completion] if each.completion else each.text for index, each in replies.items()}
     pinned = job.identity | {"replies": digest(texts)[:16]}
     unknown = dict.fromkeys(("model", "revision", "adapter", "adapter_hash", "frames", "control", "max_new_tokens"))
-    facts = unknown | {"versions": {"s3t": s3t.__version__}}
+    facts = unknown | {"versions": {"s3t": VERSION}}
     processes = Processes()
     with processes.lock_folder(job.out, "evaluation"):
         processes.on_main(lambda: pin(job.out, pinned, started=folder.has_records(job.out)))

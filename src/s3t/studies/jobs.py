@@ -16,8 +16,8 @@ from pkgutil import resolve_name
 from types import ModuleType
 from typing import Self
 
-import s3t
 from s3t.messages import S3TError, log
+from s3t.settings import ModelSettings
 from s3t.storage.files import Json, write_json, write_text
 from s3t.storage.text import read_json
 
@@ -116,7 +116,7 @@ class StudyJob:
             import_methods(self.own_methods)
         arguments = dict(self.arguments)
         if self.kind == "evaluation":
-            arguments["model"] = s3t.ModelSettings.build(arguments["model"])
+            arguments["model"] = ModelSettings.build(arguments["model"])
         function, _ = KINDS[self.kind]
         resolve_name(function)(**arguments)
 

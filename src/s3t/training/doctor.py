@@ -16,7 +16,6 @@ import torch
 import transformers
 from huggingface_hub.constants import HF_HUB_CACHE
 
-import s3t
 from s3t.backbones import gpus
 from s3t.backbones.hardware import choose_device, choose_dtype, dtype_name, memory_advice
 from s3t.backbones.loading import open_family, random_model
@@ -34,6 +33,7 @@ from s3t.storage.hub import commit_of, has_weights
 from s3t.training.estimate import LESS_MEMORY, DryRun, Sizer, duration
 from s3t.training.settings import TrainSettings
 from s3t.training.trainer import Trainer
+from s3t.version import VERSION
 from s3t.video import Clip, load_pool
 
 PAPER_CLIPS = 300
@@ -103,7 +103,7 @@ def _machine() -> Json:
     return {
         "system": f"{platform.system()} {platform.release()} {platform.machine()}",
         "python": platform.python_version(),
-        "s3t": s3t.__version__,
+        "s3t": VERSION,
         "torch": str(torch.__version__),
         "torch_cuda": torch.version.cuda,
         "transformers": transformers.__version__,
