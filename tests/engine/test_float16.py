@@ -11,7 +11,7 @@ from twin import Case
 import s3t
 from s3t.engine.loading import load_engine
 from s3t.training import loss_scale
-from s3t.training.loss_scale import FIRST_SCALE, STEPS_TO_DOUBLE, loss_scales
+from s3t.training.trainer import FIRST_SCALE, STEPS_TO_DOUBLE, loss_scales
 
 
 def with_loss_times(factor, model, clips, dtype):

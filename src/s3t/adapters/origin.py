@@ -1,4 +1,4 @@
-"""What an adapter records about where it came from and what it needs in use, and the model card that says so."""
+"""What an adapter or an export records about where it came from and what it needs, and the model card that says so."""
 
 import re
 from pathlib import Path
@@ -9,10 +9,13 @@ from pydantic import Field
 
 from s3t.messages import markdown_text
 from s3t.storage.files import Json
+from s3t.storage.folders import kind_of
 from s3t.storage.formats import Count, Positive, Stored
 from s3t.storage.hashes import digest
+from s3t.video.footage import TrainedFootage
 
 CARD = "README.md"
+EXPORT_ORIGIN = "s3t_export.json"
 SEAL = "<!-- Written by s3t. Once edited, it is left alone. {} -->\n"
 NO_VERDICT = "This card claims no gain: measure one with `s3t tune`, or with `s3t eval` and `s3t compare`."
 ADAPTER_USAGE = """```sh
@@ -164,3 +167,26 @@ def _frames(origin: Json) -> str:
         return f"Show the model {origin['verdict']['frames']} frames, evenly spaced, as in its test"
     trained = f" It was trained on {origin['student_frames']}." if "student_frames" in origin else ""
     return f"Any number, evenly spaced. The paper evaluates at 64 frames.{trained}"
+
+
+def read_export_origin(folder: Path) -> Json:
+    """The origin of the adapter in a model's folder. It is empty for a model that s3t didn't export."""
+    if (folder / EXPORT_ORIGIN).is_file():
+        return read_origin(folder / EXPORT_ORIGIN)
+    if (folder / CARD).is_file() and kind_of(folder) == "export":  # earlier exports have their frames in the card alone
+        card = (folder / CARD).read_text("utf-8", "replace")
+        if match := re.search(r"\| Frames to use \| Show the model (\d+) frames", card):
+            return {"frames": int(match[1])}
+    return {}
+
+
+def inherited_origin(own: Json, earlier: Json) -> Json:
+    """An adapter has seen the clips and labels of the one that it starts from, and of the one merged into its base."""
+    if not earlier:
+        return own
+    origin = own | TrainedFootage.in_origins(own, earlier).as_origin()
+    if earlier.get("supervised"):
+        origin["supervised"] = True
+    elif "supervised" not in earlier and not own.get("supervised"):
+        origin.pop("supervised", None)  # the earlier one doesn't say, so nobody knows
+    return origin

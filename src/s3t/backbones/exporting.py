@@ -10,10 +10,9 @@ import torch
 from safetensors import SafetensorError, safe_open
 
 from s3t.adapters.adapter import Adapter
-from s3t.adapters.exports import EXPORT_ORIGIN, inherited_origin, read_export_origin
 from s3t.adapters.foreign import untie_output_layer
 from s3t.adapters.loading import USUAL_FRAMES, base_of, default_frames, load_adapter, settings_mismatches
-from s3t.adapters.origin import CARD, card, specialty
+from s3t.adapters.origin import CARD, EXPORT_ORIGIN, card, inherited_origin, read_export_origin, specialty
 from s3t.backbones.base import banned_tokens, end_tokens
 from s3t.backbones.family import Family
 from s3t.backbones.hardware import dtype_name, memory_advice

@@ -9,7 +9,6 @@ import torch
 import transformers
 
 from s3t.adapters.adapter import Adapter
-from s3t.adapters.exports import read_export_origin
 from s3t.adapters.loading import (
     USUAL_FRAMES,
     base_of,
@@ -18,6 +17,7 @@ from s3t.adapters.loading import (
     settings_mismatches,
     with_inputs_of,
 )
+from s3t.adapters.origin import read_export_origin
 from s3t.backbones.base import Backbone
 from s3t.backbones.families.other import Other
 from s3t.backbones.family import Family

@@ -14,23 +14,24 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from s3t.adapters.adapter import ORIGIN
 from s3t.adapters.origin import AdapterOrigin
 from s3t.evaluation.bootstrap import Difference
-from s3t.evaluation.comparison import Comparison, compare
-from s3t.evaluation.mismatches import COMPARED_SETTINGS
-from s3t.evaluation.records import AXES, Evaluation, count_errors, coverage
+from s3t.evaluation.comparison import COMPARED_SETTINGS, Comparison, compare
+from s3t.evaluation.records import AXES, SUMMARY, Evaluation, count_errors, coverage
 from s3t.messages import S3TError
 from s3t.method.recipes import read_config
 from s3t.method.registry import is_supervised
-from s3t.reports.finding import VERDICT, find_results
 from s3t.reports.plots import Interval, as_uri, curve, held_out_plot, intervals, overlaid, radar, scores_against
 from s3t.reports.tables import ResultTable, shown
 from s3t.storage.files import Json, StrPath, write_text
-from s3t.storage.folders import kind_of
+from s3t.storage.folders import MARKER, kind_of
 from s3t.storage.hashes import digest
 from s3t.studies.formats import StudyTable
 from s3t.training.formats import Examples, HeldOutScore, Metrics
 from s3t.tuning.formats import StoredVerdict
 from s3t.video import Clip, open_clip, uniform_view
 from s3t.video.filmstrip import data_uri, strip
+
+VERDICT = "verdict.json"
+FILE_TO_SHOW = {"run": "config.yaml", "evaluation": SUMMARY, "tune": VERDICT, "study": "table.json"}
 
 CURVES = {
     "loss": "loss",
@@ -55,7 +56,7 @@ def report(sources: StrPath | Sequence[StrPath], out: StrPath | None = None) -> 
     if isinstance(sources, str | os.PathLike):
         sources = [sources]
     roots = [Path(source) for source in sources]
-    found = find_results(roots)
+    found = _find_results(roots)
     page = Path(out) if out else roots[0]
     if page.is_dir() or not page.suffix:
         page /= "report.html"
@@ -87,6 +88,23 @@ def report(sources: StrPath | Sequence[StrPath], out: StrPath | None = None) -> 
     )
     write_text(page, html)
     return page
+
+
+def _find_results(roots: Sequence[Path]) -> dict[Path, str]:
+    """Each folder that a report can show, with its kind."""
+    found = {}
+    for root in roots:
+        if not root.is_dir():
+            raise S3TError(f"{root} is not a folder. Name a run, an evaluation or a folder that holds them.")
+        for folder in sorted(path.parent for path in root.rglob(MARKER)):
+            kind = kind_of(folder)
+            # Intervals on the videos that a choice was made on would flatter it. The verdict lists those scores.
+            was_for_choosing = folder.parent.name == "validation" and kind_of(folder.parent.parent) == "tune"
+            if kind in FILE_TO_SHOW and (folder / FILE_TO_SHOW[kind]).exists() and not was_for_choosing:
+                found[folder.resolve()] = kind
+    if not found:
+        raise S3TError("There is nothing to report. Name a run, an evaluation or a folder that holds them.")
+    return found
 
 
 def _study_section(name: str, folder: Path) -> Json:

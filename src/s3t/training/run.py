@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from s3t.adapters.adapter import Adapter
-from s3t.adapters.exports import inherited_origin, read_export_origin
 from s3t.adapters.loading import INPUT_SETTINGS, settings_mismatches
+from s3t.adapters.origin import inherited_origin, read_export_origin
 from s3t.adapters.paths import checkpoint_path
 from s3t.backbones.hardware import memory_advice
 from s3t.backbones.loading import fetch, identify, pin_model

@@ -3,7 +3,7 @@
 import gc
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from random import Random
@@ -22,13 +22,17 @@ from s3t.processes import Processes
 from s3t.storage.files import Json
 from s3t.storage.hashes import digest
 from s3t.training.checkpoints import TrainState
-from s3t.training.loss_scale import loss_scales
 from s3t.training.settings import TrainSettings
 from s3t.training.starting import layers_to_train
 from s3t.video import Clip, UnusableClip
 
 T = TypeVar("T")
 Turns = Sequence[tuple[Turn[Any], Plan]]
+
+# Loss scaling for float16, whose small gradients would otherwise round to zero
+FIRST_SCALE = 2.0**16
+LARGEST_SCALE = 2.0**24
+STEPS_TO_DOUBLE = 200
 
 
 @dataclass(frozen=True)
@@ -294,3 +298,17 @@ def _plan_early(method: Method[Any], turn: Turn[Any]) -> Plan | None:
         return None
     finally:
         vars(early)["is_early"] = False  # the plan may hold on to the turn, which is frozen
+
+
+def loss_scales(history: Sequence[Json]) -> Iterator[float]:
+    """The scales to try for the next step, in turn. Each is for when the one before it has overflowed.
+
+    They follow from the metrics so far, so a resumed run has the same ones.
+    """
+    recent = [line.get("loss_scale", FIRST_SCALE) for line in history[-STEPS_TO_DOUBLE:]]
+    scale = recent[-1] if recent else FIRST_SCALE
+    if recent == [scale] * STEPS_TO_DOUBLE:
+        scale = min(2 * scale, LARGEST_SCALE)
+    while scale >= 1:
+        yield scale
+        scale /= 2

@@ -10,8 +10,7 @@ from s3t.adapters.origin import CARD, was_edited
 from s3t.adapters.paths import CONFIG
 from s3t.messages import S3TError
 from s3t.questions.file import write_prepared
-from s3t.reports.finding import VERDICT
-from s3t.reports.page import report
+from s3t.reports.page import VERDICT, report
 from s3t.storage.files import Json, remove, write_json
 from s3t.storage.folders import check_output_folder, check_pinned, marker, pin
 from s3t.tuning.split import Splits
