@@ -16,12 +16,13 @@ import numpy as np
 import s3t
 from bench.real_footage import value_at
 from bench.timeline import FRAMES, lead, mean_score
+from s3t.adapters.loading import load_adapter
 from s3t.benchmarks.custom import Custom
 from s3t.cli.common import say_table, settings_from
 from s3t.evaluation.records import Evaluation, with_baseline
 from s3t.evaluation.run import EvaluationJob, answer_questions
 from s3t.method.timeline.questions.phrases import Phrases
-from s3t.method.timeline.timelines import Sample, Timelines, span_of
+from s3t.method.timeline.timelines import Sample, Timelines
 from s3t.settings import DEMO_MODEL
 from s3t.tracking.states import make_state
 from s3t.tuning.judging import blank_question, draw_questions
@@ -66,7 +67,7 @@ def test_questions(recording, truth):
     firsts = np.linspace(start, recording.duration - seconds, WINDOWS).round(2)
     windows = [recording.between(first, round(first + seconds, 2)) for first in firsts]
     samples = {
-        window.name: [Sample(time, 0, value_at(truth["segments"], time)) for time in np.arange(*span_of(window), 0.05)]
+        window.name: [Sample(time, 0, value_at(truth["segments"], time)) for time in np.arange(*window.span, 0.05)]
         for window in windows
     }
     split = Split(
@@ -88,7 +89,7 @@ def run_one(video, truth, options):
 
     questions = test_questions(recording, truth)
     records = []
-    for name, adapter in (("adapter", run), ("base", None)):
+    for name, adapter in (("adapter", load_adapter(run)), ("base", None)):
         job = EvaluationJob(Custom(), questions, out / name, skip_missing=False, is_held_out=True)
         answer_questions(job, s3t.ModelSettings(model=options.model, int16=True), adapter, FRAMES, max_new_tokens=16)
         records.append(with_baseline(Evaluation.load(job.out).records))

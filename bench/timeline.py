@@ -12,6 +12,7 @@ from random import Random
 from scipy.stats import binomtest
 
 import s3t
+from s3t.adapters.loading import load_adapter
 from s3t.benchmarks import find_benchmark
 from s3t.cli.common import say_table, settings_from
 from s3t.evaluation.records import Evaluation, grouped, with_baseline
@@ -68,7 +69,7 @@ class Experiment:
             folder = self.out / "scores" / name / who / str(first)
             job = EvaluationJob(STATEGEN, own, folder, skip_missing=False)
             model = s3t.ModelSettings(model=self.options.model, int16=True)  # as in `tune --states`
-            answer_questions(job, model, adapter, frames, control)
+            answer_questions(job, model, adapter and load_adapter(adapter), frames, control)
             records += Evaluation.load(job.out).records
         return with_baseline(records)
 

@@ -37,6 +37,11 @@ class Schema(BaseModel):
             raise S3TError("\n".join(cls._explain(error) for error in failure.errors()[:10])) from None
 
     @classmethod
+    def among(cls, *layers: Mapping[str, Any]) -> Self:
+        """Like `build`, for values that also hold other schemas' settings. Those are passed over."""
+        return cls.checked({key: value for key, value in merge(*layers).items() if key in cls.model_fields})
+
+    @classmethod
     def defaults(cls) -> Json:
         """The default of each setting that has one."""
         return cls.model_construct().model_dump(mode="json", warnings=False)

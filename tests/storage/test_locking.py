@@ -171,9 +171,9 @@ import time
 from s3t.storage import cache, locking
 locking.HEARTBEAT_SECONDS = 0.01
 cache.own_compiler_dir()
-cache.cache_usage(clear=True)
+cache.Cache().clear()
 time.sleep(0.2)
 cache.Cache().put("key", {})
 """
     subprocess.run([sys.executable, "-c", script], check=True)
-    assert cache.cache_usage().entries == 1
+    assert cache.Cache().usage().entries == 1

@@ -25,13 +25,12 @@ from s3t.adapters.foreign import (
     read_side_files,
     replace_weights,
 )
-from s3t.adapters.origin import CARD, adapter_card, read_origin, was_edited
+from s3t.adapters.origin import CARD, AdapterOrigin, adapter_card, read_origin, was_edited
 from s3t.adapters.paths import CONFIG
 from s3t.messages import S3TError, listing
 from s3t.storage.files import Json, staged_folder, write_json, write_text
 from s3t.storage.formats import Stored
 
-FORMAT_VERSION = 1
 WEIGHTS = "adapter_model.safetensors"
 ORIGIN = "s3t_adapter.json"
 # PEFT's keys: for a LoRA factor, for its copy of the base's output layer, and for a fully trained weight
@@ -95,6 +94,8 @@ class Adapter:
     dropout: float = 0.0
     origin: Json = field(default_factory=dict)
     """How it was made: the base's weights hash, the clips' hashes, whether labels were used."""
+    source: str = field(default="", compare=False)
+    """The folder, run or `RUN@STEP` by which the user named it."""
     base_weights: dict[str, Tensor] = field(default_factory=dict)
     """PEFT stores the base's own weight beside an update to `lm_head`. It must be the model's."""
     full_weights: dict[str, Tensor] = field(default_factory=dict)
@@ -202,7 +203,7 @@ class Adapter:
         }
         folder.mkdir(parents=True, exist_ok=True)
         (folder / WEIGHTS).write_bytes(self._bytes())
-        write_json(folder / ORIGIN, {**self.origin, "format_version": FORMAT_VERSION})
+        write_json(folder / ORIGIN, {**self.origin, "format_version": AdapterOrigin.version})
         write_json(folder / CONFIG, config)
 
     @classmethod
@@ -237,7 +238,7 @@ class Adapter:
             factors,
             base_model=config.get("base_model_name_or_path") or "",
             dropout=config.get("lora_dropout") or 0.0,
-            origin=read_origin(folder / ORIGIN) if has_origin else {"format_version": FORMAT_VERSION},
+            origin=read_origin(folder / ORIGIN) if has_origin else {"format_version": AdapterOrigin.version},
             base_weights=base_weights,
             full_weights=full_weights,
             full_weights_source=", ".join(sources),

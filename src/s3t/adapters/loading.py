@@ -65,6 +65,7 @@ def load_adapter(source: StrPath) -> Adapter:
     """Load a PEFT folder, a run's newest adapter, or `RUN@STEP`."""
     folder = find_adapter(source)
     adapter = Adapter.load(folder)
+    adapter.source = str(source)
     if "step" in adapter.origin and "frame_route" not in adapter.origin:
         adapter.origin = _with_inputs_of_its_run(adapter.origin, folder)
     return adapter

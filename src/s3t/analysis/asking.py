@@ -62,16 +62,15 @@ def ask(
     """Ask the adapter if there is one, and else the base. With `prefixes`, both answer on each prefix."""
     if not question.strip():
         raise S3TError("The question is empty. Put it in quotes after the video.")
-    if max_new_tokens < 1 or (prefixes is not None and not 1 <= prefixes <= MAX_PREFIXES):
-        raise S3TError(f"--prefixes must be from 1 to {MAX_PREFIXES}, and --max-new-tokens at least 1.")
-    check_counts(frames=frames)
+    if prefixes is not None and not 1 <= prefixes <= MAX_PREFIXES:
+        raise S3TError(f"--prefixes must be from 1 to {MAX_PREFIXES}.")
+    check_counts(frames=frames, max_new_tokens=max_new_tokens)
     if plot:
         check_picture_path(Path(plot))
     lora = None if adapter is None else load_adapter(adapter)
     clip = open_clip(video, fps)
     setup = Setup.of(model, lora)
-    if frames is None:
-        frames = setup.frames
+    frames = frames or setup.frames
     count = prefixes or 1
     lengths = [math.ceil(clip.num_frames * part / count) for part in range(1, count + 1)]
     parts = [clip if length == clip.num_frames else clip.between(0, clip.timestamps[length]) for length in lengths]

@@ -15,10 +15,10 @@ from s3t.benchmarks import Benchmark, find_benchmark
 from s3t.benchmarks.videos import Videos, open_videos
 from s3t.engine.loading import load_engine
 from s3t.evaluation.answering import answer
+from s3t.evaluation.arguments import check_counts
 from s3t.evaluation.bootstrap import Difference, paired_difference
 from s3t.evaluation.records import totals, with_baseline
 from s3t.evaluation.replying import Replier
-from s3t.messages import S3TError
 from s3t.method.distillation.parts import loops
 from s3t.method.distillation.probes import state_probe
 from s3t.method.distillation.settings import DistillationSettings
@@ -78,8 +78,7 @@ def diagnose(
     pool: PoolSettings | None = None,
 ) -> Diagnosis:
     """Measure the base model on the first `limit` clips. Accuracy needs StateGen's logs; headroom needs questions."""
-    if limit < 1:
-        raise S3TError("--limit must be at least 1.")
+    check_counts(limit=limit)
     method = probe_settings(settings)
     chosen = find_benchmark(benchmark)
     footage = load_pool(clips, pool)[:limit]

@@ -62,14 +62,10 @@ def check_model(model: str | None) -> None:
 def check_recipe(recipe: str, model: str | None, settings: Mapping[str, Any]) -> None:
     """Check the recipe's name, and that the recipe, the settings or `--model` name a model."""
     from s3t.method.recipes import load_recipe
-    from s3t.schema import merge
     from s3t.settings import ModelSettings
 
     check_model(model)
-    values = merge(load_recipe(recipe).settings, settings)
-    if model is not None:
-        values["model"] = model
-    ModelSettings.checked({key: value for key, value in values.items() if key in ModelSettings.model_fields})
+    ModelSettings.among(load_recipe(recipe).settings, settings, {} if model is None else {"model": model})
 
 
 def check_adapters(*adapters: str | None) -> None:

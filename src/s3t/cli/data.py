@@ -66,8 +66,11 @@ def cache(
 
     The environment variable S3T_CACHE_DIR sets the cache's folder, and S3T_CACHE_GB limits its size.
     """
-    from s3t.storage.cache import cache_usage
+    from s3t.storage.cache import Cache
 
     action_clears = choose("action", action, {"show": False, "clear": True})
-    usage = cache_usage(clear=clear or action_clears)
-    say(f"{usage.folder}: {usage.entries} entries, {usage.bytes / 1e9:.3f} GB of at most {usage.cap_bytes / 1e9:g} GB")
+    stored = Cache()
+    if clear or action_clears:
+        stored.clear()
+    entries, size = stored.usage()
+    say(f"{stored.folder}: {entries} entries, {size / 1e9:.3f} GB of at most {stored.cap / 1e9:g} GB")

@@ -60,7 +60,7 @@ def predict(
         _check_none_is_lost(file, earlier, [_question_fields(question) for question in asked])
 
     job = EvaluationJob(benchmark, asked, file.with_name(f"{file.name}.unfinished"), skip_missing)
-    answer_questions(job, model, adapter, frames, max_new_tokens=max_new_tokens, adapter=loaded)
+    answer_questions(job, model, loaded, frames, max_new_tokens=max_new_tokens)
 
     def finish() -> list[Json]:
         by_index = {question.index: question for question in asked}

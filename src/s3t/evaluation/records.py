@@ -20,7 +20,6 @@ from s3t.storage.folders import marker
 from s3t.storage.formats import Count, Positive, Stored
 from s3t.storage.text import parse_json_lines, read_text
 
-FORMAT_VERSION = 1
 RECORDS = "records.jsonl"
 SUMMARY = "summary.json"
 MAX_RECORDS_BYTES = 2**33

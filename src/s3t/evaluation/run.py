@@ -16,7 +16,7 @@ from s3t.engine.loading import Setup, load_engine
 from s3t.evaluation import folder
 from s3t.evaluation.answering import answer, make_record, score
 from s3t.evaluation.arguments import CONTROLS, check_answer_source, check_counts
-from s3t.evaluation.records import FORMAT_VERSION, RECORDS, SUMMARY, Evaluation, grouped, summarise, with_baseline
+from s3t.evaluation.records import RECORDS, SUMMARY, Evaluation, Summary, grouped, summarise, with_baseline
 from s3t.evaluation.replying import Inputs, Replier
 from s3t.evaluation.responses import Response, read_responses
 from s3t.messages import S3TError, log
@@ -95,7 +95,7 @@ def evaluate(
     }
     job = EvaluationJob(chosen, sample, Path(out), skip_missing, extent)
     if responses is None:
-        answer_questions(job, model, adapter, frames, control, max_new_tokens, complete_answers, adapter=loaded)
+        answer_questions(job, model, loaded, frames, control, max_new_tokens, complete_answers)
     else:
         # The file may have replies to the other tasks too, and those are no mistake.
         all_questions = chosen.questions(data, videos=False) if tasks else questions
@@ -116,17 +116,13 @@ def sample_videos(questions: list[Question], limit: int | None) -> list[Question
 def answer_questions(
     job: EvaluationJob,
     base: Model | None,
-    adapter_source: StrPath | None,
+    adapter: Adapter | None,
     frames: int | None,
     control: str | None = None,
     max_new_tokens: int | None = None,
     completes_answers: bool | None = None,
-    *,
-    adapter: Adapter | None = None,
 ) -> None:
-    """Put the job's questions to a model, and finish its folder. Pass `adapter` if its source is loaded already."""
-    if adapter is None and adapter_source is not None:
-        adapter = load_adapter(adapter_source)
+    """Put the job's questions to a model, and finish its folder."""
     videos = _open_videos(job, control)
     clips = [clip for clip, _ in videos if clip]
     setup = Setup.of(base, adapter)
@@ -138,8 +134,7 @@ def answer_questions(
         completes_answers = job.benchmark.completes_answers
     if completes_answers:
         folder.check_can_complete([job.out])
-    if frames is None:
-        frames = setup.frames
+    frames = frames or setup.frames
     max_new_tokens = max_new_tokens or job.benchmark.max_new_tokens
     facts: Json = {
         "frames": frames or USUAL_FRAMES,
@@ -190,7 +185,7 @@ def answer_questions(
 
         facts |= {
             **model.facts,
-            "adapter": None if adapter_source is None else str(adapter_source),
+            "adapter": adapter.source if adapter else None,
             "supervised": any(origin.get("supervised") for origin in setup.origins),
             "clips_trained_on": clips_trained_on,
             "unlike_harness": inputs.differences,
@@ -254,7 +249,7 @@ def _finish(job: EvaluationJob, records: list[Json], facts: Json) -> None:
     if differences := facts.pop("unlike_harness", ()):
         protocol = f"{protocol.replace('official', 'prompts and scorer')}, with {' and '.join(differences)}"
     summary = {
-        "format_version": FORMAT_VERSION,
+        "format_version": Summary.version,
         **job.identity,
         "protocol": protocol,
         **facts,

@@ -12,7 +12,6 @@ from s3t.storage.files import Json, StrPath
 from s3t.storage.formats import Positive, Stored
 from s3t.storage.text import check_version
 
-FORMAT_VERSION = 1
 RETIRED = ("ledger", "ledger-true-counts")
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("*/recipes/*.yaml"))}
 
@@ -56,7 +55,7 @@ def load_recipe(source: StrPath, _extended_by: tuple[Path, ...] = ()) -> Recipe:
     if path in _extended_by:
         raise S3TError(f"{path} extends itself. Remove one `extends`.")
     values = read_yaml(path)
-    check_version({"format_version": values.pop("format_version", FORMAT_VERSION)}, FORMAT_VERSION, path)
+    check_version({"format_version": values.pop("format_version", RunConfig.version)}, RunConfig.version, path)
     _check_not_retired(str(values.get("method")))
     values.pop("ledger", None)  # version 1 of a run's config.yaml has every method's settings
     announce_trust(values, path)

@@ -1,9 +1,6 @@
 """Clear scenes, in which a fixed camera plainly shows one state, such as a lamp's colour, and questions about them.
 
 The questions test the recipe `timeline`, so they share neither wordings nor code with those that it trains on.
-
-
-The questions test the recipe `timeline`, so they share neither wordings nor code with those that it trains on.
 """
 
 from bisect import bisect_right

@@ -64,12 +64,8 @@ def own_compiler_dir() -> Path:
 
 
 class CacheUsage(NamedTuple):
-    """What is on disk now, beside its cap."""
-
-    folder: Path
     entries: int
     bytes: int
-    cap_bytes: int
 
 
 class _Entry(NamedTuple):
@@ -136,7 +132,7 @@ class Cache:
     def usage(self) -> CacheUsage:
         """Measure the folder, so that other jobs' entries count too."""
         entries = self._entries()
-        return CacheUsage(self.folder, len(entries), sum(entry.size for entry in entries), self.cap)
+        return CacheUsage(len(entries), sum(entry.size for entry in entries))
 
     def clear(self) -> None:
         """Delete the entries and the compiled kernels, and no other file in the folder."""
@@ -191,11 +187,3 @@ class Cache:
 
 def _checksum(key: str, content: bytes) -> bytes:
     return zlib.crc32(content, zlib.crc32(key.encode())).to_bytes(CHECKSUM_BYTES)
-
-
-def cache_usage(*, clear: bool = False) -> CacheUsage:
-    """What the cache holds, after emptying it if `clear`."""
-    stored = Cache()
-    if clear:
-        stored.clear()
-    return stored.usage()

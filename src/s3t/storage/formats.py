@@ -23,8 +23,8 @@ class Stored(BaseModel):
     model_config = ConfigDict(
         strict=True, extra="allow", allow_inf_nan=False, protected_namespaces=(), defer_build=True
     )
-    version: ClassVar[int | None] = None
-    """The newest `format_version` that can be read, for a format that has one."""
+    version: ClassVar[int] = 0
+    """The newest `format_version` that can be read, and the one that is written. 0 if the format has none."""
     remedy: ClassVar[str] = "Restore the file from a copy."
 
     @classmethod
@@ -32,7 +32,7 @@ class Stored(BaseModel):
         """Return `value` itself if it has this shape, and otherwise raise an error that names `source`."""
         if not isinstance(value, dict):
             raise S3TError(f"{source} is damaged: it must hold an object with named fields. {cls.remedy}")
-        if cls.version is not None:
+        if cls.version:
             check_version(value, cls.version, source)
         try:
             cls.model_validate(value)

@@ -88,8 +88,7 @@ class Study(Schema):
 
     def model_settings(self, model: str) -> ModelSettings:
         """The settings with which every evaluation loads this model."""
-        shared = {key: value for key, value in self.settings.items() if key in ModelSettings.model_fields}
-        return ModelSettings.build(shared, {"model": model})
+        return ModelSettings.among(self.settings, {"model": model})
 
     @property
     def all_model_settings(self) -> list[ModelSettings]:

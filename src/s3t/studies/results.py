@@ -1,6 +1,5 @@
 """Building a study's table from its evaluations' records, and marking rows that were scored on their training data."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -26,6 +25,7 @@ from s3t.studies.jobs import StudyJob, unfinished
 from s3t.studies.options import Study
 from s3t.studies.plan import StudySpec, of_model
 from s3t.training.formats import Metrics
+from s3t.video.finding import exists
 from s3t.video.streams import stream_digest
 
 PAPER_COLUMN = "Paper's figure"
@@ -290,8 +290,7 @@ def _labelled_videos(run: StudyJob) -> set[Path]:
     if config["method"] in BUILT_IN:
         return videos
     for key, value in config.items():
-        # `Path.exists` raises for text that is too long to be a name.
-        if key in ("clips", "eval_data") or not isinstance(value, str) or not os.path.exists(value):  # noqa: PTH110
+        if key in ("clips", "eval_data") or not isinstance(value, str) or not exists(value):
             continue
         if key == "questions" or Path(value).suffix.lower() in QUESTION_SUFFIXES:
             with suppress(S3TError):  # it is some other kind of table

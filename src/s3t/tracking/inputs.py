@@ -100,8 +100,8 @@ def open_videos(sources: Sequence[StrPath], settings: TrackSettings) -> tuple[li
 def spanning(windows: Sequence[Clip]) -> Clip:
     """The part of a recording from the first of its windows to the last."""
     recording = windows[0].recording
-    start = min(window.whereabouts().get("start", 0) for window in windows)
-    end = max(window.whereabouts().get("end", recording.duration) for window in windows)
+    start = min(window.span[0] for window in windows)
+    end = max(window.span[1] for window in windows)
     return recording if start == 0 and end >= recording.duration - CLOCK_TOLERANCE else recording.between(start, end)
 
 
@@ -159,12 +159,10 @@ def plan_videos(
 
 def _plan(clip: Clip, settings: TrackSettings) -> Video:
     recording = clip.recording
-    window = None
+    window = None if clip is recording else clip.span
     start, end = settings.start, settings.stop
-    if clip is not recording:
-        where = clip.whereabouts()
-        window = where["start"], where["end"]
-        start, end = max(start, where["start"]), min(end, where["end"])
+    if window:
+        start, end = max(start, window[0]), min(end, window[1])
         if start >= end:
             raise UnusableClip(clip.path, "its window lies outside --start and --end, which are the recording's times.")
     pieces = recording.pieces if isinstance(recording, Joined) else [Piece.whole(recording)]

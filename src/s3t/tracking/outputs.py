@@ -25,7 +25,6 @@ from s3t.tracking.report import write_report, write_section
 from s3t.tracking.states import UNKNOWN
 from s3t.video.clocks import time_of_day
 
-FORMAT_VERSION = 2
 SEGMENT_COLUMNS = ["video", "state", "start", "end", "value", "confidence", "guess"]
 READING_COLUMNS = ["video", "state", "time", "frame", "read", "value", "mass"]
 MAX_NAME_BYTES = 200
@@ -62,8 +61,8 @@ def join_parts(out: Path, index: Json) -> None:
     sections = [parts / "section.html" for _, parts in videos]
     write_report(out / "report.html", timelines, sections, index["failed"])
     _write_subtitles(out / "subtitles", _cues_by_file(out, entries))
-    summary = {"format_version": FORMAT_VERSION, **index["settings"], "timelines": timelines, "failed": index["failed"]}
-    write_json(out / "summary.json", summary)
+    summary = {**index["settings"], "timelines": timelines, "failed": index["failed"]}
+    write_json(out / "summary.json", {"format_version": StoredSummary.version, **summary})
 
 
 def _read_rows(path: Path) -> Iterator[dict[str, str]]:
@@ -184,7 +183,7 @@ class StoredTimeline(Stored):
 class StoredSummary(Stored):
     """`summary.json`."""
 
-    version = FORMAT_VERSION
+    version = 2
     timelines: list[StoredTimeline]
     failed: dict[str, Any]
 

@@ -21,7 +21,6 @@ from s3t.storage.text import check_version, read_json
 from s3t.training.formats import Checkpoint, HeldOutScore, HistoryEntry, Metrics
 from s3t.training.settings import TrainSettings
 
-FORMAT_VERSION = 2
 STATE = "state.json"
 OPTIMIZER = "optimizer.safetensors"
 METRICS = "metrics.jsonl"
@@ -95,7 +94,7 @@ def save_checkpoint(
             "state": {"step": state.step, "method": state.method, "history_hash": state.history_hash},
             "files": {path.name: file_digest(path) for path in sorted(draft.iterdir())},
         }
-        write_json(draft / STATE, {"format_version": FORMAT_VERSION, "checksum": digest(content), **content})
+        write_json(draft / STATE, {"format_version": Checkpoint.version, "checksum": digest(content), **content})
     adapter.save(run / "adapter")
     for step in kept_steps(run)[: -settings.keep_last]:
         if not settings.keeps(step):
@@ -129,7 +128,7 @@ def _read_if_intact(folder: Path) -> Json | None:
         return None
     version = stored.get("format_version") if isinstance(stored, dict) else None
     if isinstance(version, int) and version > 0:
-        check_version(stored, FORMAT_VERSION, folder)  # a newer release's checkpoint isn't damaged, so this raises
+        check_version(stored, Checkpoint.version, folder)  # a newer release's checkpoint isn't damaged, so this raises
     try:
         Checkpoint.check(stored, folder)
     except S3TError:

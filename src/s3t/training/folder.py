@@ -13,7 +13,7 @@ from s3t.backbones.family import Family
 from s3t.backbones.loading import identify, pinned_defaults
 from s3t.messages import S3TError, log
 from s3t.method.base import Method
-from s3t.method.recipes import FORMAT_VERSION
+from s3t.method.recipes import RunConfig
 from s3t.storage.files import LATER_SUFFIXES, Json, write_text
 from s3t.storage.folders import check_output_folder, check_pinned, marker, pin
 from s3t.storage.hashes import digest
@@ -103,7 +103,7 @@ def state_to_resume(run: Path, steps: int) -> TrainState | None:
 
 def open_run(run: Path, settings: TrainSettings, state: TrainState, *, is_supervised: bool) -> None:
     """Write the run's config, and bring its logs and its adapter to the step that it goes on from."""
-    config = {"format_version": FORMAT_VERSION, **settings.shareable()}
+    config = {"format_version": RunConfig.version, **settings.shareable()}
     header = "# Supervised: this run reads labels.\n" if is_supervised else ""
     write_text(run / "config.yaml", header + yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
     state.rewind_logs(run)

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import fmean
 
 from s3t.backbones.base import Backbone, Role
 from s3t.benchmarks import find_benchmark
 from s3t.benchmarks.videos import open_videos
 from s3t.evaluation.answering import answer
-from s3t.evaluation.records import with_baseline
+from s3t.evaluation.records import totals, with_baseline
 from s3t.evaluation.replying import Asked, Replier
 from s3t.messages import log
 from s3t.processes import Processes
@@ -51,13 +50,9 @@ class HeldOut:
             Replier(model), self.benchmark, self.videos, self.frames, limit, shard=shard, skip_missing=self.skip_missing
         )
         records = with_baseline([record for of_process in processes.gather(list(mine)) for record in of_process])
-        return {
-            "step": step,
-            "n": len(records),
-            "score": 100 * fmean(record["score"] for record in records),
-            "baseline": 100 * fmean(record["baseline"] for record in records),
-            "data": self.identity,
-        }
+        found = totals(records)
+        scores = {"n": found["n"], "score": found["score"], "baseline": found["no_video_baseline"]}
+        return {"step": step, **scores, "data": self.identity}
 
 
 def has_examples(run: Path, step: int) -> bool:

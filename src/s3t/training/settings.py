@@ -1,7 +1,6 @@
 """The settings of a training run. The defaults are the paper's."""
 
 import math
-import os
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -17,6 +16,7 @@ from s3t.schema import Schema
 from s3t.settings import ModelSettings
 from s3t.storage.files import Json, StrPath
 from s3t.video import PoolSettings
+from s3t.video.finding import exists
 
 Trackers = Annotated[
     tuple[Literal["tensorboard", "wandb", "mlflow"], ...],
@@ -118,13 +118,12 @@ class TrainSettings(MethodSettings, PoolSettings, ModelSettings):
         """Whether the run reads labels: its method says so, or is given a question file."""
         values = self.model_dump()
         questions = values.get("questions")
-        # `Path.exists` raises for text that is too long to be a name.
-        has_question_file = isinstance(questions, str | Path) and os.path.exists(questions)  # noqa: PTH110
+        has_question_file = isinstance(questions, str | Path) and exists(questions)
         return is_supervised(values) or has_question_file
 
     def of_model(self) -> ModelSettings:
         """The model's settings alone, for evaluating it as it was trained."""
-        return ModelSettings.build(self.model_dump(include=set(ModelSettings.model_fields), exclude_unset=True))
+        return ModelSettings.among(self.model_dump(exclude_unset=True))
 
     def shareable(self) -> Json:
         """All settings but `trust_remote_code`, which is for whoever runs the command to decide."""

@@ -19,7 +19,7 @@ from s3t.method.timeline.method import OWN_TIMELINES
 from s3t.method.timeline.questions.drawing import TimelineQuestion, draw_question
 from s3t.method.timeline.questions.kinds import KINDS, Series
 from s3t.method.timeline.questions.phrases import Phrases, phrases_of
-from s3t.method.timeline.timelines import Labelled, Sample, Timelines, span_of
+from s3t.method.timeline.timelines import Labelled, Sample, Timelines
 from s3t.questions.file import wording, write_prepared
 from s3t.settings import ModelSettings
 from s3t.storage.hashes import digest
@@ -165,7 +165,7 @@ def _may_be_held_out(pool: Sequence[Clip], answer_counts: Mapping[str, int], see
 
 
 def blank_question(clip: Clip, index: int) -> Question:
-    span = None if clip is clip.recording else span_of(clip)
+    span = None if clip is clip.recording else clip.span
     fps = clip.whereabouts().get("fps")
     return Question(clip.recording.name, clip.path, "", "", "", "", span=span, fps=fps, index=index)
 

@@ -127,8 +127,7 @@ class TuneRequest:
 
     @property
     def pool_settings(self) -> PoolSettings:
-        settings = self.run_settings
-        return PoolSettings.build({key: settings[key] for key in PoolSettings.model_fields if key in settings})
+        return PoolSettings.among(self.run_settings)
 
     def pool(self) -> list[Clip]:
         if self.clips is None:

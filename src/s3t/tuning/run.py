@@ -136,10 +136,11 @@ def _timelines(plan: TunePlan, tracked: TrackedStates, processes: Processes) -> 
 def _score_candidates(plan: TunePlan, splits: Splits) -> Results:
     """Score every candidate on the validation videos, and then only the best on the test videos."""
 
-    def score(split: Split, subfolder: str, adapter: str | None = None, control: str | None = None) -> Evaluation:
+    def score(split: Split, subfolder: str, source: str | None = None, control: str | None = None) -> Evaluation:
         log.info("Scoring %s", subfolder)
         out = plan.folder / subfolder
         job = EvaluationJob(plan.benchmark, split.questions, out, is_held_out=splits.gap is not None)
+        adapter = load_adapter(source) if source else None
         answer_questions(job, plan.base, adapter, plan.frames, control, plan.max_new_tokens, completes_answers=True)
         return Evaluation.load(out)
 

@@ -15,7 +15,6 @@ from s3t.benchmarks.videos import Videos
 from s3t.evaluation.bootstrap import MIN_CLUSTERS
 from s3t.evaluation.records import grouped
 from s3t.messages import S3TError
-from s3t.method.timeline.timelines import span_of
 from s3t.storage.hashes import digest
 from s3t.video import Clip, UnusableClip
 from s3t.video.clip import CLOCK_TOLERANCE
@@ -92,7 +91,7 @@ def windows_outside(clip: Clip, held_out: Sequence[Stretch], gap: float, seconds
 
     A clip that is a window already, and is far enough from them, stays as it is.
     """
-    start, end = span_of(clip)
+    start, end = clip.span
     forbidden = sorted((first - gap, last + gap) for first, last in held_out)
     overlapping = [
         (first, last) for first, last in forbidden if first + CLOCK_TOLERANCE < end and start < last - CLOCK_TOLERANCE

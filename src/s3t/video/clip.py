@@ -94,6 +94,12 @@ class Clip(ABC):
         """The `start`, `end` and `fps` that a list file needs, besides `path`, to name this clip."""
         return {}
 
+    @property
+    def span(self) -> tuple[float, float]:
+        """The clip's start and end in its recording, in seconds."""
+        where = self.whereabouts()
+        return where.get("start", 0.0), where.get("end", self.duration)
+
     def size_within(self, max_side: int | None) -> tuple[int, int]:
         """Width and height, shrunk in proportion if a side is longer than `max_side`."""
         scale = min(1.0, max_side / max(self.width, self.height)) if max_side else 1.0

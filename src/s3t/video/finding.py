@@ -28,7 +28,7 @@ def is_video(name: str) -> bool:
     return name[name.rfind(".") :].lower() in VIDEO_SUFFIXES
 
 
-def exists(path: Path) -> bool:
+def exists(path: str | Path) -> bool:
     """Like `Path.exists`, which raises for a line of text that is too long to be a name."""
     return os.path.exists(path)  # noqa: PTH110
 

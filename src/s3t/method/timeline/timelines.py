@@ -62,12 +62,6 @@ class Labelled:
         return sum(one != other for values in known for one, other in pairwise(values))
 
 
-def span_of(clip: Clip) -> tuple[float, float]:
-    """The clip's start and end in its recording, in seconds."""
-    where = clip.whereabouts()
-    return where.get("start", 0.0), where.get("end", clip.duration)
-
-
 class Timelines:
     """The timelines in one folder. Nothing here writes to it."""
 
@@ -122,7 +116,7 @@ class Timelines:
                 clips |= {each.name: each for each in cut_into_windows(part, window if pool is None else None)}
         if not clips:
             raise S3TError(f"None of the clips has a timeline in {self.path}. Name the footage that was tracked there.")
-        return sorted(clips.values(), key=lambda clip: (natural_order(clip.recording.name), span_of(clip)))
+        return sorted(clips.values(), key=lambda clip: (natural_order(clip.recording.name), clip.span))
 
     @cached_property
     def _files(self) -> dict[str, Piece]:
@@ -222,7 +216,7 @@ class Timelines:
                 for clip in by_file[piece.digest]:
                     if (evidence.state.name, clip.name) in done:
                         continue
-                    start, end = (piece.start + time for time in span_of(clip))
+                    start, end = (piece.start + time for time in clip.span)
                     if samples.start - CLOCK_TOLERANCE <= start and end <= samples.end + CLOCK_TOLERANCE:
                         done.add((evidence.state.name, clip.name))
                     first = clip.first_frame + piece.shift
@@ -246,7 +240,7 @@ def _open(piece: Piece, folder: Path) -> Clip:
 
 def _parts_within(clip: Clip, spans: Sequence[tuple[float, float]]) -> Iterator[Clip]:
     """The parts of a clip that lie in any of these spans of its recording. Spans that overlap give one part."""
-    start, end = span_of(clip)
+    start, end = clip.span
     merged: list[list[float]] = []
     for first, last in sorted(spans):
         if merged and first <= merged[-1][1]:
