@@ -25,8 +25,7 @@ from s3t.method.distillation.settings import DistillationSettings
 from s3t.method.divergences import jsd
 from s3t.progress import with_progress
 from s3t.settings import Model, model_settings
-from s3t.stategen.logs import scene_of
-from s3t.stategen.scene import log_path
+from s3t.stategen.scene import log_path, scene_of
 from s3t.storage.files import Json, StrPath
 from s3t.video import Clip, PoolSettings, load_pool, uniform_view
 

@@ -25,8 +25,7 @@ from s3t.method.distillation.settings import DistillationSettings
 from s3t.progress import with_progress
 from s3t.reports.plots import event_plot, save_png
 from s3t.settings import Model, model_settings
-from s3t.stategen.logs import scene_of
-from s3t.stategen.scene import log_path
+from s3t.stategen.scene import log_path, scene_of
 from s3t.storage.files import Json, StrPath, append_line, write_json, write_lines
 from s3t.storage.folders import lock_folder, pin
 from s3t.storage.formats import Stored

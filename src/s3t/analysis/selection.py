@@ -15,7 +15,7 @@ from s3t.method.distillation.probes import state_probe
 from s3t.method.distillation.settings import DistillationSettings
 from s3t.progress import with_progress
 from s3t.settings import Model
-from s3t.stategen.logs import scene_of
+from s3t.stategen.scene import scene_of
 from s3t.storage.files import StrPath
 from s3t.storage.folders import lock_folder
 from s3t.video import load_pool, uniform_view

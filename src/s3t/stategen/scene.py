@@ -4,6 +4,7 @@ Places are in units of the frame's side, from its centre, before the camera move
 """
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from random import Random
 from typing import Literal, Self, get_args
@@ -15,7 +16,9 @@ from pydantic import Field, field_serializer, model_validator
 from s3t.messages import S3TError
 from s3t.schema import Schema
 from s3t.storage.files import Json
+from s3t.storage.hashes import digest
 from s3t.storage.text import check_version, read_json
+from s3t.video import Clip
 
 FORMAT_VERSION = 1
 COMMENT = "s3t StateGen"  # in each clip's metadata, so that it is recognised without its log
@@ -232,6 +235,21 @@ def read_log(path: Path) -> Scene:
 def log_path(clip_path: Path) -> Path:
     """A clip's log lies in `logs/`, beside the clip's own folder."""
     return clip_path.parent.parent / "logs" / f"{clip_path.stem}.json"
+
+
+def scene_of(clip: Clip) -> Scene:
+    """The scene that a whole StateGen clip shows, from the log beside it. Only supervised training may read it."""
+    if not log_path(clip.path).exists():
+        raise S3TError(f"{clip.name} has no StateGen log at {log_path(clip.path)}. Use a folder from `s3t generate`.")
+    scene = read_log(log_path(clip.path))
+    if scene.settings.frames != clip.num_frames:
+        raise S3TError(f"{clip.name} is not the whole clip that its log describes. Use whole StateGen clips.")
+    return scene
+
+
+def logs_digest(clips: Sequence[Clip]) -> str:
+    """A hash of these clips' scenes. It refuses a clip that has none."""
+    return digest([scene_of(clip).model_dump() for clip in clips])[:16]
 
 
 def sample_scene(seed: int, settings: SceneSettings) -> Scene:

@@ -143,6 +143,14 @@ def append_line(path: Path, *rows: Mapping[str, Any]) -> None:
         file.writelines(json.dumps(row) + "\n" for row in rows)
 
 
+def drop_half_line(path: Path) -> None:
+    """Cut off the half line that a kill may leave at the end of a journal, so that appending can go on."""
+    data = path.read_bytes() if path.exists() else b""
+    if data and not data.endswith(b"\n"):
+        check_lease(path)
+        os.truncate(path, data.rfind(b"\n") + 1)
+
+
 def write_lines(path: Path, rows: list[Json]) -> None:
     """Write a whole JSON Lines file, atomically."""
     write_text(path, "".join(json.dumps(row) + "\n" for row in rows))

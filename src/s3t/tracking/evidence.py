@@ -3,20 +3,17 @@
 With these, `s3t review` needs neither the model nor the video. A journal grows a line at a time and survives a crash.
 """
 
-import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from s3t.messages import S3TError
-from s3t.storage.files import Json, append_line, sync
+from s3t.storage.files import Json, append_line, drop_half_line, sync
 from s3t.storage.formats import Count, Stored
 from s3t.storage.hashes import digest
-from s3t.storage.locking import check_lease
-from s3t.storage.text import parse_json
 from s3t.tracking.pictures import Key
 from s3t.tracking.sampling import Samples
 from s3t.tracking.states import State
@@ -113,7 +110,8 @@ class ReadingJournal:
     def __init__(self, path: Path, values: int, usual_file: str) -> None:
         self.path = path
         self.by_key: dict[Key, list[float]] = {}
-        for line in _finished_lines(path, StoredReading):
+        drop_half_line(path)
+        for line in StoredReading.read_journal(path):
             if (found := len(line["probabilities"])) != values:
                 remedy = StoredReading.remedy
                 raise S3TError(f"{path} is damaged: a line has {found} numbers, and not {values}. {remedy}")
@@ -129,7 +127,8 @@ class AnswerJournal:
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / "answers.jsonl"
-        self.lines = list(_finished_lines(self.path, StoredAnswer))
+        drop_half_line(self.path)
+        self.lines = StoredAnswer.read_journal(self.path)
 
     def add(self, evidence: Evidence, action: Action, frame: int, time: float, value: str | None) -> None:
         """Save what was done with a timeline's frame, which is shown at `time`."""
@@ -153,19 +152,3 @@ class AnswerJournal:
                     own.pop()
         latest = [self.lines[number] for number in sorted(own[-1] for own in history.values() if own)]
         return {(line["recording"], line["frame"]): line for line in latest}
-
-
-def _finished_lines(path: Path, schema: type[Stored]) -> Iterator[Json]:
-    """Read a journal. Half a line that a crash left at the end is cut off, so that appending can go on."""
-    if not path.exists():
-        return
-    finished_bytes = 0
-    with path.open("rb") as file:
-        for number, line in enumerate(file, 1):
-            if not line.endswith(b"\n"):
-                check_lease(path)
-                os.truncate(path, finished_bytes)
-                return
-            source = f"{path}, line {number}"
-            yield schema.check(parse_json(line.decode(errors="replace"), source), source)
-            finished_bytes += len(line)

@@ -9,8 +9,7 @@ from s3t.method.base import WINDOW, Outcome, Parts, Plan
 from s3t.method.distillation.parts import Algorithm, loops
 from s3t.method.distillation.settings import DistillationSettings, Turn
 from s3t.method.distillation.step import distill
-from s3t.stategen.logs import logs_digest
-from s3t.stategen.scene import COMMENT
+from s3t.stategen.scene import COMMENT, logs_digest
 from s3t.storage.files import Json
 from s3t.video import Clip, View, uniform_view
 from s3t.video.checking import too_short

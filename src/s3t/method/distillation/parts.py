@@ -12,7 +12,7 @@ from s3t.method.distillation.probes import PROBE_SCHEDULES
 from s3t.method.distillation.settings import DistillationSettings, Turn
 from s3t.method.distillation.views import PREPARATIONS, STUDENT_VIEWS, TEACHER_VIEWS, TeacherView
 from s3t.method.divergences import OBJECTIVES, Objective
-from s3t.stategen.logs import scene_of
+from s3t.stategen.scene import scene_of
 from s3t.video import View
 
 AnswerSource = Callable[[Turn, str, Reading, Sequence[Reading]], list[int]]
