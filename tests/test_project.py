@@ -33,7 +33,8 @@ def test_recipes_are_listed_without_torch_and_say_truly_whether_they_read_labels
 
 
 def test_every_public_name_loads():
-    assert all(callable(getattr(s3t, name)) for name in s3t._HOMES)
+    assert callable(s3t.progress.show) and callable(s3t.video.open_clip)
+    assert all(callable(getattr(s3t, name)) for name in s3t._HOMES.keys() - {"progress", "video", "VERSION"})
 
 
 def test_no_command_writes_into_a_folder_that_is_not_its_own(cli, model, generated, run, tmp_path):

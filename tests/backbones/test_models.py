@@ -47,10 +47,14 @@ def test_thinking_is_switched_off_or_warned_of(ending, warnings, checkpoint, cli
     assert caplog.text.count("thinks before it answers") == warnings
 
 
-def test_a_model_that_opens_a_thought_by_itself_is_warned_of(backbone, caplog):
-    backbone.warn_if_thinking([backbone.tokens("Three.")])
+def test_a_model_that_opens_a_thought_by_itself_is_warned_of(backbone, caplog, monkeypatch):
+    def replies_with(text):
+        monkeypatch.setattr(backbone, "_generate", lambda *_: [backbone.tokens(text)])
+        backbone.decode(backbone.prefill(None), "How many?", 8)
+
+    replies_with("Three.")
     assert "thinks" not in caplog.text
-    backbone.warn_if_thinking([backbone.tokens("<think>Let me count")])
+    replies_with("<think>Let me count")
     assert "thinks before it answers" in caplog.text
 
 

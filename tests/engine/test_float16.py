@@ -10,7 +10,6 @@ from twin import Case
 
 import s3t
 from s3t.engine.loading import load_engine
-from s3t.training import loss_scale
 from s3t.training.trainer import FIRST_SCALE, STEPS_TO_DOUBLE, loss_scales
 
 
@@ -48,7 +47,7 @@ def test_the_scale_doubles_after_a_stretch_without_overflow():
 
 
 def test_a_float16_run_resumes_exactly(train, tmp_path, monkeypatch):
-    monkeypatch.setattr(loss_scale, "STEPS_TO_DOUBLE", 2)
+    monkeypatch.setattr("s3t.training.trainer.STEPS_TO_DOUBLE", 2)
     whole = train(tmp_path / "whole", 5, {"dtype": "fp16"})
     train(tmp_path / "parts", 3, {"dtype": "fp16"})
     resumed = train(tmp_path / "parts", 5, {"dtype": "fp16"})
