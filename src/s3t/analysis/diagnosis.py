@@ -15,18 +15,17 @@ from s3t.benchmarks import Benchmark, find_benchmark
 from s3t.benchmarks.videos import Videos, open_videos
 from s3t.engine.loading import load_engine
 from s3t.evaluation.answering import answer
+from s3t.evaluation.arguments import check_counts
 from s3t.evaluation.bootstrap import Difference, paired_difference
 from s3t.evaluation.records import totals, with_baseline
 from s3t.evaluation.replying import Replier
-from s3t.messages import S3TError
 from s3t.method.distillation.parts import loops
 from s3t.method.distillation.probes import state_probe
 from s3t.method.distillation.settings import DistillationSettings
 from s3t.method.divergences import jsd
 from s3t.progress import with_progress
 from s3t.settings import Model, model_settings
-from s3t.stategen.logs import scene_of
-from s3t.stategen.scene import log_path
+from s3t.stategen.scene import log_path, scene_of
 from s3t.storage.files import Json, StrPath
 from s3t.video import Clip, PoolSettings, load_pool, uniform_view
 
@@ -78,8 +77,7 @@ def diagnose(
     pool: PoolSettings | None = None,
 ) -> Diagnosis:
     """Measure the base model on the first `limit` clips. Accuracy needs StateGen's logs; headroom needs questions."""
-    if limit < 1:
-        raise S3TError("--limit must be at least 1.")
+    check_counts(limit=limit)
     method = probe_settings(settings)
     chosen = find_benchmark(benchmark)
     footage = load_pool(clips, pool)[:limit]
