@@ -17,7 +17,7 @@ Dtype = Annotated[
 
 
 class ModelSettings(Schema):
-    """A model's name, with how to load it. It can be passed wherever a name can. docs/reference.md has the keys."""
+    """A model's name, with how to load it. docs/reference.md has the keys."""
 
     model: str = Field(min_length=1)
     """A hub id or a folder."""

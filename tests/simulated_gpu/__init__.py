@@ -1,4 +1,4 @@
-"""A simulated GPU, on which PyTorch's real CUDA host code runs with no card. docs/gpu.md says what it can show.
+"""A simulated GPU, on which PyTorch's real CUDA host code runs with no card. docs/extending.md says what it shows.
 
 | File           | Its job                                                                           |
 |----------------|-----------------------------------------------------------------------------------|
