@@ -60,6 +60,11 @@ def first_line(error: BaseException) -> str:
     return line
 
 
+def counted(number: int, noun: str) -> str:
+    """A number with its noun, which takes a plain s for its plural."""
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
 def listing(items: Sequence[object], limit: int = 20) -> str:
     """Format items as indented lines for the end of a message."""
     lines = [*items[:limit], f"... and {len(items) - limit} more"] if len(items) > limit else items

@@ -111,6 +111,16 @@ def test_long_recordings_are_split_into_blocks_with_gaps(long_recordings, stride
     assert len({question.block for question in splits.test.questions}) == len(splits.test.blocks) >= 6
 
 
+@pytest.mark.parametrize("windows", [24, 32, 40])
+def test_blocks_are_shortened_until_training_gets_its_share(long_recordings, windows):
+    videos = videos_of(long_recordings, [f"0.mp4,How many?,1,{5 * step},{5 * step + 5}" for step in range(windows)])
+    options = {"needs_labels": True, "training_share": 0.6}
+    longest = make_splits([], videos, 0, **options)
+    shortened = make_splits([], videos, 0, least_training_share=1 / 3, **options)
+    assert len(longest.labelled.blocks) < 4 <= len(shortened.labelled.blocks)
+    assert len(shortened.test.blocks) >= 6
+
+
 def test_too_few_windows_are_refused(long_recordings):
     videos = videos_of(long_recordings, [f"0.mp4,How many?,1,{start},{start + 5}" for start in range(0, 50, 5)])
     with pytest.raises(s3t.S3TError, match="a verdict needs"):

@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 from s3t.backbones.hardware import choose_device
 from s3t.backbones.loading import check_loadable
 from s3t.evaluation.bootstrap import SPOILED, detectable_gain
+from s3t.messages import counted
 from s3t.questions.file import write_prepared
 from s3t.training.estimate import Cost, Sizer, duration, evaluation_cost, hours, run_cost, typical
 from s3t.tuning.folder import LABELLED_QUESTIONS
@@ -36,12 +37,11 @@ def forecast(plan: TunePlan, *, must_fit: bool = False) -> TuneForecast:
 
     lines = plan.tracked.findings() if plan.tracked else []
     if splits.gap is not None:
-        blocks = sum(len(split.blocks) for split in (splits.labelled, splits.validation, splits.test))
         left_out = "" if plan.by_timelines else f" That leaves out {splits.left_out} questions."
         lines.append(
             f"There are too few recordings ({len(splits.recordings)}) to hold out whole ones, so they are split into"
-            f" {blocks} blocks of time, at least {splits.gap:g} s apart.{left_out} The verdict will be about these"
-            " recordings alone."
+            f" {splits.block_count} blocks of time, at least {splits.gap:g} s apart.{left_out} The verdict will be"
+            " about these recordings alone."
         )
     if plan.by_timelines:
         lines.append("Judge by the settled timelines of the held-out windows, whose questions are model-labelled.")
@@ -108,7 +108,8 @@ def _training(run: RecipeRun, splits: Splits, sizer: Sizer) -> tuple[Cost, str]:
         clips = pool if "states" in run.overrides else method.choose_clips(pool)  # an example may be held out
         cost = run_cost(sizer.run(settings, method, clips, len(clips)))
         labels = "with labels" if settings.supervised else "without labels"
-    return cost, f"Train {settings.recipe}: {settings.steps} steps on {len(clips)} clips, {labels}."
+    footage = f"{counted(len(clips), 'clip')} with {sum(clip.duration for clip in clips):.0f} s of footage"
+    return cost, f"Train {settings.recipe}: {counted(settings.steps, 'step')} {labels}, on {footage}."
 
 
 def _size(split: Split, splits: Splits) -> str:

@@ -14,7 +14,7 @@ from random import Random
 from s3t.adapters.loading import USUAL_FRAMES
 from s3t.benchmarks import Question
 from s3t.evaluation.bootstrap import MIN_CLUSTERS
-from s3t.messages import NothingToTeach, S3TError, listing, log
+from s3t.messages import NothingToTeach, S3TError, counted, listing, log
 from s3t.method.timeline.method import OWN_TIMELINES
 from s3t.method.timeline.questions.drawing import TimelineQuestion, draw_question
 from s3t.method.timeline.questions.kinds import KINDS, Series
@@ -32,6 +32,7 @@ from s3t.video.copies import find_copies
 from s3t.video.pool import cut_into_windows
 
 TRAINING_SHARE = 0.6
+LEAST_TRAINING_SHARE = 1 / 3  # The test takes its blocks first, and long ones could leave training a single block.
 # Each window takes as long to judge as a dozen steps do to train.
 MOST_VALIDATION_WINDOWS = 15
 MOST_TEST_WINDOWS = 60
@@ -85,14 +86,14 @@ class TrackedStates:
         return [clip for clip in self.pool if clip.name in settled]
 
     def findings(self) -> list[str]:
-        """Which recordings have changes to learn from, for each state of the given timelines."""
+        """Which recordings have changes, for each state of the given timelines."""
         if not self.given:
             return []
         lines = []
         for state in self.states:
             own = [each for each in self.labelled if each.state == state]
-            changing = [f"{each.video}: {each.changes} changes" for each in own if each.changes]
-            lines.append(f"{len(changing)} of {len(own)} recordings have changes of {state.name} to learn from.")
+            changing = [f"{each.video}: {counted(each.changes, 'change')}" for each in own if each.changes]
+            lines.append(f"{len(changing)} of {len(own)} recordings have changes of '{state.name}'.")
             lines[-1] += listing(changing)
         if unsettled := [f"{each.video}: {each.state.name}" for each in self.labelled if not each.is_settled]:
             command = self.given.review_command
@@ -133,7 +134,14 @@ def split_footage(tracked: TrackedStates, seed: int, seconds: int, window: float
     copies = find_copies(windows, pool)
     try:
         splits = make_splits(
-            pool, videos, seed, needs_labels=False, copies=copies, window=window, training_share=TRAINING_SHARE
+            pool,
+            videos,
+            seed,
+            needs_labels=False,
+            copies=copies,
+            window=window,
+            training_share=TRAINING_SHARE,
+            least_training_share=LEAST_TRAINING_SHARE,
         )
     except TooFewVideos:
         if tracked.given and has_unsettled:

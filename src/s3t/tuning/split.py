@@ -172,6 +172,10 @@ class Splits:
         return [*self.validation.clips, *self.test.clips]
 
     @property
+    def block_count(self) -> int:
+        return sum(len(split.blocks) for split in (self.labelled, self.validation, self.test))
+
+    @property
     def unit(self) -> str:
         """What the splits consist of, as a plural for messages."""
         return "videos" if self.gap is None else "blocks of time"
@@ -212,10 +216,12 @@ def make_splits(
     copies: Mapping[str, str] | None = None,
     window: float | None = None,
     training_share: float = TRAINING_SHARE,
+    least_training_share: float = 0,
 ) -> Splits:
     """Split by recording if there are enough, and else by time.
 
     `copies` gives copies one name, by each recording's hash. `window` is the length of the pool's windows, if set.
+    Blocks of time are the longest of which training gets the `least_training_share`, or else single windows.
     """
     splitter = _Splitter(pool, videos, seed, needs_labels, copies or {}, training_share)
     try:
@@ -224,10 +230,10 @@ def make_splits(
         # Longer blocks are more nearly independent, and fewer. The cube root is the block bootstrap's usual balance.
         longest = math.floor(math.cbrt(len(short_windows(videos))) + 1e-9)
         for windows_in_a_block in range(longest, 0, -1):
-            try:
-                return splitter.by_time(windows_in_a_block, window)
-            except TooFewVideos:
-                continue
+            with suppress(TooFewVideos):
+                splits = splitter.by_time(windows_in_a_block, window)
+                if len(splits.labelled.blocks) >= least_training_share * splits.block_count or windows_in_a_block == 1:
+                    return splits
         raise
 
 
