@@ -32,6 +32,13 @@ def test_recipes_are_listed_without_torch_and_say_truly_whether_they_read_labels
     assert [recipe.name for recipe in s3t.list_recipes() if recipe.supervised != is_supervised(recipe.settings)] == []
 
 
+def test_a_report_and_the_caches_size_need_no_torch(run, tmp_path):
+    for words in (["report", run, "--out", tmp_path / "report.html"], ["cache"]):
+        command = [sys.executable, "-X", "importtime", "-m", "s3t", *words]
+        printed = subprocess.run(command, capture_output=True, text=True, check=True)
+        assert not re.search(r"\| +(torch|transformers)$", printed.stderr, re.MULTILINE)
+
+
 def test_every_public_name_loads():
     assert callable(s3t.progress.show) and callable(s3t.video.open_clip)
     assert all(callable(getattr(s3t, name)) for name in s3t._HOMES.keys() - {"progress", "video", "VERSION"})

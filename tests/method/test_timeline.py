@@ -96,7 +96,7 @@ def origin_of(run):
 def test_every_row_is_what_its_frame_shows(teach, plans, caplog):
     with caplog.at_level("INFO", "s3t"):
         run = teach(steps=20, more={"timeline.real_share": 0.4, "optimizer.lr": 0.01, "optimizer.warmup": 0})
-    assert "2 changes, and the values red, blue, green" in caplog.text
+    assert "2 changes of 'the color of the lamp', with the values red, blue, green" in caplog.text
 
     history = metrics(run)
     for plan, line in zip(plans, history, strict=True):
@@ -340,6 +340,17 @@ def test_only_a_specialist_is_exported(teach, perfect, cli, footage, tmp_path):
     assert s3t.ask(footage / "clips/0.mp4", "The lamp?", model=tmp_path / "merged")[0].answer == "1"
 
 
+def test_a_question_that_asks_for_a_time_is_left_to_the_base(teach, perfect, footage):
+    run = teach(steps=1)
+
+    def replied_by(question):
+        return s3t.ask(footage / "clips/0.mp4", question, adapter=run, frames=2, max_new_tokens=2)[0].replied_by
+
+    times = ["When does the lamp turn red?", "For how long is the lamp red?", "How many seconds is the lamp red?"]
+    assert {replied_by(question) for question in times} == {"base"}
+    assert replied_by("When the video ends, what color is the lamp?") == "adapter"
+
+
 def test_a_soup_of_timeline_adapters_is_routed_and_says_so(teach, perfect, footage, tmp_path):
     (tmp_path / "own.yaml").write_text(STATES.replace("color of", "hue of") + "  crop: [0, 0, 32, 24]\n")
     runs = [teach("a", 1), teach("b", 1, {"states": tmp_path / "own.yaml", "student_frames": 3})]
@@ -422,7 +433,7 @@ def test_tune_judges_by_timelines_without_a_sheet(cli, model, footage, tmp_path,
     clips, out = film_eight(tmp_path / "clips"), tmp_path / "tuned"
     flags = [word for key, value in SMALL.items() for word in ("--set", f"{key}={value}")]
     command = ["tune", "--model", model, "--clips", clips, "--states", footage / "states.yaml", "--out", out, *flags]
-    assert "Train timeline: 300 steps on 1 clips, without labels" in cli(*command, "--dry-run").out
+    assert "Train timeline: 300 steps without labels, on 1 clip" in cli(*command, "--dry-run").out
     assert not out.exists()
     assert "model-labelled" in cli(*command, "--steps", 2).out
 

@@ -7,8 +7,8 @@ import torch
 from conftest import QUICK, weights
 
 import s3t
-from s3t.adapters.adapter import ORIGIN
 from s3t.adapters.loading import load_adapter
+from s3t.adapters.paths import ORIGIN
 from s3t.training.settings import OptimizerSettings
 
 

@@ -26,13 +26,12 @@ from s3t.adapters.foreign import (
     replace_weights,
 )
 from s3t.adapters.origin import CARD, AdapterOrigin, adapter_card, read_origin, was_edited
-from s3t.adapters.paths import CONFIG
+from s3t.adapters.paths import CONFIG, ORIGIN
 from s3t.messages import S3TError, listing
 from s3t.storage.files import Json, staged_folder, write_json, write_text
 from s3t.storage.formats import Stored
 
 WEIGHTS = "adapter_model.safetensors"
-ORIGIN = "s3t_adapter.json"
 # PEFT's keys: for a LoRA factor, for its copy of the base's output layer, and for a fully trained weight
 FACTOR_KEY = re.compile(r"base_model\.model\.(.+)\.lora_([AB])\.weight")
 BASE_KEY = re.compile(r"base_model\.model\.(.*lm_head)\.base_layer\.weight")

@@ -6,6 +6,7 @@ from s3t.messages import S3TError
 from s3t.storage.files import StrPath
 
 CONFIG = "adapter_config.json"
+ORIGIN = "s3t_adapter.json"
 
 
 def checkpoint_path(run: Path, step: int) -> Path:

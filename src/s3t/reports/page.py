@@ -11,14 +11,13 @@ from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from s3t.adapters.adapter import ORIGIN
 from s3t.adapters.origin import AdapterOrigin
+from s3t.adapters.paths import ORIGIN
 from s3t.evaluation.bootstrap import Difference
 from s3t.evaluation.comparison import COMPARED_SETTINGS, Comparison, compare
 from s3t.evaluation.records import AXES, SUMMARY, Evaluation, count_errors, coverage
 from s3t.messages import S3TError
 from s3t.method.recipes import read_config
-from s3t.method.registry import is_supervised
 from s3t.reports.plots import Interval, as_uri, curve, held_out_plot, intervals, overlaid, radar, scores_against
 from s3t.reports.tables import ResultTable, shown
 from s3t.storage.files import Json, StrPath, write_text
@@ -138,6 +137,16 @@ def _logs(history: Sequence[Json], key: str) -> bool:
     return bool(history) and key in history[0]
 
 
+def _is_supervised(run: Path, config: Json) -> bool:
+    """Ask the run's adapter, or its method if it has saved none yet. The methods take seconds to import."""
+    origin = run / "adapter" / ORIGIN
+    if origin.exists():
+        return bool(AdapterOrigin.read(origin).get("supervised"))
+    from s3t.method.registry import is_supervised
+
+    return is_supervised(config)
+
+
 def _run_section(name: str, folder: Path, page: Path) -> Json:
     config = read_config(folder)
     history = Metrics.read_journal(folder / "metrics.jsonl")
@@ -148,7 +157,6 @@ def _run_section(name: str, folder: Path, page: Path) -> Json:
         plots.append(("Held-out score", as_uri(held_out_plot(held_out))))
 
     examples = folder / "examples.json"
-    origin = folder / "adapter" / ORIGIN
     facts = {key: config[key] for key in SHOWN_SETTINGS if key in config}
     facts["steps"] = f"{len(history)} of {config['steps']}"
     return {
@@ -156,7 +164,7 @@ def _run_section(name: str, folder: Path, page: Path) -> Json:
         "folder": folder,
         "anchor": f"run-{digest(name)[:8]}",
         "link": quote(Path(os.path.relpath(folder, page.parent.resolve())).as_posix()),
-        "supervised": is_supervised(config) or (origin.exists() and AdapterOrigin.read(origin).get("supervised")),
+        "supervised": _is_supervised(folder, config),
         "facts": facts,
         "plots": plots,
         "examples": Examples.read(examples)["examples"] if examples.exists() else [],
@@ -246,7 +254,8 @@ def _leaderboard(evaluations: Mapping[str, Evaluation], axes: list[tuple[str, st
         table.rows.append([label, summary["score"], n, summary["unparsed"], frames, *_on_axes(summary, axes), *errors])
     baseline = _on_axes(first, axes, "no_video_baseline")
     blanks = [None] * len(count_columns)
-    table.rows.append(["No-video baseline", first["no_video_baseline"], first["n"], None, None, *baseline, *blanks])
+    label = "No-video baseline (each task's best constant answer)"
+    table.rows.append([label, first["no_video_baseline"], first["n"], None, None, *baseline, *blanks])
     return table
 
 

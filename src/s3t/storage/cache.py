@@ -10,18 +10,19 @@ from contextlib import ExitStack, suppress
 from functools import cache
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from filelock import Timeout
-from safetensors.torch import load, save
-from torch import Tensor
 
 from s3t.messages import S3TError, log
 from s3t.storage.files import remove, staged
 from s3t.storage.folders import cache_dir
 from s3t.storage.locking import locked
 
-Tensors = dict[str, Tensor]
+if TYPE_CHECKING:  # `s3t cache` shouldn't wait for torch
+    from torch import Tensor
+
+Tensors = dict[str, "Tensor"]
 
 SUFFIX = ".s3t1"  # the format's version: a CRC-32 of key and content, then a safetensors file
 CHECKSUM_BYTES = 4
@@ -100,6 +101,8 @@ class Cache:
             with suppress(OSError):
                 self._path(key).unlink()
             return None
+        from safetensors.torch import load
+
         self._touch(key)
         return load(content)
 
@@ -107,6 +110,8 @@ class Cache:
         """Store an entry, if there is room. A cache that can't be written only warns."""
         if not self.enabled:
             return
+        from safetensors.torch import save
+
         content = save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()})
         try:
             if self._reserve(CHECKSUM_BYTES + len(content)):

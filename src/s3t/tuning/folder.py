@@ -4,10 +4,10 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from s3t.adapters.adapter import ORIGIN, WEIGHTS, Adapter
+from s3t.adapters.adapter import WEIGHTS, Adapter
 from s3t.adapters.loading import load_adapter
 from s3t.adapters.origin import CARD, was_edited
-from s3t.adapters.paths import CONFIG
+from s3t.adapters.paths import CONFIG, ORIGIN
 from s3t.messages import S3TError
 from s3t.questions.file import write_prepared
 from s3t.reports.page import VERDICT, report

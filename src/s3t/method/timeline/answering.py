@@ -16,8 +16,8 @@ import numpy as np
 from pydantic import BaseModel
 from torch import Tensor
 
-from s3t.adapters.adapter import ORIGIN
 from s3t.adapters.loading import USUAL_FRAMES
+from s3t.adapters.paths import ORIGIN
 from s3t.backbones.base import Backbone, Choice, Reading, Request
 from s3t.messages import S3TError
 from s3t.method.base import Specialist
@@ -34,6 +34,7 @@ from s3t.method.timeline.traces import (
     write_trace,
 )
 from s3t.questions.question import LETTERS
+from s3t.questions.replies.counts import ASKS_WHEN, NAMES_A_UNIT
 from s3t.storage.files import Json
 from s3t.storage.formats import Count, Positive, Stored
 from s3t.tracking.states import Kind, State
@@ -45,6 +46,8 @@ QUESTIONS_AT_ONCE = 16
 GOAL_TOKENS = 96
 UNLIKELY_GOAL = 1e-4
 TOKENS_PER_ROW = 32
+# No goal is a time, so the adapter would answer such a question as if it were the nearest one that it knows.
+ASKS_FOR_A_TIME = re.compile(rf"(?:at |for )?(?:{ASKS_WHEN}|how long|{NAMES_A_UNIT})", re.IGNORECASE)
 ROW_VALUE = re.compile(r": (.+) \((?:same|#.*)\)$", re.MULTILINE)
 
 
@@ -159,7 +162,8 @@ class Tracer(Specialist[Head]):
         shown = [(clip if needs_video else None, prompt) for clip, prompt in asked]
         prompts_by_clip = defaultdict(set)
         for clip, prompt in shown:
-            prompts_by_clip[clip].add(prompt)
+            if not ASKS_FOR_A_TIME.match(prompt):
+                prompts_by_clip[clip].add(prompt)
 
         heads: dict[Clip | None, dict[str, Head]] = defaultdict(dict)
         for clip, prompts in prompts_by_clip.items():

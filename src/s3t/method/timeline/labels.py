@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from s3t.messages import NothingToTeach, S3TError, listing, log
+from s3t.messages import NothingToTeach, S3TError, counted, listing, log
 from s3t.method.timeline.timelines import Labelled, Sample, Timelines
 from s3t.storage.files import write_text
 from s3t.storage.text import read_json
@@ -64,8 +64,8 @@ def make_labels(timelines: Timelines, clips: Sequence[Clip], student_frames: int
         if not any(len(each.values) > 1 for each in found):
             raise _nothing_to_teach(timelines, state, own)
         values = [value for value in state.values if any(value in each.values for each in found)]
-        changes = sum(each.changes for each in own)
-        log.info("Found for %s: %d changes, and the values %s.", state.name, changes, ", ".join(values))
+        changes = counted(sum(each.changes for each in own), "change")
+        log.info("The training footage has %s of '%s', with the values %s.", changes, state.name, ", ".join(values))
         teaching += [each for each in found if each.samples]
     if unsettled := [f"{each.video}: {each.state.name}" for each in labelled if not each.is_settled]:
         log.warning(
