@@ -242,7 +242,7 @@ def test_replies_give_what_a_person_would_read_or_nothing(reader, replies):
 
 def test_a_published_scorer_stays_and_the_summary_counts_the_difference(cli, tmp_path):
     flags = ["--data", CASES / "mvbench", "--responses", CASES / "mvbench/replies.jsonl", "--out", tmp_path]
-    assert "1 replies would score differently" in cli("eval", "--benchmark", "mvbench", *flags).out
+    assert "1 of the replies would score differently" in cli("eval", "--benchmark", "mvbench", *flags).out
     assert json.loads((tmp_path / "records.jsonl").read_text())["prediction"] == "A"
 
 

@@ -21,7 +21,8 @@ def generate(
 ) -> None:
     """Generate the paper's synthetic StateGen clips, with questions."""
     folder = s3t.generate(out, seeds, preset=preset, settings=settings_from(assignments), workers=workers)
-    say(f"Clips: {folder / 'clips'}", f"Questions: {folder / 'questions.json'}")
+    clips = folder / "clips"
+    say(f"Clips: {clips} ({len(list(clips.glob('*.mp4')))} in all)", f"Questions: {folder / 'questions.json'}")
 
 
 def check(

@@ -80,15 +80,15 @@ def _print_summary(summary: dict[str, Any]) -> None:
     rows = ([name, *(each[key] for key in titles)] for name, each in groups.items())
     say_table(["Questions", *titles.values()], rows)
     if summary.get("cut_off"):
-        say(f"{summary['cut_off']} replies were cut off at {summary['max_new_tokens']} tokens.")
+        say(f"The limit of {summary['max_new_tokens']} tokens cut off {summary['cut_off']} of the replies.")
     if summary.get("completed"):
-        say(f'The model completed "Answer:" after {summary["completed"]} replies that were cut off or unparsed.')
+        say(f'The model completed "Answer:" for {summary["completed"]} of the cut-off or unparsed replies.')
     if summary["skipped"]:
         say(f"Only {summary['n']} of {summary['n'] + summary['skipped']} questions were scored.")
     elif part := coverage(summary):
         say(f"This is not the whole benchmark ({part}).")
     if count := summary.get("read_differently"):
-        say(f"These scores use the benchmark's own parser. With s3t's, {count} replies would score differently.")
+        say(f"These scores use the benchmark's own parser. With s3t's, {count} of the replies would score differently.")
     if summary.get("supervised"):
         say("This adapter is supervised: it was trained on labels.")
 

@@ -1,5 +1,6 @@
 """Commands that go from footage to a tested adapter."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -63,8 +64,7 @@ def tune(
         rows.append([candidate["name"], candidate["score"], mark])
     say_table(["On the validation videos", "Score", ""], rows)
     say("", verdict.sentence, *verdict.notes)
-    if verdict.adapter:
-        say(f"Adapter: {verdict.adapter}")
+    say(f"Adapter: {verdict.adapter}" if verdict.adapter else f"The trained adapters stay in {out / 'runs'}.")
     say(f"Report: {verdict.report}")
 
 
@@ -88,3 +88,7 @@ def demo(
     result = s3t.demo(out, model=base, steps=steps, recipe=recipe)
     outcome = result.verdict or result.comparison
     say("", outcome.sentence, *outcome.notes, f"Report: {result.report.absolute()}")
+    if result.verdict and result.verdict.adapter:
+        clip = min((out / "footage/clips").iterdir())
+        question = "How many times does the lamp change color?"
+        say(f"Try it: {shlex.join(['s3t', 'ask', str(clip), question, '--adapter', str(result.verdict.adapter)])}")

@@ -208,7 +208,7 @@ def _count_trained_on(job: EvaluationJob, setup: Setup, clips: Sequence[Clip]) -
     trained_on = TrainedFootage.in_origins(*setup.origins)
     seen = sum(trained_on.shares_a_frame_with(clip) for clip in clips)
     if seen:
-        log.warning("The adapter was trained on %d of these %d clips, so this score is not held out.", seen, len(clips))
+        log.warning("The adapter was trained on %d of these %d clips, so they are not held out.", seen, len(clips))
     return seen
 
 

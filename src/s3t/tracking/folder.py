@@ -190,12 +190,12 @@ class Folder:
         has_grown = old["joined"] and set(old["joined"]) <= set(new["joined"])
         return bool(has_grown or new["source"] == old["source"])
 
-    def write_outputs(self, answers: AnswerJournal) -> dict[str, Timeline]:
+    def write_outputs(self, answers: AnswerJournal, *, is_quiet: bool = False) -> dict[str, Timeline]:
         """Fit each timeline that is new or has new answers, write the output files, and return those fits by id."""
         index = self.index()
         stale = [entry["id"] for entry in index["entries"] if self._is_stale(entry, index, answers)]
         timelines = {}
-        for timeline_id in with_progress(stale, "Fitting", len(stale)):
+        for timeline_id in stale if is_quiet else with_progress(stale, "Fitting", len(stale)):
             tracked = self.fit(self.open(timeline_id), index, answers)
             self.save_parts(tracked, index, answers)
             timelines[timeline_id] = tracked.timeline

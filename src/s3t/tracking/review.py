@@ -126,7 +126,7 @@ class Review:
                     with suppress(NotFound):
                         if tracked.evidence is self.open(timeline_id).evidence:
                             self.folder.save_parts(tracked, index, answers_then)
-                self.folder.write_outputs(answers)
+                self.folder.write_outputs(answers, is_quiet=True)
         except (S3TError, OSError) as error:
             log.warning("Your answers are saved, but the output files aren't up to date: %s", error)
 
