@@ -433,7 +433,7 @@ def test_tune_judges_by_timelines_without_a_sheet(cli, model, footage, tmp_path,
     clips, out = film_eight(tmp_path / "clips"), tmp_path / "tuned"
     flags = [word for key, value in SMALL.items() for word in ("--set", f"{key}={value}")]
     command = ["tune", "--model", model, "--clips", clips, "--states", footage / "states.yaml", "--out", out, *flags]
-    assert "Train timeline: 300 steps without labels, on 1 clip" in cli(*command, "--dry-run").out
+    assert "Train timeline: 300 steps without labels, on 1 clip with" in cli(*command, "--dry-run").out
     assert not out.exists()
     assert "model-labelled" in cli(*command, "--steps", 2).out
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from s3t.messages import counted
 from s3t.tracking.gaussian_process import Floats, Indices, Mask
 from s3t.tracking.states import UNKNOWN, Kind, State
 
@@ -162,7 +163,7 @@ class Timeline:
 def _listed(changes: Sequence[Change]) -> str:
     sequence = [changes[0].before, *(change.after for change in changes)]
     listed = " → ".join(sequence[:LISTED_VALUES]) + (" → …" if len(sequence) > LISTED_VALUES else "")
-    return f"{len(changes)} {'change' if len(changes) == 1 else 'changes'}: {listed}"
+    return f"{counted(len(changes), 'change')}: {listed}"
 
 
 def summarise(video: str, state: State, segments: Sequence[Segment], **facts: Any) -> Timeline:

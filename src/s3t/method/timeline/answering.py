@@ -47,7 +47,7 @@ GOAL_TOKENS = 96
 UNLIKELY_GOAL = 1e-4
 TOKENS_PER_ROW = 32
 # No goal is a time, so the adapter would answer such a question as if it were the nearest one that it knows.
-ASKS_FOR_A_TIME = re.compile(rf"(?:at |for )?(?:{ASKS_WHEN}|how long|{NAMES_A_UNIT})", re.IGNORECASE)
+TIME_QUESTION_OPENING = re.compile(rf"(?:at |for )?(?:{ASKS_WHEN}|how long|{NAMES_A_UNIT})", re.IGNORECASE)
 ROW_VALUE = re.compile(r": (.+) \((?:same|#.*)\)$", re.MULTILINE)
 
 
@@ -162,7 +162,7 @@ class Tracer(Specialist[Head]):
         shown = [(clip if needs_video else None, prompt) for clip, prompt in asked]
         prompts_by_clip = defaultdict(set)
         for clip, prompt in shown:
-            if not ASKS_FOR_A_TIME.match(prompt):
+            if not TIME_QUESTION_OPENING.match(prompt):
                 prompts_by_clip[clip].add(prompt)
 
         heads: dict[Clip | None, dict[str, Head]] = defaultdict(dict)
